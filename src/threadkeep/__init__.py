@@ -1,0 +1,23 @@
+"""Durable sessions, bounded context, long-term memory, cited documents and crash-safe runs."""
+
+from threadkeep.agent.agent import Agent
+from threadkeep.agent.streaming import StreamEvent
+from threadkeep.agent.tools import Question, Tool, ToolContext, tool
+from threadkeep.context import *  # noqa: F403
+from threadkeep.errors import *  # noqa: F403
+from threadkeep.hits import Hit
+from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
+from threadkeep.models.base import Delta, Model, ModelRequest, ModelResponse, ToolSpec
+from threadkeep.paging import Page
+from threadkeep.runs.actions import PendingAction
+from threadkeep.runs.audit import AuditReport, Event
+from threadkeep.runs.overview import RunInfo, SessionStatus
+from threadkeep.sessions.foreign import MessageLog
+from threadkeep.sessions.heads import SessionInfo
+from threadkeep.sessions.state import State
+from threadkeep.store.app import Store
+from threadkeep.store.handles import RunHandle
+from threadkeep.store.replies import Reply
+from threadkeep.store.session import Session
+from threadkeep.store.user import User
+from threadkeep.usage import Usage

@@ -1,0 +1,1 @@
+"""The agent: a tool loop that writes each step to a journal."""

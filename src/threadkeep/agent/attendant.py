@@ -1,0 +1,153 @@
+"""Sees one stored run through: waits for its turn, drives it, and tidies up if interrupted."""
+
+import logging
+import os
+from contextlib import suppress
+
+from threadkeep import errors
+from threadkeep.agent.loop import drive
+from threadkeep.agent.spec import AgentSpec
+from threadkeep.agent.streaming import Emit
+from threadkeep.agent.turn import Turn
+from threadkeep.errors import LeaseLostError, RunError, SessionPausedError, ThreadkeepError
+from threadkeep.runs import commands, decisions, queue
+from threadkeep.runs.commands import Admission, Command
+from threadkeep.runs.journal import DurableJournal, Step
+from threadkeep.runs.queue import Blocked, Claimant, Standstill, Verdict
+from threadkeep.runs.records import ACTIVE_STATES, Outcome, public_id
+from threadkeep.sessions.heads import SPAN
+from threadkeep.store.replies import Reply, make_reply, read_reply
+from threadkeep.store.session import Session
+from threadkeep.threads import Cancelled, current_cancellation
+
+_INTERRUPTED = Outcome("cancelled", "The run was interrupted.", resumable=True)
+
+
+class Attendant:
+    """One attempt at one run.
+
+    A caller who is `waiting` for the reply cancels the run by going away. In the background,
+    the run is left for someone else instead.
+    """
+
+    def __init__(
+        self,
+        spec: AgentSpec,
+        session: Session,
+        *,
+        waiting: bool,
+        allow_changes: bool = False,
+    ) -> None:
+        self._spec, self._session, self._waiting = spec, session, waiting
+        self._resources = session.store.resources
+        self._runtime = self._resources.runtime
+        self._token = int.from_bytes(os.urandom(7))
+        self.claimant = Claimant(spec.name, spec.signature, self._token, allow_changes)
+
+    def admit(self, command: Command, *, start: bool) -> Admission:
+        return commands.admit(self._runtime, self._session.key, command, self.claimant, start=start)
+
+    def attend(self, run_id: int, verdict: Verdict | None, emit: Emit | None = None) -> Reply:
+        """Return the run's reply once it has ended or paused. Raise its error if it failed."""
+        try:
+            if not (isinstance(verdict, DurableJournal) and verdict.run.id == run_id):
+                verdict = self._wait_for_turn(run_id, verdict)
+            reply = self._drive(verdict, emit, self._waiting) if verdict else None
+        except BaseException as error:
+            self._let_go(run_id, error)
+            raise
+        if reply is None:
+            reply = read_reply(self._resources, run_id)
+            if reply.state in ACTIVE_STATES:  # Someone has just decided what it paused for.
+                return self.attend(run_id, None, emit)
+            _raise_if_failed(reply)
+        return self._spec.with_output(reply)
+
+    def _wait_for_turn(self, run_id: int, verdict: Verdict | None) -> DurableJournal | None:
+        """Claim the run, or return None if it is settled without this attendant."""
+        runtime = self._runtime
+        with runtime.leases.hold(run_id, self._token), runtime.watch(run_id // SPAN) as nap:
+            while verdict is not Standstill.SETTLED:
+                if isinstance(verdict, DurableJournal):
+                    if verdict.run.id == run_id:
+                        return verdict
+                    self.drive_unattended(verdict)
+                elif isinstance(verdict, Blocked) and self._waiting:
+                    raise SessionPausedError(
+                        f"{verdict.reason} This turn stays queued as {public_id(run_id)}: "
+                        "resume it, or repeat its command, once that is decided.",
+                        public_id(run_id),
+                    )
+                elif verdict is not None:
+                    nap(None)
+                verdict = queue.advance(runtime, run_id, self.claimant)
+        return None
+
+    def drive_unattended(self, journal: DurableJournal) -> None:
+        """Drive a run that nobody here waits for. Its failure is only on its own record."""
+        try:
+            self._drive(journal, None, False)
+        except RunError as error:
+            logging.getLogger("threadkeep").warning("%s failed: %s", journal.run_id, error)
+        except BaseException:
+            with suppress(ThreadkeepError):
+                queue.release(self._runtime, journal.run.id, self._token)
+            raise
+
+    def _drive(self, journal: DurableJournal, emit: Emit | None, awaited: bool) -> Reply | None:
+        """Return the reply if it is at hand, or None if it has to be read."""
+        session, caller = self._session, current_cancellation()
+        turn = Turn(self._spec, journal, session, session.store, emit)
+        try:
+            with (
+                self._runtime.leases.hold(journal.run.id, self._token, journal.cancellation),
+                caller.waking(journal.cancellation.request),
+            ):
+                seen = drive(turn)
+        except (Cancelled, LeaseLostError) as error:
+            if caller.requested:
+                self._keep_fragment(turn, awaited)
+                raise
+            self._after_loss(journal, error)
+            return None
+        except KeyboardInterrupt:
+            self._keep_fragment(turn, awaited)
+            raise
+        if seen is None:
+            return None
+        details = journal.run.details
+        reply = make_reply(
+            journal.run_id, "succeeded", details.outcome, details.usage, journal.entries(), seen
+        )
+        for follow_up in self._spec.after_run:
+            follow_up(session, reply)
+        return reply
+
+    def _after_loss(self, journal: DurableJournal, error: BaseException) -> None:
+        """The run was cancelled or taken over while this attendant drove it."""
+        # An async tool is also cancelled when its event loop closes, with the run still ours.
+        decisions.cancel(self._runtime, journal.run.id, _INTERRUPTED, self._token)
+        if read_reply(self._resources, journal.run.id).state != "cancelled":
+            raise journal.lease_lost() from error
+
+    def _keep_fragment(self, turn: Turn, awaited: bool) -> None:
+        if awaited:
+            with suppress(ThreadkeepError):
+                turn.commit(Step(response=turn.fragment(), outcome=_INTERRUPTED))
+
+    def _let_go(self, run_id: int, error: BaseException) -> None:
+        """Leave nothing held, so that the session's next turn need not wait out a lease."""
+        with suppress(ThreadkeepError):
+            if self._waiting and isinstance(error, Cancelled | KeyboardInterrupt):
+                decisions.cancel(self._runtime, run_id, _INTERRUPTED, self._token)
+            elif not isinstance(error, RunError):
+                queue.release(self._runtime, run_id, self._token)
+
+
+def _raise_if_failed(reply: Reply) -> None:
+    if reply.state == "failed":
+        kind = getattr(errors, reply.error or "", RunError)
+        error = (kind if issubclass(kind, RunError) else RunError)(reply.text)
+        # Had it been resumable, asking for it again would have resumed it.
+        error.run_id, error.retryable = reply.run_id, False
+        raise error

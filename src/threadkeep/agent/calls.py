@@ -1,0 +1,184 @@
+"""Runs the tool calls of one response side by side, saving each result as it completes."""
+
+import time
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from threadkeep import limits
+from threadkeep.agent import tracing
+from threadkeep.agent.asking import Asker
+from threadkeep.agent.streaming import StreamEvent
+from threadkeep.agent.tools import Question, Tool, ToolContext
+from threadkeep.agent.turn import Turn
+from threadkeep.awaiting import resolve
+from threadkeep.errors import InvalidInputError
+from threadkeep.messages import File, Message, ToolCall, encode_message, new_call_id
+from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
+from threadkeep.runs.audit import digest
+from threadkeep.runs.journal import Step
+from threadkeep.threads import Task
+from threadkeep.values import clean_text
+
+if TYPE_CHECKING:
+    from threadkeep.agent.schemas import Arguments
+
+_UNSETTLED = (
+    "Not run: an earlier call to this tool with the same arguments may already have taken "
+    "effect, and an operator has not checked it yet. Tell the user."
+)
+
+Ending = Message | Question
+
+
+class ToolRound:
+    def __init__(self, turn: Turn, asker: Asker) -> None:
+        self._turn, self._asker, self._journal = turn, asker, turn.journal
+
+    def plan(self, step: Step, calls: list[ToolCall]) -> None:
+        """Add to a response's step the intent to run each call, or the reason not to."""
+        journal, unsettled = self._journal, self._journal.unsettled()
+        deadline = journal.now() + int(self._turn.spec.approval_timeout * 1e6)
+        actions: list[Action] = []
+        refusals: list[tuple[Action, Message]] = []
+        for index, call in enumerate(calls):
+            id = f"{journal.run_id}_{journal.steps + 1}_{index:03}"
+            action = Action(id, journal.run_id, call, "", "ready")
+            try:
+                tool, arguments = self._check(call)
+                fingerprint = digest(
+                    journal.salt, b"%b:%b" % (tool.name.encode(), arguments.canonical)
+                )
+                action = action.to("ready", digest=fingerprint, repeatable=tool.repeatable)
+                if fingerprint in unsettled:
+                    raise InvalidInputError(_UNSETTLED)
+                if resolve(tool.wants_approval(arguments.values)):
+                    action = action.to("approval", expires_at=deadline)
+                elif len(actions) < limits.PARALLEL_TOOL_CALLS:
+                    action = action.to("started")
+                actions.append(action)
+            except Exception as error:  # Validators and approval rules are the user's code.
+                refusals.append((action, _failure(action, error)))
+        step.actions, step.results = actions, refusals
+
+    def run(self) -> None:
+        """Run every call that may run. Those that wait for a person are left in the journal."""
+        cancellation = self._journal.cancellation
+        ended: SimpleQueue[Task[Ending] | None] = SimpleQueue()
+        running: dict[Task[Ending], tuple[Action, float]] = {}
+        try:
+            with cancellation.waking(lambda: ended.put(None)):
+                while True:
+                    cancellation.check()
+                    for action in self._startable([action for action, _ in running.values()]):
+                        tool = self._asker.tools.get(action.call.name)
+                        timeout = (tool and tool.timeout) or 1e9
+                        task = Task(lambda a=action: self._execute(a), ended.put)  # type: ignore[misc]
+                        running[task] = (action, time.monotonic() + timeout)
+                    if not running:
+                        return
+                    self._save_next(running, ended)
+        finally:
+            for task in running:
+                task.cancellation.request()
+
+    def _startable(self, running: list[Action]) -> list[Action]:
+        """The calls to start now, with their intent on record."""
+        busy = {action.id for action in running}
+        idle = [action for action in self._journal.actions.values() if action.id not in busy]
+        started = [action for action in idle if action.state == "started"]
+        room = limits.PARALLEL_TOOL_CALLS - len(running) - len(started)
+        ready = [action.to("started") for action in idle if action.state == "ready"][:room]
+        if ready:
+            self._turn.commit(Step(actions=ready))
+        return started + ready
+
+    def _save_next(
+        self,
+        running: dict[Task[Ending], tuple[Action, float]],
+        ended: SimpleQueue[Task[Ending] | None],
+    ) -> None:
+        first_due = min(running, key=lambda task: running[task][1])
+        try:
+            task = ended.get(timeout=max(running[first_due][1] - time.monotonic(), 0))
+        except Empty:
+            first_due.cancellation.request()
+            self._save(*_timed_out(running.pop(first_due)[0]))
+            return
+        if task in running:
+            self._save(running.pop(task)[0], task.result())
+
+    def _save(self, action: Action, ending: Ending) -> None:
+        if isinstance(ending, Question):
+            self._turn.commit(Step(actions=[action.to("input", question=ending.text)]))
+        else:
+            self._turn.commit(Step(results=[(action, ending)]))
+            self._turn.emit(StreamEvent("tool_result", result=ending.tool_results[0]))
+
+    def _check(self, call: ToolCall) -> tuple[Tool[..., Any], "Arguments"]:
+        tools = self._asker.tools
+        if (tool := tools.get(call.name)) is None:
+            known = ", ".join(tools) or "none"
+            raise InvalidInputError(f"There is no tool {call.name!r}. The tools are: {known}.")
+        return tool, tool.parameters.check(call.arguments)
+
+    def _execute(self, action: Action) -> Ending:
+        turn, call = self._turn, action.call
+        key = digest(self._journal.salt, action.id.encode())
+        context = ToolContext(action.run_id, call.id, key, turn.session, turn.store)
+        attributes: tracing.Attributes = {
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.type": "function",
+        }
+        try:
+            with tracing.span("execute_tool", call.name, attributes):
+                tool, arguments = self._check(call)
+                value = resolve(tool.parameters.bind(arguments, context)())
+        except Exception as error:
+            return _failure(action, error)
+        if isinstance(value, Question):
+            return Question(clean_text(str(value.text)))
+        try:
+            result = self._asker.prepare_result(_result(action, value))
+            encode_message(result, 0)
+        except Exception as error:
+            return action.result(f"The call was carried out, but its result is lost: {error}")
+        return result
+
+
+def _result(action: Action, value: object) -> Message:
+    from threadkeep.agent.schemas import to_json
+
+    items = value if isinstance(value, list | tuple) else [value]
+    if not (files := [item for item in items if isinstance(item, File)]):
+        return action.result(value if isinstance(value, str) else to_json(value))
+    rest = [to_json(item) for item in items if not isinstance(item, File)]
+    result = action.result(rest[0] if len(rest) == 1 else rest or "See the attached file.")
+    return result.with_parts([*result.parts, *files])
+
+
+def _failure(action: Action, error: Exception) -> Message:
+    named = "" if type(error) is InvalidInputError else f"{type(error).__name__}: "
+    return action.result(f"{named}{error}"[:10_000], is_error=True)
+
+
+def _timed_out(action: Action) -> tuple[Action, Message]:
+    if action.repeatable:
+        return action, action.result("The call timed out.", is_error=True)
+    text = UNKNOWN_OUTCOME.format(reason="it timed out")
+    return action.to("unknown", reported=True), action.result(text, is_error=True)
+
+
+def with_unique_call_ids(message: Message) -> Message:
+    """Some servers repeat an id, or leave it empty, and then a result could answer either call."""
+    ids = [call.id for call in message.tool_calls]
+    if all(ids) and len(set(ids)) == len(ids):
+        return message
+    return message.with_parts(
+        [
+            msgspec.structs.replace(part, id=new_call_id()) if isinstance(part, ToolCall) else part
+            for part in message.parts
+        ]
+    )

@@ -1,0 +1,71 @@
+"""The tool loop. It keeps nothing that the journal does not, so a run resumes from any step."""
+
+from threadkeep.agent import tracing
+from threadkeep.agent.asking import Asker
+from threadkeep.agent.calls import ToolRound, with_unique_call_ids
+from threadkeep.agent.streaming import StreamEvent
+from threadkeep.agent.turn import Turn
+from threadkeep.context import Review
+from threadkeep.errors import LeaseLostError, RunError, StepLimitError
+from threadkeep.runs.journal import Step
+from threadkeep.runs.records import Outcome
+
+_SUCCEEDED = Outcome("succeeded")
+_OVER_BUDGET = Outcome("over_budget", "This session has used up its token budget.")
+
+
+def drive(turn: Turn) -> Review | None:
+    """Work until the run ends or pauses. A failure is recorded, then raised.
+
+    Returns the review of the answer, if there is one.
+    """
+    attributes: tracing.Attributes = {
+        "gen_ai.agent.name": turn.spec.name,
+        "threadkeep.run.id": turn.journal.run_id,
+    }
+    if turn.session is not None:
+        attributes["gen_ai.conversation.id"] = turn.session.id
+    with tracing.span("invoke_agent", turn.spec.name, attributes):
+        try:
+            return _steps(turn)
+        except LeaseLostError:
+            raise
+        except RunError as error:
+            error.run_id = turn.journal.run_id
+            note = str(error).encode(errors="replace").decode()
+            turn.commit(
+                Step(outcome=Outcome("failed", note, type(error).__name__, error.retryable))
+            )
+            raise
+
+
+def _steps(turn: Turn) -> Review | None:
+    journal, asker = turn.journal, Asker(turn)
+    tools = ToolRound(turn, asker)
+    while True:
+        while journal.actions:
+            tools.run()
+            if journal.actions and journal.pause():
+                return None
+        if turn.over_budget:
+            turn.commit(Step(outcome=_OVER_BUDGET))
+            return None
+        if journal.steps >= turn.spec.max_steps:
+            raise StepLimitError(
+                f"The model was still calling tools after {journal.steps} steps. "
+                "Raise max_steps, or tell it when to stop."
+            )
+        answer = asker.ask()
+        response = with_unique_call_ids(answer.message)
+        step = Step(response=response, record=answer.record)
+        if not (calls := response.tool_calls):
+            step.outcome = _SUCCEEDED
+            turn.commit(step)
+            return answer.review
+        tools.plan(step, calls)
+        journal.cancellation.check()
+        turn.commit(step)
+        for call in calls:
+            turn.emit(StreamEvent("tool_call", call=call))
+        for _, refusal in step.results:
+            turn.emit(StreamEvent("tool_result", result=refusal.tool_results[0]))

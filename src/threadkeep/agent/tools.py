@@ -1,0 +1,160 @@
+"""Tools, made from typed functions."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, update_wrapper
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+
+from msgspec import Struct
+
+from threadkeep.errors import ConfigError
+from threadkeep.models.base import ToolSpec
+from threadkeep.sessions.state import State
+from threadkeep.store.app import Store
+from threadkeep.store.session import Session
+from threadkeep.store.user import User
+from threadkeep.threads import current_cancellation
+from threadkeep.values import check_seconds
+
+if TYPE_CHECKING:
+    from threadkeep.agent.schemas import Parameters
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# The names that every provider accepts.
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+DEFAULT_TIMEOUT = 300.0
+
+
+class Question(Struct, frozen=True):
+    """Return one from a tool to pause the run and ask the user. The answer is the call's result.
+
+    The tool is not run again, so nothing that it did before asking is repeated.
+    """
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext:
+    """A tool gets this in a parameter annotated with it. The model does not see the parameter."""
+
+    run_id: str
+    call_id: str
+    idempotency_key: str
+    """The same on every attempt at this call. Pass it to services that accept one."""
+    _session: Session | None
+    _store: Store | None
+
+    @property
+    def session(self) -> Session:
+        if self._session is None:
+            raise ConfigError("This tool needs a session of a Store, and the run has none.")
+        return self._session
+
+    @property
+    def state(self) -> State:
+        """The session's state."""
+        return self.session.state
+
+    @property
+    def store(self) -> Store:
+        return self._store or self.session.store
+
+    @property
+    def user(self) -> User | None:
+        """The session's user, if it has one."""
+        user_id = self._session and self._session.user_id
+        return self.store.user(user_id) if user_id else None
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the run was cancelled or the call timed out. A long tool should then stop."""
+        return current_cancellation().requested
+
+
+class Tool(Generic[P, R]):
+    """A function that a model may call. Make one with `@tool`; it stays callable."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        name: str | None = None,
+        description: str | None = None,
+        needs_approval: bool | Callable[..., object] = False,
+        repeatable: bool = False,
+        timeout: float | None = DEFAULT_TIMEOUT,
+    ) -> None:
+        if not callable(function):
+            raise ConfigError(f"A tool must be a function, not {type(function).__name__}.")
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self.name = name or str(getattr(function, "__name__", ""))
+        if not _NAME.fullmatch(self.name):
+            raise ConfigError(
+                f"{self.name!r} cannot name a tool. Use tool(name=...) with up to 64 ASCII "
+                "letters, digits, '_' and '-', starting with a letter or '_'."
+            )
+        self.description = description or inspect.getdoc(function) or ""
+        self.needs_approval, self.repeatable = needs_approval, repeatable
+        self.timeout = None if timeout is None else check_seconds(timeout, "A tool's timeout")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """As a method, the tool is bound to its instance."""
+        if instance is None:
+            return self
+        bound = self.function.__get__(instance, owner)
+        options = (self.needs_approval, self.repeatable, self.timeout)
+        return Tool(bound, self.name, self.description, *options)
+
+    @cached_property
+    def parameters(self) -> "Parameters":
+        from threadkeep.agent.schemas import Parameters
+
+        return Parameters(self.function, self.name, ToolContext)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.parameters.schema)
+
+    def wants_approval(self, arguments: dict[str, Any]) -> object:
+        """Truthy if this call must wait. A rule is given the arguments that it names."""
+        rule = self.needs_approval
+        if not callable(rule):
+            return rule
+        named = inspect.signature(rule).parameters
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values()):
+            return rule(**arguments)
+        return rule(**{name: value for name, value in arguments.items() if name in named})
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    needs_approval: bool | Callable[..., object] = False,
+    repeatable: bool = False,
+    timeout: float | None = DEFAULT_TIMEOUT,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Callable[P, R] | None = None, /, **options: Any) -> Any:
+    """Set a tool's options.
+
+    Args:
+        name: What the model calls it. Defaults to the function's name.
+        description: Defaults to the function's docstring.
+        needs_approval: True, or a rule over the arguments such as `lambda amount: amount > 100`.
+        repeatable: Whether running a call twice is harmless. Only then is it rerun after a crash.
+        timeout: Seconds, after which the model is told that the call's outcome is unknown.
+    """
+    if function is None:
+        return lambda function: Tool(function, **options)
+    return Tool(function, **options)

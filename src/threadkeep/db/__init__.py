@@ -1,0 +1,41 @@
+"""Transactions on SQLite and PostgreSQL. No other package knows which one it is using."""
+
+import os
+
+from threadkeep.db.base import Database, Row, Tx, marks
+from threadkeep.db.migrate import migrate
+from threadkeep.db.sqlite import Sqlite
+from threadkeep.errors import ConfigError
+from threadkeep.extras import needs_extra
+
+__all__ = ["Database", "Row", "Tx", "marks", "open_database"]
+
+
+def open_database(url: str | os.PathLike[str], *, create: bool = True) -> Database:
+    """Open a SQLite path, `:memory:` or a PostgreSQL URL, and bring its schema up to date."""
+    database = _connect(url, create)
+    try:
+        migrate(database, create)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _connect(url: str | os.PathLike[str], create: bool) -> Database:
+    target = os.fspath(url) if isinstance(url, os.PathLike) else url
+    if not isinstance(target, str) or not target.strip() or "\0" in target:
+        raise ConfigError("Name the database: a file path, ':memory:' or a postgresql:// URL.")
+    scheme, separator, rest = target.partition("://")
+    if not separator:
+        return Sqlite(target, create)
+    if scheme.lower() == "sqlite" and rest.startswith("/") and rest != "/":
+        return Sqlite(rest[1:], create)
+    if scheme.lower().partition("+")[0] in ("postgres", "postgresql"):
+        with needs_extra("postgres", "PostgreSQL"):
+            from threadkeep.db.postgres import Postgres
+        return Postgres(f"postgresql://{rest}")
+    raise ConfigError(
+        f"Cannot open a {scheme}:// URL like this one. Use a file path, sqlite:///path, "
+        "':memory:' or a postgresql:// URL."
+    )

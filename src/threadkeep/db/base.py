@@ -1,0 +1,86 @@
+"""What the rest of the library may ask of a database.
+
+SQL is written once, with `?` for parameters. Words in braces, such as `{for_update}`, are filled
+in from the dialect's `words`. Users' text is stored as UTF-8 bytes, because PostgreSQL's text
+type cannot hold NUL; only checked ids are stored as text. Flags are 0 or 1.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Literal, TypeAlias
+
+Row: TypeAlias = tuple[Any, ...]
+Params: TypeAlias = Sequence[object]
+
+
+def marks(values: Sized) -> str:
+    """The `?, ?, ?` for a list of values."""
+    return ", ".join("?" * len(values))
+
+
+class Tx(ABC):
+    """One transaction. Never open another inside it, nor call a model, an embedder or user code."""
+
+    def __init__(self) -> None:
+        self.after_commit: list[Callable[[], object]] = []
+        """Called, in order, once a write has committed and its locks are free."""
+
+    @property
+    @abstractmethod
+    def now(self) -> int:
+        """The database's clock near the start of the transaction, in microseconds since 1970."""
+
+    @abstractmethod
+    def run(self, sql: str, params: Params = ()) -> None:
+        """Run a statement whose result is not needed. It may travel with the next one."""
+
+    @abstractmethod
+    def many(self, sql: str, rows: Iterable[Params]) -> None:
+        """Run a statement once for each row of parameters."""
+
+    @abstractmethod
+    def all(self, sql: str, params: Params = ()) -> list[Row]:
+        """Run a query, or a statement with `RETURNING`, and return its rows."""
+
+    @abstractmethod
+    def lock(self, *name: str) -> None:
+        """Exclude other writers that take the same name, where there is no row to lock yet."""
+
+    def one(self, sql: str, params: Params = ()) -> Row | None:
+        """The first row, if there is one."""
+        rows = self.all(sql, params)
+        return rows[0] if rows else None
+
+    def value(self, sql: str, params: Params = ()) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.all(sql, params)
+        return rows[0][0] if rows else None
+
+
+class Database(ABC):
+    """A database that any thread may use, also after `os.fork`."""
+
+    dialect: ClassVar[Literal["sqlite", "postgres"]]
+    words: ClassVar[Mapping[str, str]]
+    label: str
+    """Names the database in messages. It holds no password."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Tx]:
+        """A snapshot of everything committed so far."""
+
+    @abstractmethod
+    def write(self) -> AbstractContextManager[Tx]:
+        """A durable transaction, rolled back by any exception.
+
+        On PostgreSQL writers run side by side, so lock what you read before you change it:
+        with `{for_update}`, or `Tx.lock`.
+        """
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """After an erasure has committed, remove the copies that the database's files keep."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,238 @@
+"""The SQLite dialect: one writer connection, a few readers, WAL with `synchronous=FULL`."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+from threadkeep.db.base import Database, Params, Row, Tx
+from threadkeep.db.pool import WAIT_SECONDS, Pool
+from threadkeep.errors import NotFoundError, StorageError, StorageUnavailableError
+
+_READERS = 8
+_WAL_BYTES = 4 * 1024 * 1024
+# SQLite's own wait backs off to 100 ms and ignores Ctrl-C, so the writer retries short ones.
+_WRITER_WAIT_SECONDS = 0.008
+
+_WORDS = {
+    "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+    "integer_key": "INTEGER PRIMARY KEY",
+    "id": "TEXT",
+    "blob": "BLOB",
+    "clustered": "WITHOUT ROWID",
+    "for_update": "",
+    "skip_locked": "",
+    # With no statistics, SQLite would rather scan all of a session's runs by id.
+    "use_open_runs_index": "INDEXED BY tk_runs_open",
+    "table_exists": "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?",
+}
+
+# Closing any descriptor of a file drops the process's locks on it, so creating one is exclusive.
+_creating = threading.Lock()
+
+
+@lru_cache(maxsize=1024)
+def _translate(sql: str) -> str:
+    return sql.format_map(_WORDS)
+
+
+class _SqliteTx(Tx):
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__()
+        self._connection = connection
+        self._now = time.time_ns() // 1000
+
+    @property
+    def now(self) -> int:
+        return self._now
+
+    def run(self, sql: str, params: Params = ()) -> None:
+        self._connection.execute(_translate(sql), params)
+
+    def many(self, sql: str, rows: Iterable[Params]) -> None:
+        self._connection.executemany(_translate(sql), rows)
+
+    def all(self, sql: str, params: Params = ()) -> list[Row]:
+        return self._connection.execute(_translate(sql), params).fetchall()
+
+    def lock(self, *name: str) -> None:
+        """A write transaction already excludes every other writer."""
+
+
+class Sqlite(Database):
+    dialect = "sqlite"
+    words = _WORDS
+
+    def __init__(self, path: str, create: bool) -> None:
+        self.label = path
+        self.path = None if path == ":memory:" else _prepare_file(path, create)
+        self._wal = f"{self.path}-wal"
+        self._checkpoint_at = _WAL_BYTES
+        if self.path is None:
+            self._writer = self._readers = Pool(self.connect, 1, kept=True)
+        else:
+            self._writer = Pool(lambda: self.connect(_WRITER_WAIT_SECONDS), 1)
+            self._readers = Pool(self.connect, _READERS)
+
+    def connect(self, timeout: float = WAIT_SECONDS) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            ":memory:" if self.path is None else f"{self.path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+        )
+        try:
+            for pragma in (
+                "journal_mode = WAL",
+                "synchronous = FULL",
+                "secure_delete = ON",
+                "wal_autocheckpoint = 0",
+                f"journal_size_limit = {_WAL_BYTES}",
+            ):
+                _execute_when_free(connection, f"PRAGMA {pragma}")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def read(self) -> Iterator[Tx]:
+        try:
+            connection = self._readers.take()
+            try:
+                connection.execute("BEGIN")
+                yield _SqliteTx(connection)
+            finally:
+                _release(self._readers, connection)
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+
+    @contextmanager
+    def write(self) -> Iterator[Tx]:
+        try:
+            connection = self._writer.take()
+            try:
+                _execute_when_free(connection, "BEGIN IMMEDIATE")
+                if self.path is not None:
+                    self._checkpoint_if_due(connection)
+                tx = _SqliteTx(connection)
+                yield tx
+                connection.execute("COMMIT")
+            finally:
+                _release(self._writer, connection)
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+        for callback in tx.after_commit:
+            callback()
+
+    def _checkpoint_if_due(self, writer: sqlite3.Connection) -> None:
+        """Checkpoint from a second connection while `writer` holds the write lock.
+
+        Up to SQLite 3.51.2, a checkpoint that races with a commit which restarts the WAL can
+        lose pages. Automatic checkpoints run without the write lock, so they are switched off.
+        """
+        try:
+            size = os.stat(self._wal).st_size  # noqa: PTH116 - on every write, so no Path
+        except OSError:
+            return
+        if size <= _WAL_BYTES:
+            self._checkpoint_at = _WAL_BYTES
+        elif size > self._checkpoint_at:
+            # A long read can hold the WAL open. Until it ends, try only as the file grows.
+            self._checkpoint_at = size + _WAL_BYTES // 4
+            with closing(self.connect()) as connection, suppress(sqlite3.OperationalError):
+                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            # Only a transaction that began after the checkpoint can restart the WAL.
+            writer.execute("ROLLBACK")
+            _execute_when_free(writer, "BEGIN IMMEDIATE")
+
+    def scrub(self) -> None:
+        if self.path is None:
+            return
+        try:
+            writer = self._writer.take()
+            try:
+                # This kind of checkpoint takes the write lock itself.
+                with closing(self.connect()) as connection:
+                    busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            finally:
+                self._writer.give_back(writer)
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+        if busy:
+            raise StorageUnavailableError(
+                f"The data is deleted, but a long transaction on {self.label} keeps a copy in "
+                "the write-ahead log. Repeat the call when that has ended."
+            )
+
+    def close(self) -> None:
+        self._readers.close()
+        self._writer.close()
+
+    def explain(self, error: sqlite3.Error) -> StorageError:
+        """The library's error for one of SQLite's."""
+        match _primary_code(error):
+            case sqlite3.SQLITE_NOTADB:
+                return StorageError(f"{self.label} is not a SQLite database. Name another file.")
+            case sqlite3.SQLITE_CORRUPT:
+                return StorageError(f"{self.label} is damaged ({error}). Restore a backup.")
+            case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+                return StorageUnavailableError(
+                    f"Cannot write to {self.label} ({error}). The disk may be full: "
+                    "free some space and try again."
+                )
+            case sqlite3.SQLITE_BUSY:
+                return StorageUnavailableError(
+                    f"Another process kept {self.label} locked for {WAIT_SECONDS:.0f} s. "
+                    "Try again when it has finished."
+                )
+        return StorageError(f"SQLite failed on {self.label}: {error}.")
+
+
+def _primary_code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _execute_when_free(connection: sqlite3.Connection, sql: str) -> None:
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            connection.execute(sql)
+            return
+        except sqlite3.OperationalError as error:
+            if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.0005)
+
+
+def _release(pool: Pool[sqlite3.Connection], connection: sqlite3.Connection) -> None:
+    try:
+        connection.rollback()
+    finally:
+        pool.give_back(connection, broken=connection.in_transaction)
+
+
+def _prepare_file(name: str, create: bool) -> Path:
+    """Create the file if it is missing, readable by its owner only. SQLite's side files follow."""
+    try:
+        path = Path(name).expanduser().resolve()
+        if path.is_dir():
+            raise StorageError(f"{name} is a folder. Name a database file.")
+        if create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with _creating, suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        elif not path.exists():
+            raise NotFoundError(f"There is no database at {name}. Check the path.")
+        # SQLite takes a file of one byte for an empty database, and would overwrite it.
+        if path.stat().st_size == 1:
+            raise StorageError(f"{name} is not a SQLite database. Name another file.")
+    except OSError as error:
+        raise StorageError(f"Cannot open {name}: {error.strerror}.") from error
+    return path

@@ -1,0 +1,39 @@
+"""The limits of size, nesting and count. `docs/limits.md` lists the same values."""
+
+from threadkeep.errors import LimitError
+
+KB = 1024
+MB = 1024 * KB
+GB = 1024 * MB
+
+# Three ids must fit in one PostgreSQL index row, which holds about 2,700 bytes.
+ID_BYTES = 800
+JSON_DEPTH = 100
+METADATA_BYTES = 1 * MB
+STATE_VALUE_BYTES = 16 * MB
+
+MESSAGE_BYTES = 64 * MB
+MESSAGES_PER_APPEND = 1_000_000
+PINS_PER_SESSION = 1_000
+QUEUED_TURNS = 1_000
+PARALLEL_TOOL_CALLS = 32
+
+ARTIFACT_BYTES = 64 * GB
+IMPORT_FILE_BYTES = 4 * GB
+
+FACT_CHARACTERS = 100_000
+SEARCH_RESULTS = 10_000
+
+DOCUMENT_BYTES = 256 * MB
+DOCUMENT_UNPACKED_BYTES = 512 * MB
+DOCUMENT_PAGES = 10_000
+DOCUMENT_NESTING = 200
+
+AGENT_FILE_BYTES = 1 * MB
+HTTP_BODY_BYTES = 32 * MB
+
+
+def check(what: str, amount: int, limit: int, unit: str = "bytes") -> None:
+    """Refuse an `amount` above `limit`."""
+    if amount > limit:
+        raise LimitError(f"{what} has {amount:,} {unit}; the limit is {limit:,}.")

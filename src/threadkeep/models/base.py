@@ -1,0 +1,73 @@
+"""What the agent sends to a model, and what it gets back."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol, runtime_checkable
+
+from msgspec import Struct
+
+from threadkeep.hits import Hit
+from threadkeep.messages import Message
+from threadkeep.usage import Usage
+from threadkeep.values import Json
+
+
+class ToolSpec(Struct, frozen=True):
+    """A tool as a model sees it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Json]
+
+
+class Citable(Struct, frozen=True):
+    """A recalled item that the request quotes, and that an answer cites as `[number]`."""
+
+    number: int
+    hit: Hit
+
+
+class ModelRequest(Struct, frozen=True, kw_only=True):
+    """One call to a model. Recalled items are already in the text of `messages`.
+
+    Each tool call is followed directly by its results, one `tool` message each, in call order.
+    """
+
+    instructions: str = ""
+    messages: Sequence[Message] = ()
+    tools: Sequence[ToolSpec] = ()
+    output_schema: dict[str, Json] | None = None
+    max_output_tokens: int | None = None
+    evidence: Sequence[Citable] = ()
+    """The recalled items that bear on the latest message, best first."""
+    cache: bool = True
+    """Whether later requests are likely to extend this one, so that caching it pays."""
+
+
+class ModelResponse(Struct, frozen=True):
+    """The assistant's message. `usage` is None if the model did not report any."""
+
+    message: Message
+    usage: Usage | None = None
+    truncated: bool = False
+    """Whether the model stopped because it ran out of room for output."""
+
+
+class Delta(Struct, frozen=True):
+    """A piece of a response that is still being written."""
+
+    kind: Literal["text", "thinking"]
+    text: str
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Anything that answers a request. It is called on a worker thread, and may block."""
+
+    @property
+    def name(self) -> str:
+        """Such as `anthropic:claude-haiku-5-5`."""
+
+    def respond(
+        self, request: ModelRequest, on_delta: Callable[[Delta], None] | None = None
+    ) -> ModelResponse:
+        """Answer, or raise `ModelError`. If `on_delta` is given, stream pieces to it meanwhile."""

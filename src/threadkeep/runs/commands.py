@@ -1,0 +1,144 @@
+"""Admits a user's message to a session, once for each command id."""
+
+import msgspec
+from msgspec import Struct
+
+from threadkeep import limits
+from threadkeep.errors import CommandConflictError, SessionBusyError, SessionPausedError
+from threadkeep.messages import File, Message, encode_message
+from threadkeep.runs import audit, queue, records
+from threadkeep.runs.ledger import Ledger, load_run, lock_run, lock_session
+from threadkeep.runs.queue import Claimant, Standstill, Verdict
+from threadkeep.runs.records import Details, Run
+from threadkeep.runs.runtime import Runtime
+from threadkeep.scope import SessionKey
+from threadkeep.sessions import log
+
+
+class Command(Struct, frozen=True):
+    """A turn that someone asks for."""
+
+    message: Message
+    id: str | None = None
+    reject_if_busy: bool = False
+    max_queued: int = limits.QUEUED_TURNS
+
+
+class Admission(Struct, frozen=True):
+    run: Run
+    verdict: Verdict
+    repeated: bool
+
+
+def admit(
+    runtime: Runtime, key: SessionKey, command: Command, claimant: Claimant, *, start: bool
+) -> Admission:
+    """Store the command and, if asked to `start` and the session is free, begin its turn."""
+    with lock_session(runtime, key) as ledger:
+        line = records.open_runs(ledger.tx, ledger.head)
+        run = _original(ledger, command, claimant.agent, line)
+        repeated = run is not None
+        if run is None:
+            ledger.head.check_writable()
+            run = _admit_new(ledger, command, claimant, line)
+            if command.id is not None:
+                digest = _digest(ledger, command, claimant.agent)
+                records.save_receipt(ledger.tx, run, command.id, digest)
+        if run.finished_at is not None:
+            return Admission(run, Standstill.SETTLED, repeated)
+        verdict = queue.take_turn(ledger, line, run.id, claimant) if start else Standstill.WAITING
+        if not repeated and not run.first:
+            ledger.note(run, "run_queued", agent=run.agent)
+        return Admission(run, verdict, repeated)
+
+
+def _digest(ledger: Ledger, command: Command, agent: str) -> str:
+    message = command.message
+    request = (agent, message.parts, message.name, message.metadata)
+    return audit.digest(ledger.head.salt, msgspec.json.encode(request, order="sorted"))
+
+
+def _original(ledger: Ledger, command: Command, agent: str, line: list[Run]) -> Run | None:
+    """The run that this command id already has, taken up again if it was only interrupted."""
+    receipt = command.id and records.find_receipt(ledger.tx, ledger.head, command.id)
+    if not receipt:
+        return None
+    digest, run_id = receipt
+    if digest != _digest(ledger, command, agent):
+        raise CommandConflictError(
+            f"The command id {command.id!r} was already used on this session, with another "
+            "message or agent. Give a new request a new id."
+        )
+    run = next((run for run in line if run.id == run_id), None) or load_run(ledger.tx, run_id)[1]
+    _reopen(ledger, run, line)
+    return run
+
+
+def resume(runtime: Runtime, run_id: int, claimant: Claimant) -> Verdict:
+    """Like repeating the run's command, for a caller who has only its id."""
+    with lock_run(runtime, run_id) as (ledger, run):
+        line = records.open_runs(ledger.tx, ledger.head)
+        _reopen(ledger, run, line)
+        if run.finished_at is not None:
+            return Standstill.SETTLED
+        return queue.take_turn(ledger, line, run_id, claimant)
+
+
+def _reopen(ledger: Ledger, run: Run, line: list[Run]) -> None:
+    """Put a run that ended for a passing reason back in `line`, if nothing has followed it."""
+    head, outcome = ledger.head, run.details.outcome
+    if outcome is None or not outcome.resumable or run.pruned or head.archived:
+        return
+    if run.first:
+        if run.last != head.revision or any(other.first for other in line):
+            return
+        (last,) = log.read_last(ledger.tx, head, 1)
+        if last.message.role == "assistant":  # What had been streamed when it was cut off.
+            log.retract(ledger.tx, head, last.position - 1)
+            run.last = head.revision
+    run.state, run.finished_at, run.details.outcome = "queued", None, None
+    ledger.lease(run, None)
+    ledger.note(run, "run_reopened")
+    line.append(run)
+    line.sort(key=Run.place_in_line)
+
+
+def _admit_new(ledger: Ledger, command: Command, claimant: Claimant, line: list[Run]) -> Run:
+    head, now = ledger.head, ledger.now
+    if line and (current := line[0]).paused:
+        ledger.deny_expired(current)
+        if current.state == "needs_reconciliation":
+            ledger.finish(line.pop(0), queue.ABANDONED)
+        elif current.state == "needs_input" and current.agent == claimant.agent:
+            return _answer(ledger, current, command.message)
+        elif current.paused:
+            raise SessionPausedError(
+                f"{queue.describe_pause(ledger, current)} Decide that or cancel the run, "
+                "then send this turn again."
+            )
+    if command.reject_if_busy and any(not run.overdue(now) for run in line):
+        raise SessionBusyError(
+            f"The session {head.name!r} is busy with {line[0].public_id}. "
+            "Send the turn again when that has ended, or let it queue."
+        )
+    limits.check(f"The queue of {head.name!r}", len(line), command.max_queued, "waiting turns")
+    head.runs += 1
+    details = Details(head.events + 1, command.id, claimant.signature)
+    id = head.row_id(head.runs)
+    run = Run(id, head.app, claimant.agent, "queued", None, None, now, None, 0, 0, 0, details)
+    ledger.inputs[id] = encode_message(command.message, now)
+    ledger.lease(run, None)
+    line.append(run)
+    return run
+
+
+def _answer(ledger: Ledger, run: Run, message: Message) -> Run:
+    """The next message answers the first open question."""
+    left = ledger.actions(run)
+    action = next(action for action in left if action.state == "input")
+    result = action.result(message.text)
+    files = [part for part in message.parts if isinstance(part, File)]
+    ledger.resolve(run, action, result.with_parts([*result.parts, *files]), "input_answered")
+    left.remove(action)
+    ledger.pause_or_queue(run, left)
+    return run

@@ -1,0 +1,155 @@
+"""Looks at runs without touching them, and prunes old ones."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from threadkeep.db import Database, Tx, marks
+from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.runs import actions, records
+from threadkeep.runs.actions import PendingAction
+from threadkeep.runs.records import Run, RunState
+from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.usage import Usage
+from threadkeep.values import from_micros
+
+_PRUNE_BATCH = 500
+
+
+class RunInfo(Struct, frozen=True):
+    """A run's stored record. `stranded` means that it could go on, but no process drives it."""
+
+    id: str
+    session_id: str
+    user: str | None
+    agent: str
+    state: RunState
+    command_id: str | None
+    created_at: datetime
+    finished_at: datetime | None
+    usage: Usage
+    error: str | None
+    stranded: bool
+    first_position: int | None
+    last_position: int | None
+
+
+class SessionStatus(Struct, frozen=True):
+    """Whether a new turn would have to wait, and for what.
+
+    `state` and `run_id` are those of the first unfinished run, and `queued` counts the rest.
+    """
+
+    busy: bool = False
+    state: RunState | None = None
+    run_id: str | None = None
+    queued: int = 0
+    pending: tuple[PendingAction, ...] = ()
+
+
+def describe(run: Run, session_id: str, user: str, now: int) -> RunInfo:
+    outcome = run.details.outcome
+    return RunInfo(
+        run.public_id,
+        session_id,
+        user or None,
+        run.agent,
+        run.state,
+        run.details.command_id,
+        from_micros(run.created_at),
+        None if run.finished_at is None else from_micros(run.finished_at),
+        run.details.usage,
+        outcome.note if outcome and outcome.error else None,
+        run.overdue(now),
+        run.first or None,
+        run.last or None,
+    )
+
+
+def pending(tx: Tx, session: int, run_id: str | None = None) -> tuple[PendingAction, ...]:
+    return tuple(
+        action.pending()
+        for action in actions.of_session(tx, session)
+        if action.waiting and run_id in (None, action.run_id) and not action.expired(tx.now)
+    )
+
+
+def status(tx: Tx, head: Head) -> SessionStatus:
+    line, waiting = records.open_runs(tx, head), pending(tx, head.id)
+    if not line:
+        return SessionStatus(pending=waiting)
+    busy = any(not run.overdue(tx.now) for run in line)
+    return SessionStatus(busy, line[0].state, line[0].public_id, len(line) - 1, waiting)
+
+
+class RunFilter(Struct, frozen=True):
+    app: str
+    user: str | None = None
+    session: Head | None = None
+    state: RunState | None = None
+    unfinished: bool = False
+
+
+def list_runs(tx: Tx, wanted: RunFilter, limit: int | None, after: str | None) -> Page[RunInfo]:
+    """Runs by session, the newest session and the newest run first."""
+    where: list[str] = ["s.app = ?", "r.pruned = 0"]
+    params: list[object] = [wanted.app]
+    is_open = wanted.unfinished or wanted.state in records.OPEN_STATES
+    if is_open:
+        where.append("r.finished_at IS NULL")
+    for column, value in (("s.user_id", wanted.user), ("r.state", wanted.state)):
+        if value is not None:
+            where.append(f"{column} = ?")
+            params.append(value)
+    if wanted.session is not None:
+        where.append("r.id BETWEEN ? AND ?")
+        params += wanted.session.id_range
+    elif wanted.user is not None and not is_open:
+        where.append(f"r.id > s.id * {SPAN} AND r.id < (s.id + 1) * {SPAN}")
+    if after is not None:
+        where.append("r.id < ?")
+        params.append(read_cursor(after, int))
+    columns = ", ".join(f"r.{column}" for column in Run.__struct_fields__)
+    index = "{use_open_runs_index}" if is_open else ""
+    rows = tx.all(
+        f"SELECT s.name, s.user_id, {columns} FROM tk_runs AS r {index} "
+        f"JOIN tk_sessions s ON s.id = r.id / {SPAN} WHERE {' AND '.join(where)} "
+        "ORDER BY r.id DESC LIMIT ?",
+        (*params, fetch_size(limit)),
+    )
+    return page_of(
+        rows,
+        limit,
+        lambda row: describe(records.from_row(row[2:]), row[0], row[1], tx.now),
+        lambda row: row[2],
+    )
+
+
+def prune(db: Database, app: str, age_micros: int) -> int:
+    """Remove runs that finished long ago, unless one of their calls is still unsettled."""
+    count = after = 0
+    while True:
+        with db.write() as tx:
+            rows = tx.all(
+                "SELECT id FROM tk_runs WHERE id > ? AND app = ? AND pruned = 0 "
+                "AND finished_at <= ? ORDER BY id LIMIT ? {skip_locked}",
+                (after, app, tx.now - age_micros, _PRUNE_BATCH),
+            )
+            if not rows:
+                return count
+            after = rows[-1][0]
+            count += _prune(tx, [id for (id,) in rows])
+
+
+def _prune(tx: Tx, ids: list[int]) -> int:
+    sessions = sorted({id // SPAN for id in ids})
+    unsettled = {a.run_id for session in sessions for a in actions.of_session(tx, session)}
+    ids = [id for id in ids if records.public_id(id) not in unsettled]
+    if ids:
+        tx.run(f"UPDATE tk_runs SET pruned = 1, input = NULL WHERE id IN ({marks(ids)})", ids)
+        tx.run(
+            f"DELETE FROM tk_runs WHERE id IN ({marks(ids)}) AND id NOT IN "
+            f"(SELECT run FROM tk_commands WHERE session IN ({marks(sessions)}))",
+            (*ids, *sessions),
+        )
+    return len(ids)

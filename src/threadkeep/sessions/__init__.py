@@ -1,0 +1,1 @@
+"""Sessions: append-only logs of messages, their forks, and key-value state."""

@@ -1,0 +1,192 @@
+"""The head of a session: the one row that every writer locks, and that listings read."""
+
+import os
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from threadkeep.db import Tx
+from threadkeep.errors import SessionArchivedError
+from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.scope import Scope, SessionKey
+from threadkeep.usage import Usage
+from threadkeep.values import Json, from_micros
+
+SPAN = 2**32
+"""Entries, runs and events have the id `session * SPAN + number`."""
+
+_decode_usage = msgspec.json.Decoder(Usage).decode
+_NO_USAGE = msgspec.json.encode(Usage())
+
+
+class Head(Struct):
+    """A row of `tk_sessions`, which explains the fields. Change a locked one, then `save` it."""
+
+    id: int
+    app: str
+    user_id: str
+    name: str | None
+    revision: int
+    floor: int
+    parent: int | None
+    base: int
+    unread: int
+    epoch: int
+    private: int
+    archived: int
+    unindexed: int
+    runs: int
+    events: int
+    created_at: int
+    updated_at: int
+    salt: bytes
+    audit_head: bytes
+    usage: bytes
+    pins: bytes
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.app, self.user_id)
+
+    @property
+    def total_usage(self) -> Usage:
+        return _decode_usage(self.usage)
+
+    @property
+    def pinned(self) -> list[int]:
+        return msgspec.json.decode(self.pins, type=list[int])
+
+    def row_id(self, number: int) -> int:
+        """The id of this session's entry, run or event with that number."""
+        return self.id * SPAN + number
+
+    @property
+    def id_range(self) -> tuple[int, int]:
+        """The bounds, both included, of the ids of its entries, runs and events."""
+        return self.row_id(0), self.row_id(SPAN - 1)
+
+    def check_writable(self) -> None:
+        if self.archived:
+            raise SessionArchivedError(
+                f"The session {self.name!r} is archived. Call unarchive() to continue it."
+            )
+
+
+class SessionInfo(Struct, frozen=True):
+    """A session as a listing shows it. Continue it with `user.session(info.id)`."""
+
+    id: str
+    user: str | None
+    revision: int
+    created_at: datetime
+    updated_at: datetime
+    archived: bool
+    private: bool
+    usage: Usage
+    metadata: dict[str, Json]
+
+
+COLUMNS = ", ".join(Head.__struct_fields__)
+_BY_KEY = "FROM tk_sessions WHERE app = ? AND user_id = ? AND name = ?"
+_FIND = f"SELECT {COLUMNS} {_BY_KEY}"
+_LOCK = _FIND + " {for_update}"
+_FIND_ID = f"SELECT {COLUMNS} FROM tk_sessions WHERE id = ?"
+_LOCK_ID = _FIND_ID + " {for_update}"
+
+
+def find(tx: Tx, key: SessionKey, *, lock: bool = False) -> Head | None:
+    row = tx.one(_LOCK if lock else _FIND, (key.scope.app, key.scope.user, key.name))
+    return None if row is None else Head(*row)
+
+
+def find_by_id(tx: Tx, id: int, *, lock: bool = False) -> Head | None:
+    row = tx.one(_LOCK_ID if lock else _FIND_ID, (id,))
+    return None if row is None else Head(*row)
+
+
+def create(tx: Tx, key: SessionKey) -> Head | None:
+    """A new, locked session, or None if the name is taken."""
+    salt, scope = os.urandom(16), key.scope
+    row = tx.one(
+        "INSERT INTO tk_sessions (app, user_id, name, created_at, updated_at, salt, audit_head, "
+        "usage, pins, metadata) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+        f"ON CONFLICT DO NOTHING RETURNING {COLUMNS}",
+        (scope.app, scope.user, key.name, tx.now, tx.now, salt, salt, _NO_USAGE, b"[]", b"{}"),
+    )
+    return None if row is None else Head(*row)
+
+
+def lock(tx: Tx, key: SessionKey) -> Head:
+    """Lock a session, creating it if it is new."""
+    while True:
+        if head := find(tx, key, lock=True) or create(tx, key):
+            return head
+
+
+def save(tx: Tx, head: Head) -> None:
+    """Write the fields that a turn changes. Others have their own statements."""
+    tx.run(
+        "UPDATE tk_sessions SET revision = ?, runs = ?, events = ?, audit_head = ?, usage = ?, "
+        "updated_at = ? WHERE id = ?",
+        (head.revision, head.runs, head.events, head.audit_head, head.usage, tx.now, head.id),
+    )
+
+
+def update(tx: Tx, head: Head, **fields: object) -> None:
+    """Set fields of a locked session at once, in `head` and in its row."""
+    for name, value in fields.items():
+        setattr(head, name, value)
+    assignments = ", ".join(f"{name} = ?" for name in fields)
+    tx.run(f"UPDATE tk_sessions SET {assignments} WHERE id = ?", (*fields.values(), head.id))
+
+
+def read_metadata(tx: Tx, head: Head) -> dict[str, Json]:
+    stored = tx.value("SELECT metadata FROM tk_sessions WHERE id = ?", (head.id,))
+    return msgspec.json.decode(stored, type=dict[str, Json])
+
+
+def write_metadata(tx: Tx, head: Head, metadata: bytes) -> None:
+    tx.run("UPDATE tk_sessions SET metadata = ? WHERE id = ?", (metadata, head.id))
+
+
+def describe(head: Head, metadata: dict[str, Json]) -> SessionInfo:
+    return SessionInfo(
+        head.name or "",
+        head.user_id or None,
+        head.revision,
+        from_micros(head.created_at),
+        from_micros(head.updated_at),
+        bool(head.archived),
+        bool(head.private),
+        head.total_usage,
+        metadata,
+    )
+
+
+def list_sessions(
+    tx: Tx, app: str, user: str | None, archived: bool | None, limit: int | None, after: str | None
+) -> Page[SessionInfo]:
+    """The sessions of a user, or of the whole app, most recently written first."""
+    where: list[str] = ["app = ?", "name IS NOT NULL"]
+    params: list[object] = [app]
+    if user is not None:
+        where.append("user_id = ?")
+        params.append(user)
+    if archived is not None:
+        where.append("archived = ?")
+        params.append(int(archived))
+    if after is not None:
+        where.append("(updated_at, id) < (?, ?)")
+        params += read_cursor(after, tuple[int, int])
+    rows = tx.all(
+        f"SELECT metadata, {COLUMNS} FROM tk_sessions WHERE {' AND '.join(where)} "
+        "ORDER BY updated_at DESC, id DESC LIMIT ?",
+        (*params, fetch_size(limit)),
+    )
+    return page_of(
+        [(Head(*row[1:]), row[0]) for row in rows],
+        limit,
+        lambda row: describe(row[0], msgspec.json.decode(row[1])),
+        lambda row: (row[0].updated_at, row[0].id),
+    )

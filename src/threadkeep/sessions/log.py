@@ -1,0 +1,141 @@
+"""Appends to a session's log and reads it, through its ancestors if it is a fork."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from threadkeep import limits
+from threadkeep.db import Row, Tx
+from threadkeep.errors import ConflictError
+from threadkeep.messages import Message, decode_message
+from threadkeep.sessions import heads
+from threadkeep.sessions.heads import SPAN, Head
+
+
+class Entry(Struct, frozen=True):
+    """A stored message. Positions count from 1, and a session's revision is its last position."""
+
+    id: int
+    """The same in every fork that shares the entry."""
+    position: int
+    message: Message
+    run: int | None = None
+    record: bytes | None = None
+    size: int = 0
+
+
+class Retraction(Struct, frozen=True):
+    """An entry that takes back every message after `back_to`."""
+
+    position: int
+    back_to: int
+
+
+_INSERT = "INSERT INTO tk_entries (id, run, back_to, message, record) VALUES (?, ?, ?, ?, ?)"
+_OWN = (
+    "SELECT id, run, back_to, message, record FROM tk_entries WHERE id > ? AND id <= ? ORDER BY id"
+)
+_INHERITED = f"""
+    WITH RECURSIVE chain (id, parent, base, top) AS (
+        SELECT id, parent, base, revision FROM tk_sessions WHERE id = ?
+        UNION ALL
+        SELECT s.id, s.parent, s.base, chain.base
+        FROM chain JOIN tk_sessions s ON s.id = chain.parent WHERE chain.base > ?
+    )
+    SELECT e.id, e.run, e.back_to, e.message, e.record FROM chain CROSS JOIN tk_entries e
+    WHERE e.id > chain.id * {SPAN} + ?
+      AND e.id <= chain.id * {SPAN} + CASE WHEN chain.top < ? THEN chain.top ELSE ? END
+"""
+
+
+def check_revision(head: Head, expected: int | None) -> None:
+    if expected is not None and expected != head.revision:
+        raise ConflictError(
+            f"The session {head.name!r} is at revision {head.revision}, not {expected}. "
+            "Read it again, then retry."
+        )
+
+
+def append(
+    tx: Tx,
+    head: Head,
+    messages: Sequence[bytes],
+    *,
+    run: int | None = None,
+    record: bytes | None = None,
+) -> None:
+    """Add encoded messages to a locked session. The caller then saves `head`."""
+    limits.check("One append", len(messages), limits.MESSAGES_PER_APPEND, "messages")
+    first = head.row_id(head.revision + 1)
+    tx.many(_INSERT, [(id, run, None, data, record) for id, data in enumerate(messages, first)])
+    _advance(tx, head, len(messages))
+
+
+def retract(tx: Tx, head: Head, back_to: int) -> None:
+    """Take back the messages after `back_to`. The caller then saves `head`."""
+    tx.run(_INSERT, (head.row_id(head.revision + 1), None, back_to, None, None))
+    _advance(tx, head, 1)
+
+
+def _advance(tx: Tx, head: Head, count: int) -> None:
+    head.revision += count
+    if not head.unindexed:
+        heads.update(tx, head, unindexed=1)
+
+
+def read_rows(tx: Tx, head: Head, after: int, upto: int) -> list[Row]:
+    """The undecoded rows of `tk_entries` in positions (after, upto], oldest first."""
+    after = max(after, head.floor)
+    if after >= upto:
+        return []
+    if head.parent is None or after >= head.base:
+        return tx.all(_OWN, (head.row_id(after), head.row_id(upto)))
+    rows = tx.all(_INHERITED, (head.id, after, after, upto, upto))
+    return sorted(rows, key=lambda row: row[0] % SPAN)
+
+
+def decode_rows(rows: Iterable[Row]) -> list[Entry | Retraction]:
+    return [
+        Retraction(id % SPAN, back_to)
+        if data is None
+        else Entry(id, id % SPAN, decode_message(data), run, record, len(data))
+        for id, run, back_to, data, record in rows
+    ]
+
+
+def read(tx: Tx, head: Head, after: int, upto: int) -> list[Entry | Retraction]:
+    """Everything in positions (after, upto], oldest first."""
+    return decode_rows(read_rows(tx, head, after, upto))
+
+
+def standing(items: Iterable[Entry | Retraction]) -> list[Entry]:
+    """The entries that no retraction among `items` takes back."""
+    entries: list[Entry] = []
+    for item in items:
+        if isinstance(item, Entry):
+            entries.append(item)
+        else:
+            while entries and entries[-1].position > item.back_to:
+                entries.pop()
+    return entries
+
+
+def read_last(tx: Tx, head: Head, count: int | None, upto: int | None = None) -> list[Entry]:
+    """The last `count` messages, or all, that stood at revision `upto`, oldest first."""
+    upto = head.revision if upto is None else min(upto, head.revision)
+    wanted = upto if count is None else count
+    entries: list[Entry] = []
+    while len(entries) < wanted and upto > head.floor:
+        after = upto - (wanted - len(entries))
+        items = read(tx, head, after, upto)
+        entries[:0] = standing(items)
+        upto = min([after, *(item.back_to for item in items if isinstance(item, Retraction))])
+    return entries
+
+
+def stands(tx: Tx, head: Head, position: int) -> bool:
+    """Whether there is a message at `position` that has not been taken back."""
+    rows = read_rows(tx, head, position - 1, head.revision)
+    backs = [row[2] for row in rows if row[2] is not None]
+    found = bool(rows) and rows[0][0] % SPAN == position and rows[0][2] is None
+    return found and min(backs, default=position) >= position

@@ -1,0 +1,89 @@
+"""The store: one app's view of one database."""
+
+import os
+from collections.abc import Callable
+from typing import Self
+
+from threadkeep.awaiting import awaitable
+from threadkeep.db import open_database
+from threadkeep.errors import ConfigError
+from threadkeep.runs.audit import Event
+from threadkeep.runs.runtime import Runtime
+from threadkeep.scope import Scope, check_id
+from threadkeep.store.resources import Resources
+from threadkeep.store.runs import AppRuns
+from threadkeep.store.user import ScopedView, User
+from threadkeep.values import check_seconds
+
+
+class Store(ScopedView):
+    """Opens a SQLite file, ":memory:" or a postgresql:// URL. Share one between threads.
+
+    Args:
+        app: Keeps this app's data apart from others' in the same database.
+        embedder: Turns text into vectors for search. None means keywords only.
+        create: Whether to create the database if there is none.
+        lease_seconds: How long after a crash others may take over this process's runs.
+        audit_key: Signs the audit chain, so that it cannot be rewritten without the key.
+            Defaults to `THREADKEEP_AUDIT_KEY`.
+    """
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        *,
+        app: str = "default",
+        embedder: object = "local",
+        create: bool = True,
+        lease_seconds: float = 10.0,
+        audit_key: str | bytes | None = None,
+    ) -> None:
+        super().__init__(self, Scope(check_id(app, "app id")))
+        if not check_seconds(lease_seconds, "lease_seconds"):
+            raise ConfigError("lease_seconds must be more than 0.")
+        key = audit_key or os.environ.get("THREADKEEP_AUDIT_KEY")
+        db = open_database(url, create=create)
+        runtime = Runtime(db, lease_seconds, os.fsencode(key) if key else None)
+        self.resources = Resources(db, runtime)
+
+    def __repr__(self) -> str:
+        return f"Store({self.resources.db.label!r}, app={self.app!r})"
+
+    @property
+    def app(self) -> str:
+        return self.scope.app
+
+    @property
+    def runs(self) -> AppRuns:
+        return AppRuns(self.resources, self.scope)
+
+    def user(self, id: str) -> User:
+        """A user's sessions, memory, documents, artifacts and state."""
+        return User(self, Scope(self.app, check_id(id, "user id")))
+
+    def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
+        """Call `listener` with each event that this store commits. Returns the way to stop.
+
+        It runs on the committing thread, so keep it quick. Its errors are logged.
+        """
+        listeners = self.resources.runtime.listeners
+        listeners.append(listener)
+        return lambda: listeners.remove(listener)
+
+    def close(self) -> None:
+        """Release the connections. Submitted runs get five seconds, then are left to be resumed."""
+        self.resources.close()
+
+    aclose = awaitable(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

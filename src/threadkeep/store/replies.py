@@ -1,0 +1,99 @@
+"""The answer to a turn, put together from its run and its messages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from threadkeep.context import ContextReport, Review
+from threadkeep.context.report import review
+from threadkeep.hits import Hit
+from threadkeep.messages import Message, ToolResult
+from threadkeep.runs import overview
+from threadkeep.runs.actions import PendingAction
+from threadkeep.runs.journal import run_entries
+from threadkeep.runs.ledger import load_run
+from threadkeep.runs.records import Outcome, RunState
+from threadkeep.sessions.history import StoredHistory
+from threadkeep.sessions.log import Entry
+from threadkeep.store.resources import Resources
+from threadkeep.usage import Usage
+
+
+class Reply(Struct, frozen=True, kw_only=True):
+    """How a turn ended, or why it waits.
+
+    `text` is the model's answer if `state` is "succeeded". Otherwise it is the question that the
+    run waits on, or a sentence on what happened.
+    """
+
+    text: str
+    state: RunState
+    run_id: str
+    usage: Usage
+    messages: list[Message]
+    """The turn's own messages, from the user's to the answer."""
+    sources: list[Hit]
+    grounded: bool
+    context: ContextReport | None
+    """What the last model call was sent. None if there was no call."""
+    pending: list[PendingAction]
+    error: str | None = None
+    """For a failed run, the name of the error's class."""
+    output: Any = None
+    """The answer as the agent's `output` type, if it has one."""
+
+    @property
+    def tool_results(self) -> list[ToolResult]:
+        return [result for message in self.messages for result in message.tool_results]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def make_reply(
+    run_id: str,
+    state: RunState,
+    outcome: Outcome | None,
+    usage: Usage,
+    entries: Sequence[Entry],
+    seen: Review,
+    pending: Sequence[PendingAction] = (),
+) -> Reply:
+    messages = [entry.message for entry in entries]
+    if state == "succeeded":
+        text = messages[-1].text if messages else "[erased]"
+    elif outcome is not None:
+        text = outcome.note
+    else:
+        text = "\n".join(
+            action.question or f"The call to {action.tool!r} needs {action.kind}."
+            for action in pending
+        )
+    return Reply(
+        text=text,
+        state=state,
+        run_id=run_id,
+        usage=usage,
+        messages=messages,
+        sources=list(seen.sources),
+        grounded=seen.grounded,
+        context=seen.report,
+        pending=list(pending),
+        error=(outcome and outcome.error) or None,
+    )
+
+
+def read_reply(resources: Resources, run_id: int) -> Reply:
+    """The reply of a stored run, as it stands."""
+    with resources.db.read() as tx:
+        head, run = load_run(tx, run_id)
+        pending = overview.pending(tx, head.id, run.public_id)
+    history = StoredHistory(resources.db, head)
+    entries = run_entries(history, run)
+    response = next((entry for entry in reversed(entries) if entry.record), None)
+    seen = Review() if response is None else review(history, response)
+    details = run.details
+    return make_reply(
+        run.public_id, run.state, details.outcome, details.usage, entries, seen, pending
+    )

@@ -1,0 +1,71 @@
+"""One suite runs on both databases: ask for `store`, `open_store` or `db_url`."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import postgres
+from tests.support.programs import skip_or_fail
+from threadkeep import Store
+
+# Tests talk only to loopback. Subprocesses inherit these too.
+os.environ.update(
+    ANONYMIZED_TELEMETRY="False",
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    LANGSMITH_TRACING="false",
+    NO_GCE_CHECK="true",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYTHONPATH=os.pathsep.join(str(Path(__file__).parents[1] / part) for part in ("src", "")),
+)
+for name in [*os.environ]:
+    if name.startswith("THREADKEEP_") and not name.startswith("THREADKEEP_TEST_"):
+        del os.environ[name]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url():
+    with postgres.server_url() as url:
+        yield url or skip_or_fail("PostgreSQL")
+
+
+@pytest.fixture
+def postgres_url(postgres_server_url):
+    with postgres.empty_schema(postgres_server_url) as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return str(tmp_path / "store.db")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def open_store(db_url):
+    """Opens the test's database again, as another process would. Keywords only, by default."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Store(db_url, **{"embedder": None, **options}))
+
+
+@pytest.fixture
+def store(open_store):
+    return open_store()

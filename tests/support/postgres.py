@@ -1,0 +1,92 @@
+"""A throwaway PostgreSQL server with pgvector, and empty schemas in it."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+from tests.support.programs import free_port, from_conda
+
+
+def find_binaries():
+    """The folder of a local PostgreSQL that has pgvector, else conda-forge's, else any local."""
+    folders = [*Path("/usr/lib/postgresql").glob("*/bin")]
+    if initdb := shutil.which("initdb"):
+        folders.insert(0, Path(initdb).resolve().parent)
+    folders = [folder for folder in folders if (folder / "initdb").exists()]
+    for folder in folders:
+        if (folder / "pg_config").exists():
+            share = subprocess.check_output([folder / "pg_config", "--sharedir"], text=True)
+            if Path(share.strip(), "extension", "vector.control").exists():
+                return folder
+    if initdb := from_conda("postgres", "initdb", "postgresql", "pgvector"):
+        return initdb.parent
+    return folders[0] if folders else None
+
+
+class Server:
+    """Listens on loopback. Unless it is `durable`, it never waits for the disk."""
+
+    def __init__(self, binaries, durable=False, parent=None):
+        self._binaries, self._port = binaries, free_port()
+        self._durable = durable
+        self.folder = Path(tempfile.mkdtemp(prefix="threadkeep-pg-", dir=parent))
+        self.url = f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
+        if os.geteuid() == 0:
+            shutil.chown(self.folder, "nobody")
+        self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
+        self.start()
+
+    def start(self):
+        options = f"-p {self._port} -h 127.0.0.1 -k '' -c max_connections=400"
+        options += "" if self._durable else " -c fsync=off -c full_page_writes=off"
+        self._run("pg_ctl", "-w", "-l", self.folder / "log", "-o", options, "start")
+
+    def stop(self):
+        """Stop as a crash would."""
+        self._run("pg_ctl", "-w", "-m", "immediate", "stop")
+
+    def remove(self):
+        if (self.folder / "data" / "postmaster.pid").exists():
+            self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _run(self, program, *arguments):
+        command = [self._binaries / program, "-D", self.folder / "data", *arguments]
+        # PostgreSQL refuses to run as root.
+        user = "nobody" if os.geteuid() == 0 else None
+        done = subprocess.run(command, user=user, cwd=self.folder, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")
+
+
+@contextmanager
+def server_url(durable=False):
+    """The URL in THREADKEEP_TEST_POSTGRES, or that of a new server, or None."""
+    if url := os.environ.get("THREADKEEP_TEST_POSTGRES"):
+        yield url
+    elif binaries := find_binaries():
+        server = Server(binaries, durable)
+        try:
+            yield server.url
+        finally:
+            server.remove()
+    else:
+        yield None
+
+
+@contextmanager
+def empty_schema(url):
+    """A URL whose tables go into a new schema, which is dropped afterwards."""
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(f"CREATE SCHEMA {name}")
+        try:
+            yield f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{name},public"
+        finally:
+            admin.execute(f"DROP SCHEMA {name} CASCADE")
