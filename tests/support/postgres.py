@@ -90,3 +90,14 @@ def empty_schema(url):
             yield f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{name},public"
         finally:
             admin.execute(f"DROP SCHEMA {name} CASCADE")
+
+
+@contextmanager
+def durable_schema():
+    """For benchmarks: an empty schema on a server that waits for the disk, or None."""
+    with server_url(durable=True) as url:
+        if url is None:
+            yield None
+        else:
+            with empty_schema(url) as schema:
+                yield schema
