@@ -1,12 +1,24 @@
-"""A conversation as context assembly reads it: by position, wherever it is stored."""
+"""A conversation as context assembly reads it: by position, wherever it is stored.
 
+Entries never change, and erasing any raises their session's epoch. So a process may keep what it
+has decoded, and needs only the head that a turn reads anyway to know that it still holds.
+"""
+
+import threading
+from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
+from threadkeep import limits
 from threadkeep.db import Database
 from threadkeep.sessions import log
 from threadkeep.sessions.heads import Head
 from threadkeep.sessions.log import Entry, Retraction
+from threadkeep.threads import after_fork
+
+CACHE_BYTES = 128 * limits.MB
+_RECENT_ENTRIES = 64
 
 
 class History(Protocol):
@@ -40,3 +52,82 @@ class StoredHistory:
         with self._db.read() as tx:
             rows = log.read_rows(tx, self.head, after, upto)
         return log.decode_rows(rows)
+
+    def take(self) -> tuple[object, Sequence[Entry]]:
+        """What `keep` was last given, and the entries that this process has written since.
+
+        They leave the cache, so the caller is free to change them.
+        """
+        with _cache.lock:
+            slot = _cache.remove(self._db, self.head)
+        return (slot.decoded, slot.written) if slot else (None, ())
+
+    def keep(self, decoded: object, size: int) -> None:
+        """Cache what was made of the entries, which takes about `size` bytes."""
+        with _cache.lock:
+            _cache.remove(self._db, self.head)
+            _cache.add(self._db, self.head, _Slot(self.head.epoch, decoded, [], size))
+
+
+def footprint(entry: Entry) -> int:
+    """About how many bytes a decoded entry takes, with the objects around it."""
+    return 2 * entry.size + 3 * len(entry.record or b"") + 1000
+
+
+def remember(db: Database, head: Head, written: Sequence[Entry]) -> None:
+    """Spare the next turn from reading entries back. Call it once they have committed."""
+    with _cache.lock:
+        slot = _cache.remove(db, head)
+        if slot is not None:
+            if len(slot.written) < _RECENT_ENTRIES:
+                slot.written += written
+                slot.size += sum(map(footprint, written))
+            _cache.add(db, head, slot)
+
+
+def evict(db: Database | None = None) -> None:
+    """Forget what is cached of one database, or of all.
+
+    Erasure forgets all, since any session may quote what was erased, through any `Store`.
+    """
+    with _cache.lock:
+        for key in [key for key in _cache.slots if db is None or key[0] is db]:
+            _cache.size -= _cache.slots.pop(key).size
+
+
+@dataclass(slots=True)
+class _Slot:
+    epoch: int
+    decoded: object
+    written: list[Entry]
+    size: int
+
+
+class _Cache:
+    """The sessions of this process, least recently used first. Their ids are never used again."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.slots: OrderedDict[tuple[Database, int], _Slot] = OrderedDict()
+        self.size = 0
+
+    def remove(self, db: Database, head: Head) -> _Slot | None:
+        slot = self.slots.pop((db, head.id), None)
+        if slot is None:
+            return None
+        self.size -= slot.size
+        return slot if slot.epoch == head.epoch else None
+
+    def add(self, db: Database, head: Head, slot: _Slot) -> None:
+        if slot.size <= CACHE_BYTES:
+            self.slots[db, head.id] = slot
+            self.size += slot.size
+            while self.size > CACHE_BYTES:
+                self.size -= self.slots.popitem(last=False)[1].size
+
+
+_cache = _Cache()
+after_fork(_cache.reset)
