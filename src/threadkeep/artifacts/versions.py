@@ -1,0 +1,127 @@
+"""The rows that give blobs a name, an owner and a version."""
+
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from threadkeep.artifacts import blobs
+from threadkeep.artifacts.blobs import Blob
+from threadkeep.db import Row, Tx
+from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.scope import Scope
+from threadkeep.sessions.heads import Head
+from threadkeep.values import Json, from_micros
+
+
+class ArtifactInfo(Struct, frozen=True):
+    """One version of an artifact, without its bytes. `sha256` is in hex."""
+
+    name: str
+    version: int
+    mime_type: str
+    size: int
+    sha256: str
+    created_at: datetime
+    metadata: dict[str, Json]
+
+
+class Owner(Struct, frozen=True):
+    """A scope, or one of its sessions at a revision."""
+
+    scope: Scope
+    session: int = 0
+    position: int = 0
+
+    @property
+    def params(self) -> tuple[str, str, int]:
+        return self.scope.app, self.scope.user, self.session
+
+
+_OWNER = "app = ? AND user_id = ? AND session = ?"
+_INFO = "name, version, mime_type, size, sha256, created_at, metadata"
+_INSERT = f"INSERT INTO tk_artifacts (app, user_id, session, blob, position, {_INFO})"
+
+
+def _info(row: Row) -> ArtifactInfo:
+    name, version, mime_type, size, sha256, created_at, metadata = row[:7]
+    created = from_micros(created_at)
+    return ArtifactInfo(
+        name, version, mime_type, size, sha256, created, msgspec.json.decode(metadata)
+    )
+
+
+def add(
+    tx: Tx, owner: Owner, name: str, blob: Blob, mime_type: str, metadata: bytes
+) -> ArtifactInfo:
+    """Make `blob` the next version of `name`. The owner must be locked."""
+    facts = (mime_type, blob.size, blob.sha256, tx.now, metadata)
+    version = tx.value(
+        f"{_INSERT} VALUES (?, ?, ?, ?, ?, ?, coalesce((SELECT version FROM tk_artifacts "
+        f"WHERE {_OWNER} AND name = ? ORDER BY version DESC LIMIT 1), 0) + 1, ?, ?, ?, ?, ?) "
+        "RETURNING version",
+        (*owner.params, blob.id, owner.position, name, *owner.params, name, *facts),
+    )
+    return _info((name, version, *facts))
+
+
+def find(tx: Tx, owner: Owner, name: str, version: int | None) -> tuple[ArtifactInfo, Blob] | None:
+    """A given version, or the latest."""
+    row = tx.one(
+        f"SELECT {_INFO}, blob, (SELECT key FROM tk_blobs WHERE id = blob) FROM tk_artifacts "
+        f"WHERE {_OWNER} AND name = ? AND version BETWEEN ? AND ? ORDER BY version DESC LIMIT 1",
+        (*owner.params, name, version or 1, version or 2**62),
+    )
+    if row is None:
+        return None
+    info = _info(row)
+    return info, Blob(row[7], row[8], info.size, info.sha256)
+
+
+def history(tx: Tx, owner: Owner, name: str) -> list[ArtifactInfo]:
+    sql = f"SELECT {_INFO} FROM tk_artifacts WHERE {_OWNER} AND name = ? ORDER BY version"
+    return [_info(row) for row in tx.all(sql, (*owner.params, name))]
+
+
+def latest(tx: Tx, owner: Owner, limit: int | None, after: str | None) -> Page[ArtifactInfo]:
+    """The latest version of each name, by name."""
+    rows = tx.all(
+        f"SELECT {_INFO} FROM tk_artifacts a WHERE {_OWNER} AND name > ? AND NOT EXISTS ("
+        "SELECT 1 FROM tk_artifacts b WHERE b.app = a.app AND b.user_id = a.user_id "
+        "AND b.session = a.session AND b.name = a.name AND b.version = a.version + 1"
+        ") ORDER BY name LIMIT ?",
+        (*owner.params, "" if after is None else read_cursor(after, str), fetch_size(limit)),
+    )
+    return page_of(rows, limit, _info, lambda row: row[0])
+
+
+def share_with_fork(tx: Tx, source: Head, fork: Head) -> None:
+    """Give a new fork the versions that existed at its fork point. No bytes are copied."""
+    tx.run(
+        f"{_INSERT} SELECT app, user_id, ?, blob, position, {_INFO} FROM tk_artifacts "
+        f"WHERE {_OWNER} AND position <= ?",
+        (fork.id, source.app, source.user_id, source.id, fork.base),
+    )
+
+
+# Forks share blobs, so whoever deletes versions holds `forks.lock_family`, and sweeps afterwards.
+
+
+def delete(tx: Tx, owner: Owner, name: str) -> bool:
+    return _delete(tx, f"{_OWNER} AND name = ?", (*owner.params, name))
+
+
+def erase_session(tx: Tx, head: Head) -> None:
+    _delete(tx, _OWNER, (head.app, head.user_id, head.id))
+    blobs.stop_uploads(tx, head.scope, head.id)
+
+
+def erase_scope(tx: Tx, scope: Scope) -> None:
+    _delete(tx, "app = ? AND user_id = ?", (scope.app, scope.user))
+    blobs.stop_uploads(tx, scope, None)
+
+
+def _delete(tx: Tx, where: str, params: Row) -> bool:
+    gone = tx.all(f"DELETE FROM tk_artifacts WHERE {where} RETURNING blob, size", params)
+    blobs.release(tx, dict(gone))
+    return bool(gone)
