@@ -15,6 +15,9 @@ from threadkeep.errors import NotFoundError, StorageError, StorageUnavailableErr
 
 _READERS = 8
 _WAL_BYTES = 4 * 1024 * 1024
+# Asking for a file's size makes the next write to it slower on Linux. So the WAL is measured only
+# after this many microseconds of writing, where each commit counts for a little more.
+_CHECK_AFTER, _COMMIT_WEIGHT = 5_000, 100
 # SQLite's own wait backs off to 100 ms and ignores Ctrl-C, so the writer retries short ones.
 _WRITER_WAIT_SECONDS = 0.008
 
@@ -70,7 +73,8 @@ class Sqlite(Database):
     def __init__(self, path: str, create: bool) -> None:
         self.label = path
         self.path = None if path == ":memory:" else _prepare_file(path, create)
-        self._wal = f"{self.path}-wal"
+        self._wal = Path(f"{self.path}-wal")
+        self._unchecked = _CHECK_AFTER + 1
         self._checkpoint_at = _WAL_BYTES
         if self.path is None:
             self._writer = self._readers = Pool(self.connect, 1, kept=True)
@@ -119,10 +123,11 @@ class Sqlite(Database):
             connection = self._writer.take()
             try:
                 _execute_when_free(connection, "BEGIN IMMEDIATE")
-                if self.path is not None:
+                if self._unchecked > _CHECK_AFTER and self.path is not None:
                     self._checkpoint_if_due(connection)
                 tx = _SqliteTx(connection)
                 yield tx
+                self._unchecked += time.time_ns() // 1000 - tx.now + _COMMIT_WEIGHT
                 connection.execute("COMMIT")
             finally:
                 _release(self._writer, connection)
@@ -137,8 +142,9 @@ class Sqlite(Database):
         Up to SQLite 3.51.2, a checkpoint that races with a commit which restarts the WAL can
         lose pages. Automatic checkpoints run without the write lock, so they are switched off.
         """
+        self._unchecked = 0
         try:
-            size = os.stat(self._wal).st_size  # noqa: PTH116 - on every write, so no Path
+            size = self._wal.stat().st_size
         except OSError:
             return
         if size <= _WAL_BYTES:
