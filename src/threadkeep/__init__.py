@@ -3,6 +3,7 @@
 from threadkeep.agent.agent import Agent
 from threadkeep.agent.streaming import StreamEvent
 from threadkeep.agent.tools import Question, Tool, ToolContext, tool
+from threadkeep.artifacts import Artifact, ArtifactInfo, Artifacts, BlobStore
 from threadkeep.context import *  # noqa: F403
 from threadkeep.errors import *  # noqa: F403
 from threadkeep.hits import Hit

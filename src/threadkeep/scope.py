@@ -39,3 +39,5 @@ class SessionKey(Struct, frozen=True):
 
     scope: Scope
     name: str
+    private: bool = False
+    """Whether any write under this key also makes the session private."""

@@ -55,11 +55,12 @@ def _steps(turn: Turn) -> Review | None:
                 f"The model was still calling tools after {journal.steps} steps. "
                 "Raise max_steps, or tell it when to stop."
             )
-        answer = asker.ask()
+        if (answer := asker.ask()) is None:
+            continue  # A summary or a retry used up the session's tokens.
         response = with_unique_call_ids(answer.message)
         step = Step(response=response, record=answer.record)
         if not (calls := response.tool_calls):
-            step.outcome = _SUCCEEDED
+            step.outcome, step.also = _SUCCEEDED, turn.spec.with_answer
             turn.commit(step)
             return answer.review
         tools.plan(step, calls)

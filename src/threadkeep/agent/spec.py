@@ -9,10 +9,12 @@ import msgspec
 
 from threadkeep.agent.tools import Tool
 from threadkeep.context import ContextSettings
+from threadkeep.db import Tx
 from threadkeep.errors import ConfigError
 from threadkeep.models.base import Model
 from threadkeep.runs.audit import digest
-from threadkeep.runs.records import Signature
+from threadkeep.runs.records import Run, Signature
+from threadkeep.sessions.heads import Head
 from threadkeep.store.replies import Reply
 from threadkeep.store.session import Session
 
@@ -32,6 +34,8 @@ class AgentSpec:
     max_session_tokens: int | None
     model_timeout: float
     approval_timeout: float
+    with_answer: tuple[Callable[[Tx, Head, Run], object], ...] = ()
+    """Writes that commit together with a stored run's answer."""
     after_run: tuple[Callable[[Session, Reply], object], ...] = ()
     """Called when a run on a stored session has succeeded. They must return at once."""
 

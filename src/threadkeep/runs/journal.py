@@ -2,10 +2,11 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from threadkeep.db import Tx
 from threadkeep.errors import ConfigError, LeaseLostError
 from threadkeep.messages import Message
 from threadkeep.runs import actions, audit
@@ -14,6 +15,7 @@ from threadkeep.runs.ledger import Ledger, lock_run
 from threadkeep.runs.records import Outcome, Run
 from threadkeep.sessions import log
 from threadkeep.sessions.foreign import ForeignHistory, MessageLog, encode_item
+from threadkeep.sessions.heads import Head
 from threadkeep.sessions.history import History, StoredHistory
 from threadkeep.sessions.log import Entry
 from threadkeep.threads import Cancellation
@@ -37,13 +39,19 @@ class Step(Struct, kw_only=True):
     results: Sequence[tuple[Action, Message]] = ()
     actions: Sequence[Action] = ()
     outcome: Outcome | None = None
+    also: Sequence[Callable[[Tx, Head, Run], object]] = ()
+    """Further writes, for a run in the database, that must commit with the step."""
 
 
 class Journal(ABC):
     """One run, as its driver sees it."""
 
-    def __init__(self, run_id: str, salt: bytes, steps: int, open_calls: list[Action]) -> None:
+    def __init__(
+        self, run_id: str, salt: bytes, first: int, steps: int, open_calls: list[Action]
+    ) -> None:
         self.run_id, self.salt, self.steps = run_id, salt, steps
+        self.first = first
+        """The position of the user's message."""
         self.actions = {action.id: action for action in open_calls}
         self.cancellation = Cancellation()
 
@@ -83,7 +91,7 @@ class DurableJournal(Journal):
     """A run in the database. Each write first checks that the run is still this owner's."""
 
     def __init__(self, ledger: Ledger, run: Run, owner: int, open_calls: list[Action]) -> None:
-        super().__init__(run.public_id, ledger.head.salt, run.details.steps, open_calls)
+        super().__init__(run.public_id, ledger.head.salt, run.first, run.details.steps, open_calls)
         self.runtime, self.owner = ledger.runtime, owner
         self._written: list[Entry] = []
         self._observe(ledger, run)
@@ -139,6 +147,8 @@ class DurableJournal(Journal):
                 ledger.save_action(run, action, _ACTION_EVENTS[action.state], tool=action.call.name)
             if step.outcome is not None:
                 ledger.finish(run, step.outcome)
+            for write in step.also:
+                write(ledger.tx, ledger.head, run)
         self._observe(ledger, run)
 
     def _observe(self, ledger: Ledger, run: Run) -> None:
@@ -169,9 +179,8 @@ class PlainJournal(Journal):
     """A run on a `MessageLog`. Its messages are saved, and the rest lives only in memory."""
 
     def __init__(self, messages: MessageLog, message: Message) -> None:
-        super().__init__(f"run_{os.urandom(8).hex()}", os.urandom(16), 0, [])
-        self._log = messages
-        self._start = self._revision = messages.revision()
+        self._log, self._revision = messages, messages.revision()
+        super().__init__(f"run_{os.urandom(8).hex()}", os.urandom(16), self._revision + 1, 0, [])
         self._unsettled: set[str] = set()
         self.usage = Usage()
         self.outcome: Outcome | None = None
@@ -189,7 +198,7 @@ class PlainJournal(Journal):
         return 0
 
     def entries(self) -> list[Entry]:
-        return self.history.read(self._start, self._revision)
+        return self.history.read(self.first - 1, self._revision)
 
     def unsettled(self) -> set[str]:
         return self._unsettled

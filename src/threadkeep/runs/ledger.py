@@ -13,7 +13,7 @@ from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
 from threadkeep.runs.records import Outcome, Run
 from threadkeep.runs.runtime import Runtime
 from threadkeep.scope import SessionKey
-from threadkeep.sessions import heads, log
+from threadkeep.sessions import heads, history, log
 from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.usage import Usage
 from threadkeep.values import Json
@@ -139,6 +139,8 @@ class Ledger:
         tx, head = self.tx, self.head
         for run in self._changed.values():
             records.save(tx, run, None if run.first else self.inputs.get(run.id))
+        if self.written:
+            tx.after_commit.append(partial(history.remember, self.runtime.db, head, self.written))
         if self._notes:
             rows = audit.append(tx, head, self.runtime.audit_key, self._notes)
             heads.save(tx, head)

@@ -39,6 +39,7 @@ def fork(tx: Tx, source: Head, name: str, at: int) -> Head:
         floor=source.floor,
         unread=source.floor,
         private=source.private,
+        unindexed=1,
         pins=msgspec.json.encode([pin for pin in source.pinned if pin <= at]),
     )
     heads.write_metadata(tx, head, msgspec.json.encode(heads.read_metadata(tx, source)))

@@ -121,6 +121,8 @@ def lock(tx: Tx, key: SessionKey) -> Head:
     """Lock a session, creating it if it is new."""
     while True:
         if head := find(tx, key, lock=True) or create(tx, key):
+            if key.private and not head.private:
+                update(tx, head, private=1)
             return head
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Self
 
+from threadkeep.artifacts import Blobs, BlobStore
 from threadkeep.awaiting import awaitable
 from threadkeep.db import open_database
 from threadkeep.errors import ConfigError
@@ -22,6 +23,7 @@ class Store(ScopedView):
     Args:
         app: Keeps this app's data apart from others' in the same database.
         embedder: Turns text into vectors for search. None means keywords only.
+        blobs: Where artifacts' bytes go, such as "s3://bucket/prefix". By default, the database.
         create: Whether to create the database if there is none.
         lease_seconds: How long after a crash others may take over this process's runs.
         audit_key: Signs the audit chain, so that it cannot be rewritten without the key.
@@ -34,6 +36,7 @@ class Store(ScopedView):
         *,
         app: str = "default",
         embedder: object = "local",
+        blobs: BlobStore | str | object | None = None,
         create: bool = True,
         lease_seconds: float = 10.0,
         audit_key: str | bytes | None = None,
@@ -44,7 +47,7 @@ class Store(ScopedView):
         key = audit_key or os.environ.get("THREADKEEP_AUDIT_KEY")
         db = open_database(url, create=create)
         runtime = Runtime(db, lease_seconds, os.fsencode(key) if key else None)
-        self.resources = Resources(db, runtime)
+        self.resources = Resources(db, runtime, Blobs(db, blobs))
 
     def __repr__(self) -> str:
         return f"Store({self.resources.db.label!r}, app={self.app!r})"

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 
+from threadkeep.artifacts import Blobs
 from threadkeep.db import Database
 from threadkeep.runs.runtime import Runtime
+from threadkeep.sessions import history
 
 
 @dataclass(frozen=True, slots=True)
 class Resources:
     db: Database
     runtime: Runtime
+    blobs: Blobs
 
     def close(self) -> None:
         self.runtime.close()
         self.db.close()
+        history.evict(self.db)

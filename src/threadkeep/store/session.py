@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from threadkeep import limits
+from threadkeep.artifacts import Artifacts
+from threadkeep.artifacts.versions import share_with_fork
 from threadkeep.awaiting import awaitable
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
@@ -48,6 +50,10 @@ class Session:
     @property
     def state(self) -> State:
         return State(self._db, self.key.scope, self.id)
+
+    @property
+    def artifacts(self) -> Artifacts:
+        return Artifacts(self._resources.blobs, self.key.scope, self.id)
 
     @property
     def runs(self) -> Runs:
@@ -131,6 +137,7 @@ class Session:
             position = source.revision if at is None else check_count(at, "at")
             head = forks.fork(tx, source, name, position)
             state.copy_values(tx, self.key.scope, source.id, head.id)
+            share_with_fork(tx, source, head)
         return Session(self.store, SessionKey(self.key.scope, name))
 
     def update_metadata(self, values: dict[str, Json]) -> None:
@@ -141,6 +148,11 @@ class Session:
             merged = heads.read_metadata(tx, head) | changes
             kept = {key: value for key, value in merged.items() if changes.get(key, 0) is not None}
             heads.write_metadata(tx, head, encode_metadata(kept))
+
+    def set_private(self, private: bool = True) -> None:
+        """Take its turns out of what other sessions recall, or put them back."""
+        with self._db.write() as tx:
+            heads.update(tx, heads.lock(tx, self.key), private=int(private))
 
     def status(self) -> SessionStatus:
         """Whether a run is under way, and which calls wait for a decision."""
@@ -204,6 +216,7 @@ class Session:
     apin = awaitable(pin)
     afork = awaitable(fork)
     aupdate_metadata = awaitable(update_metadata)
+    aset_private = awaitable(set_private)
     astatus = awaitable(status)
     aevents = awaitable(events)
     averify_audit = awaitable(verify_audit)

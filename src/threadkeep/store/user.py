@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
+from threadkeep.artifacts import Artifacts
 from threadkeep.awaiting import awaitable
 from threadkeep.paging import Page
 from threadkeep.scope import Scope, SessionKey, check_id
@@ -26,10 +27,17 @@ class ScopedView:
     def state(self) -> State:
         return State(self.store.resources.db, self.scope)
 
-    def session(self, id: str | None = None) -> Session:
-        """The session with this id, whether or not it exists yet. With none, a new one."""
+    @property
+    def artifacts(self) -> Artifacts:
+        return Artifacts(self.store.resources.blobs, self.scope)
+
+    def session(self, id: str | None = None, *, private: bool = False) -> Session:
+        """The session with this id, whether or not it exists yet. With none, a new one.
+
+        With `private`, its first write marks it as never to be recalled in other sessions.
+        """
         name = os.urandom(12).hex() if id is None else check_id(id, "session id")
-        return Session(self.store, SessionKey(self.scope, name))
+        return Session(self.store, SessionKey(self.scope, name, private))
 
     def sessions(
         self, *, archived: bool | None = False, limit: int | None = None, after: str | None = None

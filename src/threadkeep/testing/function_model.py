@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from threadkeep.awaiting import resolve
 from threadkeep.messages import Message, Part, Text, Thinking
@@ -25,8 +25,7 @@ class FunctionModel:
     def respond(
         self, request: ModelRequest, on_delta: Callable[[Delta], None] | None = None
     ) -> ModelResponse:
-        answer: Answer = resolve(self._fn(request))
-        response = _as_response(answer)
+        response = _as_response(cast(Answer, resolve(self._fn(request))))
         if on_delta is not None:
             for part in response.message.parts:
                 if isinstance(part, Text | Thinking):
