@@ -2,13 +2,13 @@
 
 import os
 
-from threadkeep.db.base import Database, Row, Tx, marks
+from threadkeep.db.base import Database, Query, Row, Tx, marks
 from threadkeep.db.migrate import migrate
 from threadkeep.db.sqlite import Sqlite
 from threadkeep.errors import ConfigError
 from threadkeep.extras import needs_extra
 
-__all__ = ["Database", "Row", "Tx", "marks", "open_database"]
+__all__ = ["Database", "Query", "Row", "Tx", "marks", "open_database"]
 
 
 def open_database(url: str | os.PathLike[str], *, create: bool = True) -> Database:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 Row: TypeAlias = tuple[Any, ...]
 Params: TypeAlias = Sequence[object]
+Query: TypeAlias = tuple[str, Params]
 
 
 def marks(values: Sized) -> str:
@@ -46,6 +47,10 @@ class Tx(ABC):
     @abstractmethod
     def lock(self, *name: str) -> None:
         """Exclude other writers that take the same name, where there is no row to lock yet."""
+
+    def together(self, *queries: Query) -> list[list[Row]]:
+        """Run queries in order, in one round trip, and return the rows of each."""
+        return [self.all(sql, params) for sql, params in queries]
 
     def one(self, sql: str, params: Params = ()) -> Row | None:
         """The first row, if there is one."""

@@ -3,14 +3,14 @@
 import hashlib
 import selectors
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property, lru_cache
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 
-from threadkeep.db.base import Database, Params, Row, Tx
+from threadkeep.db.base import Database, Params, Query, Row, Tx
 from threadkeep.db.pool import WAIT_SECONDS, Pool
 from threadkeep.errors import ConfigError, StorageError, StorageUnavailableError
 
@@ -69,6 +69,10 @@ class _PostgresTx(Tx):
     def all(self, sql: str, params: Params = ()) -> list[Row]:
         return self._rows(self._send(sql, params))
 
+    def together(self, *queries: Query) -> list[list[Row]]:
+        cursors = [self._send(sql, params) for sql, params in queries]
+        return [self._rows(cursor) for cursor in reversed(cursors)][::-1]
+
     def lock(self, *name: str) -> None:
         digest = hashlib.sha256("\0".join(("threadkeep", *name)).encode()).digest()
         self.run("SELECT pg_advisory_xact_lock(?)", (int.from_bytes(digest[:8], signed=True),))
@@ -113,15 +117,15 @@ class Postgres(Database):
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Tx]:
         try:
-            connection = self._take_live()
+            connection, pipelined = self._take_live(), ExitStack()
             try:
-                with connection.pipeline() as pipeline:
-                    tx = _PostgresTx(connection, pipeline)
-                    tx.begin(write)
-                    yield tx
-                    tx.run("COMMIT")
+                tx = _PostgresTx(connection, pipelined.enter_context(connection.pipeline()))
+                tx.begin(write)
+                yield tx
+                tx.run("COMMIT")
+                pipelined.close()
             finally:
-                self._release(connection)
+                self._release(connection, pipelined)
         except psycopg.Error as error:
             raise self.explain(error) from error
         for callback in tx.after_commit:
@@ -138,8 +142,10 @@ class Postgres(Database):
             self._pool.give_back(connection, broken=True)
         return self._pool.take()
 
-    def _release(self, connection: psycopg.Connection[Row]) -> None:
+    def _release(self, connection: psycopg.Connection[Row], pipelined: ExitStack) -> None:
         try:
+            with suppress(psycopg.Error):  # After a failure, which is already being raised.
+                pipelined.close()
             status = connection.pgconn.transaction_status
             if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
                 with suppress(psycopg.Error):

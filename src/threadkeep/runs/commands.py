@@ -7,12 +7,12 @@ from threadkeep import limits
 from threadkeep.errors import CommandConflictError, SessionBusyError, SessionPausedError
 from threadkeep.messages import File, Message, encode_message
 from threadkeep.runs import audit, queue, records
-from threadkeep.runs.ledger import Ledger, load_run, lock_run, lock_session
+from threadkeep.runs.ledger import Ledger, load_run, lock_run
 from threadkeep.runs.queue import Claimant, Standstill, Verdict
 from threadkeep.runs.records import Details, Run
 from threadkeep.runs.runtime import Runtime
 from threadkeep.scope import SessionKey
-from threadkeep.sessions import log
+from threadkeep.sessions import heads, log
 
 
 class Command(Struct, frozen=True):
@@ -34,22 +34,28 @@ def admit(
     runtime: Runtime, key: SessionKey, command: Command, claimant: Claimant, *, start: bool
 ) -> Admission:
     """Store the command and, if asked to `start` and the session is free, begin its turn."""
-    with lock_session(runtime, key) as ledger:
-        line = records.open_runs(ledger.tx, ledger.head)
-        run = _original(ledger, command, claimant.agent, line)
-        repeated = run is not None
-        if run is None:
-            ledger.head.check_writable()
+    queries = [records.open_in(key)]
+    if command.id is not None:
+        queries.append(records.receipt_of(key, command.id))
+    with runtime.db.write() as tx:
+        head, (open_rows, *receipts) = heads.lock_and_read(tx, key, *queries)
+        ledger, line = Ledger(runtime, tx, head), records.in_line(open_rows)
+        if repeated := any(receipts):
+            run = _original(ledger, command, claimant.agent, line, *receipts[0][0])
+        else:
+            head.check_writable()
             run = _admit_new(ledger, command, claimant, line)
             if command.id is not None:
-                digest = _digest(ledger, command, claimant.agent)
-                records.save_receipt(ledger.tx, run, command.id, digest)
+                records.save_receipt(tx, run, command.id, _digest(ledger, command, claimant.agent))
+        verdict: Verdict = Standstill.WAITING
         if run.finished_at is not None:
-            return Admission(run, Standstill.SETTLED, repeated)
-        verdict = queue.take_turn(ledger, line, run.id, claimant) if start else Standstill.WAITING
+            verdict = Standstill.SETTLED
+        elif start:
+            verdict = queue.take_turn(ledger, line, run.id, claimant)
         if not repeated and not run.first:
             ledger.note(run, "run_queued", agent=run.agent)
-        return Admission(run, verdict, repeated)
+        ledger.flush()
+    return Admission(run, verdict, repeated)
 
 
 def _digest(ledger: Ledger, command: Command, agent: str) -> str:
@@ -58,12 +64,10 @@ def _digest(ledger: Ledger, command: Command, agent: str) -> str:
     return audit.digest(ledger.head.salt, msgspec.json.encode(request, order="sorted"))
 
 
-def _original(ledger: Ledger, command: Command, agent: str, line: list[Run]) -> Run | None:
+def _original(
+    ledger: Ledger, command: Command, agent: str, line: list[Run], digest: str, run_id: int
+) -> Run:
     """The run that this command id already has, taken up again if it was only interrupted."""
-    receipt = command.id and records.find_receipt(ledger.tx, ledger.head, command.id)
-    if not receipt:
-        return None
-    digest, run_id = receipt
     if digest != _digest(ledger, command, agent):
         raise CommandConflictError(
             f"The command id {command.id!r} was already used on this session, with another "

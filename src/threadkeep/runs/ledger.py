@@ -12,7 +12,6 @@ from threadkeep.runs import actions, audit, records
 from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
 from threadkeep.runs.records import Outcome, Run
 from threadkeep.runs.runtime import Runtime
-from threadkeep.scope import SessionKey
 from threadkeep.sessions import heads, history, log
 from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.usage import Usage
@@ -157,14 +156,6 @@ def about(action: Action) -> dict[str, Json]:
 
 
 @contextmanager
-def lock_session(runtime: Runtime, key: SessionKey) -> Iterator[Ledger]:
-    with runtime.db.write() as tx:
-        ledger = Ledger(runtime, tx, heads.lock(tx, key))
-        yield ledger
-        ledger.flush()
-
-
-@contextmanager
 def lock_run(runtime: Runtime, id: int) -> Iterator[tuple[Ledger, Run]]:
     with runtime.db.write() as tx:
         head, run = load_run(tx, id, lock=True)
@@ -174,8 +165,7 @@ def lock_run(runtime: Runtime, id: int) -> Iterator[tuple[Ledger, Run]]:
 
 
 def load_run(tx: Tx, id: int, *, lock: bool = False) -> tuple[Head, Run]:
-    head = heads.find_by_id(tx, id // SPAN, lock=lock)
-    run = records.find(tx, id)
-    if head is None or run is None:
+    head, run = tx.together(heads.by_id(id // SPAN, lock=lock), records.by_id(id))
+    if not (head and run):
         raise records.not_found(id)
-    return head, run
+    return Head(*head[0]), records.from_row(run[0])

@@ -6,9 +6,10 @@ from typing import Literal, TypeAlias, get_args
 import msgspec
 from msgspec import Struct, field
 
-from threadkeep.db import Row, Tx
+from threadkeep.db import Query, Row, Tx
 from threadkeep.errors import NotFoundError
-from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.scope import SessionKey
+from threadkeep.sessions.heads import ID_BY_KEY, SPAN, Head
 from threadkeep.usage import Usage
 
 PausedState: TypeAlias = Literal["needs_approval", "needs_input", "needs_reconciliation"]
@@ -126,22 +127,32 @@ COLUMNS = ", ".join(Run.__struct_fields__)
 _encode = msgspec.json.Encoder().encode
 _decode_details = msgspec.json.Decoder(Details).decode
 _FIND = f"SELECT {COLUMNS} FROM tk_runs WHERE id = ?"
-OPEN_RUNS = "tk_runs {use_open_runs_index}"
-_OPEN = f"SELECT {COLUMNS} FROM {OPEN_RUNS} WHERE id BETWEEN ? AND ? AND finished_at IS NULL"
+_OPEN = (
+    f"SELECT {COLUMNS} FROM tk_runs {{use_open_runs_index}} WHERE finished_at IS NULL "
+    f"AND id > {ID_BY_KEY} * {SPAN} AND id < ({ID_BY_KEY} + 1) * {SPAN}"
+)
 
 
 def from_row(row: Row) -> Run:
     return Run(*row[:-1], _decode_details(row[-1]))  # type: ignore[call-arg]
 
 
-def find(tx: Tx, id: int) -> Run | None:
-    row = tx.one(_FIND, (id,))
-    return None if row is None else from_row(row)
+def by_id(id: int) -> Query:
+    return _FIND, (id,)
+
+
+def open_in(key: SessionKey) -> Query:
+    """The query for a session's unfinished runs."""
+    return _OPEN, (key.scope.app, key.scope.user, key.name) * 2
+
+
+def in_line(rows: list[Row]) -> list[Run]:
+    return sorted(map(from_row, rows), key=Run.place_in_line)
 
 
 def open_runs(tx: Tx, head: Head) -> list[Run]:
     """A session's unfinished runs, in line."""
-    return sorted(map(from_row, tx.all(_OPEN, head.id_range)), key=Run.place_in_line)
+    return in_line(tx.all(*open_in(SessionKey(head.scope, head.name or ""))))
 
 
 def save(tx: Tx, run: Run, input: bytes | None = None) -> None:
@@ -161,11 +172,11 @@ def read_input(tx: Tx, run: Run) -> bytes:
     return message
 
 
-def find_receipt(tx: Tx, head: Head, command_id: str) -> tuple[str, int] | None:
-    """The digest of the request that used `command_id`, and the id of its run."""
-    return tx.one(
-        "SELECT digest, run FROM tk_commands WHERE session = ? AND command_id = ?",
-        (head.id, command_id),
+def receipt_of(key: SessionKey, command_id: str) -> Query:
+    """The query for the digest of the request that used `command_id`, and the id of its run."""
+    return (
+        f"SELECT digest, run FROM tk_commands WHERE session = {ID_BY_KEY} AND command_id = ?",
+        (key.scope.app, key.scope.user, key.name, command_id),
     )
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from threadkeep.db import Tx
+from threadkeep.db import Query, Row, Tx
 from threadkeep.errors import SessionArchivedError
 from threadkeep.paging import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, SessionKey
@@ -89,19 +89,28 @@ class SessionInfo(Struct, frozen=True):
 
 COLUMNS = ", ".join(Head.__struct_fields__)
 _BY_KEY = "FROM tk_sessions WHERE app = ? AND user_id = ? AND name = ?"
+ID_BY_KEY = f"(SELECT id {_BY_KEY})"
 _FIND = f"SELECT {COLUMNS} {_BY_KEY}"
 _LOCK = _FIND + " {for_update}"
 _FIND_ID = f"SELECT {COLUMNS} FROM tk_sessions WHERE id = ?"
 _LOCK_ID = _FIND_ID + " {for_update}"
 
 
+def by_key(key: SessionKey, *, lock: bool) -> Query:
+    return _LOCK if lock else _FIND, (key.scope.app, key.scope.user, key.name)
+
+
+def by_id(id: int, *, lock: bool) -> Query:
+    return _LOCK_ID if lock else _FIND_ID, (id,)
+
+
 def find(tx: Tx, key: SessionKey, *, lock: bool = False) -> Head | None:
-    row = tx.one(_LOCK if lock else _FIND, (key.scope.app, key.scope.user, key.name))
+    row = tx.one(*by_key(key, lock=lock))
     return None if row is None else Head(*row)
 
 
 def find_by_id(tx: Tx, id: int, *, lock: bool = False) -> Head | None:
-    row = tx.one(_LOCK_ID if lock else _FIND_ID, (id,))
+    row = tx.one(*by_id(id, lock=lock))
     return None if row is None else Head(*row)
 
 
@@ -119,11 +128,17 @@ def create(tx: Tx, key: SessionKey) -> Head | None:
 
 def lock(tx: Tx, key: SessionKey) -> Head:
     """Lock a session, creating it if it is new."""
+    return lock_and_read(tx, key)[0]
+
+
+def lock_and_read(tx: Tx, key: SessionKey, *queries: Query) -> tuple[Head, list[list[Row]]]:
+    """Lock a session and, in the same round trip, run queries that find it by `ID_BY_KEY`."""
     while True:
-        if head := find(tx, key, lock=True) or create(tx, key):
+        found, *results = tx.together(by_key(key, lock=True), *queries)
+        if head := Head(*found[0]) if found else create(tx, key):
             if key.private and not head.private:
                 update(tx, head, private=1)
-            return head
+            return head, results
 
 
 def save(tx: Tx, head: Head) -> None:

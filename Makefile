@@ -1,0 +1,36 @@
+# Each target sets up its own virtual environment. Only Python 3.11+ and make are needed.
+PYTHON ?= python3
+INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/ready
+	@.venv-demo/bin/python scripts/demo.py
+
+test: lint
+	.venv/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/ready
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/lint-imports --no-logo
+	.venv/bin/mypy
+
+# make bench DATA=folder-of-public-data-sets ONLY="turns faults"
+bench: .venv/bench-ready
+	.venv/bin/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ONLY)
+
+.venv-demo/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python $(INSTALL) -c constraints.txt -e .
+	@touch $@
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(INSTALL) 'pip>=25.1'
+	.venv/bin/python $(INSTALL) -c constraints.txt -e '.[all]' --group dev
+	@touch $@
+
+.venv/bench-ready: .venv/ready
+	.venv/bin/python $(INSTALL) -c constraints.txt --group bench
+	@touch $@
