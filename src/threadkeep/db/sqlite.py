@@ -5,12 +5,13 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 from threadkeep.db.base import Database, Params, Row, Tx
 from threadkeep.db.pool import WAIT_SECONDS, Pool
+from threadkeep.db.scrub import Scrubber
 from threadkeep.errors import NotFoundError, StorageError, StorageUnavailableError
 
 _READERS = 8
@@ -81,6 +82,7 @@ class Sqlite(Database):
         else:
             self._writer = Pool(lambda: self.connect(_WRITER_WAIT_SECONDS), 1)
             self._readers = Pool(self.connect, _READERS)
+            self._scrubber = Scrubber(self.path, lambda: self.connect(_WRITER_WAIT_SECONDS), _begin)
 
     def connect(self, timeout: float = WAIT_SECONDS) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -122,7 +124,7 @@ class Sqlite(Database):
         try:
             connection = self._writer.take()
             try:
-                _execute_when_free(connection, "BEGIN IMMEDIATE")
+                _begin(connection)
                 if self._unchecked > _CHECK_AFTER and self.path is not None:
                     self._checkpoint_if_due(connection)
                 tx = _SqliteTx(connection)
@@ -152,26 +154,18 @@ class Sqlite(Database):
         elif size > self._checkpoint_at:
             # A long read can hold the WAL open. Until it ends, try only as the file grows.
             self._checkpoint_at = size + _WAL_BYTES // 4
-            with closing(self.connect()) as connection, suppress(sqlite3.OperationalError):
-                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
-            # Only a transaction that began after the checkpoint can restart the WAL.
-            writer.execute("ROLLBACK")
-            _execute_when_free(writer, "BEGIN IMMEDIATE")
+            self._scrubber.checkpoint(writer)
 
     def scrub(self) -> None:
         if self.path is None:
             return
         try:
-            writer = self._writer.take()
-            try:
-                # This kind of checkpoint takes the write lock itself.
-                with closing(self.connect()) as connection:
-                    busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-            finally:
-                self._writer.give_back(writer)
+            done = self._scrubber.scrub(self._writer)
         except sqlite3.Error as error:
             raise self.explain(error) from error
-        if busy:
+        except OSError as error:
+            raise StorageError(f"Cannot scrub {self.label}: {error.strerror}.") from error
+        if not done:
             raise StorageUnavailableError(
                 f"The data is deleted, but a long transaction on {self.label} keeps a copy in "
                 "the write-ahead log. Repeat the call when that has ended."
@@ -180,6 +174,8 @@ class Sqlite(Database):
     def close(self) -> None:
         self._readers.close()
         self._writer.close()
+        if self.path is not None:
+            self._scrubber.close()
 
     def explain(self, error: sqlite3.Error) -> StorageError:
         """The library's error for one of SQLite's."""
@@ -215,6 +211,10 @@ def _execute_when_free(connection: sqlite3.Connection, sql: str) -> None:
             if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.0005)
+
+
+def _begin(connection: sqlite3.Connection) -> None:
+    _execute_when_free(connection, "BEGIN IMMEDIATE")
 
 
 def _release(pool: Pool[sqlite3.Connection], connection: sqlite3.Connection) -> None:
