@@ -1,0 +1,1 @@
+"""The only code that knows pydantic-ai. It is imported when a provider is first called."""

@@ -1,0 +1,89 @@
+"""Builds pydantic-ai's model for an endpoint, on an SDK client that never retries."""
+
+from typing import Any
+
+from pydantic_ai.models import Model
+
+from threadkeep.models.dialects import Dialect
+from threadkeep.models.endpoints import Endpoint
+
+# The agent's `model_timeout` is the real limit. This one only frees a dead connection.
+_READ_SECONDS = 3600.0
+_CONNECT_SECONDS = 10.0
+# Given no key, an SDK would send the one in its own variable to someone else's server.
+_NO_KEY = "none"
+
+
+def build_model(endpoint: Endpoint, dialect: Dialect) -> Model:
+    match dialect.api:
+        case "anthropic":
+            return _anthropic(endpoint)
+        case "gemini":
+            return _gemini(endpoint)
+        case "bedrock":
+            return _bedrock(endpoint)
+    return _openai(endpoint, dialect)
+
+
+def _openai(endpoint: Endpoint, dialect: Dialect) -> Model:
+    from openai import AsyncOpenAI, Timeout
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    client = AsyncOpenAI(
+        api_key=endpoint.key or _NO_KEY,
+        base_url=endpoint.url,
+        max_retries=0,
+        timeout=Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS),
+    )
+    if endpoint.provider != "openai":
+        client.organization = client.project = None
+    profile: Any = {"openai_chat_streaming_requires_finish_reason": True}
+    if dialect.compatible:
+        profile |= {
+            "json_schema_transformer": None,
+            # Such a server constrains the output, but does not show the schema to the model.
+            "native_output_requires_schema_in_instructions": True,
+            "openai_chat_supports_max_completion_tokens": False,
+            "openai_chat_supports_multiple_system_messages": False,
+            "openai_supports_strict_tool_definition": False,
+            "supports_thinking": True,
+        }
+    kind = OpenAIResponsesModel if dialect.api == "responses" else OpenAIChatModel
+    return kind(endpoint.model, provider=OpenAIProvider(openai_client=client), profile=profile)
+
+
+def _anthropic(endpoint: Endpoint) -> Model:
+    from anthropic import AsyncAnthropic, Timeout
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    client = AsyncAnthropic(
+        api_key=endpoint.key or _NO_KEY,
+        base_url=endpoint.url,
+        max_retries=0,
+        timeout=Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS),
+    )
+    # Left on, pydantic-ai drops refused thinking by itself, and that decision goes unrecorded.
+    profile: Any = {"anthropic_binds_thinking_blocks": False}
+    provider = AnthropicProvider(anthropic_client=client)
+    return AnthropicModel(endpoint.model, provider=provider, profile=profile)
+
+
+def _gemini(endpoint: Endpoint) -> Model:
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    url = None if endpoint.official else endpoint.url
+    provider = GoogleProvider(api_key=endpoint.key or _NO_KEY, base_url=url)
+    return GoogleModel(endpoint.model, provider=provider)
+
+
+def _bedrock(endpoint: Endpoint) -> Model:
+    from pydantic_ai.models.bedrock import BedrockConverseModel
+    from pydantic_ai.providers.bedrock import BedrockProvider
+
+    from threadkeep.models.aws import bedrock_client
+
+    provider = BedrockProvider(bedrock_client=bedrock_client(endpoint, _READ_SECONDS))
+    return BedrockConverseModel(endpoint.model, provider=provider)

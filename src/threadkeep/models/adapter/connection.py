@@ -1,0 +1,190 @@
+"""Sends one request through pydantic-ai's `direct` API, blocking or streaming."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
+from queue import SimpleQueue
+from typing import Any
+
+from pydantic_ai import direct, exceptions
+from pydantic_ai import messages as ai
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.tools import ToolDefinition
+
+from threadkeep.awaiting import run_client
+from threadkeep.errors import ModelError
+from threadkeep.models.adapter.clients import build_model
+from threadkeep.models.adapter.parts import from_response, to_message
+from threadkeep.models.base import Delta, ModelRequest, ModelResponse
+from threadkeep.models.dialects import Dialect
+from threadkeep.models.endpoints import Endpoint
+from threadkeep.models.rendering import Conversation, tool_name
+from threadkeep.models.retries import Failure
+from threadkeep.models.structured import fits_strict_mode
+from threadkeep.threads import Task, current_cancellation
+
+
+@lru_cache(maxsize=128)
+def connect(endpoint: Endpoint, dialect: Dialect, process: int) -> "Connection":
+    """Agents share connections, but a forked process must not use its parent's."""
+    try:
+        return Connection(endpoint, dialect)
+    except ImportError:
+        raise
+    except Exception as error:
+        raise _as_failure(error, dialect) from None
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint, dialect: Dialect) -> None:
+        self._endpoint, self._dialect = endpoint, dialect
+        self._model = build_model(endpoint, dialect)
+
+    def enforces_schema(self, request: ModelRequest) -> bool:
+        """Whether the provider can hold the answer to the schema, and still let tools be called."""
+        profile, api = self._model.profile, self._dialect.api
+        if not profile.get("supports_json_schema_output"):
+            return False
+        if api in ("anthropic", "bedrock"):
+            return fits_strict_mode(request.output_schema or {})
+        if api == "gemini":
+            return not request.tools or bool(profile.get("google_supports_tool_combination"))
+        return not (request.tools and self._dialect.compatible)
+
+    def send(
+        self,
+        request: ModelRequest,
+        conversation: Conversation,
+        options: Mapping[str, Any],
+        on_delta: Callable[[Delta], None] | None,
+    ) -> ModelResponse:
+        """One attempt. Raises `Failure`."""
+        model, dialect = self._model, self._dialect
+        messages = [to_message(turn, dialect, model.system) for turn in conversation.turns]
+        arguments: dict[str, Any] = {
+            "model_settings": self._settings(request, options),
+            "model_request_parameters": self._parameters(request, conversation.instructions),
+            "instrument": False,
+        }
+
+        async def ask(emit: Callable[[Delta], None] | None) -> ai.ModelResponse:
+            streamed = False
+            try:
+                if emit is None:
+                    return await direct.model_request(model, messages, **arguments)
+                async with direct.model_request_stream(model, messages, **arguments) as stream:
+                    async for event in stream:
+                        if (delta := _as_delta(event)) is not None:
+                            streamed = True
+                            emit(delta)
+                response = stream.get()
+                if response.finish_reason is None:
+                    raise ConnectionError("the response was cut off")
+            except Exception as error:
+                failure = _as_failure(error, dialect)
+                # The caller has shown what was streamed, and would show it twice.
+                failure.final |= streamed
+                raise failure from None
+            return response
+
+        response = run_client(ask(None)) if on_delta is None else _relay(ask, on_delta)
+        names = {tool_name(tool.name): tool.name for tool in request.tools}
+        return self._checked(response, from_response(response, dialect, names))
+
+    def _checked(self, response: ai.ModelResponse, ours: ModelResponse) -> ModelResponse:
+        if ours.message.text or ours.message.tool_calls:
+            return ours
+        details = response.provider_details or {}
+        reason = (
+            details.get("refusal") or details.get("block_reason") or details.get("finish_reason")
+        )
+        if response.finish_reason == "content_filter":
+            raise ModelError(
+                f"{self._endpoint.name} declined to answer ({reason}). Rephrase the message.",
+                retryable=False,
+            )
+        if response.finish_reason == "error":
+            raise Failure(f"the model stopped without an answer ({reason})")
+        return ours
+
+    def _settings(self, request: ModelRequest, options: Mapping[str, Any]) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
+        if request.max_output_tokens is not None:
+            settings["max_tokens"] = request.max_output_tokens
+        if self._dialect.api == "responses":
+            settings["openai_store"] = False  # The log is ours: reasoning comes back encrypted.
+        if self._dialect.api in ("anthropic", "bedrock") and self._model.profile.get(
+            "supports_cache"
+        ):
+            settings["cache"] = True
+        settings |= options
+        if not request.cache:
+            settings.pop("cache", None)
+        return settings
+
+    def _parameters(self, request: ModelRequest, instructions: str) -> ModelRequestParameters:
+        parameters = ModelRequestParameters(
+            instruction_parts=[ai.InstructionPart(instructions)] if instructions else [],
+            function_tools=[
+                ToolDefinition(
+                    name=tool_name(tool.name),
+                    description=tool.description.strip() or None,
+                    parameters_json_schema=tool.parameters,
+                    strict=False,
+                )
+                for tool in request.tools
+            ],
+        )
+        if request.output_schema is not None:
+            parameters.output_mode = "native" if self.enforces_schema(request) else "prompted"
+            parameters.output_object = OutputObjectDefinition(request.output_schema, name="answer")
+        return parameters
+
+
+def _relay(
+    ask: Callable[[Callable[[Delta], None]], Awaitable[ai.ModelResponse]],
+    on_delta: Callable[[Delta], None],
+) -> ai.ModelResponse:
+    """Calls `on_delta` on this thread. On the clients' loop, a slow one would stall every model."""
+    deltas: SimpleQueue[Delta | None] = SimpleQueue()
+    task = Task(lambda: run_client(ask(deltas.put)), lambda _: deltas.put(None))
+    try:
+        with current_cancellation().waking(task.cancellation.request):
+            while (delta := deltas.get()) is not None:
+                on_delta(delta)
+    finally:
+        task.cancellation.request()
+    return task.result()
+
+
+def _as_delta(event: ai.ModelResponseStreamEvent) -> Delta | None:
+    match event:
+        case (
+            ai.PartStartEvent(part=ai.TextPart(content=text))
+            | ai.PartDeltaEvent(delta=ai.TextPartDelta(content_delta=text))
+        ) if text:
+            return Delta("text", text)
+        case (
+            ai.PartStartEvent(part=ai.ThinkingPart(content=thought))
+            | ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=thought))
+        ) if thought:
+            return Delta("thinking", thought)
+    return None
+
+
+def _as_failure(error: Exception, dialect: Dialect) -> Failure:
+    if dialect.api == "bedrock":
+        from threadkeep.models import aws
+
+        for cause in (error, error.__cause__):
+            if isinstance(cause, aws.ERRORS):
+                return aws.as_failure(cause)
+    if isinstance(error, exceptions.ModelHTTPError):
+        # An error within a stream arrives under the stream's own status.
+        status = error.status_code if error.status_code >= 400 else None
+        return Failure(str(error.body or error.message), status, error.headers)
+    mistake = isinstance(
+        error,
+        exceptions.UserError | exceptions.ModelRequestRejectedError | TypeError | LookupError,
+    )
+    return Failure(str(error) or type(error).__name__, final=mistake)

@@ -1,0 +1,51 @@
+"""The boto3 client for Bedrock, and its errors as `Failure`s."""
+
+from typing import Any
+
+from threadkeep.extras import needs_extra
+from threadkeep.models.endpoints import Endpoint
+from threadkeep.models.retries import Failure
+
+with needs_extra("bedrock", "Amazon Bedrock"):
+    import boto3
+    from botocore import UNSIGNED
+    from botocore.config import Config
+    from botocore.exceptions import (
+        BotoCoreError,
+        ClientError,
+        HTTPClientError,
+        NoRegionError,
+    )
+    from botocore.exceptions import ConnectionError as BotoConnectionError
+
+ERRORS = (BotoCoreError, ClientError)
+
+
+def bedrock_client(endpoint: Endpoint, timeout: float) -> Any:
+    """A thread-safe client that never retries. With a key, no AWS credentials are looked for."""
+    config = Config(
+        connect_timeout=10,
+        read_timeout=timeout,
+        max_pool_connections=64,
+        retries={"mode": "standard", "total_max_attempts": 1},
+        signature_version=UNSIGNED if endpoint.key else None,
+    )
+    client = boto3.Session(region_name=endpoint.region).client(
+        "bedrock-runtime", endpoint_url=endpoint.url, config=config
+    )
+    if endpoint.key:
+
+        def authorise(request: Any, **_: object) -> None:
+            request.headers["Authorization"] = f"Bearer {endpoint.key}"
+
+        client.meta.events.register("before-send", authorise)
+    return client
+
+
+def as_failure(error: Exception) -> Failure:
+    if isinstance(error, ClientError):
+        reply = error.response.get("ResponseMetadata", {})
+        return Failure(str(error), reply.get("HTTPStatusCode"), reply.get("HTTPHeaders"))
+    if isinstance(error, NoRegionError):
+        return Failure("no AWS region is set. Set AWS_REGION", final=True)
+    return Failure(str(error), final=not isinstance(error, BotoConnectionError | HTTPClientError))

@@ -1,0 +1,197 @@
+"""A model behind a provider's API: its options, its retries and its errors."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+
+from msgspec.structs import replace
+
+from threadkeep.errors import ConfigError, ContextOverflowError, ModelError, ThinkingBindingError
+from threadkeep.extras import needs_extra
+from threadkeep.messages import File
+from threadkeep.models.base import Delta, ModelRequest, ModelResponse
+from threadkeep.models.dialects import choose_dialect
+from threadkeep.models.endpoints import find_endpoint
+from threadkeep.models.rendering import render
+from threadkeep.models.retries import DEFAULT_RETRIES, Failure, check_retries, with_retries
+from threadkeep.models.structured import find_json
+from threadkeep.threads import after_fork
+
+if TYPE_CHECKING:
+    from threadkeep.models.adapter.connection import Connection
+
+Effort: TypeAlias = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
+
+_EXTRAS = {
+    "chat": ("openai", "openai"),
+    "responses": ("openai", "openai"),
+    "anthropic": ("anthropic", "anthropic"),
+    "gemini": ("gemini", "google.genai"),
+    "bedrock": ("bedrock", "boto3"),
+}
+# "Too long" alone is not enough: an over-long tool id is reported in those words too.
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|maximum context length|exceeds? the (available )?context"
+    r"|exceed context limit|prompt is too long|input is too long|input tokens exceeded"
+    r"|input token count|number of tokens allowed",
+    re.IGNORECASE,
+)
+_BINDING = re.compile(r"bound to a different conversation|Invalid `?signature`? in `?thinking")
+_ABOUT_A_FILE = re.compile(r"image|document|pdf|file|media|audio|video|download|modal", re.I)
+
+# The SDKs' imports are circular, so two threads that start them at once can see half a module.
+_importing = threading.Lock()
+
+
+class ProviderModel:
+    """A provider's model, with options. `Agent("provider:model")` makes one with the defaults.
+
+    Making one is cheap and uses no network. It can be shared between threads and forks.
+
+    Args:
+        name: `provider:model`, or `provider:model@URL`.
+        base_url: The server's address. Defaults to the provider's usual variable.
+        api_key: Defaults to the provider's usual variable.
+        region: Bedrock's region. Defaults to the AWS configuration.
+        temperature: Defaults to the provider's.
+        thinking: True, False or an effort such as "low". Defaults to the model's own habit.
+        settings: Further pydantic-ai model settings, such as `top_p` or `extra_body`.
+        retries: How often to repeat a request after a rate limit, an outage or a lost connection.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        region: str | None = None,
+        temperature: float | None = None,
+        thinking: bool | Effort | None = None,
+        settings: Mapping[str, Any] | None = None,
+        retries: int = DEFAULT_RETRIES,
+    ) -> None:
+        self._endpoint = find_endpoint(name, base_url, api_key, region)
+        self._dialect = choose_dialect(self._endpoint)
+        self._retries = check_retries(retries)
+        if thinking not in (None, True, False, *get_args(Effort)):
+            efforts = ", ".join(get_args(Effort))
+            raise ConfigError(f"thinking must be True, False or one of {efforts}: {thinking!r}.")
+        if not (temperature is None or (isinstance(temperature, int | float) and temperature >= 0)):
+            raise ConfigError(f"temperature must be a number, 0 or more, not {temperature!r}.")
+        if not isinstance(settings, Mapping | None):
+            raise ConfigError(f"settings must be a dict, not {type(settings).__name__}.")
+        chosen = {"temperature": temperature, "thinking": thinking}
+        self._settings = {k: v for k, v in chosen.items() if v is not None} | dict(settings or {})
+        self._extra, sdk = _EXTRAS[self._dialect.api]
+        with needs_extra(self._extra, self.name):
+            for module in ("pydantic_ai", sdk):
+                if find_spec(module) is None:
+                    raise ImportError(f"No module named {module!r}")
+
+    def __repr__(self) -> str:
+        return f"ProviderModel({self.name!r})"
+
+    @property
+    def name(self) -> str:
+        return self._endpoint.name
+
+    def respond(
+        self, request: ModelRequest, on_delta: Callable[[Delta], None] | None = None
+    ) -> ModelResponse:
+        """Answer, or raise `ModelError`. If `on_delta` is given, stream pieces to it meanwhile."""
+        try:
+            connection = self._connect()
+            if request.output_schema is None or connection.enforces_schema(request):
+                return self._send(connection, request, on_delta)
+            return self._ask_for_json(connection, request, on_delta)
+        except Failure as failure:
+            error = self._as_error(failure)
+        # Raised out here so that it is not chained to the SDK's error, which may quote the key.
+        raise error
+
+    def _connect(self) -> "Connection":
+        with _importing, needs_extra(self._extra, self.name):
+            os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+            adapter = import_module("threadkeep.models.adapter.connection")
+            connection: Connection = adapter.connect(self._endpoint, self._dialect, os.getpid())
+        return connection
+
+    def _send(
+        self,
+        connection: "Connection",
+        request: ModelRequest,
+        on_delta: Callable[[Delta], None] | None,
+    ) -> ModelResponse:
+        def send(files_from: int) -> ModelResponse:
+            conversation = render(request, self._dialect, files_from)
+
+            def attempt() -> ModelResponse:
+                try:
+                    return connection.send(request, conversation, self._settings, on_delta)
+                except Failure as failure:
+                    failure.final |= bool(_OVERFLOW.search(failure.detail))
+                    failure.final |= _refuses_file(failure) and any(
+                        turn.files for turn in conversation.turns
+                    )
+                    raise
+
+            return with_retries(attempt, self._retries)
+
+        try:
+            return send(0)
+        except Failure as failure:
+            # A damaged image or a dead link must fail its own turn only, not every later one.
+            if not _refuses_file(failure):
+                raise
+            messages = request.messages
+            latest = max((i for i, m in enumerate(messages) if m.role == "user"), default=0)
+            if not any(isinstance(part, File) for m in messages[:latest] for part in m.parts):
+                raise
+        return send(latest)
+
+    def _ask_for_json(
+        self,
+        connection: "Connection",
+        request: ModelRequest,
+        on_delta: Callable[[Delta], None] | None,
+    ) -> ModelResponse:
+        """The schema is only described to the model, so its answer has to be tidied."""
+        first = self._send(connection, request, None)
+        response = find_json(first)
+        without_tools = replace(request, tools=())
+        if response is None and not first.truncated and connection.enforces_schema(without_tools):
+            response = self._send(connection, without_tools, None)
+            if first.usage and response.usage:
+                response = replace(response, usage=first.usage + response.usage)
+        response = response or first
+        if on_delta is not None and response.message.text:
+            on_delta(Delta("text", response.message.text))
+        return response
+
+    def _as_error(self, failure: Failure) -> ModelError:
+        kind = ModelError
+        if _BINDING.search(failure.detail):
+            kind = ThinkingBindingError
+        elif failure.status == 413 or (failure.status != 429 and _OVERFLOW.search(failure.detail)):
+            kind = ContextOverflowError
+        retryable = kind is ModelError and failure.curable
+        return kind(failure.describe(self._endpoint), retryable=retryable, status=failure.status)
+
+
+def _refuses_file(failure: Failure) -> bool:
+    # llama.cpp answers 500 when its model cannot see.
+    refused = failure.status in (400, 415, 422, 500) and not _OVERFLOW.search(failure.detail)
+    return refused and bool(_ABOUT_A_FILE.search(failure.detail))
+
+
+def _reset_lock() -> None:
+    global _importing
+    _importing = threading.Lock()
+
+
+after_fork(_reset_lock)
