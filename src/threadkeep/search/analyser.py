@@ -25,6 +25,22 @@ STOP_WORDS = frozenset(
     was wasn't we were weren't what when where which while who whom whose why will with won't would
     wouldn't you your yours yourself yourselves""".split()  # noqa: SIM905
 )
+# A question says "did buy" where its answer says "bought", which no stemmer bridges.
+_IRREGULAR = {
+    form: forms.split("/")[0]
+    for forms in """become/became begin/began/begun break/broke/broken bring/brought build/built
+    buy/bought catch/caught child/children choose/chose/chosen come/came draw/drew/drawn
+    drink/drank/drunk drive/drove/driven eat/ate/eaten fall/fell/fallen feed/fed feel/felt
+    fight/fought find/found fly/flew/flown foot/feet forget/forgot/forgotten freeze/froze/frozen
+    get/got/gotten give/gave/given go/went/gone/goes grow/grew/grown hear/heard hide/hid/hidden
+    hold/held keep/kept know/knew/known learn/learnt lend/lent lose/lost make/made man/men
+    mean/meant meet/met mouse/mice pay/paid ride/rode/ridden run/ran say/said see/saw/seen
+    seek/sought sell/sold send/sent shoot/shot sing/sang/sung sleep/slept speak/spoke/spoken
+    spend/spent stand/stood steal/stole/stolen swim/swam take/took/taken teach/taught tell/told
+    think/thought throw/threw/thrown tooth/teeth understand/understood wake/woke wear/wore/worn
+    wife/wives win/won woman/women write/wrote/written""".split()  # noqa: SIM905
+    for form in forms.split("/")
+}
 # A word's first letters stand in for a stemmer in the languages that get none.
 _PREFIX = 5
 _LONGEST_WORD = 64
@@ -107,7 +123,8 @@ def term(word: str) -> int:
 def _terms_of(word: str) -> tuple[int, ...]:
     if _RUN.match(word):
         return (term(word),)
-    word = plain = _CLITIC.sub("", word) or word
+    word = _CLITIC.sub("", word) or word
+    word = plain = _IRREGULAR.get(word, word)
     language = "english"
     if not word.isascii():
         plain = _without_accents(word)
