@@ -42,14 +42,14 @@ def test_each_decision_reaches_its_own_call_and_finished_calls_are_not_repeated(
         handle.approve()
     with pytest.raises(ConflictError, match="arguments"):
         handle.approve(first.id, digest=second.digest)
-    handle.deny(first, reason="Too much.", by="lee")
+    handle.deny(first, reason="Too much.", by="operator")
     with pytest.raises(NotFoundError):
         handle.approve(first)
     assert agent.resume(paused.run_id).state == "needs_approval"
     handle.approve(second.id, digest=second.digest)
     reply = agent.resume(paused.run_id, store=later)
     assert (reply.text, made) == ("refunded 5. Denied: Too much. refunded 300.", [5, 300])
-    assert [e.data["by"] for e in handle.events() if e.kind == "denied"] == ["lee"]
+    assert [e.data["by"] for e in handle.events() if e.kind == "denied"] == ["operator"]
 
 
 def test_an_agents_handle_continues_the_run_after_the_decision(store):
