@@ -81,6 +81,7 @@ def choose_dialect(endpoint: Endpoint) -> Dialect:
                 source=api,
                 file_types=_GEMINI_MEDIA,
                 url_types=_GEMINI_MEDIA,
+                url_schemes=("https://",),
             )
         case "bedrock":
             return Dialect(

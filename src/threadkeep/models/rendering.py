@@ -156,8 +156,10 @@ class _Renderer:
         data = provider_data(thinking, self._dialect)
         if data is None or not thinking.complete:
             return False
-        if thinking.signature or self._dialect.api in ("chat", "gemini"):
+        if thinking.signature or self._dialect.api == "chat":
             return True
+        if self._dialect.api == "gemini":
+            return "details" in data  # That is where its signatures are.
         # One reasoning item may have several summaries, of which the first holds its encrypted body.
         return self._dialect.api == "responses" and any(
             isinstance(other, Thinking)

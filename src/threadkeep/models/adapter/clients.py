@@ -1,5 +1,7 @@
 """Builds pydantic-ai's model for an endpoint, on an SDK client that never retries."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_ai.models import Model
@@ -85,5 +87,41 @@ def _bedrock(endpoint: Endpoint) -> Model:
 
     from threadkeep.models.aws import bedrock_client
 
-    provider = BedrockProvider(bedrock_client=bedrock_client(endpoint, _READ_SECONDS))
-    return BedrockConverseModel(endpoint.model, provider=provider)
+    client = bedrock_client(endpoint, _READ_SECONDS)
+    client.meta.events.register("provide-client-params", _adjust_bedrock_request)
+    client.meta.events.register("after-call", _adjust_bedrock_response)
+    return BedrockConverseModel(endpoint.model, provider=BedrockProvider(bedrock_client=client))
+
+
+def _adjust_bedrock_request(params: dict[str, Any], **_: object) -> None:
+    for message in params["messages"]:
+        for block in message["content"]:
+            _recode_blob(block, "utf-8", "latin-1")
+    # Claude refuses a thinking budget that leaves no room for the answer.
+    thinking = params.get("additionalModelRequestFields", {}).get("thinking", {})
+    limits = params.get("inferenceConfig", {})
+    if thinking.get("budget_tokens", 0) >= limits.get("maxTokens", math.inf):
+        limits["maxTokens"] += thinking["budget_tokens"]
+
+
+def _adjust_bedrock_response(parsed: dict[str, Any], **_: object) -> None:
+    for block in parsed.get("output", {}).get("message", {}).get("content", ()):
+        _recode_blob(block, "latin-1", "utf-8")
+    if "stream" in parsed:
+        parsed["stream"] = _RecodedStream(parsed["stream"])
+
+
+class _RecodedStream:
+    def __init__(self, events: Any) -> None:
+        self._events, self.close = events, events.close
+
+    def __iter__(self) -> Iterator[Any]:
+        for event in self._events:
+            _recode_blob(event.get("contentBlockDelta", {}).get("delta", {}), "latin-1", "utf-8")
+            yield event
+
+
+def _recode_blob(block: dict[str, Any], read_as: str, write_as: str) -> None:
+    """Redacted reasoning is any bytes, but pydantic-ai reads it as UTF-8. Latin-1 loses none."""
+    if blob := block.get("reasoningContent", {}).get("redactedContent"):
+        block["reasoningContent"]["redactedContent"] = blob.decode(read_as).encode(write_as)

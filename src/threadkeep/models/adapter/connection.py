@@ -108,7 +108,8 @@ class Connection:
         return ours
 
     def _settings(self, request: ModelRequest, options: Mapping[str, Any]) -> dict[str, Any]:
-        settings: dict[str, Any] = {}
+        # Left on, pydantic-ai adds a paragraph of its own to the instructions of some models.
+        settings: dict[str, Any] = {"framing_announcement": "never"}
         if request.max_output_tokens is not None:
             settings["max_tokens"] = request.max_output_tokens
         if self._dialect.api == "responses":

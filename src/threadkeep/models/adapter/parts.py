@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import pydantic_core
+from msgspec.structs import replace
 from pydantic import TypeAdapter, ValidationError
 from pydantic_ai import messages as ai
 
@@ -101,6 +102,8 @@ def from_response(
     for part in response.parts:
         cut = truncated and part is response.parts[-1]
         if (ours := _from_part(part, dialect, tool_names, cut)) is not None:
+            if dialect.api == "gemini" and parts and _continues(parts[-1], ours):
+                ours = _joined(parts.pop(), ours)
             parts.append(ours)
     counts = response.usage
     usage = Usage(
@@ -112,6 +115,17 @@ def from_response(
     )
     message = Message("assistant", parts=parts)
     return ModelResponse(message, usage if usage.total_tokens else None, truncated)
+
+
+def _continues(first: Part, second: Part) -> bool:
+    """Gemini cuts its text at will, and differently in a stream. Only a signature ends a part."""
+    unsigned = not (first.extra and any(first.extra.values()))
+    return unsigned and isinstance(first, Text | Thinking) and type(first) is type(second)
+
+
+def _joined(first: Any, second: Any) -> Part:
+    joined: Part = replace(second, text=first.text + second.text)
+    return joined
 
 
 def _from_part(
