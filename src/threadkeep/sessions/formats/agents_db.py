@@ -1,0 +1,101 @@
+"""The SQLite file in which the OpenAI Agents SDK keeps its sessions. It is never written to."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+
+from threadkeep.db import Row
+from threadkeep.errors import InvalidInputError
+from threadkeep.messages import Message
+from threadkeep.sessions.formats import responses
+from threadkeep.sessions.formats.transcript import Found, Transcript, naming, read_time
+
+# The SDK lets people rename its tables, so they are known by their columns.
+_MESSAGE_TABLES = """
+    SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c
+    WHERE t.type = 'table' AND t.sql NOT LIKE 'CREATE VIRTUAL%'
+      AND c.name IN ('id', 'session_id', 'message_data', 'created_at')
+    GROUP BY t.name HAVING count(*) = 4
+"""
+_BRANCHED = """
+    SELECT 1 FROM pragma_foreign_key_list('message_structure')
+    WHERE "from" = 'message_id' AND "table" = ?
+"""
+
+
+def is_database(path: Path) -> bool:
+    """SQLite is asked, because opening the file any other way drops this process's locks on it."""
+    try:
+        with closing(_connect(path)) as connection:
+            return bool(connection.execute("PRAGMA schema_version").fetchone()[0])
+    except sqlite3.Error as error:
+        return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
+
+
+def read(path: Path, progress: Callable[[int, int], object]) -> Iterator[Found]:
+    try:
+        with closing(_connect(path)) as connection:
+            connection.execute("BEGIN")
+            tables = [name.decode() for (name,) in connection.execute(_MESSAGE_TABLES)]
+            if not tables:
+                raise InvalidInputError(
+                    f"{path} is a SQLite file, but holds no sessions of the OpenAI Agents SDK. "
+                    "To move a Threadkeep database, use `copy`."
+                )
+            queries = [_query(connection, table) for table in tables]
+            counts = (connection.execute(f"SELECT count(*) FROM ({sql})") for sql in queries)
+            done, total = 0, sum(count.fetchone()[0] for count in counts)
+            for sql in queries:
+                for key, group in groupby(connection.execute(sql), lambda row: row[:2]):
+                    rows = list(group)
+                    yield _transcript(path, key, rows)
+                    progress(done := done + len(rows), total)
+    except (sqlite3.Error, UnicodeError) as error:
+        raise InvalidInputError(f"Cannot read {path}: {error}.") from error
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    # Reading a file in WAL mode needs side files, which a read-only folder cannot take.
+    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    uri = f"{path.resolve().as_uri()}?mode=ro&immutable={frozen:d}"
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None)
+    connection.text_factory = bytes
+    return connection
+
+
+def _query(connection: sqlite3.Connection, table: str) -> str:
+    quoted = '"' + table.replace('"', '""') + '"'
+    branch, join, order = "NULL", "", "m.id"
+    if connection.execute(_BRANCHED, (table,)).fetchone():  # An AdvancedSQLiteSession's file.
+        branch, order = "nullif(s.branch_id, 'main')", "s.sequence_number, m.id"
+        join = "LEFT JOIN message_structure s ON s.message_id = m.id"
+    return (
+        f"SELECT CAST(m.session_id AS TEXT), CAST({branch} AS TEXT), m.id, "
+        f"CAST(m.message_data AS TEXT), CAST(m.created_at AS TEXT) FROM {quoted} m {join} "
+        f"ORDER BY 1, 2, {order}"
+    )
+
+
+def _transcript(path: Path, key: Row, rows: Iterable[Row]) -> Found:
+    name = b"/".join(part for part in key if part is not None).decode(errors="surrogateescape")
+    where = f"{path}, session {name!r}"
+    try:
+        messages = [_message(f"{where}, row {row[2]}", row[3], row[4]) for row in rows]
+    except InvalidInputError as error:
+        return error
+    return Transcript(format="openai-agents", where=where, name=name, messages=messages)
+
+
+def _message(where: str, data: bytes | None, created_at: bytes | None) -> Message:
+    with naming(where):
+        try:
+            item = json.loads(data or b"")
+        except ValueError as error:
+            raise InvalidInputError(f"it is not JSON ({error})") from error
+        if isinstance(item, dict) and item.get("__enc__"):
+            raise InvalidInputError("it is encrypted. Copy the session to a plain one first.")
+        return responses.to_message(item, read_time((created_at or b"").decode(errors="replace")))
