@@ -33,4 +33,6 @@ bench: .venv/bench-ready
 
 .venv/bench-ready: .venv/ready
 	.venv/bin/python $(INSTALL) -c constraints.txt --group bench
+	@# This peer pins an older pydantic-ai, and runs with ours.
+	.venv/bin/python $(INSTALL) --no-deps 'pydantic-ai-harness==0.81.*'
 	@touch $@

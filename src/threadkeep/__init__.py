@@ -9,6 +9,7 @@ from threadkeep.errors import *  # noqa: F403
 from threadkeep.hits import Hit
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import Delta, Model, ModelRequest, ModelResponse, ToolSpec
+from threadkeep.models.provider import ProviderModel
 from threadkeep.paging import Page
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.audit import AuditReport, Event

@@ -120,17 +120,26 @@ def standing(items: Iterable[Entry | Retraction]) -> list[Entry]:
     return entries
 
 
-def read_last(tx: Tx, head: Head, count: int | None, upto: int | None = None) -> list[Entry]:
-    """The last `count` messages, or all, that stood at revision `upto`, oldest first."""
+def read_last_rows(tx: Tx, head: Head, count: int | None, upto: int | None = None) -> list[Row]:
+    """The undecoded rows of the last `count` messages, or all, that stood at revision `upto`."""
     upto = head.revision if upto is None else min(upto, head.revision)
     wanted = upto if count is None else count
-    entries: list[Entry] = []
-    while len(entries) < wanted and upto > head.floor:
-        after = upto - (wanted - len(entries))
-        items = read(tx, head, after, upto)
-        entries[:0] = standing(items)
-        upto = min([after, *(item.back_to for item in items if isinstance(item, Retraction))])
-    return entries
+    rows: list[Row] = []
+    while len(rows) < wanted and upto > head.floor:
+        after = upto - (wanted - len(rows))
+        for row in reversed(read_rows(tx, head, after, upto)):
+            if row[0] % SPAN > upto:
+                continue
+            if row[2] is None:
+                rows.append(row)
+            else:
+                upto = row[2]
+        upto = min(upto, after)
+    return rows[::-1]
+
+
+def read_last(tx: Tx, head: Head, count: int | None, upto: int | None = None) -> list[Entry]:
+    return standing(decode_rows(read_last_rows(tx, head, count, upto)))
 
 
 def stands(tx: Tx, head: Head, position: int) -> bool:
