@@ -1,0 +1,1 @@
+"""State that other frameworks keep in the store: event logs, checkpoints, trees and documents."""

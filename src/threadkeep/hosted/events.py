@@ -1,0 +1,118 @@
+"""A session as a framework's event log: read undecoded, and appended to together with state."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from threadkeep.db import Database, Tx
+from threadkeep.errors import ConflictError, NotFoundError
+from threadkeep.messages import Message, encode_message
+from threadkeep.scope import Scope, SessionKey
+from threadkeep.sessions import heads, log, state
+from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.values import Json
+
+
+class States(Struct, frozen=True):
+    """The state, or changes to the state, of an app, a user and a session."""
+
+    app: Mapping[str, Json] = {}
+    user: Mapping[str, Json] = {}
+    session: Mapping[str, Json] = {}
+
+
+class Snapshot(Struct, frozen=True):
+    """A session at one moment. `messages` are the last ones, as stored, oldest first."""
+
+    head: Head
+    messages: Sequence[bytes]
+    states: States
+
+
+def read_tail(db: Database, key: SessionKey, count: int | None) -> tuple[list[bytes], int]:
+    """The last `count` stored messages, or all, and the session's revision."""
+    with db.read() as tx:
+        head = heads.find(tx, key)
+        return ([], 0) if head is None else (_tail(tx, head, count), head.revision)
+
+
+def read(db: Database, key: SessionKey, count: int | None) -> Snapshot | None:
+    with db.read() as tx:
+        head = heads.find(tx, key)
+        return head and Snapshot(head, _tail(tx, head, count), _read_states(tx, head))
+
+
+def read_all(db: Database, app: str, user: str | None) -> list[Snapshot]:
+    """The sessions of one user or of all users, each with its last message."""
+    where = "app = ? AND user_id " + ("<> ''" if user is None else "= ?")
+    params = (app,) if user is None else (app, user)
+    with db.read() as tx:
+        states: dict[tuple[str, int], dict[str, Json]] = {}
+        for user_id, session, name, value in tx.all(
+            f"SELECT user_id, session, key, value FROM tk_state WHERE {where}", params
+        ):
+            states.setdefault((user_id, session), {})[name] = msgspec.json.decode(value)
+        shared = state.read_values(tx, Scope(app), 0)
+        snapshots = []
+        for last, *row in tx.all(
+            f"SELECT (SELECT message FROM tk_entries e WHERE e.id = s.id * {SPAN} + s.revision), "
+            f"{heads.COLUMNS} FROM tk_sessions s WHERE {where} AND name IS NOT NULL",
+            params,
+        ):
+            head = Head(*row)
+            own = (states.get((head.user_id, owner), {}) for owner in (0, head.id))
+            messages = [last] if last else _tail(tx, head, 1)
+            snapshots.append(Snapshot(head, messages, States(shared, *own)))
+    return snapshots
+
+
+def create(db: Database, key: SessionKey, changes: States) -> Snapshot:
+    """Start a session and change state, or raise `ConflictError` if the session exists."""
+    with db.write() as tx:
+        if (head := heads.create(tx, key)) is None:
+            raise ConflictError(f"The session {key.name!r} already exists. Choose another id.")
+        _write_states(tx, head, changes)
+        return Snapshot(head, (), _read_states(tx, head))
+
+
+def append(
+    db: Database,
+    key: SessionKey,
+    messages: Sequence[Message],
+    changes: States,
+    expected: Callable[[Head], bool],
+) -> Head:
+    """Add to an existing session and change state, all or nothing, if its head is `expected`."""
+    with db.write() as tx:
+        if (head := heads.find(tx, key, lock=True)) is None:
+            raise NotFoundError(f"There is no session {key.name!r}. Check its id and its user.")
+        head.check_writable()
+        if not expected(head):
+            raise ConflictError(f"The session {key.name!r} has changed. Read it again, then retry.")
+        log.append(tx, head, [encode_message(message, tx.now) for message in messages])
+        heads.save(tx, head)
+        _write_states(tx, head, changes)
+        return head
+
+
+def _tail(tx: Tx, head: Head, count: int | None) -> list[bytes]:
+    return [row[3] for row in log.read_last_rows(tx, head, count)]
+
+
+def _read_states(tx: Tx, head: Head) -> States:
+    return States(*(state.read_values(tx, scope, session) for scope, session in _owners(head)))
+
+
+def _write_states(tx: Tx, head: Head, changes: States) -> None:
+    for (scope, session), values in zip(
+        _owners(head), msgspec.structs.astuple(changes), strict=True
+    ):
+        if values:
+            if not session:
+                tx.lock("state", scope.app, scope.user)
+            state.write_values(tx, scope, session, state.encode_values(values))
+
+
+def _owners(head: Head) -> tuple[tuple[Scope, int], ...]:
+    return (head.scope.shared, 0), (head.scope, 0), (head.scope, head.id)

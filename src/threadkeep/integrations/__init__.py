@@ -1,0 +1,1 @@
+"""Adapters that give other frameworks Threadkeep's storage and recall. Each needs its extra."""

@@ -1,0 +1,9 @@
+"""Session, memory and artifact services for Google's Agent Development Kit."""
+
+from threadkeep.extras import needs_extra
+
+with needs_extra("adk", "The ADK adapter"):
+    from threadkeep.integrations.adk.artifacts import ArtifactService
+    from threadkeep.integrations.adk.sessions import SessionService
+
+__all__ = ["ArtifactService", "SessionService"]

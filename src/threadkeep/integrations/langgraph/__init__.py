@@ -1,0 +1,8 @@
+"""A checkpointer and a searchable store for LangGraph."""
+
+from threadkeep.extras import needs_extra
+
+with needs_extra("langgraph", "The LangGraph adapter"):
+    from threadkeep.integrations.langgraph.checkpointer import Checkpointer
+
+__all__ = ["Checkpointer"]

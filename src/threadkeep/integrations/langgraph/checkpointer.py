@@ -1,0 +1,274 @@
+"""LangGraph's checkpointer interface, on a session per thread."""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, cast
+
+import msgspec
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from threadkeep.awaiting import async_iterable, awaitable
+from threadkeep.errors import ConfigError, InvalidInputError
+from threadkeep.hosted import checkpoints
+from threadkeep.hosted.values import Value
+from threadkeep.integrations.langgraph.users import user_of
+from threadkeep.integrations.langgraph.values import pack, unpack
+from threadkeep.integrations.scoping import view_of
+from threadkeep.scope import SessionKey, check_id
+from threadkeep.store.app import Store
+from threadkeep.store.session import Session
+
+_Stored = checkpoints.Checkpoint[Value]
+
+
+class Checkpointer(BaseCheckpointSaver[int]):
+    """Stores each message once, however many checkpoints hold it.
+
+    A thread is the session of that id, of `user` or of `configurable.user_id`. With neither, it
+    belongs to no user.
+    """
+
+    def __init__(
+        self, store: Store, *, user: str | None = None, serde: SerializerProtocol | None = None
+    ) -> None:
+        if isinstance(serde, EncryptedSerializer) or getattr(serde, "pickle_fallback", False):
+            raise ConfigError(
+                "Threadkeep stores messages as searchable text and never uses pickle, so it "
+                "cannot take a serde that encrypts or pickles. Encrypt the disk instead."
+            )
+        super().__init__(serde=serde)
+        self._store, self._user = view_of(store, user).store, user
+        self._db = store.resources.db
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        key, space = self._place(config)
+        found = checkpoints.get(self._db, key, space, get_checkpoint_id(config) or None)
+        return found and self._tuple(key, found)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        options = config.get("configurable", {}) if config else {}
+        if config is None or "thread_id" not in options:
+            places = checkpoints.spaces(self._db, self._store.app, user_of(config, self._user))
+        elif options.get("checkpoint_ns") is None:
+            key = self._place(config)[0]
+            places = checkpoints.spaces(self._db, key.scope.app, key.scope.user, key.name)
+        else:
+            places = [self._place(config)]
+        only = options.get("checkpoint_id") or None
+
+        def wanted(name: str, metadata: bytes) -> bool:
+            fields = self._loads(metadata) if filter else {}
+            matches = all(fields.get(field) == value for field, value in (filter or {}).items())
+            return matches and only in (None, name)
+
+        def scan(key: SessionKey, space: str) -> Iterator[tuple[SessionKey, _Stored]]:
+            for found in checkpoints.scan(
+                self._db,
+                key,
+                space,
+                upto=only,
+                before=get_checkpoint_id(before) if before else None,
+                limit=1 if only else limit,
+                wanted=wanted if filter or only else None,
+            ):
+                yield key, found
+
+        scans = [scan(*place) for place in places]
+        merged = heapq.merge(*scans, key=lambda pair: pair[1].name, reverse=True)
+        for key, found in islice(merged, None if limit is None else max(limit, 0)):
+            yield self._tuple(key, found)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        key, space = self._place(config)
+        metadata = get_checkpoint_metadata(config, metadata)
+        new = checkpoints.Checkpoint(
+            space,
+            check_id(checkpoint["id"], "checkpoint id"),
+            get_checkpoint_id(config) or None,
+            self._dumps(metadata),
+            self._dumps({**checkpoint, "channel_values": None}),
+            {
+                channel: pack(value, self.serde, said=not channel.startswith("__"))
+                for channel, value in checkpoint["channel_values"].items()
+            },
+        )
+        run = metadata.get("run_id")
+        checkpoints.put(self._db, key, new, check_id(str(run), "run id") if run else None)
+        return _config(key, space, new.name)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        key, space = self._place(config)
+        packed = [
+            checkpoints.Write(
+                WRITES_IDX_MAP.get(channel, number),
+                task_path,
+                channel,
+                pack(value, self.serde, said=False),
+            )
+            for number, (channel, value) in enumerate(writes)
+        ]
+        name = check_id(str(config["configurable"]["checkpoint_id"]), "checkpoint id")
+        checkpoints.put_writes(self._db, key, space, name, check_id(task_id, "task id"), packed)
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Erase the thread's session, with its messages."""
+        self._thread(thread_id).delete()
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Fork the thread's session, with all its checkpoints. The target must be new."""
+        target = check_id(str(target_thread_id), "thread id")
+        checkpoints.copy(self._db, self._thread(source_thread_id).key, target)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Delete the checkpoints of these runs. Their sessions keep what was said."""
+        runs = [check_id(str(run), "run id") for run in run_ids]
+        for key, names in checkpoints.of_runs(self._db, self._store.app, self._user, runs).items():
+            checkpoints.delete(self._db, key, names)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Keep each thread's latest checkpoints and what was said, or with "delete", nothing."""
+        if strategy not in ("keep_latest", "delete"):
+            raise InvalidInputError(f"Unknown strategy {strategy!r}. Use keep_latest or delete.")
+        for session in [self._thread(thread_id) for thread_id in thread_ids]:
+            if strategy == "delete":
+                session.delete()
+                continue
+            key = session.key
+            places = checkpoints.spaces(self._db, key.scope.app, key.scope.user, key.name)
+            old = [(space, name) for _, space in places for name in self._obsolete(key, space)]
+            checkpoints.delete(self._db, key, old)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
+        unseeded = set(channels)
+        line = checkpoints.lineage(self._db, *self._place(config), get_checkpoint_id(config))
+        for ancestor in islice(line, 1, None if channels else 0):
+            for task, write in reversed(ancestor.writes):
+                if write.channel in unseeded:
+                    value = unpack(write.value, self.serde)
+                    histories[write.channel]["writes"].append((task, write.channel, value))
+            for channel in unseeded & ancestor.values.keys():
+                histories[channel]["seed"] = unpack(ancestor.values[channel], self.serde)
+                unseeded.remove(channel)
+            if not unseeded:
+                break
+        for history in histories.values():
+            history["writes"].reverse()
+        return histories
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """Versions are numbers, except in threads copied from savers that use "number.noise"."""
+        if isinstance(current, str):
+            return f"{int(current.partition('.')[0]) + 1:032}.0"
+        return (current or 0) + 1
+
+    aget_tuple = awaitable(get_tuple)
+    alist = async_iterable(list)
+    aput = awaitable(put)
+    aput_writes = awaitable(put_writes)
+    adelete_thread = awaitable(delete_thread)
+    acopy_thread = awaitable(copy_thread)
+    adelete_for_runs = awaitable(delete_for_runs)
+    aprune = awaitable(prune)
+    aget_delta_channel_history = awaitable(get_delta_channel_history)
+
+    def _place(self, config: RunnableConfig) -> tuple[SessionKey, str]:
+        options = config.get("configurable", {})
+        if options.get("thread_id") is None:
+            raise InvalidInputError("Name the thread: {'configurable': {'thread_id': ...}}.")
+        thread, space = str(options["thread_id"]), options.get("checkpoint_ns") or ""
+        user = user_of(config, self._user)
+        if space:
+            check_id(space, "checkpoint namespace")
+            # Outside a run, LangGraph asks for a subgraph's state with a config of its own making.
+            if user is None and "__pregel_task_id" not in options:
+                return self._thread(thread, space).key, space
+        return view_of(self._store, user).session(thread).key, space
+
+    def _thread(self, thread_id: str, space: str | None = None) -> Session:
+        """The session of a thread that LangGraph names without its user."""
+        name, user = check_id(str(thread_id), "thread id"), self._user
+        if user is None:
+            places = checkpoints.spaces(self._db, self._store.app, None, name)
+            owners = {key.scope.user for key, found in places if space in (None, found)}
+            if len(owners) > 1:
+                raise InvalidInputError(
+                    f"Several users have a thread {name!r}. "
+                    "Use Checkpointer(store, user=...) to say whose you mean."
+                )
+            user = next(iter(owners), "") or None
+        return view_of(self._store, user).session(name)
+
+    def _obsolete(self, key: SessionKey, space: str) -> Sequence[str]:
+        """All but the latest checkpoint, and the ancestors that its delta channels are made of."""
+        kept: set[str] = set()
+        unseeded: set[str] = set()
+        for found in checkpoints.lineage(self._db, key, space, None):
+            if not kept:
+                unseeded.update(
+                    self._loads(found.metadata).get("counters_since_delta_snapshot", ())
+                )
+            kept.add(found.name)
+            unseeded -= found.values.keys()
+            if not unseeded:
+                break
+        older = checkpoints.names_before(self._db, key, space, max(kept, default=""))
+        return [name for name in older if name not in kept]
+
+    def _tuple(self, key: SessionKey, found: _Stored) -> CheckpointTuple:
+        values = {channel: unpack(value, self.serde) for channel, value in found.values.items()}
+        return CheckpointTuple(
+            _config(key, found.space, found.name),
+            cast(Checkpoint, self._loads(found.header) | {"channel_values": values}),
+            self._loads(found.metadata),
+            _config(key, found.space, found.parent) if found.parent else None,
+            [(task, w.channel, unpack(w.value, self.serde)) for task, w in found.writes],
+        )
+
+    def _dumps(self, value: object) -> bytes:
+        return msgspec.msgpack.encode(self.serde.dumps_typed(value))
+
+    def _loads(self, data: bytes) -> Any:
+        return self.serde.loads_typed(msgspec.msgpack.decode(data, type=tuple[str, bytes]))
+
+
+def _config(key: SessionKey, space: str, name: str) -> RunnableConfig:
+    """It names the user too, so that a snapshot's config leads back to the same thread."""
+    user = {"user_id": key.scope.user} if key.scope.user else {}
+    place = {"thread_id": key.name, "checkpoint_ns": space, "checkpoint_id": name}
+    return {"configurable": place | user}

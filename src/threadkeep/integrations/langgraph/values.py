@@ -1,0 +1,88 @@
+"""Takes the messages out of a channel's value for storage, and puts them back."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.types import Overwrite, Send
+
+from threadkeep.hosted.values import NewList, NewValue, Value
+from threadkeep.integrations.langgraph import messages
+
+_HOLE = "__threadkeep_messages__"
+# Deep enough for a list of `Send`s, each with a tool call and the whole state.
+_DEPTH = 5
+
+
+def pack(value: Any, serde: SerializerProtocol, *, said: bool) -> NewValue:
+    """`said` is for the graph's state, as opposed to its input and its tasks' writes."""
+    lists: list[NewList] = []
+
+    def take(found: Any) -> Any:
+        if type(found) is list:
+            if not said and any(map(_is_prompt, found)):
+                return found
+            if not messages.are_messages(found):
+                return found
+            held, shape = found, "list"
+        elif not said and _is_prompt(found):
+            # The state will hold the message made from this dict, so the two share their text.
+            held, shape = [HumanMessage(found["content"], id=found["id"])], "prompt"
+        elif messages.is_message(found):
+            held, shape = [found], "one"
+        else:
+            return found
+        lists.append(messages.to_list(held, serde))
+        return {_HOLE: [len(lists) - 1, shape]}
+
+    return NewValue(*serde.dumps_typed(_swap(value, take)), lists, said)
+
+
+def unpack(value: Value, serde: SerializerProtocol) -> Any:
+    def fill(found: Any) -> Any:
+        if type(found) is not dict or _HOLE not in found:
+            return found
+        number, shape = found[_HOLE]
+        held = messages.from_stored(value.lists[number], serde)
+        if shape == "prompt":
+            return {"role": "user", "content": held[0].content, "id": held[0].id}
+        return held if shape == "list" else held[0]
+
+    loaded = serde.loads_typed((value.type, value.data))
+    return _swap(loaded, fill) if value.lists else loaded
+
+
+def _is_prompt(value: Any) -> bool:
+    return (
+        type(value) is dict
+        and value.keys() == {"role", "content", "id"}
+        and value["role"] == "user"
+        and type(value["content"]) is type(value["id"]) is str
+    )
+
+
+def _swap(value: Any, swap: Callable[[Any], Any], depth: int = _DEPTH) -> Any:
+    """A copy of `value` with whatever `swap` replaces in it."""
+    if (swapped := swap(value)) is not value or not depth:
+        return swapped
+
+    def inner(item: Any) -> Any:
+        return item if type(item) in _SCALARS else _swap(item, swap, depth - 1)
+
+    if type(value) is list:
+        return [inner(item) for item in value]
+    if type(value) is dict:
+        return {key: inner(item) for key, item in value.items()}
+    if isinstance(value, Send):
+        value = copy.copy(value)
+        value.arg = inner(value.arg)
+    elif isinstance(value, Overwrite):
+        return Overwrite(inner(value.value))
+    elif type(value).__name__ == "_DeltaSnapshot":
+        return type(value)(inner(value.value))
+    return value
+
+
+_SCALARS = frozenset((str, int, float, bool, type(None)))

@@ -1,0 +1,129 @@
+"""A session, and memory and knowledge tools, for the OpenAI Agents SDK."""
+
+import weakref
+from typing import Any
+
+from threadkeep.awaiting import awaitable
+from threadkeep.errors import ConfigError, ConflictError
+from threadkeep.extras import needs_extra
+from threadkeep.hosted import events
+from threadkeep.integrations import tools
+from threadkeep.messages import encode_message
+from threadkeep.sessions.formats import responses
+from threadkeep.store.session import Session as StoredSession
+from threadkeep.store.user import ScopedView, User
+
+with needs_extra("openai-agents", "The OpenAI Agents adapter"):
+    from agents import (
+        FunctionTool,
+        RunContextWrapper,
+        SessionSettings,
+        TResponseInputItem,
+        function_tool,
+    )
+
+_Run = RunContextWrapper[Any] | None
+
+
+class Session:
+    """Takes the place of `SQLiteSession`: `Session(store.user("ada").session("ticket-812"))`.
+
+    Args:
+        exclusive: Whether a run raises `ConflictError` if another wrote to the conversation after
+            it read the history. With False, the items of simultaneous runs interleave.
+    """
+
+    def __init__(
+        self,
+        session: StoredSession,
+        session_settings: SessionSettings | None = None,
+        *,
+        exclusive: bool = True,
+    ) -> None:
+        if not isinstance(session, StoredSession):
+            raise ConfigError(
+                "Pass a Threadkeep session, such as store.user('ada').session('ticket-812'), "
+                f"not {type(session).__name__}."
+            )
+        self.session, self.session_id = session, session.id
+        self.session_settings: SessionSettings | None = SessionSettings().resolve(session_settings)
+        self._exclusive = exclusive
+        # The revision that each live run last saw, by the id of its context.
+        self._seen: dict[int, int] = {}
+
+    async def get_items(
+        self, limit: int | None = None, *, wrapper: _Run = None
+    ) -> list[TResponseInputItem]:
+        """The last `limit` items, or all, oldest first."""
+        return await awaitable(self._get)(limit, wrapper)
+
+    async def add_items(self, items: list[TResponseInputItem], *, wrapper: _Run = None) -> None:
+        """Store all the items or none."""
+        if items:
+            await awaitable(self._add)(items, wrapper)
+
+    async def pop_item(self, *, wrapper: _Run = None) -> TResponseInputItem | None:
+        """Take back the last item, and return it."""
+        return await awaitable(self._pop)()
+
+    async def clear_session(self, *, wrapper: _Run = None) -> None:
+        """Erase every item."""
+        self._seen.clear()
+        await self.session.aclear()
+
+    def _get(self, limit: int | None, run: _Run) -> list[TResponseInputItem]:
+        if limit is None and self.session_settings is not None:
+            limit = self.session_settings.limit
+        count = None if limit is None or limit < 0 else limit
+        db = self.session.store.resources.db
+        stored, revision = events.read_tail(db, self.session.key, count)
+        if run is not None and self._exclusive and id(run) not in self._seen:
+            weakref.finalize(run, self._seen.pop, id(run), None)
+            self._seen[id(run)] = revision
+        items = responses.to_items(stored)
+        return items[-count:] if count else items
+
+    def _add(self, items: list[TResponseInputItem], run: _Run) -> None:
+        messages = [responses.to_message(item) for item in items]
+        expected = self._seen.pop(id(run), None)
+        try:
+            revision = self.session.append(*messages, expected_revision=expected)
+        except ConflictError as error:
+            if type(error) is not ConflictError:
+                raise
+            raise ConflictError(
+                f"Another run wrote to the session {self.session_id!r} during this one, whose "
+                "latest items were not stored. Run a session's turns one at a time, or pass "
+                "exclusive=False to let them interleave."
+            ) from error
+        if expected is not None:
+            self._seen[id(run)] = revision
+        elif run is None:
+            self._pass_over(revision - len(messages), revision)
+
+    def _pop(self) -> TResponseInputItem | None:
+        if (message := self.session.pop()) is None:
+            return None
+        if self._seen:
+            revision = self.session.revision
+            self._pass_over(revision - 1, revision)
+        return next(reversed(responses.to_items([encode_message(message, 0)])), None)
+
+    def _pass_over(self, before: int, after: int) -> None:
+        """A tool or a hook may write through this object without upsetting its own run."""
+        for run, revision in list(self._seen.items()):
+            if revision == before:
+                self._seen[run] = after
+
+
+def memory_tools(user: User | StoredSession) -> list[FunctionTool]:
+    """Tools with which the model remembers, recalls and forgets, for this user only.
+
+    Give a session in place of its user to record where facts came from, and to respect its privacy.
+    """
+    return [function_tool(awaitable(function)) for function in tools.memory_functions(user)]
+
+
+def knowledge_tool(owner: ScopedView) -> FunctionTool:
+    """A tool that searches a store's documents, or a user's together with the store's."""
+    return function_tool(awaitable(tools.document_search(owner)))

@@ -1,0 +1,8 @@
+"""A conversation store, and a capability that adds recall, for pydantic-ai."""
+
+from threadkeep.extras import needs_extra
+
+with needs_extra("pydantic-ai", "The pydantic-ai adapter"):
+    from threadkeep.integrations.pydantic_ai.conversations import ConversationStore
+
+__all__ = ["ConversationStore"]
