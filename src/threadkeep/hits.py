@@ -1,5 +1,6 @@
 """What a search returns."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, TypeAlias
 
@@ -10,15 +11,61 @@ from threadkeep.values import Json
 Kind: TypeAlias = Literal["turn", "fact", "entity", "document"]
 
 
-class Hit(Struct, frozen=True, kw_only=True):
+class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     """A past turn, a fact, an entity or a passage of a document, with its source."""
 
     text: str
     score: float
+    """From 0 to 1, whatever else was found. From 0.5 up, the hit bears on the query."""
     kind: Kind
     at: datetime | None = None
     metadata: dict[str, Json] = field(default_factory=dict)
+    ref: str | None = None
+    """Names this text for as long as it is not erased."""
+    explanation: dict[str, float] | None = None
+    """The signals behind the score, if the search was asked to explain."""
+    shared: bool = False
+    """Whether it belongs to the app, not to a user."""
+    expires_at: datetime | None = None
+    position: int | None = None
+    """Its place in its session or document."""
+    neighbours: tuple["Hit", ...] = ()
+
+    # A turn.
     session_id: str | None = None
+    role: str | None = None
+    name: str | None = None
+
+    # A fact or an entity.
+    id: str | None = None
+    key: str | None = None
+    category: str | None = None
+    importance: float | None = None
+    author: str | None = None
+    confirmed: bool = True
+    pinned: bool = False
+
+    # A passage of a document.
     document_id: str | None = None
     version: int | None = None
     source_uri: str | None = None
+    digest: str | None = None
+    namespace: str | None = None
+    title: str | None = None
+    heading: tuple[str, ...] = ()
+    page: int | None = None
+    start: int | None = None
+    end: int | None = None
+
+
+class Hits(list[Hit]):
+    """The hits of one search, best first."""
+
+    def __init__(
+        self, hits: Iterable[Hit] = (), degraded: str | None = None, scanned: int = 0
+    ) -> None:
+        super().__init__(hits)
+        self.degraded = degraded
+        """Why some or all items could be found only by keyword, if that was so."""
+        self.scanned = scanned
+        """How many items were considered."""

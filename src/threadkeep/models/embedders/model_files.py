@@ -1,0 +1,144 @@
+"""Finds an ONNX sentence model's files, downloading them once, and reads how to run it."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from threadkeep.errors import ConfigError, EmbedderError
+
+Pooling: TypeAlias = Literal["mean", "cls", "last"]
+
+DEFAULT = "Xenova/all-MiniLM-L6-v2"
+
+_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+_SETTINGS = (
+    "config.json",
+    "tokenizer_config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "1_Pooling/config.json",
+)
+_ASK = "Represent this sentence for searching relevant passages: "
+# ONNX exports often drop the files that say this: pooling, query prefix, document prefix.
+_FAMILIES: dict[str, tuple[Pooling, str, str]] = {
+    r"\be5-(small|base|large)": ("mean", "query: ", "passage: "),
+    r"\bbge-\w+-en|\bmxbai-embed-large|\barctic-embed": ("cls", _ASK, ""),
+    r"\bbge-|\bgte-.*(v1\.5|multilingual|modernbert)": ("cls", "", ""),
+    r"\bnomic-embed-text": ("mean", "search_query: ", "search_document: "),
+}
+
+
+class Recipe(Struct, frozen=True):
+    weights: Path
+    tokenizer: Path
+    max_tokens: int
+    pooling: Pooling = "mean"
+    query_prefix: str = ""
+    document_prefix: str = ""
+
+
+def find_recipe(
+    source: str,
+    file: str | None,
+    pooling: Pooling | None,
+    query_prefix: str | None,
+    document_prefix: str | None,
+) -> Recipe:
+    """How to run the model in a folder or on the hub. The other arguments override its files."""
+    choices = (file,) if file else _WEIGHTS
+    folder = Path(source) if Path(source).is_dir() else _from_hub(source, choices)
+    weights = _weights_in(folder, choices)
+    if weights is None:
+        raise ConfigError(
+            f"{source} is not an ONNX sentence model: it needs tokenizer.json and one of "
+            f"{', '.join(choices)}."
+        )
+    config, tokenizer, sentence, usage, pool = (_read(folder / name) for name in _SETTINGS)
+    names = f"{'/'.join(Path(source).parts[-3:])} {config.get('_name_or_path', '')}".lower()
+    known = next((v for k, v in _FAMILIES.items() if re.search(k, names)), ("mean", "", ""))
+    stated: Pooling = "mean" if pool else known[0]
+    if pool.get("pooling_mode_cls_token") or pool.get("pooling_mode") == "cls":
+        stated = "cls"
+    elif pool.get("pooling_mode_lasttoken") or pool.get("pooling_mode") == "lasttoken":
+        stated = "last"
+    prompts = usage.get("prompts") or {}
+    if query_prefix is None:
+        query_prefix = prompts.get("query") or known[1]
+    if document_prefix is None:
+        document_prefix = prompts.get("document") or prompts.get("passage") or known[2]
+    # The default model was trained on at most 256 tokens, whatever its export allows.
+    longest = sentence.get("max_seq_length") or min(
+        256 if "all-minilm-l6" in names else 512,
+        tokenizer.get("model_max_length") or 512,
+        config.get("max_position_embeddings") or 512,
+    )
+    return Recipe(
+        weights,
+        folder / "tokenizer.json",
+        int(longest),
+        pooling or stated,
+        query_prefix,
+        document_prefix,
+    )
+
+
+def _weights_in(folder: Path, choices: tuple[str, ...]) -> Path | None:
+    if not (folder / "tokenizer.json").is_file():
+        return None
+    return next((folder / name for name in choices if (folder / name).is_file()), None)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (OSError, TypeError, ValueError) as error:
+        raise ConfigError(f"Cannot read {path}: {error}.") from error
+
+
+def _from_hub(name: str, choices: tuple[str, ...]) -> Path:
+    """The model's folder in the hub's cache. Only a model that is not there costs a request."""
+    from huggingface_hub import constants
+
+    cached = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    if (cached / "refs/main").is_file():
+        folder = cached / "snapshots" / (cached / "refs/main").read_text().strip()
+        # Another program may have fetched the weights without the settings.
+        settled = name == DEFAULT or all(
+            (folder / file).exists() or (cached / ".no_exist" / folder.name / file).exists()
+            for file in _SETTINGS
+        )
+        if settled and _weights_in(folder, choices):
+            return folder
+    try:
+        return _download(name, choices)
+    except ConfigError:
+        raise
+    except Exception as error:  # The hub's client lets its HTTP library's errors through.
+        reason = str(error).strip().partition("\n")[0]
+        raise EmbedderError(
+            f"Cannot download the embedding model {name}: {reason} Check the name and the network, "
+            "name a folder that holds the model, or pass embedder=None for keywords only."
+        ) from error
+
+
+def _download(name: str, choices: tuple[str, ...]) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    def fetch(file: str) -> bool:
+        try:
+            hf_hub_download(name, file)  # It draws the progress bar.
+        except RemoteEntryNotFoundError:
+            return False
+        return True
+
+    folder = Path(hf_hub_download(name, "tokenizer.json")).parent
+    weights = next(filter(fetch, choices), None)
+    if name != DEFAULT and weights:
+        # Large models keep their numbers in a second file.
+        for file in (f"{weights}_data", *_SETTINGS):
+            fetch(file)
+    return folder

@@ -1,0 +1,110 @@
+"""Reads runs of stored items, and their int8 vectors, as arrays."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numkong
+import numpy as np
+from numpy.typing import NDArray
+
+from threadkeep.db import Row, Tx
+from threadkeep.search import rows
+from threadkeep.search.heads import Head
+
+Array: TypeAlias = NDArray[Any]
+
+_FIELDS = np.dtype(rows.FIELD_TYPES)
+_TERM = np.dtype(rows.TERM_TYPE)
+
+SELECT = (
+    "SELECT i.id, i.revision, i.hidden, i.fields, i.terms, i.tags, "
+    "(SELECT v.vector FROM tk_vectors v WHERE v.item = i.id AND v.space = ?) FROM tk_items i "
+)
+"""The rows of a `Block`. Its parameter is the id of a space."""
+
+
+def pack_vectors(vectors: Array) -> list[bytes]:
+    """The stored form: a float32 that scales the vector to length 1, then its int8 values."""
+    values, scales = quantise(vectors)
+    packed = np.hstack([scales.astype("<f4")[:, None].view(np.int8), values])
+    return [row.tobytes() for row in packed]
+
+
+def unpack_vectors(stored: Sequence[bytes | None], dimensions: int) -> tuple[Array, Array]:
+    """The values and the scales. A missing vector is all zeros."""
+    blank = bytes(4 + dimensions)
+    data = b"".join([vector or blank for vector in stored])
+    packed = np.frombuffer(data, np.int8).reshape(len(stored), 4 + dimensions)
+    return packed[:, 4:], np.ascontiguousarray(packed[:, :4]).view("<f4")[:, 0]
+
+
+def quantise(vectors: Array) -> tuple[Array, Array]:
+    values = np.rint(vectors * (127 / np.maximum(np.abs(vectors).max(axis=1), 1e-30))[:, None])
+    lengths = np.sqrt(np.einsum("ij,ij->i", values, values))
+    return values.astype(np.int8), (np.minimum(lengths, 1) / np.maximum(lengths, 1))
+
+
+class Probe:
+    """A query's vector. Its products are whole numbers, so every way of scanning agrees."""
+
+    def __init__(self, vector: Array) -> None:
+        self.values, scales = quantise(vector[None])
+        self.scale = np.float32(scales[0])
+
+    def cosines(self, values: Array, scales: Array) -> Array:
+        if not len(values):
+            return np.zeros(0, np.float32)
+        found = np.asarray(numkong.cdist(self.values, values, metric="dot", out_dtype="float32"))[0]
+        found *= scales
+        found *= self.scale
+        return found
+
+
+class Block:
+    """Some items, from rows of `SELECT`. Each part is decoded when it is first used."""
+
+    def __init__(self, found: Sequence[Row], dimensions: int) -> None:
+        self.size, self._dimensions = len(found), dimensions
+        ids, revisions, _, fields, self._terms, self._tags, self._vectors = zip(*found, strict=True)
+        self.ids = np.array(ids, np.int64)
+        self.revisions: Sequence[int] = revisions
+        self._fields = np.frombuffer(b"".join(fields), _FIELDS)
+
+    def column(self, name: str) -> Array:
+        return self._fields[name]
+
+    @cached_property
+    def terms(self) -> tuple[Array, Array, Array]:
+        """Every (term, row, count)."""
+        packed, owners = self._flatten(self._terms, _TERM)
+        return packed["term"], owners, packed["count"]
+
+    @cached_property
+    def tags(self) -> tuple[Array, Array]:
+        """Every (tag, row)."""
+        return self._flatten(self._tags, np.dtype("<i8"))
+
+    @cached_property
+    def vectors(self) -> tuple[Array, Array]:
+        return unpack_vectors(self._vectors, self._dimensions)
+
+    def tagged(self, codes: Sequence[int]) -> Array:
+        tags, owners = self.tags
+        found: Array = owners[np.isin(tags, codes)]
+        return found
+
+    def _flatten(self, blobs: Sequence[bytes], dtype: np.dtype[Any]) -> tuple[Array, Array]:
+        counts = np.fromiter(map(len, blobs), np.int64, self.size) // dtype.itemsize
+        owners = np.arange(self.size, dtype=np.uint16).repeat(counts)
+        return np.frombuffer(b"".join(blobs), dtype), owners
+
+
+def page(
+    tx: Tx, head: Head, space: int, after: int, upto: int, *, hidden: bool = False
+) -> list[Row]:
+    """The rows of the items that last changed in the revisions (after, upto], oldest first."""
+    # A range of revisions, unlike a LIMIT, leaves PostgreSQL no cheap-looking wrong plan.
+    sql = f"{SELECT}WHERE i.collection = ? AND i.revision > ? AND i.revision <= ? "
+    sql += f"{'' if hidden else 'AND i.hidden = 0 '}ORDER BY i.revision"
+    return tx.all(sql, (space, head.id, after, upto))

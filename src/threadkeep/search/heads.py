@@ -1,0 +1,110 @@
+"""The rows that say how far things are: a collection's head, and an app's vector spaces."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from threadkeep.db import Row, Tx
+from threadkeep.search.records import Collection
+
+T = TypeVar("T")
+
+
+class Space(Struct, frozen=True):
+    """A row of `tk_spaces`."""
+
+    id: int
+    model: str
+    identified: int
+    dimensions: int
+
+
+class Head(Struct):
+    """A row of `tk_collections`, which explains the fields. Change a locked one, then `save` it."""
+
+    id: int
+    revision: int
+    vector_revision: int
+    epoch: int
+    size: int
+    length: int
+    postings: int
+    filled: int
+    filled_space: int
+    space: Space | None = None
+    """The app's active space. Only `find_all` reads it."""
+
+    def filled_in(self, space: Space | None) -> int:
+        """The revision up to which no vector is missing."""
+        return self.filled if space is not None and space.id == self.filled_space else 0
+
+
+_NAMES = Head.__struct_fields__[:-1]
+_COLUMNS = ", ".join(f"c.{name}" for name in _NAMES)
+_SPACE = ", ".join(f"s.{name}" for name in Space.__struct_fields__)
+_NAMED = "c.app = ? AND c.user_id = ? AND c.name = ?"
+_LOCK = f"SELECT {_COLUMNS} FROM tk_collections c WHERE {_NAMED} {{for_update}}"
+_FIND = (
+    f"SELECT c.app, c.user_id, c.name, {_COLUMNS}, {_SPACE} FROM tk_collections c "
+    f"LEFT JOIN tk_spaces s ON s.app = c.app AND s.active = 1 WHERE {_NAMED}"
+)
+_SAVE = f"UPDATE tk_collections SET {', '.join(f'{name} = ?' for name in _NAMES[1:])} WHERE id = ?"
+
+
+def _names(collection: Collection) -> tuple[str, str, str]:
+    return collection.scope.app, collection.scope.user, collection.name
+
+
+def _head(row: Row) -> Head:
+    head = Head(*row[: len(_NAMES)])
+    if row[len(_NAMES)] is not None:
+        head.space = Space(*row[len(_NAMES) :])
+    return head
+
+
+def find_all(tx: Tx, collections: Sequence[Collection]) -> dict[Collection, Head]:
+    """The heads of those collections that exist, in the order given."""
+    named = {_names(collection): collection for collection in collections}
+    found: dict[Row, Row] = {}
+    for some in batches(list(named), 100):
+        sql = " UNION ALL ".join([_FIND] * len(some))
+        found.update((row[:3], row[3:]) for row in tx.all(sql, [n for ns in some for n in ns]))
+    return {collection: _head(found[ns]) for ns, collection in named.items() if ns in found}
+
+
+def find(tx: Tx, collection: Collection) -> Head | None:
+    row = tx.one(_FIND, _names(collection))
+    return None if row is None else _head(row[3:])
+
+
+def lock(tx: Tx, collection: Collection) -> Head | None:
+    row = tx.one(_LOCK, _names(collection))
+    return None if row is None else Head(*row)
+
+
+def lock_or_create(tx: Tx, collection: Collection) -> Head:
+    while (head := lock(tx, collection)) is None:
+        tx.run(
+            "INSERT INTO tk_collections (app, user_id, name) VALUES (?, ?, ?) "
+            "ON CONFLICT DO NOTHING",
+            _names(collection),
+        )
+    return head
+
+
+def save(tx: Tx, head: Head) -> None:
+    tx.run(_SAVE, (*(getattr(head, name) for name in _NAMES[1:]), head.id))
+
+
+def find_space(tx: Tx, app: str, *, active: bool = True) -> Space | None:
+    """The space that searches use, or the one that a reindex is building."""
+    row = tx.one(
+        f"SELECT {_SPACE} FROM tk_spaces s WHERE app = ? AND active = ?", (app, int(active))
+    )
+    return None if row is None else Space(*row)
+
+
+def batches(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    """Slices that are short enough to be the parameters of one statement."""
+    return (values[start : start + size] for start in range(0, len(values), size))

@@ -1,0 +1,297 @@
+"""The engine's front: checks a search's arguments, and decides how long to wait for vectors."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from threadkeep import limits
+from threadkeep.db import Database, Tx
+from threadkeep.errors import ConfigError, EmbedderError, InvalidInputError, StorageError
+from threadkeep.hits import Hits
+from threadkeep.models.embedders.base import Embedder, unit_vectors
+from threadkeep.models.embedders.choice import EmbedderArgument, resolve_embedder
+from threadkeep.search import heads
+from threadkeep.search.cache import Cache
+from threadkeep.search.heads import Head
+from threadkeep.search.records import Collection, Filter
+from threadkeep.values import check_count, check_seconds, clean_json, clean_text
+
+if TYPE_CHECKING:
+    from threadkeep.search.blocks import Array
+    from threadkeep.search.embedding import Embedding
+    from threadkeep.search.filling import Progress
+    from threadkeep.search.ranking import Mode
+    from threadkeep.search.searching import Search
+
+SearchMode: TypeAlias = Literal["hybrid", "keyword", "vector"]
+Fusion: TypeAlias = Literal["score", "rank"]
+
+CACHE_BYTES = 256 * limits.MB
+QUERY_CHARACTERS = 20_000
+"""A longer query is searched by its start and its end."""
+
+_MODES: Mapping[str, "Mode"] = {"hybrid": "hybrid", "keyword": "keywords", "vector": "vectors"}
+_NO_FILTER = Filter()
+
+
+class IndexStatus(Struct, frozen=True):
+    """The state of an app's search index."""
+
+    model: str | None
+    """The embedder that its vectors came from, if it has any."""
+    dimensions: int | None
+    items: int
+    missing: int
+    """How many items still lack a vector."""
+    building: str | None
+    """The embedder of a reindex that has not finished."""
+
+
+class Index:
+    """Searches collections. Making one costs nothing: numpy and the model load on first use."""
+
+    def __init__(
+        self, db: Database, embedder: EmbedderArgument = "local", *, cache_bytes: int = CACHE_BYTES
+    ) -> None:
+        self.db = db
+        self.embedder: Embedder | None = resolve_embedder(embedder)
+        self.cache = Cache(db, check_count(cache_bytes, "cache_bytes"))
+        self._owns_embedder = self.embedder is not embedder
+        self._embeddings: dict[None, Embedding] = {}
+
+    @property
+    def _embedding(self) -> "Embedding":
+        if not self._embeddings:
+            if self.embedder is None:
+                raise ConfigError("This needs vectors, and the store was opened with no embedder.")
+            from threadkeep.search.embedding import Embedding
+
+            self._embeddings.setdefault(None, Embedding(self.db, self.embedder))
+        return self._embeddings[None]
+
+    def search(
+        self,
+        collections: Sequence[Collection],
+        query: str,
+        *,
+        k: int = 10,
+        filter: Filter | None = None,
+        mode: SearchMode = "hybrid",
+        fusion: Fusion = "score",
+        vector: Sequence[float] | None = None,
+        wait: float | None = None,
+        min_relevance: float = 0.0,
+        max_characters: int | None = None,
+        max_candidates: int | None = None,
+        explain: bool = False,
+    ) -> Hits:
+        """The best `k` items of some collections of one app, among all committed before the call.
+
+        Args:
+            vector: The query's vector, if the caller has it already.
+            wait: How many seconds to wait for missing vectors; None for as long as it takes.
+                The rest are found by keyword, and filled in in the background.
+            max_characters: A hit whose text would take the total past this is left out.
+            max_candidates: Consider only this many of the items that pass, the newest first.
+        """
+        text = _check_query(query)
+        _check_options(k, mode, fusion, wait, min_relevance, max_characters, max_candidates)
+        filter = _check_filter(filter or _NO_FILTER)
+        by_vector = mode != "keyword" and (self.embedder or mode == "vector" or vector is not None)
+        embedding = self._embedding if by_vector else None
+        if not k or (vector is None and not text.strip()):
+            return Hits()
+        # Looking first spares an empty store the imports and the model.
+        if not any(collection in self.cache for collection in collections):
+            with self.db.read() as tx:
+                if not self._heads(tx, collections):
+                    return Hits()
+        from threadkeep.search.searching import Search
+
+        ranking = "rrf" if (mode, fusion) == ("hybrid", "rank") else _MODES[mode]
+        bounds = (min_relevance, max_characters, max_candidates)
+        search = Search(self.cache, text, k, filter, ranking, *bounds, explain, bool(self.embedder))
+        if embedding is None:
+            return self._run(search, collections)
+        try:
+            if vector is None:
+                search.vector = embedding.query_vector(search.query.text, wait is not None)
+            else:
+                search.vector = _check_vector(vector)
+            embedding.calibrate()
+            search.calibration = embedding.calibration
+            return self._run_with_vectors(search, collections, wait, vector is not None)
+        except EmbedderError as error:
+            search.vector = None
+            hits = self._run(search, collections)
+            hits.degraded = f"Only keywords were used. {error}"
+            return hits
+
+    def _heads(self, tx: Tx, collections: Sequence[Collection]) -> dict[Collection, Head]:
+        return {name: head for name, head in heads.find_all(tx, collections).items() if head.size}
+
+    def _run(self, search: "Search", collections: Sequence[Collection]) -> Hits:
+        with self.db.read() as tx:
+            found = search.rank(tx, self._heads(tx, collections))
+            if not search.ahead:
+                return search.read(tx, found)
+        with self.db.read() as tx:
+            return search.read(tx, found)
+
+    def _run_with_vectors(
+        self, search: "Search", collections: Sequence[Collection], wait: float | None, given: bool
+    ) -> Hits:
+        from threadkeep.search.filling import count_missing
+
+        assert search.vector is not None
+        embedding, filled, cause = self._embedding, False, ""
+        checked = None
+        while True:
+            with self.db.read() as tx:
+                current = self._heads(tx, collections)
+                space = next((head.space for head in current.values()), None)
+                known = space is None or space == checked or embedding.spaces.is_known(space)
+                behind = {c: h for c, h in current.items() if h.filled_in(space) < h.revision}
+                if known and (filled or not behind):
+                    if space is not None:
+                        _check_size(embedding, space, len(search.vector), given)
+                    missing = any(count_missing(tx, h, space, 1) for h in behind.values())
+                    found = search.rank(tx, current)
+                    hits = None if search.ahead else search.read(tx, found)
+                    break
+            if not known:
+                checked = embedding.spaces.check(collections[0].scope.app, space)
+                continue
+            filled = True
+            if wait is not None:
+                embedding.fill_within(behind, wait)
+                continue
+            for collection in behind:
+                try:
+                    embedding.fill(collection)
+                except (EmbedderError, StorageError) as error:
+                    cause = f" {error}"
+        if hits is None:
+            with self.db.read() as tx:
+                hits = search.read(tx, found)
+        # Without a cause, what a direct search lacks was written after it began.
+        if missing and (cause or wait is not None):
+            hits.degraded = f"Some items have no vector yet, and were searched by keyword.{cause}"
+        return hits
+
+    def fill(
+        self,
+        collection: Collection,
+        *,
+        wait: float | None = None,
+        progress: "Progress | None" = None,
+    ) -> int:
+        """Embed what has been written, and return how many items still lack a vector.
+
+        With `wait`, the work goes on in the background after that many seconds. If the embedder
+        fails, nothing is raised, and a later search or fill tries again.
+        """
+        if self.embedder is None:
+            return 0
+        from threadkeep.search.filling import count_missing
+
+        if wait is None:
+            with suppress(EmbedderError):
+                self._embedding.fill(collection, progress)
+        else:
+            with self.db.read() as tx:
+                current = self._heads(tx, [collection])
+            behind = {c: h for c, h in current.items() if h.filled_in(h.space) < h.revision}
+            self._embedding.fill_within(behind, check_seconds(wait, "wait"))
+        with self.db.read() as tx:
+            head = heads.find(tx, collection)
+            return count_missing(tx, head, head.space) if head else 0
+
+    def reindex(self, app: str, *, progress: "Progress | None" = None) -> int:
+        """Embed an app again with this index's embedder, and switch to it. Returns how many items.
+
+        Until the switch, other processes search the old vectors. After a crash, call it again.
+        """
+        from threadkeep.search.reindex import reindex
+
+        return reindex(self.db, self._embedding, app, progress)
+
+    def status(self, app: str) -> IndexStatus:
+        from threadkeep.search.filling import count_missing
+        from threadkeep.search.reindex import collections
+
+        items = missing = 0
+        for _, head in collections(self.db, app):
+            items += head.size
+            if (head.space or self.embedder) and head.filled_in(head.space) < head.revision:
+                with self.db.read() as tx:
+                    missing += count_missing(tx, head, head.space)
+        with self.db.read() as tx:
+            space, building = heads.find_space(tx, app), heads.find_space(tx, app, active=False)
+        model, dimensions = (space.model, space.dimensions) if space else (None, None)
+        return IndexStatus(model, dimensions, items, missing, building.model if building else None)
+
+    def close(self) -> None:
+        for embedding in self._embeddings.values():
+            embedding.close()
+        self.cache.close()
+        if self.embedder is not None and self._owns_embedder:
+            self.embedder.close()
+
+
+def _check_query(query: str) -> str:
+    text, half = clean_text(query, "The query"), QUERY_CHARACTERS // 2
+    return text if len(text) <= QUERY_CHARACTERS else f"{text[:half]} {text[-half:]}"
+
+
+def _check_options(
+    k: int,
+    mode: str,
+    fusion: str,
+    wait: float | None,
+    min_relevance: float,
+    max_characters: int | None,
+    max_candidates: int | None,
+) -> None:
+    limits.check("The search", check_count(k, "k"), limits.SEARCH_RESULTS, "results")
+    if mode not in tuple(_MODES):
+        raise InvalidInputError(f"mode must be 'hybrid', 'keyword' or 'vector', not {mode!r}.")
+    if fusion not in ("score", "rank"):
+        raise InvalidInputError(f"fusion must be 'score' or 'rank', not {fusion!r}.")
+    if not isinstance(min_relevance, int | float) or not 0 <= min_relevance <= 1:
+        raise InvalidInputError(f"The least score must be from 0 to 1, not {min_relevance!r}.")
+    if wait is not None:
+        check_seconds(wait, "wait")
+    if max_characters is not None:
+        check_count(max_characters, "max_characters")
+    if max_candidates is not None:
+        check_count(max_candidates, "max_candidates", 1)
+
+
+def _check_filter(filter: Filter) -> Filter:
+    if filter.metadata is None:
+        return filter
+    if not isinstance(filter.metadata, Mapping):
+        found = type(filter.metadata).__name__
+        raise InvalidInputError(f"A metadata filter must be a dict, not {found}.")
+    metadata = clean_json(dict(filter.metadata), "The metadata filter")
+    return msgspec.structs.replace(filter, metadata=metadata)
+
+
+def _check_vector(vector: Sequence[float]) -> "Array":
+    try:
+        unit: Array = unit_vectors([vector])[0]
+    except ValueError as error:
+        raise InvalidInputError(f"The query's vector cannot be used: {error}.") from None
+    return unit
+
+
+def _check_size(embedding: "Embedding", space: heads.Space, size: int, given: bool) -> None:
+    if given and size != space.dimensions:
+        raise InvalidInputError(
+            f"The query's vector has {size} dimensions, and the index has {space.dimensions}."
+        )
+    embedding.spaces.check_size(space, size)

@@ -1,0 +1,271 @@
+"""Writes items, inside the transaction that writes the data they stand for. Nothing here embeds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from types import EllipsisType
+
+import msgspec
+
+from threadkeep.db import Row, Tx, marks
+from threadkeep.errors import InvalidInputError
+from threadkeep.scope import Scope
+from threadkeep.search import cache, heads, rows
+from threadkeep.search.heads import Head, batches
+from threadkeep.search.reading import around, make_ref, resolve, split_ref
+from threadkeep.search.records import Collection, Group, Item, Span
+from threadkeep.search.rows import LATEST, Prepared, prepare
+from threadkeep.values import Json
+
+__all__ = [
+    "Prepared",
+    "around",
+    "change",
+    "describe",
+    "drop",
+    "erase",
+    "erase_scope",
+    "export_scope",
+    "make_ref",
+    "prepare",
+    "put",
+    "resolve",
+    "restore",
+    "split_ref",
+]
+
+_WRITTEN = "revision, hidden, group_key, position, entry, digest, fields, terms, tags, body"
+_PUT = (
+    f"INSERT INTO tk_items (collection, key, {_WRITTEN}) VALUES ({marks(range(12))}) "
+    "ON CONFLICT (collection, key) DO UPDATE SET "
+    + ", ".join(f"{name} = excluded.{name}" for name in _WRITTEN.split(", "))
+)
+_STORED = (
+    "SELECT id, key, group_key, hidden, digest, fields, length(terms), length(tags) "
+    "FROM tk_items WHERE collection = ? AND "
+)
+
+
+class _Stored:
+    """An item's row, as much of it as a change needs."""
+
+    def __init__(self, row: Row) -> None:
+        self.id, self.key, self.group, self.hidden, self.digest, fields, self.terms, self.tags = row
+        self.fields = rows.unpack_fields(fields)
+
+    def count(self, head: Head, sign: int) -> None:
+        if not self.hidden:
+            _count(head, sign, self.fields.length, self.terms, self.tags)
+
+
+def _count(head: Head, sign: int, length: int, term_bytes: int, tag_bytes: int) -> None:
+    head.size += sign
+    head.length += sign * length
+    head.postings += sign * (term_bytes // rows.TERM_BYTES + tag_bytes // rows.TAG_BYTES)
+
+
+def _select(
+    tx: Tx, head: Head, keys: Iterable[str], groups: Iterable[str], entries: Iterable[Span] = ()
+) -> list[_Stored]:
+    found: list[Row] = []
+    for column, values in (("key", keys), ("group_key", groups)):
+        for some in batches(list(values)):
+            found += tx.all(f"{_STORED}{column} IN ({marks(some)})", (head.id, *some))
+    for span in entries:
+        found += tx.all(f"{_STORED}entry > ? AND entry <= ?", (head.id, *span))
+    return [_Stored(row) for _, row in sorted({row[0]: row for row in found}.items())]
+
+
+def put(tx: Tx, collection: Collection, items: Iterable[Item | Prepared]) -> None:
+    """Add items, overwriting any that have the same keys."""
+    new = {item.key: item for item in prepare(items)}
+    if not new:
+        return
+    head = heads.lock_or_create(tx, collection)
+    replaced = _select(tx, head, new, ())
+    for old in replaced:
+        old.count(head, -1)
+    _delete(tx, "tk_vectors", "item", [o.id for o in replaced if o.digest != new[o.key].digest])
+    _put_groups(tx, head, [item.group for item in new.values() if item.group])
+    written = []
+    for item in new.values():
+        head.revision += 1
+        if not item.hidden:
+            _count(head, 1, item.fields.length, len(item.terms), len(item.tags))
+        place = (item.group and item.group.key, item.fields.position, item.fields.entry or None)
+        content = (item.digest, item.fields.pack(), item.terms, item.tags, item.body)
+        written.append((head.id, item.key, head.revision, int(item.hidden), *place, *content))
+    tx.many(_PUT, written)
+    _prune_groups(tx, head, replaced)
+    heads.save(tx, head)
+
+
+def change(
+    tx: Tx,
+    collection: Collection,
+    *,
+    keys: Iterable[str] = (),
+    groups: Iterable[str] = (),
+    entries: Iterable[Span] = (),
+    hidden: bool | None = None,
+    until: int | EllipsisType | None = ...,
+    expires: int | EllipsisType | None = ...,
+    group: Group | None = None,
+) -> int:
+    """Change the items with those keys, in those groups or of those entries. Returns how many."""
+    head = heads.lock(tx, collection)
+    if head is None or not (chosen := _select(tx, head, keys, groups, entries)):
+        return 0
+    changes: dict[str, Json] = {
+        name: LATEST if value is None else value
+        for name, value in (("until", until), ("expires", expires))
+        if value is not ...
+    }
+    if group is not None:
+        changes["group"] = rows.code_of(group.key)
+        _put_groups(tx, head, [group])
+    written = []
+    for item in chosen:
+        item.count(head, -1)
+        item.hidden = item.hidden if hidden is None else int(hidden)
+        item.count(head, 1)
+        head.revision += 1
+        fields = item.fields._replace(**changes).pack()
+        written.append(
+            (head.revision, item.hidden, group.key if group else item.group, fields, item.id)
+        )
+    tx.many(
+        "UPDATE tk_items SET revision = ?, hidden = ?, group_key = ?, fields = ? WHERE id = ?",
+        written,
+    )
+    if group is not None:
+        _prune_groups(tx, head, chosen)
+    heads.save(tx, head)
+    return len(chosen)
+
+
+def describe(tx: Tx, collection: Collection, group: Group) -> None:
+    """Rewrite what the hits of an existing group say. Filters keep the metadata that was put."""
+    if head := heads.lock(tx, collection):
+        tx.run(
+            "UPDATE tk_groups SET body = ? WHERE collection = ? AND key = ?",
+            (msgspec.json.encode(group), head.id, group.key),
+        )
+
+
+def _put_groups(tx: Tx, head: Head, groups: Sequence[Group]) -> None:
+    if groups:
+        tx.many(
+            "INSERT INTO tk_groups (collection, key, body) VALUES (?, ?, ?) "
+            "ON CONFLICT (collection, key) DO UPDATE SET body = excluded.body "
+            "WHERE tk_groups.body <> excluded.body",
+            [(head.id, k, msgspec.json.encode(g)) for k, g in {g.key: g for g in groups}.items()],
+        )
+
+
+def _prune_groups(tx: Tx, head: Head, left: Sequence[_Stored]) -> None:
+    for key in {item.group for item in left} - {None}:
+        tx.run(
+            "DELETE FROM tk_groups WHERE collection = ? AND key = ? AND NOT EXISTS "
+            "(SELECT 1 FROM tk_items WHERE collection = ? AND group_key = ?)",
+            (head.id, key, head.id, key),
+        )
+
+
+def _delete(tx: Tx, table: str, column: str, ids: Sequence[int]) -> None:
+    for some in batches(ids):
+        tx.run(f"DELETE FROM {table} WHERE {column} IN ({marks(some)})", some)
+
+
+def erase(
+    tx: Tx,
+    collection: Collection,
+    *,
+    keys: Iterable[str] = (),
+    groups: Iterable[str] = (),
+    entries: Iterable[Span] = (),
+) -> int:
+    """Remove items for good, with their terms and vectors. Returns how many."""
+    head = heads.lock(tx, collection)
+    if head is None or not (chosen := _select(tx, head, keys, groups, entries)):
+        return 0
+    for item in chosen:
+        item.count(head, -1)
+    ids = [item.id for item in chosen]
+    _delete(tx, "tk_vectors", "item", ids)
+    _delete(tx, "tk_items", "id", ids)
+    _prune_groups(tx, head, chosen)
+    head.epoch += 1
+    tx.after_commit.append(lambda: cache.forget(collection))
+    heads.save(tx, head)
+    return len(chosen)
+
+
+def drop(tx: Tx, collection: Collection) -> None:
+    """Erase a whole collection. A later one of the same name has a new id, so no cache fits it."""
+    if head := heads.lock(tx, collection):
+        for table in ("tk_vectors", "tk_items", "tk_groups"):
+            tx.run(f"DELETE FROM {table} WHERE collection = ?", (head.id,))
+        tx.run("DELETE FROM tk_collections WHERE id = ?", (head.id,))
+        tx.after_commit.append(lambda: cache.forget(collection))
+
+
+def _collections(tx: Tx, scope: Scope) -> list[Row]:
+    return tx.all(
+        "SELECT id, name FROM tk_collections WHERE app = ? AND user_id = ? ORDER BY name",
+        (scope.app, scope.user),
+    )
+
+
+def erase_scope(tx: Tx, scope: Scope) -> None:
+    for _, name in _collections(tx, scope):
+        drop(tx, Collection(scope, name))
+
+
+def export_scope(tx: Tx, scope: Scope) -> Iterator[dict[str, Json]]:
+    """Every item that holds its own text, as JSON. Turns are indexed again from their sessions."""
+    for collection, name in _collections(tx, scope):
+        after, current = 0, None
+        while found := tx.all(
+            "SELECT revision, key, group_key, hidden, digest, fields, body FROM tk_items "
+            "WHERE collection = ? AND revision > ? AND entry IS NULL ORDER BY revision LIMIT 500",
+            (collection, after),
+        ):
+            after = found[-1][0]
+            for _, key, group, hidden, digest, fields, body in found:
+                if group is not None and (current is None or current.key != group):
+                    sql = "SELECT body FROM tk_groups WHERE collection = ? AND key = ?"
+                    current = rows.decode_group(tx.value(sql, (collection, group)))
+                item = msgspec.structs.replace(
+                    rows.unpack_item(key, fields, body),
+                    group=None if group is None else current,
+                    hidden=bool(hidden),
+                    embed=digest is not None,
+                )
+                yield {"collection": name, "item": msgspec.to_builtins(item)}
+
+
+class _Exported(msgspec.Struct):
+    collection: str
+    item: Item
+
+
+def restore(tx: Tx, scope: Scope, records: Iterable[dict[str, Json]]) -> None:
+    """Put back what `export_scope` gave. The vectors are made again when they are needed."""
+    name = ""
+    waiting: list[Item] = []
+    for record in map(_read_exported, records):
+        if record.collection != name or len(waiting) == 500:
+            put(tx, Collection(scope, name), waiting)
+            name, waiting = record.collection, []
+        waiting.append(record.item)
+    put(tx, Collection(scope, name), waiting)
+
+
+def _read_exported(record: Json) -> _Exported:
+    try:
+        exported = msgspec.convert(record, _Exported)
+    except msgspec.ValidationError as error:
+        raise InvalidInputError(f"A search item in the export is not valid: {error}.") from None
+    # An entry id from a file could point into someone else's session.
+    if exported.item.entry is not None:
+        raise InvalidInputError("A search item in the export points at a message. None may.")
+    return exported

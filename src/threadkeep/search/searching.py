@@ -1,0 +1,136 @@
+"""One search, from its checked arguments to its hits. No embedder is called here."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from threadkeep.db import Tx
+from threadkeep.hits import Hits
+from threadkeep.search import reading, scanning
+from threadkeep.search.blocks import Array, Probe
+from threadkeep.search.cache import Cache
+from threadkeep.search.filtering import Sieve
+from threadkeep.search.heads import Head
+from threadkeep.search.ranking import Calibration, Mode, Query, Ranked, rank
+from threadkeep.search.records import Collection, Filter
+from threadkeep.search.shard import Shard, estimate_bytes
+
+_CANDIDATES = 200
+
+
+class _Found(NamedTuple):
+    collection: Collection
+    id: int
+    at: int
+    ranked: Ranked
+
+
+def is_large(head: Head, dimensions: int, cache: Cache) -> bool:
+    """Whether the collection would leave too little of the cache to the others."""
+    return estimate_bytes(head, dimensions) > cache.limit * 0.75
+
+
+@dataclass
+class Search:
+    cache: Cache
+    text: str
+    k: int
+    filter: Filter
+    mode: Mode
+    min_relevance: float
+    max_characters: int | None
+    max_candidates: int | None
+    explain: bool
+    with_vectors: bool
+    """Whether shards hold vectors. It is the same for all searches, so that they share them."""
+    vector: Array | None = None
+    calibration: Calibration | None = None
+
+    scanned: int = 0
+    ahead: bool = False
+    """Whether another thread had taken a shard past this search's snapshot."""
+
+    def __post_init__(self) -> None:
+        self.now = time.time_ns() // 1000
+        self.query = Query.parse(self.text, self.now)
+
+    def rank(self, tx: Tx, heads: Mapping[Collection, Head]) -> list[_Found]:
+        """The best `k` of all the collections together."""
+        probe = None if self.vector is None else Probe(self.vector)
+        found: list[_Found] = []
+        order = list(heads)
+        if self.max_candidates is not None:
+            order.sort(key=lambda collection: heads[collection].size)
+        for done, collection in enumerate(order):
+            most = self.max_candidates
+            if most is not None:
+                most = -((self.scanned - most) // (len(order) - done))
+            if most != 0:
+                found += self._rank_one(tx, collection, heads[collection], probe, most)
+        if len(order) > 1:
+            found.sort(key=lambda one: (-one.ranked.score, -one.at))
+        return [one for one in found[: self.k] if one.ranked.score >= self.min_relevance]
+
+    def _rank_one(
+        self, tx: Tx, collection: Collection, head: Head, probe: Probe | None, most: int | None
+    ) -> list[_Found]:
+        space, dimensions = 0, 0
+        if self.with_vectors and head.space is not None:
+            space, dimensions = head.space.id, head.space.dimensions
+        probe, sieve = probe if space else None, Sieve(self.filter, collection)
+        if is_large(head, dimensions, self.cache):
+            size = max(_CANDIDATES, 2 * self.k)
+            shortlist = scanning.Shortlist(head, self.query.terms, probe, size)
+            found = scanning.newest_first(tx, head, space if probe else 0, dimensions)
+            scanning.scan(found, shortlist, sieve, self.now, most)
+            self.scanned += shortlist.scanned
+            shard = scanning.load(tx, head, space, dimensions, shortlist.ids())
+            allowed = shard.allowed(sieve, self.now)
+            cosines = probe and shard.cosines(probe)
+            return self._best(collection, head, shard, cosines, allowed, shortlist.frequency)
+        with self.cache.open(tx, collection, head, space, dimensions) as shard:
+            self.ahead |= shard.revision > head.revision
+            allowed, first = shard.allowed(sieve, self.now), 0
+            count = shard.size if allowed is None else int(np.count_nonzero(allowed))
+            if most is not None and count > most:
+                allowed = np.ones(shard.size, bool) if allowed is None else allowed.copy()
+                count, first = most, int(allowed.nonzero()[0][-most])
+                allowed[:first] = False
+            self.scanned += count
+            if not count:
+                return []
+            return self._best(collection, head, shard, probe and shard.cosines(probe, first), allowed)
+
+    def _best(
+        self,
+        collection: Collection,
+        head: Head,
+        shard: Shard,
+        cosines: Array | None,
+        allowed: Array | None,
+        frequency: Callable[[int], int] | None = None,
+    ) -> list[_Found]:
+        if not shard.size:
+            return []
+        table = shard.table(head, self.query.terms, cosines, allowed, frequency)
+        mode: Mode = "keywords" if cosines is None else self.mode
+        calibration = None if cosines is None else self.calibration or Calibration()
+        best = rank(self.query, table, self.k, mode, calibration, self.explain)
+        rows = [one.row for one in best]
+        ids, times = shard.column("id")[rows].tolist(), table.at[rows].tolist()
+        return [_Found(collection, *one) for one in zip(ids, times, best, strict=True)]
+
+    def read(self, tx: Tx, found: list[_Found]) -> Hits:
+        """The hits, less any that were erased meanwhile or do not fit `max_characters`."""
+        stored = reading.by_id(tx, [one.id for one in found])
+        hits, room = Hits(scanned=self.scanned), self.max_characters
+        for collection, id, _, ranked in found:
+            signals = ranked.signals if self.explain else None
+            hit = id in stored and reading.to_hit(collection, stored[id], ranked.score, signals)
+            if hit and (room is None or len(hit.text) <= room):
+                hits.append(hit)
+                room = None if room is None else room - len(hit.text)
+        return hits

@@ -1,0 +1,206 @@
+"""A collection in memory, as the columns that the ranker reads. It holds no text."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from threadkeep.db import Tx
+from threadkeep.search import blocks, rows
+from threadkeep.search.blocks import Array, Block, Probe
+from threadkeep.search.filtering import Sieve, in_force
+from threadkeep.search.heads import Head
+from threadkeep.search.postings import NOTHING, SEGMENT_ROWS, Postings
+from threadkeep.search.ranking import Table
+
+_TYPES = {
+    **dict(rows.FIELD_TYPES),
+    "id": "i8",
+    "alive": "?",
+    "scale": "f4",
+    "group_number": "i4",
+    "previous": "i4",
+    "following": "i4",
+}
+_ROW_BYTES = sum(np.dtype(code).itemsize for code in _TYPES.values())
+_OVERHEAD_BYTES = 7000
+_GROUP_BYTES = 120
+_TURN = rows.KINDS.index("turn")
+
+
+def estimate_bytes(head: Head, dimensions: int) -> int:
+    """About how much memory a collection would take."""
+    return _OVERHEAD_BYTES + head.size * (_ROW_BYTES + dimensions) + head.postings * 4
+
+
+class Shard:
+    """Rows are only appended: an item that changes gets a new row, and its old one dies.
+
+    Use it under `lock`, and take that only inside a transaction, which `os.fork` waits for.
+    """
+
+    def __init__(self, head: Head, space: int, dimensions: int) -> None:
+        self.lock = threading.Lock()
+        self.collection, self.epoch = head.id, head.epoch
+        self.space, self._dimensions = space, dimensions
+        self.revision = self.vector_revision = 0
+        self.size = self.dead = 0
+        self.broken = False
+        self._columns = {name: np.empty(0, code) for name, code in _TYPES.items()}
+        self._views = self._columns.copy()
+        self._vectors = np.empty((0, dimensions), np.int8)
+        self._terms, self._tags = Postings(), Postings()
+        self._group_numbers: dict[int, int] = {0: -1}
+        self._current: tuple[Array | None, int, int] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        # The mask of current rows takes one more byte each.
+        arrays = len(self._vectors) * (_ROW_BYTES + 1 + self._dimensions)
+        groups = _GROUP_BYTES * len(self._group_numbers)
+        return _OVERHEAD_BYTES + arrays + groups + self._terms.nbytes + self._tags.nbytes
+
+    def column(self, name: str) -> Array:
+        return self._views[name]
+
+    def tagged(self, codes: Sequence[int]) -> Array:
+        return np.concatenate([NOTHING[0], *(found for found, _ in self._tags.find(codes).values())])
+
+    def catch_up(self, tx: Tx, head: Head) -> None:
+        """Read what has changed. If this is interrupted, the shard stays `broken`."""
+        self.broken = True
+        if self.size and self.space and head.vector_revision > self.vector_revision:
+            self._read_vectors(tx, head)
+        if head.revision > self.revision:
+            self._read_items(tx, head)
+        self.revision = max(self.revision, head.revision)
+        self.vector_revision = max(self.vector_revision, head.vector_revision)
+        self.broken = False
+
+    def _read_items(self, tx: Tx, head: Head) -> None:
+        first, touched = self.size, []
+        if not first:
+            self._reserve(head.size)
+        newest = int(self.column("id").max(initial=0))
+        for start in range(self.revision, head.revision, SEGMENT_ROWS):
+            page = blocks.page(tx, head, self.space, start, start + SEGMENT_ROWS, hidden=first > 0)
+            if known := [row[0] for row in page if row[0] <= newest]:
+                touched.append(self._kill(known))
+            if visible := [row for row in page if not row[2]]:
+                self.append(Block(visible, self._dimensions))
+        self.link(np.concatenate([np.arange(first, self.size), *touched]))
+
+    def _read_vectors(self, tx: Tx, head: Head) -> None:
+        for start in range(self.vector_revision, head.vector_revision, SEGMENT_ROWS):
+            stored = dict(
+                tx.all(
+                    "SELECT item, vector FROM tk_vectors "
+                    "WHERE collection = ? AND space = ? AND revision > ? AND revision <= ?",
+                    (head.id, self.space, start, start + SEGMENT_ROWS),
+                )
+            )
+            if stored and len(places := self._live_rows(list(stored))):
+                vectors = [stored[id] for id in self.column("id")[places].tolist()]
+                values, scales = blocks.unpack_vectors(vectors, self._dimensions)
+                self._vectors[places], self.column("scale")[places] = values, scales
+
+    def _live_rows(self, ids: list[int]) -> Array:
+        column = self.column("id")
+        places = ((column >= min(ids)) & self.column("alive")).nonzero()[0]
+        return places[np.isin(column[places], ids)] if len(places) else places
+
+    def _kill(self, ids: list[int]) -> Array:
+        places = self._live_rows(ids)
+        self.column("alive")[places] = False
+        self.dead += len(places)
+        self._current = None
+        return places
+
+    def _reserve(self, size: int) -> None:
+        if size > len(self._vectors):
+            room = size + size // 16 + 2
+            for name, old in self._columns.items():
+                self._columns[name] = np.empty(room, old.dtype)
+                self._columns[name][: self.size] = old[: self.size]
+            old, self._vectors = self._vectors, np.empty((room, self._dimensions), np.int8)
+            self._vectors[: self.size] = old[: self.size]
+
+    def append(self, block: Block) -> None:
+        """Add rows. The caller then links them."""
+        first, end = self.size, self.size + block.size
+        self._reserve(end)
+        numbers = self._group_numbers
+        groups = [numbers.setdefault(g, len(numbers) - 1) for g in block.column("group").tolist()]
+        self._vectors[first:end], scales = block.vectors
+        values = {name: block.column(name) for name in rows.Fields._fields}
+        added = {"id": block.ids, "alive": True, "scale": scales, "group_number": groups}
+        for name, value in {**values, **added, "previous": -1, "following": -1}.items():
+            self._columns[name][first:end] = value
+        self._terms.add(first, end, *block.terms)
+        tags, owners = block.tags
+        self._tags.add(first, end, tags, owners, np.ones(len(tags), np.uint8))
+        self.size, self._current = end, None
+        self._views = {name: column[:end] for name, column in self._columns.items()}
+
+    def link(self, changed: Array, reach: int | None = None) -> None:
+        """Chain the turns of each session that has a changed row, if at most `reach` apart."""
+        groups, previous, following = map(self.column, ("group_number", "previous", "following"))
+        turns = changed[(self.column("kind")[changed] == _TURN) & (groups[changed] >= 0)]
+        if not len(turns):
+            return
+        members = np.isin(groups, np.unique(groups[turns])).nonzero()[0]
+        previous[members] = following[members] = -1
+        members = members[self.column("alive")[members] & (self.column("kind")[members] == _TURN)]
+        places = groups[members].astype(np.int64) << 33 | self.column("position")[members]
+        order = places.argsort(kind="stable")
+        members, joined = members[order], np.diff(places[order]) <= (reach or 2**32)
+        earlier, later = members[:-1][joined], members[1:][joined]
+        previous[later], following[earlier] = earlier, later
+
+    def allowed(self, sieve: Sieve, now: int) -> Array | None:
+        """The rows that a search may return, or None for all."""
+        if sieve.filter.as_of is not None:
+            return sieve.apply(self, in_force(self, now, sieve.filter.as_of) & self.column("alive"))
+        if self._current is None or not self._current[1] <= now < self._current[2]:
+            mask, expires = in_force(self, now, None) & self.column("alive"), self.column("expires")
+            last = int(expires.max(where=expires <= now, initial=rows.EARLIEST))
+            soonest = int(expires.min(where=mask, initial=rows.LATEST))
+            self._current = None if mask.all() else mask, last, soonest
+        return sieve.apply(self, self._current[0])
+
+    def cosines(self, probe: Probe, first: int = 0) -> Array:
+        """Of every row. Those before `first` are not scanned, and get 0."""
+        found = probe.cosines(self._vectors[first : self.size], self.column("scale")[first:])
+        return np.concatenate([np.zeros(first, np.float32), found]) if first else found
+
+    def table(
+        self,
+        head: Head,
+        terms: Sequence[int],
+        cosines: Array | None,
+        allowed: Array | None,
+        frequency: Callable[[int], int] | None = None,
+    ) -> Table:
+        column, found = self._views, self._terms.find(terms)
+        if self.dead:
+            for term, (places, counts) in found.items():
+                alive = column["alive"][places]
+                found[term] = places[alive], counts[alive]
+        return Table(
+            cosines=cosines,
+            vectors=None if cosines is None else self._vectors.__getitem__,
+            postings=lambda term: found.get(term, NOTHING),
+            frequency=frequency,
+            size=head.size,
+            mean_length=head.length / max(head.size, 1),
+            allowed=allowed,
+            kinds=column["kind"],
+            lengths=column["length"],
+            at=column["at"],
+            traits=column["traits"],
+            speakers=column["speaker"],
+            importance=column["importance"],
+            groups=column["group_number"],
+            previous=column["previous"],
+            following=column["following"],
+        )
