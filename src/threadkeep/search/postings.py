@@ -14,18 +14,26 @@ NOTHING = np.zeros(0, np.intp), np.zeros(0, np.uint8)
 
 
 class _Segment:
-    """The postings of consecutive rows from `first`, sorted by key."""
+    """The postings of consecutive rows from `first`, sorted by key. A term's rows ascend."""
 
     __slots__ = ("counts", "first", "keys", "rows", "starts")
 
     def __init__(self, first: int, keys: Array, rows: Array, counts: Array) -> None:
-        order = keys.argsort()
-        keys = keys[order]
+        if keys.itemsize == 4:
+            # One plain sort of packed numbers is several times faster than a stable argsort.
+            packed = keys.astype(np.int64) << 24
+            packed |= rows.astype(np.int32) << 8 | counts
+            packed.sort()
+            keys = (packed >> 24).astype(np.int32)
+            rows, counts = (packed >> 8).astype(np.uint16), packed.astype(np.uint8)
+        else:
+            order = keys.argsort()
+            keys, rows, counts = keys[order], rows[order], counts[order]
         edges = np.ones(len(keys) + 1, bool)
         np.not_equal(keys[1:], keys[:-1], out=edges[1:-1])
         self.first = first
         self.starts = edges.nonzero()[0].astype(np.uint32)
-        self.keys, self.rows, self.counts = keys[edges[:-1]], rows[order], counts[order]
+        self.keys, self.rows, self.counts = keys[edges[:-1]], rows, counts
 
     def spread_keys(self) -> Array:
         return self.keys.repeat(self.starts[1:] - self.starts[:-1])
@@ -59,7 +67,7 @@ class Postings:
             rows = np.concatenate([last.rows, rows + np.uint16(first - last.first)])
             counts = np.concatenate([last.counts, counts])
             first = last.first
-        self._segments.append(_Segment(first, np.ascontiguousarray(keys), rows, counts))
+        self._segments.append(_Segment(first, keys, rows, counts))
 
     def find(self, wanted: Sequence[int]) -> dict[int, tuple[Array, Array]]:
         """The rows and counts of those keys that occur."""

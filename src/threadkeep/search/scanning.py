@@ -46,7 +46,11 @@ class Shortlist:
     def _match(self, block: Block, allowed: Array) -> None:
         terms, owners, counts = block.terms
         found = np.isin(np.ascontiguousarray(terms), self._terms).nonzero()[0]
-        columns, owners, counts = self._terms.searchsorted(terms[found]), owners[found], counts[found]
+        columns, owners, counts = (
+            self._terms.searchsorted(terms[found]),
+            owners[found],
+            counts[found],
+        )
         self.frequencies += np.bincount(columns, minlength=len(self._terms))
         relative = block.column("length")[owners] * (self._head.size / max(self._head.length, 1))
         strengths = np.zeros((block.size, len(self._terms)), np.float32)
@@ -75,7 +79,9 @@ class Shortlist:
         """The best by each measure, in turns."""
         ranks: dict[int, int] = {}
         for ids, values in (self._nearest, self._matching):
-            for rank, id in enumerate(ids[np.argsort(-self._scores(values))[: self._size]].tolist()):
+            for rank, id in enumerate(
+                ids[np.argsort(-self._scores(values))[: self._size]].tolist()
+            ):
                 ranks[id] = min(rank, ranks.get(id, rank))
         return sorted(ranks, key=ranks.__getitem__)
 
@@ -86,7 +92,9 @@ def passing(block: Block, sieve: Sieve, now: int) -> Array:
     return mask
 
 
-def newest_first(tx: Tx, head: Head, space: int, dimensions: int, after: int = 0) -> Iterator[Block]:
+def newest_first(
+    tx: Tx, head: Head, space: int, dimensions: int, after: int = 0
+) -> Iterator[Block]:
     for end in range(head.revision, after, -BLOCK_ROWS):
         if found := blocks.page(tx, head, space, max(end - BLOCK_ROWS, after), end):
             yield Block(found, dimensions)

@@ -102,7 +102,9 @@ class Search:
             self.scanned += count
             if not count:
                 return []
-            return self._best(collection, head, shard, probe and shard.cosines(probe, first), allowed)
+            return self._best(
+                collection, head, shard, probe and shard.cosines(probe, first), allowed
+            )
 
     def _best(
         self,

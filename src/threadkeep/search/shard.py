@@ -64,7 +64,9 @@ class Shard:
         return self._views[name]
 
     def tagged(self, codes: Sequence[int]) -> Array:
-        return np.concatenate([NOTHING[0], *(found for found, _ in self._tags.find(codes).values())])
+        return np.concatenate(
+            [NOTHING[0], *(found for found, _ in self._tags.find(codes).values())]
+        )
 
     def catch_up(self, tx: Tx, head: Head) -> None:
         """Read what has changed. If this is interrupted, the shard stays `broken`."""
