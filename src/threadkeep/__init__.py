@@ -6,14 +6,18 @@ from threadkeep.agent.tools import Question, Tool, ToolContext, tool
 from threadkeep.artifacts import Artifact, ArtifactInfo, Artifacts, BlobStore
 from threadkeep.context import *  # noqa: F403
 from threadkeep.errors import *  # noqa: F403
-from threadkeep.hits import Hit
+from threadkeep.hits import Hit, Hits
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import Delta, Model, ModelRequest, ModelResponse, ToolSpec
+from threadkeep.models.embedders.base import Embedder
+from threadkeep.models.embedders.hashing import HashingEmbedder
+from threadkeep.models.embedders.local import LocalEmbedder
 from threadkeep.models.provider import ProviderModel
 from threadkeep.paging import Page
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.audit import AuditReport, Event
 from threadkeep.runs.overview import RunInfo, SessionStatus
+from threadkeep.search import IndexStatus
 from threadkeep.sessions.foreign import MessageLog
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.sessions.state import State

@@ -8,9 +8,12 @@ from threadkeep.artifacts import Blobs, BlobStore
 from threadkeep.awaiting import awaitable
 from threadkeep.db import open_database
 from threadkeep.errors import ConfigError
+from threadkeep.models.embedders.choice import EmbedderArgument
 from threadkeep.runs.audit import Event
 from threadkeep.runs.runtime import Runtime
 from threadkeep.scope import Scope, check_id
+from threadkeep.search import Index, IndexStatus
+from threadkeep.search.index import CACHE_BYTES
 from threadkeep.store.resources import Resources
 from threadkeep.store.runs import AppRuns
 from threadkeep.store.user import ScopedView, User
@@ -23,6 +26,7 @@ class Store(ScopedView):
     Args:
         app: Keeps this app's data apart from others' in the same database.
         embedder: Turns text into vectors for search. None means keywords only.
+        cache_bytes: The most memory that search keeps in this process.
         blobs: Where artifacts' bytes go, such as "s3://bucket/prefix". By default, the database.
         create: Whether to create the database if there is none.
         lease_seconds: How long after a crash others may take over this process's runs.
@@ -35,7 +39,8 @@ class Store(ScopedView):
         url: str | os.PathLike[str],
         *,
         app: str = "default",
-        embedder: object = "local",
+        embedder: EmbedderArgument = "local",
+        cache_bytes: int = CACHE_BYTES,
         blobs: BlobStore | str | object | None = None,
         create: bool = True,
         lease_seconds: float = 10.0,
@@ -47,7 +52,12 @@ class Store(ScopedView):
         key = audit_key or os.environ.get("THREADKEEP_AUDIT_KEY")
         db = open_database(url, create=create)
         runtime = Runtime(db, lease_seconds, os.fsencode(key) if key else None)
-        self.resources = Resources(db, runtime, Blobs(db, blobs))
+        try:
+            index = Index(db, embedder, cache_bytes=cache_bytes)
+            self.resources = Resources(db, runtime, Blobs(db, blobs), index)
+        except BaseException:
+            db.close()
+            raise
 
     def __repr__(self) -> str:
         return f"Store({self.resources.db.label!r}, app={self.app!r})"
@@ -64,6 +74,18 @@ class Store(ScopedView):
         """A user's sessions, memory, documents, artifacts and state."""
         return User(self, Scope(self.app, check_id(id, "user id")))
 
+    def index_status(self) -> IndexStatus:
+        """Which embedder the app's vectors came from, and how many are still missing."""
+        return self.resources.index.status(self.app)
+
+    def reindex(self, progress: Callable[[int, int], object] | None = None) -> int:
+        """Embed the app's text again with this store's embedder, and return how many items.
+
+        The new index is built beside the old one, resumes after a crash, and switches at once.
+        `progress(done, total)` is called as it goes.
+        """
+        return self.resources.index.reindex(self.app, progress=progress)
+
     def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
         """Call `listener` with each event that this store commits. Returns the way to stop.
 
@@ -77,6 +99,8 @@ class Store(ScopedView):
         """Release the connections. Submitted runs get five seconds, then are left to be resumed."""
         self.resources.close()
 
+    aindex_status = awaitable(index_status)
+    areindex = awaitable(reindex)
     aclose = awaitable(close)
 
     def __enter__(self) -> Self:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from threadkeep.artifacts import Blobs
 from threadkeep.db import Database
 from threadkeep.runs.runtime import Runtime
+from threadkeep.search import Index
 from threadkeep.sessions import history
 
 
@@ -13,8 +14,10 @@ class Resources:
     db: Database
     runtime: Runtime
     blobs: Blobs
+    index: Index
 
     def close(self) -> None:
         self.runtime.close()
+        self.index.close()
         self.db.close()
         history.evict(self.db)
