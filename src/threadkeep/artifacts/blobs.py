@@ -8,7 +8,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -55,6 +55,23 @@ class _Meter:
         return chunk
 
 
+class _Upload:
+    """A source whose first chunks have been read, to see whether it is `whole` in one commit."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._meter = _Meter()
+        self.rest = map(self._meter.add, chunks)
+        self.first = list(islice(self.rest, _CHUNKS_PER_COMMIT))
+        self.whole = self._meter.size < _CHUNKS_PER_COMMIT * CHUNK_BYTES
+
+    def insert(self, tx: Tx, id: int) -> Blob:
+        tx.many(_INSERT_CHUNK, enumerate(self.first, id * SPAN))
+        return self.blob(id, None)
+
+    def blob(self, id: int, key: str | None) -> Blob:
+        return Blob(id, key, self._meter.size, self._meter.digest.hexdigest())
+
+
 class Blobs:
     """One store's access to blobs. `blobs` is what `Store(blobs=...)` was given."""
 
@@ -74,31 +91,64 @@ class Blobs:
         `owner` locks what the blob is for, and gives its session, whose deletion stops the upload.
         """
         self._sweep_if_due()
-        meter = _Meter()
-        rest = map(meter.add, chunks)
-        first = list(islice(rest, _CHUNKS_PER_COMMIT))
-        whole = meter.size < _CHUNKS_PER_COMMIT * CHUNK_BYTES
-        key = None if self.store is None else os.urandom(16).hex()
-        with self.db.write() as tx:
-            if whole and key is None:
-                id = _create(tx, scope, 0, None, None)
-                tx.many(_INSERT_CHUNK, enumerate(first, id * SPAN))
-                return attach(tx, Blob(id, None, meter.size, meter.digest.hexdigest()))
-            id = _create(tx, scope, owner(tx), key, _lease_end(tx))
+        upload = _Upload(chunks)
+        if upload.whole and self.store is None:
+            with self.db.write() as tx:
+                return attach(tx, upload.insert(tx, _create(tx, scope, 0, None, None)))
+        blob = self._stage(scope, upload, owner)
         try:
-            if key is None:
-                self._write_chunks(id, chain(first, rest))
-            else:
-                self._outside().put(key, first if whole else self._leased(id, chain(first, rest)))
             with self.db.write() as tx:
                 # The owner is locked before the blob, as erasure does. A fence undoes `attach`.
-                result = attach(tx, Blob(id, key, meter.size, meter.digest.hexdigest()))
-                _hold(tx, id, None)
+                result = attach(tx, blob)
+                settle(tx, blob)
             return result
         except BaseException:
-            with suppress(StorageError):  # The lease runs out instead.
-                self._abandon(id, key)
+            self._abandon(blob.id, blob.key)
             raise
+
+    @contextmanager
+    def staging(self, scope: Scope) -> Iterator[Callable[[Iterable[bytes]], Blob]]:
+        """Give a function that stores blobs for one transaction in the block to `settle`."""
+        staged: list[Blob] = []
+        renewed = time.monotonic()
+
+        def renewing(chunks: Iterable[bytes]) -> Iterator[bytes]:
+            nonlocal renewed
+            for chunk in chunks:
+                if time.monotonic() > renewed + LEASE_SECONDS / 2:
+                    with self.db.write() as tx:
+                        for blob in staged:
+                            _hold(tx, blob.id, _lease_end(tx))
+                    renewed = time.monotonic()
+                yield chunk
+
+        def stage(chunks: Iterable[bytes]) -> Blob:
+            staged.append(self._stage(scope, _Upload(renewing(chunks)), lambda _: 0))
+            return staged[-1]
+
+        try:
+            yield stage
+        except BaseException:
+            for blob in staged:
+                self._abandon(blob.id, blob.key)
+            raise
+
+    def _stage(self, scope: Scope, upload: _Upload, owner: Callable[[Tx], int]) -> Blob:
+        key = None if self.store is None else os.urandom(16).hex()
+        with self.db.write() as tx:
+            id = _create(tx, scope, owner(tx), key, _lease_end(tx))
+            if upload.whole and key is None:
+                return upload.insert(tx, id)
+        try:
+            chunks = chain(upload.first, upload.rest)
+            if key is None:
+                self._write_chunks(id, chunks)
+            else:
+                self._outside().put(key, upload.first if upload.whole else self._leased(id, chunks))
+        except BaseException:
+            self._abandon(id, key)
+            raise
+        return upload.blob(id, key)
 
     def read(self, blob: Blob) -> Iterator[bytes]:
         """The bytes in pieces. No transaction stays open between two of them."""
@@ -108,8 +158,11 @@ class Blobs:
         if meter.digest.hexdigest() != blob.sha256:
             raise StorageError("An artifact's bytes do not match its digest. Restore a backup.")
 
-    def sweep(self) -> None:
-        """Remove the bytes of deleted artifacts and of abandoned uploads."""
+    def sweep(self) -> int:
+        """Remove the bytes of deleted artifacts and of abandoned uploads.
+
+        Returns how many must wait for a store that was opened with their blob store.
+        """
         with self.db.read() as tx:
             due = tx.all(
                 "SELECT id, key, due_at FROM tk_blobs WHERE due_at <= ? ORDER BY key IS NOT NULL",
@@ -125,11 +178,25 @@ class Blobs:
                     ):
                         continue
             self._remove(id, key)
+        return sum(key is not None for _, key, _ in due) if self.store is None else 0
+
+    def purge(self) -> None:
+        """Finish an erasure that has committed: sweep, then scrub the database's files."""
+        try:
+            waiting = self.sweep()
+        finally:
+            self.db.scrub()
+        if waiting:
+            raise ConfigError(
+                "The data is deleted, but some artifacts' bytes are still in a blob store. "
+                "Repeat the call on a Store that is opened with its `blobs=`."
+            )
 
     def _sweep_if_due(self) -> None:
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + LEASE_SECONDS
-            self.sweep()
+            with suppress(StorageError):  # Old garbage is no reason to refuse a new artifact.
+                self.sweep()
 
     def _write_chunks(self, id: int, chunks: Iterator[bytes]) -> None:
         rows = enumerate(chunks, id * SPAN)
@@ -158,17 +225,19 @@ class Blobs:
             yield chunk
 
     def _abandon(self, id: int, key: str | None) -> None:
-        with self.db.write() as tx:
-            # An erasure may have swept the row before the object arrived, so it is put back.
-            # A blob that is final stays: the error came after its commit.
-            ours = tx.one(
-                "INSERT INTO tk_blobs (id, app, user_id, session, key, due_at) "
-                "VALUES (?, '', '', 0, ?, 0) ON CONFLICT (id) DO UPDATE SET due_at = 0, app = '', "
-                "user_id = '', session = 0 WHERE tk_blobs.due_at IS NOT NULL RETURNING 1",
-                (id, key),
-            )
-        if ours:
-            self._remove(id, key)
+        with suppress(StorageError):  # A later sweep does it.
+            with self.db.write() as tx:
+                # An erasure may have swept the row before the object arrived, so it is put back.
+                # A blob that is final stays: the error came after its commit.
+                ours = tx.one(
+                    "INSERT INTO tk_blobs (id, app, user_id, session, key, due_at) "
+                    "VALUES (?, '', '', 0, ?, 0) ON CONFLICT (id) DO UPDATE SET due_at = 0, "
+                    "app = '', user_id = '', session = 0 WHERE tk_blobs.due_at IS NOT NULL "
+                    "RETURNING 1",
+                    (id, key),
+                )
+            if ours:
+                self._remove(id, key)
 
     def _remove(self, id: int, key: str | None) -> None:
         if key is not None:
@@ -195,6 +264,11 @@ class Blobs:
                 "that saved them."
             )
         return self.store
+
+
+def settle(tx: Tx, blob: Blob) -> None:
+    """Make a staged blob final, unless an erasure has fenced it."""
+    _hold(tx, blob.id, None)
 
 
 def release(tx: Tx, sizes: dict[int, int]) -> None:

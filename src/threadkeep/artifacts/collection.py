@@ -56,7 +56,7 @@ class Artifacts:
         read a little at a time. The MIME type follows the name's extension unless given.
         """
         check_id(name, "artifact name")
-        kind = _check_mime_type(_guess_mime_type(name, data) if mime_type is None else mime_type)
+        kind = check_mime_type(_guess_mime_type(name, data) if mime_type is None else mime_type)
         encoded = encode_metadata(metadata)
         return self._blobs.write(
             self._scope,
@@ -105,8 +105,7 @@ class Artifacts:
         with self._db.write() as tx:
             forks.lock_family(tx, self._scope)
             found = versions.delete(tx, self._owner(tx, lock=True), name)
-        self._blobs.sweep()
-        self._db.scrub()
+        self._blobs.purge()
         return found
 
     asave = awaitable(save)
@@ -162,7 +161,7 @@ def _guess_mime_type(name: str, data: Source) -> str:
     return "text/plain" if isinstance(data, str) else "application/octet-stream"
 
 
-def _check_mime_type(mime_type: str) -> str:
+def check_mime_type(mime_type: str) -> str:
     if not isinstance(mime_type, str) or not _MIME_TYPE.fullmatch(mime_type):
         raise InvalidInputError(f"{mime_type!r} is not a MIME type, such as 'image/png'.")
     return mime_type

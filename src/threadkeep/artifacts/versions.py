@@ -41,6 +41,13 @@ class Owner(Struct, frozen=True):
 _OWNER = "app = ? AND user_id = ? AND session = ?"
 _INFO = "name, version, mime_type, size, sha256, created_at, metadata"
 _INSERT = f"INSERT INTO tk_artifacts (app, user_id, session, blob, position, {_INFO})"
+_WITH_BLOB = (
+    f"SELECT {_INFO}, blob, (SELECT key FROM tk_blobs WHERE id = blob), position FROM tk_artifacts"
+)
+
+
+def _blob(row: Row) -> Blob:
+    return Blob(row[7], row[8], row[3], row[4])
 
 
 def _info(row: Row) -> ArtifactInfo:
@@ -52,10 +59,16 @@ def _info(row: Row) -> ArtifactInfo:
 
 
 def add(
-    tx: Tx, owner: Owner, name: str, blob: Blob, mime_type: str, metadata: bytes
+    tx: Tx,
+    owner: Owner,
+    name: str,
+    blob: Blob,
+    mime_type: str,
+    metadata: bytes,
+    at: int | None = None,
 ) -> ArtifactInfo:
     """Make `blob` the next version of `name`. The owner must be locked."""
-    facts = (mime_type, blob.size, blob.sha256, tx.now, metadata)
+    facts = (mime_type, blob.size, blob.sha256, tx.now if at is None else at, metadata)
     version = tx.value(
         f"{_INSERT} VALUES (?, ?, ?, ?, ?, ?, coalesce((SELECT version FROM tk_artifacts "
         f"WHERE {_OWNER} AND name = ? ORDER BY version DESC LIMIT 1), 0) + 1, ?, ?, ?, ?, ?) "
@@ -68,19 +81,22 @@ def add(
 def find(tx: Tx, owner: Owner, name: str, version: int | None) -> tuple[ArtifactInfo, Blob] | None:
     """A given version, or the latest."""
     row = tx.one(
-        f"SELECT {_INFO}, blob, (SELECT key FROM tk_blobs WHERE id = blob) FROM tk_artifacts "
-        f"WHERE {_OWNER} AND name = ? AND version BETWEEN ? AND ? ORDER BY version DESC LIMIT 1",
+        f"{_WITH_BLOB} WHERE {_OWNER} AND name = ? AND version BETWEEN ? AND ? "
+        "ORDER BY version DESC LIMIT 1",
         (*owner.params, name, version or 1, version or 2**62),
     )
-    if row is None:
-        return None
-    info = _info(row)
-    return info, Blob(row[7], row[8], info.size, info.sha256)
+    return None if row is None else (_info(row), _blob(row))
 
 
 def history(tx: Tx, owner: Owner, name: str) -> list[ArtifactInfo]:
     sql = f"SELECT {_INFO} FROM tk_artifacts WHERE {_OWNER} AND name = ? ORDER BY version"
     return [_info(row) for row in tx.all(sql, (*owner.params, name))]
+
+
+def everything(tx: Tx, owner: Owner) -> list[tuple[ArtifactInfo, Blob, int]]:
+    """Every version of every name, in order, each with its position."""
+    rows = tx.all(f"{_WITH_BLOB} WHERE {_OWNER} ORDER BY name, version", owner.params)
+    return [(_info(row), _blob(row), row[9]) for row in rows]
 
 
 def latest(tx: Tx, owner: Owner, limit: int | None, after: str | None) -> Page[ArtifactInfo]:
@@ -93,6 +109,17 @@ def latest(tx: Tx, owner: Owner, limit: int | None, after: str | None) -> Page[A
         (*owner.params, "" if after is None else read_cursor(after, str), fetch_size(limit)),
     )
     return page_of(rows, limit, _info, lambda row: row[0])
+
+
+def blobs_of(tx: Tx, scope: Scope | None) -> list[Blob]:
+    """The blobs that a scope's artifacts use, or the whole database's, each once."""
+    where = "" if scope is None else "WHERE a.app = ? AND a.user_id = ?"
+    rows = tx.all(
+        "SELECT DISTINCT a.blob, b.key, a.size, a.sha256 FROM tk_artifacts a "
+        f"JOIN tk_blobs b ON b.id = a.blob {where} ORDER BY a.blob",
+        () if scope is None else (scope.app, scope.user),
+    )
+    return [Blob(*row) for row in rows]
 
 
 def share_with_fork(tx: Tx, source: Head, fork: Head) -> None:

@@ -1,7 +1,6 @@
 """Writes a file all at once or not at all, readable by its owner only."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,9 +19,8 @@ def replacing_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         if Path(f"{target}-wal").exists():
             raise InvalidInputError(f"Cannot write {path}: it is a database in use.")
         target.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=".threadkeep-")
-        os.close(descriptor)
-        draft = Path(name)
+        draft = target.with_name(f".threadkeep-{os.urandom(8).hex()}")
+        draft.touch(0o600, exist_ok=False)
         try:
             yield draft
             _sync(draft, os.O_RDWR)

@@ -1,0 +1,70 @@
+"""Whose rows each table holds. Export, restore, the list of users and the doctor go by it.
+
+A test fails for any table that is in neither `OWNED` nor `NOT_EXPORTED`.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Owned(Struct, frozen=True):
+    """`by` says how a row names its owner: by `app` and `user_id`, `session`, or its own `id`."""
+
+    by: Literal["scope", "session", "id"]
+    sessions: tuple[str, ...] = ()
+    """The columns that hold a session's id."""
+    spans: tuple[str, ...] = ()
+    """The columns that hold `session * SPAN + number`."""
+
+
+_BY_SCOPE = Owned("scope")
+_BY_SESSION = Owned("session", ("session",))
+_BY_ID = Owned("id", spans=("id",))
+
+OWNED = {
+    "tk_sessions": Owned("scope", ("parent",)),
+    "tk_entries": _BY_ID,
+    "tk_state": Owned("scope", ("session",)),
+    "tk_runs": _BY_ID,
+    "tk_commands": Owned("session", ("session",), ("run",)),
+    "tk_actions": _BY_SESSION,
+    "tk_events": _BY_ID,
+    "tk_facts": Owned("scope", spans=("source_entry",)),
+    "tk_entities": _BY_SCOPE,
+    "tk_entity_names": _BY_SCOPE,
+    "tk_fact_entities": _BY_SCOPE,
+    "tk_forgotten_turns": Owned("scope", spans=("entry",)),
+    "tk_extractions": Owned("scope", spans=("id",)),
+    "tk_documents": _BY_SCOPE,
+    "tk_document_versions": _BY_SCOPE,
+    "tk_document_commands": _BY_SCOPE,
+    "tk_artifacts": Owned("scope", ("session",)),
+    "tk_checkpoints": _BY_SESSION,
+    "tk_checkpoint_writes": _BY_SESSION,
+    "tk_checkpoint_values": _BY_SESSION,
+    "tk_trees": _BY_SESSION,
+    "tk_tree_nodes": _BY_SESSION,
+    "tk_shelf": _BY_SCOPE,
+}
+
+NOT_EXPORTED = {
+    **dict.fromkeys(("tk_blobs", "tk_blob_chunks"), "exported as files"),
+    **dict.fromkeys(("tk_collections", "tk_groups", "tk_items"), "exported by the search index"),
+    **dict.fromkeys(("tk_vectors", "tk_indexed_sessions", "tk_dropped_turns"), "made again"),
+    **dict.fromkeys(("tk_spaces", "tk_mirrors"), "the app's, not a user's"),
+}
+
+NOT_COPIED = {"tk_mirrors"}
+"""It describes indexes that only its own database has."""
+
+USER_TABLES = (
+    "tk_sessions",
+    "tk_state",
+    "tk_facts",
+    "tk_entities",
+    "tk_documents",
+    "tk_artifacts",
+    "tk_shelf",
+)
+"""A user exists while one of these has a row of theirs."""

@@ -1,0 +1,77 @@
+"""What moving or checking data reports. It imports little, unlike the modules that do the work."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from msgspec import Struct, field
+
+from threadkeep.threads import current_cancellation
+
+Progress: TypeAlias = Callable[[int, int], object]
+"""Called with how much is done and how much there is. It must not use the store."""
+
+
+def reporter(progress: Progress | None) -> Progress:
+    """Each report is also a point at which cancelled work stops."""
+
+    def report(done: int, total: int) -> None:
+        current_cancellation().check()
+        if progress is not None:
+            progress(done, total)
+
+    return report
+
+
+class ImportReport(Struct):
+    """`sessions` were created or extended, with `messages` in all. `unchanged` were there already.
+
+    `renamed` lists (id in the file, id used) where a different conversation already had the id.
+    """
+
+    format: str = "messages"
+    sessions: int = 0
+    messages: int = 0
+    unchanged: int = 0
+    renamed: list[tuple[str, str]] = field(default_factory=list)
+
+
+class ExportReport(Struct, frozen=True):
+    """Counts of what a user's export holds. Facts, documents and artifacts count each version."""
+
+    path: Path
+    size: int
+    sessions: int
+    messages: int
+    facts: int
+    documents: int
+    artifacts: int
+
+
+class CopyReport(Struct, frozen=True):
+    """A verified copy or backup. `external_blobs` are in a blob store, and were not copied."""
+
+    target: str
+    tables: dict[str, int]
+    external_blobs: int
+
+    @property
+    def rows(self) -> int:
+        return sum(self.tables.values())
+
+
+class Check(Struct, frozen=True):
+    """One of the doctor's findings. A `warning` loses no data, and a `problem` may."""
+
+    name: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+
+
+class DoctorReport(Struct, frozen=True):
+    checks: list[Check]
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no problem. There may be warnings."""
+        return all(check.status != "problem" for check in self.checks)

@@ -1,0 +1,150 @@
+"""Saves one session to a JSON file, and makes a session of such a file again."""
+
+import os
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from threadkeep import limits
+from threadkeep.artifacts import blobs, versions
+from threadkeep.artifacts.collection import check_mime_type
+from threadkeep.artifacts.sources import chunks_of
+from threadkeep.artifacts.versions import Owner
+from threadkeep.db import Tx
+from threadkeep.db.backup import tables
+from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
+from threadkeep.messages import encode_message
+from threadkeep.scope import Scope, SessionKey, check_id
+from threadkeep.sessions import heads, log, state
+from threadkeep.sessions.formats import sources
+from threadkeep.sessions.formats.files import replacing
+from threadkeep.sessions.formats.saved import SavedArtifact, SavedMessage, SavedSession
+from threadkeep.sessions.formats.transcript import Transcript, naming
+from threadkeep.sessions.heads import Head
+from threadkeep.sessions.log import Entry
+from threadkeep.store.resources import Resources
+from threadkeep.store.transfer import renumbering
+from threadkeep.store.transfer.reports import reporter
+from threadkeep.values import clean_text, encode_metadata, from_micros, to_micros
+
+
+def save_session(resources: Resources, key: SessionKey, path: str | os.PathLike[str]) -> None:
+    with resources.db.read() as tx:
+        if (head := heads.find(tx, key)) is None:
+            raise NotFoundError(f"There is no session {key.name!r}. Check its id and its user.")
+        rows = log.read_rows(tx, head, head.floor, head.revision)
+        metadata = heads.read_metadata(tx, head)
+        values = state.read_values(tx, key.scope, head.id)
+        files = versions.everything(tx, Owner(key.scope, head.id))
+    what = f"A file of the session {key.name!r}, with its artifacts,"
+    limits.check(what, sum(blob.size for _, blob, _ in files) * 4 // 3, limits.IMPORT_FILE_BYTES)
+    saved = SavedSession(
+        id=key.name,
+        user=key.scope.user or None,
+        created_at=from_micros(head.created_at),
+        updated_at=from_micros(head.updated_at),
+        archived=bool(head.archived),
+        private=bool(head.private),
+        metadata=metadata,
+        state=values,
+        usage=head.total_usage,
+        pins=head.pinned,
+        floor=head.floor,
+        messages=[
+            SavedMessage.of(item.message, item.run, item.record)
+            if isinstance(item, Entry)
+            else item.back_to
+            for item in log.decode_rows(rows)
+        ],
+        artifacts=[
+            SavedArtifact(
+                info.name,
+                info.mime_type,
+                info.created_at,
+                position,
+                info.metadata,
+                b"".join(resources.blobs.read(blob)),
+            )
+            for info, blob, position in files
+        ],
+    )
+    data = msgspec.json.format(msgspec.json.encode(saved))
+    limits.check(what, len(data), limits.IMPORT_FILE_BYTES)
+    with replacing(path) as file:
+        file.write(data)
+
+
+def load_session(
+    resources: Resources, scope: Scope, path: str | os.PathLike[str], id: str | None = None
+) -> SessionKey:
+    """Make a new session in `scope`, with the id that it was saved under unless given one."""
+    match [*islice(sources.read(Path(path).expanduser(), reporter(None)), 2)]:
+        case [InvalidInputError() as error, *_]:
+            raise error
+        case [Transcript(saved=SavedSession() as saved) as transcript]:
+            key = SessionKey(scope, check_id(saved.id if id is None else id, "session id"))
+            with naming(transcript.where):
+                restore(resources, key, saved)
+            return key
+    raise InvalidInputError(f"{path} is not a saved session. Use import_file() for other formats.")
+
+
+def restore(resources: Resources, key: SessionKey, saved: SavedSession) -> None:
+    """Create the session, all of it or none. Raises `ConflictError` if the id is taken."""
+    with resources.blobs.staging(key.scope) as stage:
+        staged = [stage(chunks_of(artifact.data)) for artifact in saved.artifacts]
+        with resources.db.write() as tx:
+            if (head := heads.create(tx, key)) is None:
+                raise ConflictError(
+                    f"The session {key.name!r} already exists. Load the file under another id."
+                )
+            _write_log(tx, head, saved)
+            heads.write_metadata(tx, head, encode_metadata(saved.metadata))
+            state.write_values(tx, key.scope, head.id, state.encode_values(saved.state))
+            for artifact, blob in zip(saved.artifacts, staged, strict=True):
+                versions.add(
+                    tx,
+                    Owner(key.scope, head.id, min(artifact.position, head.revision)),
+                    check_id(artifact.name, "artifact name"),
+                    blob,
+                    check_mime_type(artifact.mime_type),
+                    encode_metadata(artifact.metadata),
+                    to_micros(artifact.created_at),
+                )
+                blobs.settle(tx, blob)
+
+
+def _write_log(tx: Tx, head: Head, saved: SavedSession) -> None:
+
+    runs, rows = 0, list[tuple[object, ...]]()
+    for position, item in enumerate(saved.messages, saved.floor + 1):
+        if isinstance(item, SavedMessage):
+            # Turns that it recalled from other sessions are not in the file.
+            record = item.record and renumbering.record(clean_text(item.record).encode(), {})
+            data = encode_message(item.message(), tx.now)
+            rows.append((head.row_id(position), item.run, None, data, record or None))
+            runs = max(runs, item.run or 0)
+        elif saved.floor <= item < position:
+            rows.append((head.row_id(position), None, item, None, None))
+        else:
+            raise InvalidInputError(f"entry {position} takes back messages that are not there")
+    tx.many(tables()["tk_entries"].insert, rows)
+    pins = sorted({pin for pin in saved.pins if 0 < pin - saved.floor <= len(rows)})
+    limits.check("The session", len(pins), limits.PINS_PER_SESSION, "pinned messages")
+    heads.update(
+        tx,
+        head,
+        revision=saved.floor + len(rows),
+        floor=saved.floor,
+        base=saved.floor,
+        unread=saved.floor,
+        unindexed=1,
+        runs=runs,
+        private=int(saved.private),
+        archived=int(saved.archived),
+        pins=msgspec.json.encode(pins),
+        usage=msgspec.json.encode(saved.usage),
+        created_at=to_micros(saved.created_at),
+        updated_at=to_micros(saved.updated_at),
+    )
