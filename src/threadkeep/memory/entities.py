@@ -1,0 +1,228 @@
+"""Stores entities, and finds them by any of their names."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from threadkeep import limits
+from threadkeep.db import Tx
+from threadkeep.db.base import Params, marks
+from threadkeep.errors import ConflictError, InvalidInputError
+from threadkeep.memory import versions
+from threadkeep.memory.records import Entity
+from threadkeep.memory.turns import collection_of
+from threadkeep.memory.versions import OWNER
+from threadkeep.scope import Scope, check_id
+from threadkeep.search import Item, items
+from threadkeep.values import Json, clean_text, encode_metadata, from_micros
+
+# From Thai upwards lie the scripts that are written without spaces: there, each sign is a token.
+_TOKEN = re.compile(r"[^\W_\u0e00-\u17ff\u2e80-\U0003ffff]+(?:\+\+|#)?|[^\s\x00-\xbf\u2000-\u206f]")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_QUERY_WORDS = 2_000
+
+
+class _Body(Struct, frozen=True):
+    aliases: tuple[str, ...] = ()
+    description: str = ""
+    attributes: dict[str, Json] = {}
+
+
+def _tokens(text: str) -> list[str]:
+    if not text.isascii():
+        plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+        text = unicodedata.normalize("NFC", plain)
+    return _TOKEN.findall(text.casefold())
+
+
+def _folded(name: str) -> str:
+    """One spelling for a name, whatever its case, accents and punctuation."""
+    name = check_id(name, "entity's name")
+    return check_id(" ".join(_tokens(name)) or name, "entity's name")
+
+
+def select(tx: Tx, scope: Scope, where: str, params: Params) -> list[Entity]:
+    rows = tx.all(
+        f"SELECT id, version, name, type, updated_at, body FROM tk_entities WHERE {OWNER} "
+        f"AND latest = 1 AND {where}",
+        (scope.app, scope.user, *params),
+    )
+    return [
+        Entity(
+            id=id,
+            version=version,
+            name=name,
+            type=type,
+            updated_at=from_micros(updated_at),
+            **msgspec.structs.asdict(msgspec.json.decode(body, type=_Body)),
+        )
+        for id, version, name, type, updated_at, body in rows
+    ]
+
+
+def find(tx: Tx, scope: Scope, name: str | Entity) -> Entity | None:
+    """The entity with this name, alias or id."""
+    name = name.name if isinstance(name, Entity) else name
+    sql = f"SELECT entity FROM tk_entity_names WHERE {OWNER} AND name = ?"
+    id = tx.value(sql, (scope.app, scope.user, _folded(name))) or name
+    return next(iter(select(tx, scope, "id = ?", (id,))), None)
+
+
+def ensure(tx: Tx, scope: Scope, names: Iterable[str | Entity]) -> tuple[str, ...]:
+    """The ids of these entities. Those that do not exist yet are made."""
+    return tuple(sorted({save(tx, scope, name).id for name in _names(names, "entities")}))
+
+
+def save(
+    tx: Tx,
+    scope: Scope,
+    name: str,
+    type: str | None = None,
+    aliases: Iterable[str] | None = None,
+    description: str | None = None,
+    attributes: dict[str, Json] | None = None,
+    expected_version: int | None = None,
+) -> Entity:
+    """Make an entity, or change what is given of the one with this name."""
+    versions.lock(tx, scope)
+    old = find(tx, scope, name) or Entity(
+        id="entity_" + os.urandom(8).hex(),
+        version=0,
+        name=name,
+        type=None,
+        updated_at=from_micros(tx.now),
+        **msgspec.structs.asdict(_Body()),
+    )
+    if expected_version not in (None, old.version):
+        raise ConflictError(
+            f"The entity {name!r} is at version {old.version}, not {expected_version}. "
+            "Read it again, then retry."
+        )
+    changes = msgspec.json.decode(encode_metadata(attributes))
+    merged = {k: v for k, v in (old.attributes | changes).items() if changes.get(k, 0) is not None}
+    body = _Body(
+        old.aliases if aliases is None else tuple(dict.fromkeys(_names(aliases, "aliases"))),
+        old.description if description is None else clean_text(description, "The description"),
+        merged,
+    )
+    new = msgspec.structs.replace(
+        old,
+        type=old.type if type is None else check_id(type, "entity's type"),
+        **msgspec.structs.asdict(body),
+    )
+    if old.version and new == old:
+        return old
+    new = msgspec.structs.replace(new, version=old.version + 1, updated_at=from_micros(tx.now))
+    _write(tx, scope, new, body)
+    return new
+
+
+def _names(names: Iterable[str | Entity], what: str) -> list[str]:
+    if isinstance(names, str | Entity):
+        names = [names]
+    if not isinstance(names, Iterable):
+        raise InvalidInputError(f"{what} must be a list of names, not {type(names).__name__}.")
+    return [check_id(n.name if isinstance(n, Entity) else n, "entity's name") for n in names]
+
+
+def _write(tx: Tx, scope: Scope, entity: Entity, body: _Body) -> None:
+    text, owned = _as_text(entity), (scope.app, scope.user, entity.id)
+    limits.check("The entity", len(text), limits.FACT_CHARACTERS, "characters")
+    tx.run(f"DELETE FROM tk_entity_names WHERE {OWNER} AND entity = ?", owned)
+    for folded, name in {_folded(name): name for name in (*entity.aliases, entity.name)}.items():
+        if not tx.one(
+            "INSERT INTO tk_entity_names (app, user_id, entity, name, first_word) "
+            "VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1",
+            (*owned, folded, folded.partition(" ")[0][:32]),
+        ):
+            raise ConflictError(f"{name!r} already names another entity. Choose another alias.")
+    tx.run(f"UPDATE tk_entities SET latest = 0 WHERE {OWNER} AND id = ? AND latest = 1", owned)
+    tx.run(
+        "INSERT INTO tk_entities (app, user_id, id, version, latest, name, type, updated_at, body) "
+        "VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?)",
+        (*owned, entity.version, entity.name, entity.type, tx.now, msgspec.json.encode(body)),
+    )
+    collection = collection_of(scope)
+    if entity.version > 1:
+        items.change(tx, collection, keys=[f"{entity.id}.{entity.version - 1}"], until=tx.now)
+    item = Item(
+        f"{entity.id}.{entity.version}",
+        "entity",
+        text,
+        at=tx.now,
+        since=tx.now,
+        tags={"entity": entity.id} | ({"category": entity.type} if entity.type else {}),
+        metadata=entity.attributes,
+        details={
+            "id": entity.id,
+            "version": entity.version,
+            "title": entity.name,
+            "category": entity.type,
+            "author": "host",
+            "confirmed": True,
+        },
+    )
+    items.put(tx, collection, [item])
+
+
+def _as_text(entity: Entity) -> str:
+    """The entity as it is searched, and as a model reads it."""
+    notes = [entity.type, entity.aliases and "also called " + ", ".join(entity.aliases)]
+    about = "; ".join(note for note in notes if note)
+    title = f"{entity.name} ({about})" if about else entity.name
+    lines = [f"{title}: {entity.description}" if entity.description else title]
+    for name, value in entity.attributes.items():
+        lines.append(f"{name}: {value if isinstance(value, str) else _json(value)}")
+    return "\n".join(lines)
+
+
+def _json(value: Json) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def named_in(tx: Tx, scope: Scope, query: str) -> list[str]:
+    """The refs of the entities whose name or alias occurs in `query`."""
+    from threadkeep.search.analyser import is_stop_word
+
+    owner = (scope.app, scope.user)
+    if not tx.one(f"SELECT 1 FROM tk_entity_names WHERE {OWNER} LIMIT 1", owner):
+        return []
+    tokens = _tokens(query)
+    if not (words := list(dict.fromkeys(token[:32] for token in tokens))[:_QUERY_WORDS]):
+        return []
+    spaced, refs = f" {' '.join(tokens)} ", []
+    for name, id in tx.all(
+        f"SELECT name, entity FROM tk_entity_names WHERE {OWNER} "
+        f"AND first_word IN ({marks(words)})",
+        (*owner, *words),
+    ):
+        if f" {name} " not in spaced:
+            continue
+        (entity,) = select(tx, scope, "id = ?", (id,))
+        # "Will" and "IT" are names only where they are written as such.
+        if all(map(is_stop_word, name.split())) and not any(
+            _folded(written) == name and re.search(rf"\b{re.escape(written)}\b", query)
+            for written in (entity.name, *entity.aliases)
+        ):
+            continue
+        refs.append(items.make_ref(collection_of(scope), f"{id}.{entity.version}"))
+    return sorted(set(refs))
+
+
+def erase(tx: Tx, scope: Scope, id: str) -> None:
+    """Erase an entity. Its facts stay, without the link."""
+    owned = (scope.app, scope.user, id)
+    rows = tx.all(f"DELETE FROM tk_entities WHERE {OWNER} AND id = ? RETURNING version", owned)
+    tx.run(f"DELETE FROM tk_entity_names WHERE {OWNER} AND entity = ?", owned)
+    links = tx.all(
+        f"DELETE FROM tk_fact_entities WHERE {OWNER} AND entity = ? RETURNING fact, version", owned
+    )
+    # Linked facts are indexed under its name, so they are erased there and indexed again.
+    keys = [f"{id}.{number}" for (number,) in rows] + [f"{fact}.{n}" for fact, n in links]
+    items.erase(tx, collection_of(scope), keys=keys)
+    for link in links:
+        versions.index(tx, scope, versions.select(tx, scope, "id = ? AND version = ?", link))

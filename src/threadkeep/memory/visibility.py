@@ -1,0 +1,119 @@
+"""Which indexed turns may be recalled, and under which session's id.
+
+A turn is indexed once, for the session that stores it, and leaves the index only when it is
+erased. It belongs to that session for as long as it stands there, and then to the forks in which
+it still does. Other sessions recall it if it belongs to one that is not private.
+"""
+
+from collections.abc import Collection, Iterable
+
+from msgspec import Struct
+
+from threadkeep.db import Tx
+from threadkeep.db.base import marks
+from threadkeep.memory import lineage, ranges
+from threadkeep.memory.ranges import Ranges
+from threadkeep.scope import Scope
+from threadkeep.sessions import heads
+from threadkeep.sessions.heads import SPAN
+
+_EXCEPTIONS = f"""
+    SELECT 'private', id * {SPAN}, id * {SPAN} + revision FROM tk_sessions
+    WHERE app = ? AND user_id = ? AND private = 1
+    UNION ALL
+    SELECT CASE s.private WHEN 0 THEN 'kept' WHEN 1 THEN 'kept privately' ELSE 'dropped' END,
+        d.after, d.upto
+    FROM tk_dropped_turns d LEFT JOIN tk_sessions s ON s.id = d.holder
+    WHERE d.app = ? AND d.user_id = ?
+"""
+
+
+class Hidden(Struct, frozen=True):
+    """A user's turns that are out of recall for sessions in which they do not stand."""
+
+    turns: Ranges
+    private: Ranges
+    """Those of `turns` that only private sessions hold."""
+
+
+class Home(Struct, frozen=True):
+    """The session that a turn belongs to. `name` is None if it belongs to none."""
+
+    name: str | None
+    private: bool
+
+
+def hidden(tx: Tx, scope: Scope) -> Hidden:
+    rows = tx.all(_EXCEPTIONS, (scope.app, scope.user) * 2)
+    if not rows:
+        return Hidden([], [])
+    private, dropped, kept, kept_privately = (
+        ranges.union((after, upto) for kind, after, upto in rows if kind == wanted)
+        for wanted in ("private", "dropped", "kept", "kept privately")
+    )
+    private = ranges.without(ranges.union(private + kept_privately), kept)
+    return Hidden(ranges.union(private + ranges.without(dropped, kept)), private)
+
+
+def forgotten(tx: Tx, scope: Scope) -> Ranges:
+    """The turns that the host has taken out of recall for everyone."""
+    rows = tx.all(
+        "SELECT entry FROM tk_forgotten_turns WHERE app = ? AND user_id = ?",
+        (scope.app, scope.user),
+    )
+    return ranges.union((entry - 1, entry) for (entry,) in rows)
+
+
+def forget(tx: Tx, scope: Scope, entries: Iterable[int]) -> None:
+    tx.many(
+        "INSERT INTO tk_forgotten_turns (entry, app, user_id) VALUES (?, ?, ?) "
+        "ON CONFLICT DO NOTHING",
+        [(entry, scope.app, scope.user) for entry in entries],
+    )
+
+
+def homes(tx: Tx, entries: Collection[int]) -> dict[int, Home]:
+    """Where each entry belongs."""
+    if not (sessions := sorted({entry // SPAN for entry in entries})):
+        return {}
+    rows = tx.all(
+        "SELECT 0, s.private, s.id, d.session, d.after, d.upto, s.name FROM tk_dropped_turns d "
+        f"JOIN tk_sessions s ON s.id = d.holder WHERE d.session IN ({marks(sessions)}) UNION ALL "
+        f"SELECT 1, private, id, id, id * {SPAN}, id * {SPAN} + revision, name FROM tk_sessions "
+        f"WHERE id IN ({marks(sessions)})",
+        sessions * 2,
+    )
+    # A fork that keeps a dropped turn comes before its session, and a public one first of all.
+    claims: dict[int, list[tuple[int, int, Home]]] = {session: [] for session in sessions}
+    for _, private, _, session, after, upto, name in sorted(rows):
+        claims[session].append((after, upto, Home(name, bool(private))))
+    nowhere = Home(None, False)
+    return {
+        entry: next((home for a, z, home in claims[entry // SPAN] if a < entry <= z), nowhere)
+        for entry in entries
+    }
+
+
+def refresh(tx: Tx, sessions: Iterable[int]) -> None:
+    """Work out again what these sessions have dropped, and which forks keep it.
+
+    The caller holds the lock of their family.
+    """
+    standing: dict[int, Ranges] = {}
+    for session in sessions:
+        tx.run("DELETE FROM tk_dropped_turns WHERE session = ?", (session,))
+        if (head := heads.find_by_id(tx, session)) is None:
+            continue
+        own = ranges.union([(head.row_id(head.base), head.row_id(head.revision))])
+        if not (dropped := ranges.without(own, lineage.standing(tx, head))):
+            continue
+        rows = [(0, *span) for span in dropped]
+        for fork in lineage.live_forks(tx, session):
+            if fork.id not in standing:
+                standing[fork.id] = lineage.standing(tx, fork)
+            rows += [(fork.id, *span) for span in ranges.common(dropped, standing[fork.id])]
+        tx.many(
+            "INSERT INTO tk_dropped_turns (session, app, user_id, holder, after, upto) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            [(session, head.app, head.user_id, *row) for row in rows],
+        )
