@@ -72,9 +72,9 @@ def collection_of(scope: Scope, session: int = 0) -> Collection:
 def spoken_text(message: Message) -> str:
     """The words of a message that are worth remembering, or "" if it has none."""
     extra = message.extra or {}
-    if message.role not in ("user", "assistant") or extra.get("incomplete"):
+    if extra.get("incomplete") or extra.get("memory") is False:
         return ""
-    if extra.get("memory") is False:
+    if message.role not in ("user", "assistant"):
         return ""
     text = "\n".join(part.text for part in message.parts if isinstance(part, Text))
     return "" if text.isspace() else text

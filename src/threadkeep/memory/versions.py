@@ -59,7 +59,9 @@ class Version(Struct, kw_only=True):
 
 _FIELDS = Version.__struct_fields__[:-1]
 _COLUMNS = ", ".join(_FIELDS)
-_INSERT = f"INSERT INTO tk_facts (app, user_id, digest, {_COLUMNS}) VALUES (?, ?, ?, {marks(_FIELDS)})"
+_INSERT = (
+    f"INSERT INTO tk_facts (app, user_id, digest, {_COLUMNS}) VALUES (?, ?, ?, {marks(_FIELDS)})"
+)
 
 
 def lock(tx: Tx, scope: Scope) -> None:

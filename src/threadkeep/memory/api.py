@@ -1,0 +1,251 @@
+"""Memory, as its user's program sees it."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any, Unpack, cast, get_args
+
+from threadkeep.awaiting import awaitable
+from threadkeep.errors import InvalidInputError, NotFoundError
+from threadkeep.hits import Hits
+from threadkeep.memory import (
+    entities,
+    erasure,
+    fields,
+    finding,
+    mentions,
+    receipts,
+    turns,
+    versions,
+    visibility,
+)
+from threadkeep.memory.changes import Editor
+from threadkeep.memory.entity_api import Entities
+from threadkeep.memory.fields import FactOptions
+from threadkeep.memory.finding import SearchOptions
+from threadkeep.memory.records import Author, Entity, Extraction, Fact, Forgotten, Status
+from threadkeep.memory.versions import Version
+from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.scope import Scope, SessionKey, check_id
+from threadkeep.search import Index
+from threadkeep.sessions import forks, heads
+from threadkeep.values import clean_text, to_micros
+
+_Facts = list[Fact]
+
+
+class Memory:
+    """A user's facts, entities and past turns, or the facts and entities that an app shares."""
+
+    def __init__(self, index: Index, scope: Scope) -> None:
+        self.index, self.scope, self._db = index, scope, index.db
+
+    def __repr__(self) -> str:
+        return f"Memory(app={self.scope.app!r}, user={self.scope.user or None!r})"
+
+    @property
+    def entities(self) -> Entities:
+        return Entities(self.index, self.scope)
+
+    def add(self, text: str, **options: Unpack[FactOptions]) -> Fact:
+        """Remember a fact. An exact repeat changes nothing.
+
+        The options are `key`, `category`, `importance`, `metadata`, `expires_at`, `pinned`,
+        `entities`, `source` and `at`. A fact with the `key` of an earlier one supersedes it, and
+        keeps its id and, unless they are given, its category, importance, pin and entities.
+        """
+        return self.add_many([text], **options)[0]
+
+    def add_many(self, texts: Iterable[str], **options: Unpack[FactOptions]) -> _Facts:
+        """Remember several facts with the same options, all of them or none."""
+        if isinstance(texts, str) or not isinstance(texts, Iterable):
+            raise InvalidInputError("add_many() takes a list of texts. For one, use add().")
+        checked = [clean_text(text, "A fact") for text in texts]
+        given = cast(FactOptions, {name: v for name, v in options.items() if v is not None})
+        with self._db.write() as tx:
+            editor = Editor(tx, self.scope)
+            shared = fields.checked(tx, self.scope, None, given)
+            added = [editor.add(shared | fields.checked(tx, self.scope, t, {})) for t in checked]
+            return versions.describe(tx, self.scope, added)
+
+    def search(self, query: str, k: int = 10, **options: Unpack[SearchOptions]) -> Hits:
+        """The best `k` facts, entities and past turns. It sees everything committed before it.
+
+        The filters are `kind`, `category`, `metadata`, `session`, `entity`, `since`, `until`,
+        `as_of`, `shared` and `proposals`. The bounds are `min_relevance`, `max_characters`,
+        `max_candidates` and `wait`. See `SearchOptions` for `neighbours`, `explain` and the rest.
+        """
+        return finding.find(self.index, self.scope, query, k, options, finding.Asker())
+
+    def get(
+        self, id: str | None = None, *, key: str | None = None, as_of: datetime | None = None
+    ) -> Fact | None:
+        """The fact with this id, whatever its status, or the one that holds under this key."""
+        if (id is None) == (key is None):
+            raise InvalidInputError("Give either a fact's id or key=.")
+        with self._db.read() as tx:
+            where, params = _holding(as_of, None if key is None else "active", tx.now)
+            column, what = ("id", "fact id") if key is None else ("key", "fact's key")
+            params.append(check_id(cast(str, id if key is None else key), what))
+            found = versions.select(tx, self.scope, f"{where} AND {column} = ?", params)
+            return next(iter(versions.describe(tx, self.scope, found)), None)
+
+    def list(
+        self,
+        *,
+        status: Status | None = "active",
+        category: str | None = None,
+        author: Author | None = None,
+        changed_by: Author | None = None,
+        entity: str | Entity | None = None,
+        pinned: bool | None = None,
+        as_of: datetime | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Page[Fact]:
+        """Facts, the newest first. `status=None` lists those of every status."""
+        for name in (author, changed_by):
+            if name is not None and name not in get_args(Author):
+                raise InvalidInputError(f"{name!r} is not 'host', 'model' or 'extraction'.")
+        equal = {
+            "category": category if category is None else check_id(category, "category"),
+            "author": author,
+            "changed_by": changed_by,
+            "pinned": pinned if pinned is None else int(bool(pinned)),
+        }
+        with self._db.read() as tx:
+            where, params = _holding(as_of, status, tx.now)
+            for column, value in equal.items():
+                if value is not None:
+                    where += f" AND {column} = ?"
+                    params.append(value)
+            if entity is not None:
+                where += (
+                    " AND (id, version) IN (SELECT fact, version FROM tk_fact_entities "
+                    f"WHERE {versions.OWNER} AND entity = ?)"
+                )
+                linked = entities.find(tx, self.scope, entity)
+                params += [self.scope.app, self.scope.user, linked.id if linked else ""]
+            if after is not None:
+                where += " AND (created_at, id, version) < (?, ?, ?)"
+                params += read_cursor(after, tuple[int, str, int])
+            where += " ORDER BY created_at DESC, id DESC, version DESC LIMIT ?"
+            found = versions.select(tx, self.scope, where, [*params, fetch_size(limit)])
+            page = page_of(found, limit, lambda v: v, lambda v: (v.created_at, v.id, v.version))
+            return Page(versions.describe(tx, self.scope, page), page.next)
+
+    def history(self, id: str) -> _Facts:
+        """Every version of a fact, the oldest first."""
+        with self._db.read() as tx:
+            return versions.describe(tx, self.scope, versions.history(tx, self.scope, id))
+
+    def update(
+        self,
+        id: str,
+        text: str | None = None,
+        *,
+        expected_version: int | None = None,
+        **options: Unpack[FactOptions],
+    ) -> Fact:
+        """Change what is given, as a new version. None clears an option.
+
+        With `expected_version`, raise `ConflictError` if someone else has changed it since.
+        """
+        return self._edit(
+            lambda editor: editor.update(
+                id, fields.checked(editor.tx, self.scope, text, options), expected_version
+            )
+        )
+
+    def confirm(self, id: str, *, expected_version: int | None = None) -> Fact:
+        """Vouch for a proposal or for a model's fact. No model can change it afterwards.
+
+        A proposal whose key is taken supersedes that fact, and takes its id.
+        """
+        return self._edit(lambda editor: editor.confirm(id, expected_version))
+
+    def retract(self, id: str, *, expected_version: int | None = None) -> Fact:
+        """Take a fact out of recall, or reject a proposal. `restore` brings either back."""
+        return self._edit(lambda editor: editor.retract(id, expected_version))
+
+    def restore(self, id: str, *, expected_version: int | None = None) -> Fact:
+        """Bring back a retracted fact or a rejected proposal."""
+        return self._edit(lambda editor: editor.restore(id, expected_version))
+
+    def undo(self, id: str, *, expected_version: int | None = None) -> Fact:
+        """Take back a model's latest change to a fact. Call it again for the one before."""
+        return self._edit(lambda editor: editor.undo(id, expected_version))
+
+    def forget(self, id: str) -> Forgotten:
+        """Erase a fact with all its versions, and take the turns it came from out of recall.
+
+        Transcripts are left alone. The result names those that still hold the words.
+        """
+        with self._db.write() as tx:
+            erased = erasure.erase_fact(tx, self.scope, id)
+        self._db.scrub()
+        if not erased:
+            raise versions.not_found(id)
+        count = sum(version.id == id for version in erased)
+        return Forgotten(id, count, mentions.find(self._db, self.scope, erased))
+
+    def forget_turn(self, session_id: str, position: int) -> None:
+        """Take one message out of recall for good. It stays in its transcript."""
+        key = SessionKey(self.scope, check_id(session_id, "session id"))
+        with self._db.write() as tx:
+            forks.lock_family(tx, self.scope)
+            if (head := heads.find(tx, key)) is None:
+                raise NotFoundError(f"There is no session {key.name!r}. Check its id and its user.")
+            visibility.forget(tx, self.scope, [fields.entry_at(tx, head, position)])
+
+    def extractions(
+        self, *, limit: int | None = None, after: str | None = None
+    ) -> Page[Extraction]:
+        """The receipts of extraction, by session and then by run, the latest first."""
+        with self._db.read() as tx:
+            return receipts.of_scope(tx, self.scope, limit, after)
+
+    def catch_up(self, *, progress: Callable[[int, int], object] | None = None) -> None:
+        """Index and embed now what the next search would have to, as after an import."""
+        with self._db.read() as tx:
+            lags = turns.behind(tx, self.scope) if self.scope.user else []
+        turns.catch_up(self._db, self.scope, lags)
+        self.index.fill(turns.collection_of(self.scope), progress=progress)
+
+    def _edit(self, change: Callable[[Editor], Version]) -> Fact:
+        with self._db.write() as tx:
+            return versions.describe(tx, self.scope, [change(Editor(tx, self.scope))])[0]
+
+    aadd = awaitable(add)
+    aadd_many = awaitable(add_many)
+    asearch = awaitable(search)
+    aget = awaitable(get)
+    alist = awaitable(list)
+    ahistory = awaitable(history)
+    aupdate = awaitable(update)
+    aconfirm = awaitable(confirm)
+    aretract = awaitable(retract)
+    arestore = awaitable(restore)
+    aundo = awaitable(undo)
+    aforget = awaitable(forget)
+    aforget_turn = awaitable(forget_turn)
+    aextractions = awaitable(extractions)
+    acatch_up = awaitable(catch_up)
+
+
+def _holding(as_of: datetime | None, status: Status | None, now: int) -> tuple[str, list[Any]]:
+    """The condition for the versions that had this status at a time, or have it now."""
+    if status is not None and status not in get_args(Status):
+        known = ", ".join(get_args(Status))
+        raise InvalidInputError(f"Unknown status {status!r}. Use None or one of: {known}.")
+    moment = now if as_of is None else to_micros(as_of)
+    if status == "superseded":
+        return "status = 'active' AND valid_to <= ?", [moment]
+    where, params = "valid_to IS NULL", list[Any]()
+    if as_of is not None:
+        where, params = "valid_from <= ? AND (valid_to IS NULL OR valid_to > ?)", [moment] * 2
+    if status in ("active", "expired"):
+        expiry = (
+            "(expires_at IS NULL OR expires_at > ?)" if status == "active" else "expires_at <= ?"
+        )
+        return f"{where} AND status = 'active' AND {expiry}", [*params, moment]
+    return (where, params) if status is None else (f"{where} AND status = ?", [*params, status])

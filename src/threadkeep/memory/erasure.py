@@ -1,0 +1,94 @@
+"""Removes from memory what an erased session, user or fact had put there."""
+
+from threadkeep.db import Tx
+from threadkeep.memory import versions, visibility
+from threadkeep.memory.turns import collection_of
+from threadkeep.memory.versions import OWNER, Version
+from threadkeep.scope import Scope
+from threadkeep.search import items
+from threadkeep.sessions import forks, heads
+from threadkeep.sessions.heads import SPAN, Head
+
+_TABLES = (
+    "tk_facts",
+    "tk_fact_entities",
+    "tk_entities",
+    "tk_entity_names",
+    "tk_forgotten_turns",
+    "tk_extractions",
+    "tk_indexed_sessions",
+    "tk_dropped_turns",
+)
+
+
+def erase_scope(tx: Tx, scope: Scope) -> None:
+    """Delete a scope's rows. The caller then erases its collections in the index."""
+    forks.lock_family(tx, scope)
+    versions.lock(tx, scope)
+    for table in _TABLES:
+        tx.run(f"DELETE FROM {table} WHERE {OWNER}", (scope.app, scope.user))
+
+
+def erase_turns(tx: Tx, head: Head, erased: list[tuple[int, int]]) -> None:
+    """Follow `forks.clear`, which gave the `erased` entries, in the same transaction.
+
+    Proposals that came from those entries go too. Other facts stay, without their source.
+    """
+    scope = head.scope
+    versions.lock(tx, scope)
+    for span in erased:
+        _erase_provenance(tx, scope, span)
+        tx.run("DELETE FROM tk_forgotten_turns WHERE entry > ? AND entry <= ?", span)
+    tx.run("DELETE FROM tk_extractions WHERE id >= ? AND id <= ?", head.id_range)
+    tx.run(
+        f"DELETE FROM tk_dropped_turns WHERE {OWNER} AND holder = ?",
+        (scope.app, scope.user, head.id),
+    )
+    touched = sorted({head.id, *(after // SPAN for after, _ in erased)})
+    for session in touched:
+        collection, left = collection_of(scope, session), heads.find_by_id(tx, session)
+        if left is None:
+            tx.run("DELETE FROM tk_indexed_sessions WHERE session = ?", (session,))
+        if left is None and not scope.user:
+            items.drop(tx, collection)
+        else:
+            items.erase(tx, collection, entries=[s for s in erased if s[0] // SPAN == session])
+    visibility.refresh(tx, touched)
+
+
+def _erase_provenance(tx: Tx, scope: Scope, span: tuple[int, int]) -> None:
+    sourced = "source_entry > ? AND source_entry <= ?"
+    for version in versions.select(tx, scope, f"{sourced} AND valid_to IS NULL", span):
+        if version.status in ("proposed", "rejected"):
+            versions.erase(tx, scope, version.id)
+    tx.run(f"UPDATE tk_facts SET source_entry = NULL, source_quote = NULL WHERE {sourced}", span)
+
+
+def erase_fact(tx: Tx, scope: Scope, id: str) -> list[Version]:
+    """Erase a fact, and take the turns that it came from out of recall. Returns its versions.
+
+    Proposals of the same words go with it.
+    """
+    versions.lock(tx, scope)
+    found = versions.history(tx, scope, id)
+    for digest in {versions.digest(version.text) for version in found}:
+        where = "digest = ? AND id <> ? AND valid_to IS NULL AND status IN ('proposed', 'rejected')"
+        for twin in versions.select(tx, scope, where, (digest, id)):
+            found += versions.history(tx, scope, twin.id)
+    for fact in {version.id for version in found}:
+        versions.erase(tx, scope, fact)
+    sources = {version.source_entry for version in found if version.source_entry is not None}
+    visibility.forget(tx, scope, [entry for source in sources for entry in _exchange(tx, source)])
+    return found
+
+
+def _exchange(tx: Tx, entry: int) -> list[int]:
+    """A message and the rest of its run, whose answer is likely to repeat what it said."""
+    origin = entry - entry % SPAN
+    rows = tx.all(
+        "SELECT e.id FROM tk_entries source JOIN tk_runs r ON r.id = ? + source.run "
+        "JOIN tk_entries e ON e.id > source.id AND e.id <= ? + r.last AND e.run = source.run "
+        "WHERE source.id = ?",
+        (origin, origin, entry),
+    )
+    return [entry, *(id for (id,) in rows)]

@@ -1,0 +1,296 @@
+"""One search of memory: catches up on turns, works out what the asker may see, and ranks it."""
+
+import time
+from datetime import datetime
+from typing import Any, Literal, TypedDict, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from threadkeep.db import Tx
+from threadkeep.errors import InvalidInputError
+from threadkeep.hits import Hit, Hits
+from threadkeep.memory import entities, fields, lineage, ranges, turns, visibility
+from threadkeep.memory.ranges import Ranges
+from threadkeep.memory.records import Entity
+from threadkeep.memory.turns import collection_of
+from threadkeep.memory.versions import OWNER
+from threadkeep.scope import Scope, SessionKey, check_id
+from threadkeep.search import Collection, Filter, Index, items
+from threadkeep.sessions import heads
+from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.values import Json, check_count, check_seconds, clean_text, to_micros
+
+MemoryKind = Literal["turn", "fact", "entity"]
+_KINDS = get_args(MemoryKind)
+# What an entity scores at least when the query names it.
+_NAMED = 0.75
+# While a session's window holds its newest turns, this many may wait to be indexed together.
+_DEFERRED_TURNS = 16
+
+
+class SearchOptions(TypedDict, total=False):
+    """The options of `Memory.search`. Filters apply before the best `k` are taken."""
+
+    kind: MemoryKind | list[MemoryKind] | None
+    category: str | list[str] | None
+    """Facts of this category, and entities of this type."""
+    metadata: dict[str, Json] | None
+    """Each key must have exactly this value."""
+    session: str | None
+    """The turns of this session, even if it is private, and the facts that came from them."""
+    entity: str | Entity | None
+    """This entity and its facts."""
+    since: datetime | None
+    until: datetime | None
+    as_of: datetime | None
+    """Search what was known and in force at this time."""
+    shared: bool
+    """Whether a user's search covers the app's shared facts too. It does by default."""
+    proposals: bool
+    """Whether unconfirmed proposals are found too."""
+    neighbours: int
+    """How many turns on each side to put in each turn's `neighbours`."""
+    min_relevance: float
+    max_characters: int | None
+    max_candidates: int | None
+    mode: Literal["hybrid", "keyword", "vector"]
+    vector: Any
+    """The query's vector, if you have it already."""
+    explain: bool
+    wait: float | None
+    """The most seconds to spend on catching up. By default, as long as it takes."""
+
+
+_PASSED_ON = ("min_relevance", "max_characters", "max_candidates", "mode", "vector", "explain")
+
+
+class Asker(Struct, frozen=True):
+    """The session on whose behalf a search is made, and what it has no need to be told."""
+
+    session: int | str | None = None
+    held: Ranges = []
+    """The positions of its log that it still sees."""
+    refs: tuple[str, ...] = ()
+    skip_latest: bool = False
+    """Whether it also sees the user's latest message and what follows, wherever they are."""
+
+
+class _Plan(Struct):
+    collections: list[Collection]
+    filter: Filter
+    own: Ranges
+    """The turns that stand in the asking session."""
+    named: list[Hit]
+
+
+def find(
+    index: Index, scope: Scope, query: str, k: int, options: SearchOptions, asker: Asker
+) -> Hits:
+    if unknown := options.keys() - SearchOptions.__annotations__.keys():
+        known = ", ".join(SearchOptions.__annotations__)
+        raise InvalidInputError(f"Unknown option {min(unknown)!r}. The options are: {known}.")
+    query, kinds = clean_text(query, "The query"), _kinds(options.get("kind"))
+    reach = check_count(options.get("neighbours", 0), "neighbours")
+    if (wait := options.get("wait")) is not None:
+        wait = check_seconds(wait, "wait")
+    if (only := options.get("session")) is not None:
+        asker = Asker(check_id(only, "session id"))
+    db, began = index.db, time.monotonic()
+
+    with db.read() as tx:
+        head = _head(tx, scope, asker.session)
+        if head and asker.skip_latest and (latest := fields.latest_user_entry(tx, head)):
+            asker = replace(asker, held=[(latest % SPAN - 1, SPAN - 1)])
+        lags = _lags(tx, scope, head, asker) if "turn" in kinds else []
+        plan = None if lags else _plan(tx, scope, query, kinds, options, head, asker)
+    complete = True
+    if plan is None:
+        complete = turns.catch_up(db, scope, lags, wait and wait / 2)
+        with db.read() as tx:
+            plan = _plan(tx, scope, query, kinds, options, head, asker)
+
+    bounds: dict[str, Any] = {name: v for name, v in options.items() if name in _PASSED_ON}
+    left = wait and max(wait - (time.monotonic() - began), 0)
+    hits = index.search(plan.collections, query, k=k, filter=plan.filter, wait=left, **bounds)
+    if any(hit.kind == "turn" for hit in hits):
+        with db.read() as tx:
+            # Privacy is checked again: another process may have indexed more since the plan.
+            found = with_sessions(tx, scope, hits, plan.own)
+            hits[:] = [
+                _with_neighbours(
+                    tx, scope, replace(hit, session_id=only or hit.session_id), reach, plan
+                )
+                if hit.kind == "turn" and (only or reach)
+                else hit
+                for hit in found
+                if hit is not None
+            ]
+    if plan.named:
+        hits[:] = _with_named(hits, plan.named, k, options)
+    if not complete:
+        hits.degraded = hits.degraded or "Some turns are still being indexed."
+    return hits
+
+
+def entry_of(scope: Scope, hit: Hit) -> int:
+    """The id of the entry behind a turn."""
+    return int(items.split_ref(scope, hit.ref or "")[1])
+
+
+def with_sessions(
+    tx: Tx, scope: Scope, hits: list[Hit] | list[Hit | None], own: Ranges | None = None
+) -> list[Hit | None]:
+    """Name each turn's session. Given `own`, other turns of private sessions become None."""
+    entries = {i: entry_of(scope, h) for i, h in enumerate(hits) if h and h.kind == "turn"}
+    homes = visibility.homes(tx, entries.values())
+    named: list[Hit | None] = list(hits)
+    for i, entry in entries.items():
+        home, hit = homes[entry], hits[i]
+        barred = own is not None and home.private and not ranges.contains(own, entry)
+        named[i] = None if barred or hit is None else replace(hit, session_id=home.name)
+    return named
+
+
+def _kinds(kind: str | list[MemoryKind] | None) -> tuple[Any, ...]:
+    kinds = _KINDS if kind is None else kind if isinstance(kind, list | tuple | set) else [kind]
+    for name in kinds:
+        if name not in _KINDS:
+            raise InvalidInputError(f"kind must be 'turn', 'fact' or 'entity', not {name!r}.")
+    return tuple(kinds)
+
+
+def _head(tx: Tx, scope: Scope, session: int | str | None) -> Head | None:
+    if isinstance(session, str):
+        return heads.find(tx, SessionKey(scope, session))
+    head = None if session is None else heads.find_by_id(tx, session)
+    return head if head and head.scope == scope else None
+
+
+def _lags(tx: Tx, scope: Scope, head: Head | None, asker: Asker) -> list[turns.Lag]:
+    if scope.user:
+        lags = turns.behind(tx, scope)
+    else:
+        lags = turns.behind(tx, scope, lineage.storing(lineage.stored(tx, head))) if head else []
+    if head and len(lags) == 1 and (lag := lags[0]).session == head.id and not lag.reshaped:
+        # This search could return none of them, so a turn need not pay a commit for them yet.
+        unheld = ranges.without([(lag.indexed, lag.revision)], asker.held)
+        if not unheld and lag.revision - lag.indexed < _DEFERRED_TURNS:
+            return []
+    return lags
+
+
+def _plan(
+    tx: Tx,
+    scope: Scope,
+    query: str,
+    kinds: tuple[Any, ...],
+    options: SearchOptions,
+    head: Head | None,
+    asker: Asker,
+) -> _Plan:
+    only = options.get("session") is not None
+    scopes = [scope, scope.shared] if scope.user and options.get("shared", True) else [scope]
+    collections = [collection_of(searched) for searched in scopes]
+    own = lineage.standing(tx, head) if head else []
+    excluded = visibility.forgotten(tx, scope) + lineage.at_positions(own, asker.held)
+    withheld: list[str] = []
+    if scope.user:
+        hidden = visibility.hidden(tx, scope)
+        excluded += ranges.without(hidden.turns, own)
+        if head and own != (stored := lineage.stored(tx, head)):
+            excluded += ranges.without(stored, own)
+        withheld = _facts_from(tx, scope, ranges.without(hidden.private, own), "AND confirmed = 0")
+    elif "turn" in kinds:
+        collections += [collection_of(scope, session) for session in lineage.storing(own)]
+
+    tags: dict[str, Json] = {}
+    if (category := options.get("category")) is not None:
+        many = isinstance(category, list | tuple | set)
+        tags["category"] = [
+            check_id(name, "category") for name in (category if many else [category])
+        ]  # type: ignore[arg-type]
+    if (entity := options.get("entity")) is not None:
+        matches = (entities.find(tx, searched, entity) for searched in scopes)
+        tags["entity"] = [match.id for match in matches if match]
+    filter = Filter(
+        kinds=None if kinds is _KINDS else kinds,
+        tags=tags or None,
+        without=None if options.get("proposals") else {"proposed": "yes"},
+        metadata=options.get("metadata"),
+        keys=_facts_from(tx, scope, own) if only else None,
+        entries=own if only or not scope.user else None,
+        exclude_keys=withheld,
+        exclude_refs=asker.refs,
+        exclude_entries=ranges.union(excluded),
+        since=_micros(options.get("since")),
+        until=_micros(options.get("until")),
+        as_of=_micros(options.get("as_of")),
+    )
+    named: list[Hit] = []
+    times = (filter.since, filter.until, filter.as_of)
+    if "entity" in kinds and not (tags or only or filter.metadata) and times == (None,) * 3:
+        refs = [ref for searched in scopes for ref in entities.named_in(tx, searched, query)]
+        if refs := [ref for ref in refs if ref not in asker.refs]:
+            named = [hit for hit in items.resolve(tx, scope, refs) if hit]
+    return _Plan(collections, filter, own, named)
+
+
+def _micros(moment: datetime | None) -> int | None:
+    return None if moment is None else to_micros(moment)
+
+
+def _facts_from(tx: Tx, scope: Scope, entries: Ranges, condition: str = "") -> list[str]:
+    """The index keys of the facts whose source is among these entries."""
+    if not entries:
+        return []
+    rows = tx.all(
+        f"SELECT id, version, source_entry FROM tk_facts WHERE {OWNER} "
+        f"AND source_entry > ? AND source_entry <= ? {condition}",
+        (scope.app, scope.user, entries[0][0], entries[-1][1]),
+    )
+    return [f"{id}.{version}" for id, version, entry in rows if ranges.contains(entries, entry)]
+
+
+def _with_named(hits: list[Hit], named: list[Hit], k: int, options: SearchOptions) -> list[Hit]:
+    """Make room among the hits for the entities that the query names."""
+    ranked = {hit.ref: hit for hit in hits}
+    chosen: list[Hit] = []
+    for hit in (ranked.get(hit.ref, hit) for hit in named):
+        score, relevance = max(hit.score, _NAMED), max(hit.relevance or 0, _NAMED)
+        why = {**(hit.explanation or {}), "named": _NAMED} if options.get("explain") else None
+        if relevance >= options.get("min_relevance", 0):
+            chosen.append(replace(hit, score=score, relevance=relevance, explanation=why))
+    refs, room = {hit.ref for hit in chosen}, options.get("max_characters")
+    kept: list[Hit] = []
+    for hit in [*chosen, *(hit for hit in hits if hit.ref not in refs)]:
+        if len(kept) < k and (room is None or len(hit.text) <= room):
+            kept.append(hit)
+            room = room and room - len(hit.text)
+    return sorted(kept, key=lambda hit: -hit.score)
+
+
+def _with_neighbours(tx: Tx, scope: Scope, hit: Hit, reach: int, plan: _Plan) -> Hit:
+    """Add the turns around a hit in its session's log, which in a fork may be its parent's."""
+    head = _head(tx, scope, hit.session_id) if reach else None
+    if head is None:
+        return hit
+    entry = entry_of(scope, hit)
+    spans = ranges.without(lineage.standing(tx, head), list(plan.filter.exclude_entries))
+    before = _walk(tx, scope, ranges.common(spans, [(0, entry - 1)])[::-1], reach, -1)
+    after = _walk(tx, scope, ranges.without(spans, [(0, entry)]), reach, 1)
+    around = [replace(near, session_id=hit.session_id) for near in (*before[::-1], *after)]
+    return replace(hit, neighbours=tuple(around))
+
+
+def _walk(tx: Tx, scope: Scope, spans: Ranges, count: int, step: int) -> list[Hit]:
+    """The first `count` indexed turns met on the way through `spans`, forwards or backwards."""
+    found: list[Hit] = []
+    for after, upto in spans:
+        collection, ids = collection_of(scope, after // SPAN), range(after + 1, upto + 1)[::step]
+        size = count
+        while ids and len(found) < count:
+            refs = [items.make_ref(collection, str(id)) for id in ids[:size]]
+            found += filter(None, items.resolve(tx, scope, refs))
+            ids, size = ids[size:], size * 2
+    return found[:count]

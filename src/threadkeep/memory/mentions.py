@@ -1,0 +1,79 @@
+"""Finds the transcripts that still hold a forgotten fact's words."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from threadkeep.db import Database
+from threadkeep.memory import lineage, ranges
+from threadkeep.memory.records import Mention
+from threadkeep.memory.versions import Version
+from threadkeep.scope import Scope
+from threadkeep.sessions import heads
+from threadkeep.sessions.heads import SPAN
+
+_BATCH = 200
+_WORD = re.compile(r"[^\W_]+")
+# In stored JSON, words are parted by punctuation, by spaces, or by the escapes of either.
+_GAP = r"(?:\\+[nrtbf]|\\+u00[01][0-9a-f]|[\W_])+"
+
+
+def find(db: Database, scope: Scope, erased: Sequence[Version]) -> tuple[Mention, ...]:
+    """Scan a user's sessions, or for a shared fact the whole app's, tool calls and results too.
+
+    Words match whatever their case, spacing and punctuation.
+    """
+    texts = {text for version in erased for text in (version.text, version.source_quote) if text}
+    patterns = [_pattern(text.decode().casefold()) for text in texts]
+    sources = {version.source_entry for version in erased}
+    with db.read() as tx:
+        user = "AND user_id = ?" if scope.user else ""
+        owner = (scope.app, scope.user) if scope.user else (scope.app,)
+        sessions = tx.all(f"SELECT id FROM tk_sessions WHERE app = ? {user} ORDER BY id", owner)
+    found: dict[int, list[int]] = {}
+    for (session,) in sessions:
+        for entry, data in _entries(db, session):
+            text = data.decode(errors="replace").casefold()
+            if entry in sources or any(clue in text and p.search(text) for clue, p in patterns):
+                found.setdefault(session, []).append(entry)
+    return _readers(db, found)
+
+
+def _pattern(text: str) -> tuple[str, re.Pattern[str]]:
+    """A quick test for the words, and the exact one, which does not match a field's name."""
+    words = _WORD.findall(text) or [msgspec.json.encode(text.strip()).decode()[1:-1]]
+    start = r"(?:(?<![a-z0-9])|(?<=\\[nrt]))" if words[0][0].isascii() else ""
+    end = r"(?![a-z0-9])" if words[-1][-1].isascii() else ""
+    body = _GAP.join(map(re.escape, words))
+    return max(words, key=len), re.compile(f'{start}{body}{end}(?!":)')
+
+
+def _entries(db: Database, session: int) -> Iterator[tuple[int, bytes]]:
+    after, last = session * SPAN, (session + 1) * SPAN - 1
+    while True:
+        with db.read() as tx:
+            rows = tx.all(
+                "SELECT id, message FROM tk_entries WHERE id > ? AND id <= ? "
+                "AND message IS NOT NULL ORDER BY id LIMIT ?",
+                (after, last, _BATCH),
+            )
+        yield from rows
+        if len(rows) < _BATCH:
+            return
+        after = rows[-1][0]
+
+
+def _readers(db: Database, found: dict[int, list[int]]) -> tuple[Mention, ...]:
+    """Every session whose log has those entries: the one that stores them, and its forks."""
+    positions: dict[tuple[str, str], list[int]] = {}
+    with db.read() as tx:
+        for session, entries in found.items():
+            for head in filter(None, [heads.find_by_id(tx, session)]):
+                for reader in (head, *lineage.live_forks(tx, session)):
+                    spans = lineage.stored(tx, reader)
+                    if held := [e % SPAN for e in entries if ranges.contains(spans, e)]:
+                        positions.setdefault((reader.user_id, reader.name or ""), []).extend(held)
+    return tuple(
+        Mention(user or None, name, tuple(sorted(held))) for (user, name), held in positions.items()
+    )

@@ -1,0 +1,91 @@
+"""What an agent's turn asks of memory, and how what it recalled is read again later."""
+
+from collections.abc import Iterable, Sequence
+
+from threadkeep.db import Tx
+from threadkeep.hits import Hit, Hits
+from threadkeep.memory import finding, ranges, visibility
+from threadkeep.memory.turns import collection_of
+from threadkeep.memory.versions import OWNER
+from threadkeep.scope import Scope
+from threadkeep.search import Index, items
+from threadkeep.sessions.heads import SPAN
+
+_IN_FORCE = "status = 'active' AND valid_to IS NULL AND (expires_at IS NULL OR expires_at > ?)"
+_PINNED = (
+    "SELECT user_id, id, version, expires_at, importance, created_at FROM tk_facts "
+    f"WHERE {OWNER} AND pinned = 1 AND valid_to IS NULL AND status = 'active'"
+)
+
+
+def search(
+    index: Index,
+    scope: Scope,
+    query: str,
+    *,
+    session: int | None,
+    window: int | None = None,
+    held: Iterable[int] = (),
+    turns: bool = True,
+    k: int = 10,
+    wait: float | None = 0.2,
+    min_relevance: float = 0.0,
+    max_characters: int | None = None,
+    exclude_refs: Iterable[str] = (),
+) -> Hits:
+    """Search what a session may recall, catching up for at most about `wait` seconds.
+
+    Its own messages from the position `window` on, and at the positions `held`, are left out.
+    """
+    seen = [(position - 1, position) for position in held]
+    seen += [] if window is None else [(max(window - 1, 0), SPAN - 1)]
+    options: finding.SearchOptions = {
+        "kind": None if turns else ["fact", "entity"],
+        "wait": wait,
+        "min_relevance": min_relevance,
+        "max_characters": max_characters,
+    }
+    asker = finding.Asker(session, ranges.union(seen), tuple(exclude_refs))
+    return finding.find(index, scope, query, k, options, asker)
+
+
+def pinned(tx: Tx, scope: Scope) -> list[Hit]:
+    """The pinned facts of a user and of the app: the most important first, then the oldest."""
+    rows = tx.all(f"{_PINNED} UNION {_PINNED}", (scope.app, scope.user, scope.app, ""))
+    refs = [
+        items.make_ref(collection_of(Scope(scope.app, user)), f"{id}.{version}")
+        for user, id, version, expires_at, *_ in sorted(rows, key=lambda r: (-r[4], r[5], r[1]))
+        if expires_at is None or expires_at > tx.now
+    ]
+    return [hit for hit in items.resolve(tx, scope, refs) if hit] if refs else []
+
+
+def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
+    """What refs of any kind named, or None for each that has been erased or forgotten since."""
+    hits = finding.with_sessions(tx, scope, items.resolve(tx, scope, refs))
+    if not any(hit and hit.kind == "turn" for hit in hits):
+        return hits
+    gone = visibility.forgotten(tx, scope)
+    return [
+        None
+        if hit and hit.kind == "turn" and ranges.contains(gone, finding.entry_of(scope, hit))
+        else hit
+        for hit in hits
+    ]
+
+
+def outdated(tx: Tx, scope: Scope, refs: Iterable[str]) -> set[str]:
+    """Those of `refs` that name a fact whose words no longer hold."""
+    stale: set[str] = set()
+    for ref in refs:
+        collection, key = items.split_ref(scope, ref)
+        if collection == collection_of(collection.scope) and key.startswith("fact_"):
+            id, _, version = key.partition(".")
+            fact = (collection.scope.app, collection.scope.user, id)
+            if not tx.one(
+                f"SELECT 1 FROM tk_facts WHERE {OWNER} AND id = ? AND {_IN_FORCE} AND digest = "
+                f"(SELECT digest FROM tk_facts WHERE {OWNER} AND id = ? AND version = ?)",
+                (*fact, tx.now, *fact, int(version)),
+            ):
+                stale.add(ref)
+    return stale
