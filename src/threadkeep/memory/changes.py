@@ -36,7 +36,7 @@ class Editor:
     def __init__(self, tx: Tx, scope: Scope, actor: Author = "host") -> None:
         versions.lock(tx, scope)
         self.tx, self.scope, self.actor = tx, scope, actor
-        # Only the host, or its rule over an extraction, reaches `add` other than as a model.
+        # An extraction signs a fact only once the host's rule has confirmed it.
         self._signature: Fields = {"author": actor, "confirmed": int(actor != "model")}
 
     def add(self, fields: Fields) -> Version:
@@ -65,11 +65,17 @@ class Editor:
             return self._backfill(new)
         return self._succeed(old, new, now if same_words else min(said_at, now))
 
-    def propose(self, fields: Fields) -> Version | None:
-        """Add a proposal, unless these words are known already or have been turned down."""
+    def propose(self, fields: Fields, confirmed: bool) -> Version | None:
+        """Add a proposal, unless these words are known already or have been turned down.
+
+        One that the host's rule has `confirmed` is a fact at once, but it stays a proposal
+        sooner than replace what the host wrote or confirmed by hand.
+        """
         key = fields.get("key")
         if any(key is None or twin.key in (None, key) for twin in self._twins(fields)):
             return None
+        if confirmed and not (key and (holder := self._holder(key)) and self._protected(holder)):
+            return self.add(fields)
         new = Version(id=_new_id(), status="proposed", author=self.actor, confirmed=0, **fields)
         return self._create(new, self.tx.now)
 
@@ -128,10 +134,6 @@ class Editor:
         restored = earlier[change.previous]
         previous = restored.previous if restored.previous < 0 else -restored.version
         return self._succeed(old, restored, previous=previous)
-
-    def protects(self, key: str | None) -> bool:
-        """Whether the fact with this key is one that the actor may not replace."""
-        return bool(key and (holder := self._holder(key)) and self._protected(holder))
 
     def _open(self, id: str, expected_version: int | None) -> Version:
         old = versions.current(self.tx, self.scope, id)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.db import Tx
-from threadkeep.db.base import Params, marks
+from threadkeep.db.base import Params
 from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.memory import versions
 from threadkeep.memory.records import Entity
@@ -20,10 +20,8 @@ from threadkeep.scope import Scope, check_id
 from threadkeep.search import Item, items
 from threadkeep.values import Json, clean_text, encode_metadata, from_micros
 
-# From Thai upwards lie the scripts that are written without spaces: there, each sign is a token.
-_TOKEN = re.compile(r"[^\W_\u0e00-\u17ff\u2e80-\U0003ffff]+(?:\+\+|#)?|[^\s\x00-\xbf\u2000-\u206f]")
 _ACCENTS = re.compile("[\u0300-\u036f]")
-_QUERY_WORDS = 2_000
+_SEPARATORS = re.compile(r"[\s.,_'’-]+")
 
 
 class _Body(Struct, frozen=True):
@@ -32,17 +30,11 @@ class _Body(Struct, frozen=True):
     attributes: dict[str, Json] = {}
 
 
-def _tokens(text: str) -> list[str]:
-    if not text.isascii():
-        plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
-        text = unicodedata.normalize("NFC", plain)
-    return _TOKEN.findall(text.casefold())
-
-
 def _folded(name: str) -> str:
     """One spelling for a name, whatever its case, accents and punctuation."""
-    name = check_id(name, "entity's name")
-    return check_id(" ".join(_tokens(name)) or name, "entity's name")
+    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", check_id(name, "entity's name")))
+    words = _SEPARATORS.sub(" ", unicodedata.normalize("NFC", plain).casefold()).strip()
+    return check_id(words or name, "entity's name")
 
 
 def select(tx: Tx, scope: Scope, where: str, params: Params) -> list[Entity]:
@@ -135,9 +127,9 @@ def _write(tx: Tx, scope: Scope, entity: Entity, body: _Body) -> None:
     tx.run(f"DELETE FROM tk_entity_names WHERE {OWNER} AND entity = ?", owned)
     for folded, name in {_folded(name): name for name in (*entity.aliases, entity.name)}.items():
         if not tx.one(
-            "INSERT INTO tk_entity_names (app, user_id, entity, name, first_word) "
-            "VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1",
-            (*owned, folded, folded.partition(" ")[0][:32]),
+            "INSERT INTO tk_entity_names (app, user_id, entity, name) "
+            "VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1",
+            (*owned, folded),
         ):
             raise ConflictError(f"{name!r} already names another entity. Choose another alias.")
     tx.run(f"UPDATE tk_entities SET latest = 0 WHERE {OWNER} AND id = ? AND latest = 1", owned)
@@ -153,6 +145,7 @@ def _write(tx: Tx, scope: Scope, entity: Entity, body: _Body) -> None:
         f"{entity.id}.{entity.version}",
         "entity",
         text,
+        context="\n".join([entity.name, *entity.aliases]),
         at=tx.now,
         since=tx.now,
         tags={"entity": entity.id} | ({"category": entity.type} if entity.type else {}),
@@ -182,35 +175,6 @@ def _as_text(entity: Entity) -> str:
 
 def _json(value: Json) -> str:
     return msgspec.json.encode(value).decode()
-
-
-def named_in(tx: Tx, scope: Scope, query: str) -> list[str]:
-    """The refs of the entities whose name or alias occurs in `query`."""
-    from threadkeep.search.analyser import is_stop_word
-
-    owner = (scope.app, scope.user)
-    if not tx.one(f"SELECT 1 FROM tk_entity_names WHERE {OWNER} LIMIT 1", owner):
-        return []
-    tokens = _tokens(query)
-    if not (words := list(dict.fromkeys(token[:32] for token in tokens))[:_QUERY_WORDS]):
-        return []
-    spaced, refs = f" {' '.join(tokens)} ", []
-    for name, id in tx.all(
-        f"SELECT name, entity FROM tk_entity_names WHERE {OWNER} "
-        f"AND first_word IN ({marks(words)})",
-        (*owner, *words),
-    ):
-        if f" {name} " not in spaced:
-            continue
-        (entity,) = select(tx, scope, "id = ?", (id,))
-        # "Will" and "IT" are names only where they are written as such.
-        if all(map(is_stop_word, name.split())) and not any(
-            _folded(written) == name and re.search(rf"\b{re.escape(written)}\b", query)
-            for written in (entity.name, *entity.aliases)
-        ):
-            continue
-        refs.append(items.make_ref(collection_of(scope), f"{id}.{entity.version}"))
-    return sorted(set(refs))
 
 
 def erase(tx: Tx, scope: Scope, id: str) -> None:

@@ -19,12 +19,10 @@ from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.search import Collection, Filter, Index, items
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SPAN, Head
-from threadkeep.values import Json, check_count, check_seconds, clean_text, to_micros
+from threadkeep.values import Json, check_count, check_seconds, to_micros
 
 MemoryKind = Literal["turn", "fact", "entity"]
 _KINDS = get_args(MemoryKind)
-# What an entity scores at least when the query names it.
-_NAMED = 0.75
 # While a session's window holds its newest turns, this many may wait to be indexed together.
 _DEFERRED_TURNS = 16
 
@@ -81,7 +79,6 @@ class _Plan(Struct):
     filter: Filter
     own: Ranges
     """The turns that stand in the asking session."""
-    named: list[Hit]
 
 
 def find(
@@ -90,7 +87,7 @@ def find(
     if unknown := options.keys() - SearchOptions.__annotations__.keys():
         known = ", ".join(SearchOptions.__annotations__)
         raise InvalidInputError(f"Unknown option {min(unknown)!r}. The options are: {known}.")
-    query, kinds = clean_text(query, "The query"), _kinds(options.get("kind"))
+    kinds = _kinds(options.get("kind"))
     reach = check_count(options.get("neighbours", 0), "neighbours")
     if (wait := options.get("wait")) is not None:
         wait = check_seconds(wait, "wait")
@@ -103,12 +100,12 @@ def find(
         if head and asker.skip_latest and (latest := fields.latest_user_entry(tx, head)):
             asker = replace(asker, held=[(latest % SPAN - 1, SPAN - 1)])
         lags = _lags(tx, scope, head, asker) if "turn" in kinds else []
-        plan = None if lags else _plan(tx, scope, query, kinds, options, head, asker)
+        plan = None if lags else _plan(tx, scope, kinds, options, head, asker)
     complete = True
     if plan is None:
         complete = turns.catch_up(db, scope, lags, wait and wait / 2)
         with db.read() as tx:
-            plan = _plan(tx, scope, query, kinds, options, head, asker)
+            plan = _plan(tx, scope, kinds, options, head, asker)
 
     bounds: dict[str, Any] = {name: v for name, v in options.items() if name in _PASSED_ON}
     left = wait and max(wait - (time.monotonic() - began), 0)
@@ -116,18 +113,12 @@ def find(
     if any(hit.kind == "turn" for hit in hits):
         with db.read() as tx:
             # Privacy is checked again: another process may have indexed more since the plan.
-            found = with_sessions(tx, scope, hits, plan.own)
-            hits[:] = [
-                _with_neighbours(
-                    tx, scope, replace(hit, session_id=only or hit.session_id), reach, plan
-                )
-                if hit.kind == "turn" and (only or reach)
-                else hit
-                for hit in found
-                if hit is not None
-            ]
-    if plan.named:
-        hits[:] = _with_named(hits, plan.named, k, options)
+            hits[:] = filter(None, with_sessions(tx, scope, hits, plan.own))
+            for i, hit in enumerate(hits):
+                if hit.kind == "turn" and only:
+                    hits[i] = hit = replace(hit, session_id=only)
+                if hit.kind == "turn" and reach:
+                    hits[i] = _with_neighbours(tx, scope, hit, reach, plan)
     if not complete:
         hits.degraded = hits.degraded or "Some turns are still being indexed."
     return hits
@@ -152,12 +143,16 @@ def with_sessions(
     return named
 
 
-def _kinds(kind: str | list[MemoryKind] | None) -> tuple[Any, ...]:
-    kinds = _KINDS if kind is None else kind if isinstance(kind, list | tuple | set) else [kind]
+def _one_or_more(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def _kinds(kind: object) -> list[Any]:
+    kinds = _one_or_more(_KINDS if kind is None else kind)
     for name in kinds:
         if name not in _KINDS:
             raise InvalidInputError(f"kind must be 'turn', 'fact' or 'entity', not {name!r}.")
-    return tuple(kinds)
+    return kinds
 
 
 def _head(tx: Tx, scope: Scope, session: int | str | None) -> Head | None:
@@ -183,8 +178,7 @@ def _lags(tx: Tx, scope: Scope, head: Head | None, asker: Asker) -> list[turns.L
 def _plan(
     tx: Tx,
     scope: Scope,
-    query: str,
-    kinds: tuple[Any, ...],
+    kinds: list[Any],
     options: SearchOptions,
     head: Head | None,
     asker: Asker,
@@ -206,15 +200,12 @@ def _plan(
 
     tags: dict[str, Json] = {}
     if (category := options.get("category")) is not None:
-        many = isinstance(category, list | tuple | set)
-        tags["category"] = [
-            check_id(name, "category") for name in (category if many else [category])
-        ]  # type: ignore[arg-type]
+        tags["category"] = [check_id(name, "category") for name in _one_or_more(category)]
     if (entity := options.get("entity")) is not None:
         matches = (entities.find(tx, searched, entity) for searched in scopes)
         tags["entity"] = [match.id for match in matches if match]
-    filter = Filter(
-        kinds=None if kinds is _KINDS else kinds,
+    allowed = Filter(
+        kinds=None if options.get("kind") is None else kinds,
         tags=tags or None,
         without=None if options.get("proposals") else {"proposed": "yes"},
         metadata=options.get("metadata"),
@@ -227,13 +218,7 @@ def _plan(
         until=_micros(options.get("until")),
         as_of=_micros(options.get("as_of")),
     )
-    named: list[Hit] = []
-    times = (filter.since, filter.until, filter.as_of)
-    if "entity" in kinds and not (tags or only or filter.metadata) and times == (None,) * 3:
-        refs = [ref for searched in scopes for ref in entities.named_in(tx, searched, query)]
-        if refs := [ref for ref in refs if ref not in asker.refs]:
-            named = [hit for hit in items.resolve(tx, scope, refs) if hit]
-    return _Plan(collections, filter, own, named)
+    return _Plan(collections, allowed, own)
 
 
 def _micros(moment: datetime | None) -> int | None:
@@ -250,24 +235,6 @@ def _facts_from(tx: Tx, scope: Scope, entries: Ranges, condition: str = "") -> l
         (scope.app, scope.user, entries[0][0], entries[-1][1]),
     )
     return [f"{id}.{version}" for id, version, entry in rows if ranges.contains(entries, entry)]
-
-
-def _with_named(hits: list[Hit], named: list[Hit], k: int, options: SearchOptions) -> list[Hit]:
-    """Make room among the hits for the entities that the query names."""
-    ranked = {hit.ref: hit for hit in hits}
-    chosen: list[Hit] = []
-    for hit in (ranked.get(hit.ref, hit) for hit in named):
-        score, relevance = max(hit.score, _NAMED), max(hit.relevance or 0, _NAMED)
-        why = {**(hit.explanation or {}), "named": _NAMED} if options.get("explain") else None
-        if relevance >= options.get("min_relevance", 0):
-            chosen.append(replace(hit, score=score, relevance=relevance, explanation=why))
-    refs, room = {hit.ref for hit in chosen}, options.get("max_characters")
-    kept: list[Hit] = []
-    for hit in [*chosen, *(hit for hit in hits if hit.ref not in refs)]:
-        if len(kept) < k and (room is None or len(hit.text) <= room):
-            kept.append(hit)
-            room = room and room - len(hit.text)
-    return sorted(kept, key=lambda hit: -hit.score)
 
 
 def _with_neighbours(tx: Tx, scope: Scope, hit: Hit, reach: int, plan: _Plan) -> Hit:

@@ -4,11 +4,19 @@ import msgspec
 from msgspec import Struct
 
 from threadkeep.db import Tx
+from threadkeep.memory import lineage, ranges, versions, visibility
+from threadkeep.memory.changes import Editor
+from threadkeep.memory.proposals import Proposal
 from threadkeep.memory.records import Extraction, ExtractionState
 from threadkeep.paging import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope
+from threadkeep.sessions import heads, log
 from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.sessions.log import Entry
 from threadkeep.usage import Usage
+from threadkeep.values import to_micros
+
+_OF_AGENT = "app = ? AND agent = coalesce(?, agent)"
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
@@ -35,6 +43,14 @@ class Claim(Struct, frozen=True):
         return self.run // SPAN
 
 
+class Accepted(Struct, frozen=True):
+    """A proposal that passed its checks, the position that it quotes, and the rule's verdict."""
+
+    proposal: Proposal
+    position: int
+    confirmed: bool
+
+
 def create(tx: Tx, head: Head, run: int, agent: str, first: int, last: int) -> None:
     tx.run(
         "INSERT INTO tk_extractions (id, app, user_id, agent, state, epoch, first, last, attempts, "
@@ -43,15 +59,21 @@ def create(tx: Tx, head: Head, run: int, agent: str, first: int, last: int) -> N
     )
 
 
+def next_due(tx: Tx, app: str, agent: str | None) -> int | None:
+    """When a pending extraction, of one agent or of any, can next be claimed."""
+    sql = f"SELECT min(due_at) FROM tk_extractions WHERE state = 'pending' AND {_OF_AGENT}"
+    due: int | None = tx.value(sql, (app, agent))
+    return due
+
+
 def claim(tx: Tx, app: str, agent: str | None, seconds: float) -> Claim | None:
-    """Claim a pending extraction that nobody works on, of one agent or of any."""
-    named = "" if agent is None else "AND agent = ?"
+    """Claim a pending extraction that nobody works on."""
     row = tx.one(
         "UPDATE tk_extractions SET attempts = attempts + 1, due_at = ? WHERE id = ("
-        f"SELECT id FROM tk_extractions WHERE state = 'pending' AND app = ? {named} "
+        f"SELECT id FROM tk_extractions WHERE state = 'pending' AND {_OF_AGENT} "
         "AND due_at <= ? ORDER BY due_at, id LIMIT 1 {skip_locked}) "
         "RETURNING id, attempts, epoch, first, last, outcome",
-        (tx.now + int(seconds * 1e6), app, *([] if agent is None else [agent]), tx.now),
+        (tx.now + int(seconds * 1e6), app, agent, tx.now),
     )
     if row is None:
         return None
@@ -59,29 +81,64 @@ def claim(tx: Tx, app: str, agent: str | None, seconds: float) -> Claim | None:
     return Claim(run, attempt, epoch, first, last, msgspec.json.decode(outcome, type=Outcome))
 
 
-def holds(tx: Tx, claim: Claim) -> bool:
-    """Lock the receipt, and say whether the claim still stands. Erasure deletes receipts."""
+def readable(tx: Tx, claim: Claim) -> list[Entry]:
+    """The run's messages, but for any since erased, popped, forgotten or made private."""
+    head = heads.find_by_id(tx, claim.session)
+    if head is None or head.epoch != claim.epoch or head.private:
+        return []
+    allowed = ranges.without(lineage.standing(tx, head), visibility.forgotten(tx, head.scope))
+    entries = log.standing(log.read(tx, head, claim.first - 1, claim.last))
+    return [e for e in entries if e.run == claim.run % SPAN and ranges.contains(allowed, e.id)]
+
+
+def deliver(tx: Tx, claim: Claim, accepted: list[Accepted], outcome: Outcome) -> None:
+    """Store the proposals and close the receipt, unless the claim or their sources have gone."""
+    if (head := heads.find_by_id(tx, claim.session)) is None:
+        return
+    # Every erasure takes this lock, so what can be read from here on is not being erased.
+    versions.lock(tx, head.scope)
     sql = "SELECT 1 FROM tk_extractions WHERE id = ? AND attempts = ? {for_update}"
-    return bool(tx.one(sql, (claim.run, claim.attempt)))
+    if not tx.one(sql, (claim.run, claim.attempt)):
+        return
+    sources = {entry.position: entry for entry in readable(tx, claim)}
+    editor, ids = Editor(tx, head.scope, "extraction"), []
+    for found in accepted:
+        if (entry := sources.get(found.position)) is None:
+            continue
+        given = {
+            "text": found.proposal.text.encode(),
+            "key": found.proposal.key,
+            "category": found.proposal.category,
+            "said_at": entry.message.at and to_micros(entry.message.at),
+            "source_entry": entry.id,
+            "source_quote": found.proposal.quote.encode(),
+        }
+        fields = {name: value for name, value in given.items() if value is not None}
+        if fact := editor.propose(fields, confirmed=found.confirmed):
+            ids.append(fact.id)
+    outcome = msgspec.structs.replace(outcome, facts=tuple(ids))
+    settle(tx, claim, "succeeded" if sources else "skipped", outcome)
 
 
 def settle(
     tx: Tx, claim: Claim, state: ExtractionState, outcome: Outcome, retry_in: float = 0
-) -> None:
+) -> int:
+    """End an attempt. Returns the time from which the next may be claimed."""
     due_at = tx.now + int(retry_in * 1e6)
     tx.run(
-        "UPDATE tk_extractions SET state = ?, outcome = ?, due_at = ? WHERE id = ? AND attempts = ?",
+        "UPDATE tk_extractions SET state = ?, outcome = ?, due_at = ? "
+        "WHERE id = ? AND attempts = ? AND state = 'pending'",
         (state, msgspec.json.encode(outcome), due_at, claim.run, claim.attempt),
     )
+    return due_at
 
 
 def reopen_failed(tx: Tx, app: str, agent: str | None) -> None:
     """Give each failed extraction one more attempt."""
-    named = "" if agent is None else "AND agent = ?"
     tx.run(
         "UPDATE tk_extractions SET state = 'pending', due_at = 0 "
-        f"WHERE state = 'failed' AND app = ? {named}",
-        (app, *([] if agent is None else [agent])),
+        f"WHERE state = 'failed' AND {_OF_AGENT}",
+        (app, agent),
     )
 
 

@@ -51,16 +51,15 @@ CREATE TABLE tk_entities (
     PRIMARY KEY (app, user_id, id, version)
 );
 
--- Each name and alias, normalised. A query is matched against those that start with its words.
+-- Each name and alias, normalised. It names one entity only.
 CREATE TABLE tk_entity_names (
     app {id} NOT NULL,
     user_id {id} NOT NULL,
     name {id} NOT NULL,
-    first_word {id} NOT NULL,
     entity {id} NOT NULL,
     PRIMARY KEY (app, user_id, name)
 );
-CREATE INDEX tk_entity_names_by_word ON tk_entity_names (app, user_id, first_word, name, entity);
+CREATE INDEX tk_entity_names_of_entity ON tk_entity_names (app, user_id, entity);
 
 CREATE TABLE tk_fact_entities (
     app {id} NOT NULL,

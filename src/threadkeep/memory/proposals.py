@@ -1,0 +1,140 @@
+"""What an extractor may read of a run, and the checks that its proposals must pass."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from threadkeep import limits
+from threadkeep.errors import ConfigError, InvalidInputError
+from threadkeep.memory.turns import spoken_text
+from threadkeep.scope import check_id
+from threadkeep.sessions.log import Entry
+from threadkeep.values import Json, clean_json
+
+_NUMBER = re.compile(r"\d+")
+_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
+_JSON_START = re.compile(r"[\[{]")
+_JSON_STARTS_TRIED = 20
+
+
+class Excerpt(Struct, frozen=True):
+    """Text that facts may be drawn from. `source` is its path, such as "user"."""
+
+    source: str
+    text: str
+    position: int
+
+
+class Proposal(Struct, frozen=True):
+    """A fact that an extractor found, and the words of an excerpt that say so."""
+
+    text: str
+    quote: str
+    key: str | None = None
+    category: str | None = None
+
+
+def check_path(path: str) -> str:
+    steps = path.split(".") if isinstance(path, str) else [""]
+    if not all(steps) or not (path in ("user", "assistant") or steps[0] == "tool"):
+        raise ConfigError(
+            f"{path!r} is not a source. Use 'user', 'assistant', 'tool', 'tool.NAME', "
+            "or a path into a tool's result such as 'tool.get_customer.address.city'."
+        )
+    return path
+
+
+def excerpts(entries: Sequence[Entry], paths: Collection[str]) -> list[Excerpt]:
+    """The parts of a run's messages that lie on the allowed paths."""
+    found: list[Excerpt] = []
+    for entry in entries:
+        message = entry.message
+        if message.role in paths and (text := spoken_text(message)):
+            found.append(Excerpt(message.role, text, entry.position))
+        for result in message.tool_results:
+            for kind, *steps in (path.split(".") for path in paths):
+                if kind == "tool" and steps[:1] in ([], [result.name]) and not result.is_error:
+                    source = ".".join(("tool", result.name, *steps[1:]))
+                    texts = _at_path(result.content, steps[1:])
+                    found += [Excerpt(source, text, entry.position) for text in texts]
+    return found
+
+
+def _at_path(value: Json, steps: list[str]) -> Iterator[str]:
+    if not steps:
+        yield value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    elif isinstance(value, list):
+        for item in value:
+            yield from _at_path(item, steps)
+    elif isinstance(value, dict) and steps[0] in value:
+        yield from _at_path(value[steps[0]], steps[1:])
+
+
+def unpack(answer: object) -> list[object]:
+    """The proposals in an extractor's answer: a list, or JSON that may have prose around it."""
+    if isinstance(answer, str):
+        return _find_list(answer)
+    if isinstance(answer, dict) and "facts" in answer:
+        answer = answer["facts"]
+    if answer is None:
+        return []
+    if isinstance(answer, Proposal) or (isinstance(answer, dict) and "quote" in answer):
+        return [answer]
+    if isinstance(answer, list | tuple | Iterator):
+        return list(answer)
+    raise InvalidInputError(f"Expected a list of proposals, not {type(answer).__name__}.")
+
+
+def _find_list(text: str) -> list[object]:
+    import json
+
+    for start, _ in zip(_JSON_START.finditer(text), range(_JSON_STARTS_TRIED), strict=False):
+        try:
+            value = json.JSONDecoder().raw_decode(text, start.start())[0]
+        except (ValueError, RecursionError):
+            if text[start.end() :].lstrip()[:1] in '{"':
+                break  # Damaged JSON. A piece from inside it must not pass for the whole.
+        else:
+            if isinstance(value, dict) or all(isinstance(item, dict) for item in value):
+                return unpack(value)
+    raise InvalidInputError("The extractor's answer is not valid JSON.")
+
+
+def check(
+    raw: object, sources: Sequence[Excerpt], fields: Collection[str] | None
+) -> tuple[Proposal, Excerpt] | str:
+    """A proposal with the excerpt that it quotes, or the name of the check that it fails."""
+    try:
+        given = msgspec.structs.asdict(raw) if isinstance(raw, Proposal) else raw
+        read = msgspec.convert(clean_json(given, "A proposal"), Proposal)
+        key, category = (check_id(v, "field") if v else None for v in (read.key, read.category))
+    except (InvalidInputError, msgspec.ValidationError):
+        return "malformed"
+    if not read.text.strip() or max(len(read.text), len(read.quote)) > limits.FACT_CHARACTERS:
+        return "malformed"
+    if fields is not None and key not in fields:
+        return "field_not_allowed"
+    quote = _plain(read.quote)
+    source = next((excerpt for excerpt in sources if quote in _plain(excerpt.text)), None)
+    if not quote or source is None:
+        return "quote_not_found"
+    if not _supports(quote, _plain(read.text)):
+        return "not_supported_by_quote"
+    return Proposal(read.text.strip(), read.quote.strip(), key, category), source
+
+
+def _plain(text: str) -> str:
+    folded = unicodedata.normalize("NFKC", text).casefold().translate(_STRAIGHT_QUOTES)
+    return " ".join(folded.split())
+
+
+def _supports(quote: str, text: str) -> bool:
+    """A real quote could be pinned to any claim. This one must share words and numbers with it."""
+    from threadkeep.search.analyser import term_counts
+
+    if not set(_NUMBER.findall(text)) <= set(_NUMBER.findall(quote)):
+        return False
+    return quote == text or bool(term_counts(text).keys() & term_counts(quote).keys())
