@@ -139,7 +139,9 @@ def with_sessions(
     for i, entry in entries.items():
         home, hit = homes[entry], hits[i]
         barred = own is not None and home.private and not ranges.contains(own, entry)
-        named[i] = None if barred or hit is None else replace(hit, session_id=home.name)
+        named[i] = (
+            None if barred or hit is None else replace(hit, session_id=home.name, shared=False)
+        )
     return named
 
 

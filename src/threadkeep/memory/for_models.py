@@ -91,6 +91,6 @@ def _for_model(hit: Hit) -> Json:
         "key": hit.key,
         "said_by": hit.name or hit.role,
         "saved_by": hit.kind == "fact" and ("model" if editable else "application"),
-        "relevance": round(hit.relevance or 0, 2),
+        "relevance": round(hit.score, 2),
     }
     return {name: value for name, value in shown.items() if value not in (None, False)}

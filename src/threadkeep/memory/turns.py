@@ -191,7 +191,7 @@ def _items(piece: _Piece) -> list[Item]:
                     entry=id,
                     group=group,
                     position=id % SPAN,
-                    at=message.at and to_micros(message.at),
+                    at=None if message.at is None else to_micros(message.at),
                     role=message.role,
                     speaker=message.name,
                     metadata=message.metadata,
