@@ -1,12 +1,25 @@
 """Durable sessions, bounded context, long-term memory, cited documents and crash-safe runs."""
 
 from threadkeep.agent.agent import Agent
+from threadkeep.agent.extraction import Extractor
+from threadkeep.agent.memory_tool import memory_tool
 from threadkeep.agent.streaming import StreamEvent
 from threadkeep.agent.tools import Question, Tool, ToolContext, tool
 from threadkeep.artifacts import Artifact, ArtifactInfo, Artifacts, BlobStore
 from threadkeep.context import *  # noqa: F403
 from threadkeep.errors import *  # noqa: F403
 from threadkeep.hits import Hit, Hits
+from threadkeep.memory import (
+    Entity,
+    Extraction,
+    Fact,
+    Forgotten,
+    Memory,
+    Mention,
+    ModelMemory,
+    Source,
+)
+from threadkeep.memory.proposals import Excerpt, Proposal
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import Delta, Model, ModelRequest, ModelResponse, ToolSpec
 from threadkeep.models.embedders.base import Embedder

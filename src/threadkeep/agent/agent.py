@@ -10,6 +10,7 @@ from threadkeep import limits
 from threadkeep.agent import streaming
 from threadkeep.agent.attendant import Attendant
 from threadkeep.agent.background import Background
+from threadkeep.agent.extraction import Extractor
 from threadkeep.agent.loop import drive
 from threadkeep.agent.spec import AgentSpec, collect_tools
 from threadkeep.agent.streaming import Emit, StreamEvent
@@ -64,6 +65,7 @@ class Agent:
         recall: Whether relevant facts, past turns and documents are added to each turn.
         grounded: Answer only from what is recalled, and refuse if nothing is.
         output: A type that the answer must match. The value is in `reply.output`.
+        extract: A model, a function or an `Extractor` that proposes facts after each run.
         store: For sessions named by id, for workers, and for recall with no session.
         max_steps: The most model responses in one run.
         model_timeout: Seconds for one model call, with its retries.
@@ -85,6 +87,7 @@ class Agent:
         recall: bool = True,
         grounded: bool = False,
         output: Any = None,
+        extract: Extractor | Model | str | Callable[..., Any] | None = None,
         store: Store | None = None,
         max_steps: int = 25,
         model_timeout: float = 600.0,
@@ -96,7 +99,9 @@ class Agent:
             from threadkeep.agent.schemas import Output
 
             output = Output(output)
-        self.store = store
+        if not (extract is None or isinstance(extract, Extractor)):
+            extract = Extractor(extract)
+        self.store, self.extractor = store, extract
         self.spec = AgentSpec(
             name=check_id(name, "agent name"),
             model=resolve_model(model),
@@ -115,6 +120,8 @@ class Agent:
             max_session_tokens=max_session_tokens,
             model_timeout=check_seconds(model_timeout, "model_timeout"),
             approval_timeout=check_seconds(approval_timeout, "approval_timeout"),
+            with_answer=() if extract is None else (extract.enqueue,),
+            after_run=() if extract is None else (partial(extract.start, name),),
         )
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from threadkeep.artifacts import Artifacts
 from threadkeep.awaiting import awaitable
+from threadkeep.memory import Memory
 from threadkeep.paging import Page
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import heads
@@ -26,6 +27,11 @@ class ScopedView:
     @property
     def state(self) -> State:
         return State(self.store.resources.db, self.scope)
+
+    @property
+    def memory(self) -> Memory:
+        """Facts, entities and past turns. The app's are shared with all its users."""
+        return Memory(self.store.resources.index, self.scope)
 
     @property
     def artifacts(self) -> Artifacts:
