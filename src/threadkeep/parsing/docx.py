@@ -1,0 +1,77 @@
+"""Word documents, by way of HTML."""
+
+import io
+
+from threadkeep import limits
+from threadkeep.errors import DocumentError
+from threadkeep.extras import needs_extra
+from threadkeep.parsing.parsed import Parsed, check_limit
+
+# Word keeps both an encrypted .docx and an old .doc in this kind of container.
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
+_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
+_STYLES = "p[style-name='Title'] => h1:fresh"
+
+
+def parse_docx(data: bytes) -> Parsed:
+    with needs_extra("documents", "Reading DOCX files"):
+        import mammoth
+    from threadkeep.parsing.html import parse_html
+
+    if data.startswith(_COMPOUND_FILE):
+        if _ENCRYPTED in data:
+            raise DocumentError("it needs a password. Save a copy without.", "password_required")
+        raise DocumentError("the old .doc format is unsupported. Save it as .docx.", "unsupported")
+    _check_archive(data)
+    try:
+        html = mammoth.convert_to_html(
+            io.BytesIO(data),
+            style_map=_STYLES,
+            include_embedded_style_map=False,
+            convert_image=mammoth.images.img_element(lambda image: {}),
+        ).value
+    except RecursionError:
+        raise DocumentError("its nesting is too deep.", "too_deep") from None
+    parsed = parse_html(html)
+    if not parsed.text and "<img" in html:
+        raise DocumentError("it has pictures but no text layer. Run OCR on it.", "no_text_layer")
+    return parsed
+
+
+def _check_archive(data: bytes) -> None:
+    """Check the limits in one streaming pass, before anything is unpacked into memory."""
+    import zipfile
+    from xml.parsers import expat
+
+    depth = elements = 0
+
+    def enter(*_: object) -> None:
+        nonlocal depth, elements
+        depth, elements = depth + 1, elements + 1
+        check_limit(depth, limits.DOCUMENT_NESTING, "levels of nesting", "too_deep")
+        check_limit(elements, limits.DOCUMENT_ELEMENTS, "elements")
+
+    def leave(_: str) -> None:
+        nonlocal depth
+        depth -= 1
+
+    def refuse_doctype(*_: object) -> None:
+        raise DocumentError("it is corrupt: Word documents declare no XML entities.", "corrupt")
+
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = archive.infolist()
+        unpacked = sum(member.file_size for member in members)
+        check_limit(unpacked, limits.DOCUMENT_UNPACKED_BYTES, "unpacked bytes")
+        if any(member.flag_bits & 1 for member in members):
+            raise DocumentError("it needs a password. Save a copy without.", "password_required")
+        parts = [member for member in members if member.filename.endswith((".xml", ".rels"))]
+        markup = sum(part.file_size for part in parts)
+        check_limit(markup, limits.DOCUMENT_CHARACTERS * 2, "unpacked bytes of XML")
+        for part in parts:
+            if part.file_size:
+                parser = expat.ParserCreate()
+                parser.StartElementHandler, parser.EndElementHandler = enter, leave
+                parser.EntityDeclHandler = refuse_doctype
+                with archive.open(part) as stream:
+                    while block := stream.read(limits.MB):
+                        parser.Parse(block)
