@@ -1,0 +1,150 @@
+"""Finds the files of a folder, names them, and reads them."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path, PurePath
+
+import msgspec
+from msgspec import Struct
+
+from threadkeep import limits
+from threadkeep.errors import DocumentError, InvalidInputError
+from threadkeep.knowledge.drafts import Draft, Options
+from threadkeep.knowledge.records import IngestFailure
+from threadkeep.parsing import Parsed, parse
+from threadkeep.parsing.formats import parser_for, refusal
+from threadkeep.scope import check_id
+
+# A file written this recently could change again without its times changing.
+_SETTLED_NANOSECONDS = 2_000_000_000
+_UNSETTLED = "unsettled"
+# Hidden files, and the lock files that Word keeps beside open documents.
+_HIDDEN = (".", "~$")
+
+
+class Source(Struct, frozen=True):
+    """A file, and the id of its document."""
+
+    path: str
+    name: str
+
+
+def locate(path: str | os.PathLike[str]) -> Path:
+    """The one spelling of a path: absolute, with no links and no `..`."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InvalidInputError(
+            f"Expected the path of a file or a folder, not {path!r:.40}. "
+            "For content, use add_text() or add_bytes()."
+        )
+    try:
+        return Path(path).expanduser().resolve(strict=True)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise unreadable(os.fspath(path)[:300], error) from error
+
+
+def unreadable(path: str, error: Exception) -> DocumentError:
+    cause = "not_found" if isinstance(error, FileNotFoundError) else "unreadable"
+    return refusal(path, f"{getattr(error, 'strerror', None) or error}.", cause)
+
+
+def name_of(path: str, prefix: str = "") -> str:
+    """The id for a path. One that cannot be an id is shortened, and told apart by its hash."""
+    name = prefix + path.replace(os.sep, "/")
+    try:
+        return check_id(name, "document id")
+    except InvalidInputError:
+        data = os.fsencode(name)
+        start = data[: limits.ID_BYTES - 33].decode(errors="ignore")
+        return f"{start}#{sha256(data).hexdigest()[:32]}"
+
+
+def walk(root: Path, prefix: str) -> Iterator[Source | IngestFailure]:
+    """The visible files under `root`, each once, with ids that start with `prefix`."""
+    skip = len(os.path.join(root, ""))  # noqa: PTH118
+    folders, linked = [str(root)], set[Path]()
+    while folders:
+        folder = folders.pop()
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.name.startswith(_HIDDEN):
+                        continue
+                    if entry.is_symlink():
+                        target = Path(os.path.realpath(entry.path))
+                        if not target.is_relative_to(root):
+                            error = refusal(entry.path, "it links out of the folder.", "outside")
+                            yield failure(entry.path, error)
+                            continue
+                        # The walk reaches a visible target by itself. Mounted volumes keep their
+                        # files in a hidden folder, and show only links to them.
+                        hidden = any(p.startswith(_HIDDEN) for p in target.relative_to(root).parts)
+                        if target in linked or (target.exists() and not hidden):
+                            continue
+                        linked.add(target)
+                    if os.path.isdir(entry):  # noqa: PTH112
+                        folders.append(entry.path)
+                    else:
+                        yield Source(entry.path, name_of(entry.path[skip:], prefix))
+        except OSError as error:
+            yield failure(folder, unreadable(folder, error))
+
+
+def failure(path: str, error: InvalidInputError) -> IngestFailure:
+    if not isinstance(error, DocumentError):
+        error = refusal(path, str(error), "too_large")
+    return IngestFailure(os.fsencode(path).decode(errors="replace"), error.cause, str(error))
+
+
+def stamp_of(source: Source, options: Options) -> str:
+    """What changes when the file does. It refuses a file that there is no point in reading."""
+    parser = parser_for(source.path)
+    try:
+        info = os.stat(source.path)  # noqa: PTH116
+    except OSError as error:
+        raise unreadable(source.path, error) from error
+    if not stat.S_ISREG(info.st_mode):
+        raise refusal(source.path, "it is not a regular file.", "unsupported")
+    if info.st_size > limits.DOCUMENT_BYTES:
+        problem = f"it is past the limit of {limits.DOCUMENT_BYTES:,} bytes."
+        raise refusal(source.path, problem, "too_large")
+    if time.time_ns() - max(info.st_mtime_ns, info.st_ctime_ns) < _SETTLED_NANOSECONDS:
+        return _UNSETTLED
+    place = os.fsencode(source.path)
+    times = (info.st_mtime_ns, info.st_ctime_ns)
+    return options.fingerprint(place, info.st_size, times, _identity(parser))
+
+
+def same_stamp(stamp: str, stored: str | None) -> bool:
+    return stamp == stored != _UNSETTLED
+
+
+def file_draft(source: Source, options: Options, stamp: str, password: str | None) -> Draft:
+    path = Path(source.path)
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise unreadable(source.path, error) from error
+    if options.source_uri is None:
+        options = msgspec.structs.replace(options, source_uri=path.as_uri())
+    draft = bytes_draft(data, source.path, source.name, options, password)
+    draft.stamp = stamp
+    return draft
+
+
+def bytes_draft(
+    data: bytes, filename: str, name: str, options: Options, password: str | None
+) -> Draft:
+    def read() -> Parsed:
+        return parse(data, filename, password=password)
+
+    kind = os.fsencode(PurePath(filename).suffix.lower())
+    source = (sha256(data).digest(), kind, _identity(parser_for(filename)))
+    return Draft(name, options, options.fingerprint(*source), read, len(data))
+
+
+def _identity(parser: object) -> str:
+    """Tells parsers apart, so that registering another one makes files be read again."""
+    return f"{getattr(parser, '__module__', '')}.{getattr(parser, '__qualname__', '')}"
