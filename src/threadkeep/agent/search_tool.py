@@ -15,7 +15,6 @@ def search_tool(recaller: Recaller) -> Tool[..., Any]:
     """The tool. Its result holds references only, so the log keeps no copy of erasable text."""
 
     def search(query: str) -> dict[str, list[str]]:
-        found = recaller.gather(query, (), window_start=0)
-        return {"recalled": [evidence.ref for evidence in found.new]}
+        return {"recalled": [evidence.ref for evidence in recaller.search(query).new]}
 
     return Tool(search, SEARCH_TOOL, _DESCRIPTION, repeatable=True)

@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from threadkeep.context.recall import Found, resolve_refs
 from threadkeep.scope import Scope
-
-if TYPE_CHECKING:
-    from threadkeep.search import Index
+from threadkeep.search import Index
 
 INSTRUCTIONS = (
     "Answer only from the numbered sources in this conversation. After each claim, write the "
@@ -41,11 +38,15 @@ class Citations(Struct, frozen=True):
 
 
 def supported(found: Found) -> bool:
-    """Whether there is evidence to answer from. A fact that is merely pinned is none."""
-    return bool(found.again) or any(not evidence.pinned for evidence in found.new)
+    """Whether there is evidence to answer from.
+
+    A past turn is none, or a question would vouch for itself the second time that it is asked.
+    Nor is a fact that a model saved, or one that is merely pinned.
+    """
+    return found.supported
 
 
-def current(index: "Index | None", scope: Scope, refs: Sequence[str]) -> list[bool]:
+def current(index: Index | None, scope: Scope, refs: Sequence[str]) -> list[bool]:
     """For each reference, whether its version, digest and expiry still hold."""
     return [hit is not None for hit in resolve_refs(index, scope, refs, current=True)]
 

@@ -1,0 +1,114 @@
+"""A recalled hit, and the reference by which a session's log records it.
+
+A reference is the index's own, that with the bounds of an excerpt in front ("40-900@..."), or
+for a hit from outside the store, "=" and the hit itself as JSON.
+"""
+
+import re
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from threadkeep.db import Tx
+from threadkeep.hits import Hit
+from threadkeep.knowledge.searching import is_current
+from threadkeep.memory import recall as memory
+from threadkeep.scope import Scope
+from threadkeep.search import Index, analyser, items
+
+_BY_VALUE = "="
+_EXCERPT = re.compile(r"([0-9]{1,12})-([0-9]{1,12})@")
+_SENTENCE_END = re.compile(r"[.!?]\s+|[。！？।\n]\s*")
+_CUT = "…"
+_SEARCHED_CHARACTERS = 200_000
+
+
+class Evidence(Struct, frozen=True):
+    """A hit for the model to see. It is `pinned` if that is its only reason to be there."""
+
+    ref: str
+    hit: Hit
+    pinned: bool = False
+
+
+def evidence_of(hit: Hit, query: str, characters: int, pinned: bool = False) -> Evidence:
+    """A hit as evidence. If it is longer than `characters`, the part that bears on `query`."""
+    ref = hit.ref or ""
+    if len(hit.text) > characters:
+        start, end = _best_span(hit.text, query, characters - 2 * len(_CUT))
+        hit, ref = _excerpt(hit, start, end), ref and f"{start}-{end}@{ref}"
+    if not ref:
+        # Scores vary with the query, and would make one hit look like two.
+        lasting = replace(hit, score=0.0, relevance=0.0, explanation=None)
+        ref = _BY_VALUE + msgspec.json.encode(lasting).decode()
+    return Evidence(ref, hit, pinned)
+
+
+def split_ref(ref: str) -> tuple[str, tuple[int, int] | None]:
+    """The reference to the whole, and the bounds of the excerpt if it is one."""
+    match = _EXCERPT.match(ref)
+    return (ref[match.end() :], (int(match[1]), int(match[2]))) if match else (ref, None)
+
+
+def resolve_refs(
+    index: Index | None, scope: Scope, refs: Sequence[str], *, current: bool = False
+) -> list[Hit | None]:
+    """The hits as they were recalled, or None for each that has been erased.
+
+    With `current`, also None for each that has been superseded, deleted or has expired.
+    """
+    parts = [split_ref(ref) for ref in refs]
+    stored = list({whole: None for whole, _ in parts if not whole.startswith(_BY_VALUE)})
+    found: dict[str, Hit | None] = {}
+    if stored and index is not None:
+        with index.db.read() as tx:
+            found = dict(zip(stored, memory.resolve(tx, scope, stored), strict=True))
+            if current:
+                found |= dict.fromkeys(_outdated(tx, scope, found))
+    hits = []
+    for whole, span in parts:
+        hit = _decode(whole) if whole.startswith(_BY_VALUE) else found.get(whole)
+        hits.append(_excerpt(hit, *span) if hit and span else hit)
+    return hits
+
+
+def _outdated(tx: Tx, scope: Scope, found: dict[str, Hit | None]) -> set[str]:
+    live = {ref: hit for ref, hit in found.items() if hit is not None}
+    outdated = memory.outdated(tx, scope, [r for r, hit in live.items() if hit.kind != "document"])
+    for ref, hit in live.items():
+        if hit.kind == "document" and not is_current(tx, items.split_ref(scope, ref)[0].scope, hit):
+            outdated.add(ref)
+    return outdated
+
+
+def _decode(ref: str) -> Hit | None:
+    try:
+        return msgspec.json.decode(ref.removeprefix(_BY_VALUE), type=Hit)
+    except msgspec.DecodeError:  # An imported log may hold anything, and must stay usable.
+        return None
+
+
+def _excerpt(hit: Hit, start: int, end: int) -> Hit:
+    text = _CUT * (start > 0) + hit.text[start:end] + _CUT * (end < len(hit.text))
+    if hit.start is None:
+        return replace(hit, text=text)
+    return replace(hit, text=text, start=hit.start + start, end=hit.start + end)
+
+
+def _best_span(text: str, query: str, characters: int) -> tuple[int, int]:
+    """The span that starts a little before the sentence with most of the query's terms."""
+    wanted, characters = analyser.term_counts(query[:2000]).keys(), max(characters, 0)
+    searched = min(len(text), _SEARCHED_CHARACTERS)
+    ends = {match.end() for match in _SENTENCE_END.finditer(text, 0, searched)}
+    # Text with no sentences in it is looked at in steps.
+    bounds = sorted({0, searched, *ends})
+    step, best, most = max(characters // 2, 50), 0, 0
+    for start, end in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
+        for at in range(start, end, step):
+            if (count := len(wanted & analyser.term_counts(text[at : min(at + step, end)]))) > most:
+                best, most = at, count
+    earliest = min(best - characters // 4, len(text) - characters)
+    start = min(next((bound for bound in bounds if bound >= earliest), best), best)
+    return start, min(start + characters, len(text))
