@@ -1,6 +1,7 @@
 """Tells a follow-up, such as "and how do I fix it?", from a question with a subject of its own."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from msgspec import Struct
 
@@ -9,7 +10,7 @@ from threadkeep.search import analyser
 
 
 def _words(text: str) -> frozenset[str]:
-    return frozenset(analyser.words(text))
+    return frozenset(text.split())
 
 
 # Words that point back at something said before.
@@ -17,8 +18,9 @@ _POINTERS = _words(
     """it its it's that that's this they them their these those he him his she her there same
     es das dies diese dieser dieses damit dafür dagegen davon dabei ihn er
     ça cela ceci eso esto ello isso isto questo quello ciò dat dit
-    это этого этим его её их он она они यह इसे इसका इसकी इसके इसको वह उसे 它 这 那 他 她 그 이"""
-) | {"それ", "これ", "その", "この"}
+    это этого этим его её их он она они यह इसे इसका इसकी इसके इसको वह उसे 它 这 那 他 她 그
+    それ これ その この"""
+)
 _OPENERS = _words("and also but so then or und aber et mais y pero e ma en maar а и но और")
 # Words that can be asked about any subject, and so name none.
 _NEUTRAL = _words(
@@ -38,9 +40,6 @@ _NEUTRAL = _words(
     कैसे क्यों क्या कब मैं है करें करूं करूँ ठीक हल
     怎 么 如 何 为 什 该 我 要 办 修 复 解 决 呢 吗 个 是 的 了 样 能 以 可 做
     ど う す れ ば い で か の を は そ こ 直 せ ま し た ら な ぜ 決 や っ て 方 法"""
-)
-_NEUTRAL_STEMS = frozenset(
-    analyser.terms_of(word)[0] for word in _NEUTRAL | _POINTERS | _OPENERS
 )
 _OBJECTS = frozenset(("it", "that", "this", "them"))
 _MOST_OWN_WORDS = 6
@@ -93,10 +92,15 @@ def _read(question: str) -> tuple[frozenset[int], bool] | None:
             continue
         own.add(stem := analyser.terms_of(word)[0])
         # In "how do I throttle it?", the verb asks for something but names no subject.
-        if stem in _NEUTRAL_STEMS or (following in _OBJECTS and words[-1] == following):
+        if stem in _neutral_stems() or (following in _OBJECTS and words[-1] == following):
             own.discard(stem)
     points = not _POINTERS.isdisjoint(words)
     opens = bool(words) and (words[0] in _OPENERS or words[1:2] == ["about"])
     if own and not ((points or opens) and len(own) <= _MOST_OWN_WORDS):
         return None
     return frozenset(own), points
+
+
+@cache
+def _neutral_stems() -> frozenset[int]:
+    return frozenset(analyser.terms_of(word)[0] for word in _NEUTRAL | _POINTERS | _OPENERS)
