@@ -109,7 +109,7 @@ def make_body(parsed: Parsed, options: Options, embedder: Embedder | None) -> Bo
     digest = sha256(text).hexdigest()
     content = options.fingerprint(digest, metadata, parsed.pages, parsed.headings)
     chunks = _cut(parsed, title, embedder)
-    warnings = tuple(parsed.warnings)
+    warnings = tuple(parsed.warnings) if chunks else ("It holds no text.",)
     return Body(text, digest, content, title, metadata, len(parsed.pages), chunks, warnings)
 
 
