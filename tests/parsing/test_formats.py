@@ -32,6 +32,12 @@ def test_encodings_line_ends_and_upper_case_extensions_read_alike(encoding, line
     assert parse(data, "NOTES.MD") == Parsed(GERMAN, {"title": "Miete"})
 
 
+@pytest.mark.parametrize("name", ["a.txt", "a.md", "a.html"])
+def test_invisible_differences_are_dropped(name):
+    data = "\x1b[32mTen\xa0euros\x1b[0m a month.  \n".encode()
+    assert parse(data, name).text == "Ten euros a month."
+
+
 def test_the_encoding_is_judged_from_the_whole_file():
     text = "plain words " * 30_000 + "café"
     assert parse(text.encode(), "long.txt").text == text

@@ -41,7 +41,7 @@ def evidence_of(hit: Hit, query: str, characters: int, pinned: bool = False) -> 
         hit, ref = _excerpt(hit, start, end), ref and f"{start}-{end}@{ref}"
     if not ref:
         # Scores vary with the query, and would make one hit look like two.
-        lasting = replace(hit, score=0.0, relevance=0.0, explanation=None)
+        lasting = replace(hit, score=0.0, explanation=None)
         ref = _BY_VALUE + msgspec.json.encode(lasting).decode()
     return Evidence(ref, hit, pinned)
 

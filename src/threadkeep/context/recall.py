@@ -224,7 +224,7 @@ class Recaller:
                 notes.append(hits.degraded)
         # A question that was often asked before matches those turns best of all. So memory and
         # documents take turns, and neither can crowd the other out.
-        return _by_turns(sorted(filter(None, results), key=lambda hits: -hits[0].relevance))
+        return _by_turns(sorted(filter(None, results), key=lambda hits: -hits[0].score))
 
     def _pinned(self) -> list[Hit]:
         if self._index is None or not self.options.memory:

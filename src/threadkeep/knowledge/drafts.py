@@ -19,8 +19,7 @@ from threadkeep.scope import check_id
 from threadkeep.values import Json, check_count, clean_text, encode_metadata, to_micros
 
 DEFAULT_NAMESPACE = "default"
-# Room for the tokens that a model puts around every text.
-_SPECIAL_TOKENS = 4
+_SMALLEST_USUAL_LIMIT = 250
 
 
 class AddOptions(TypedDict, total=False):
@@ -101,26 +100,25 @@ def hash_of(*values: object) -> str:
     return sha256(msgspec.json.encode(values, order="sorted")).hexdigest()[:32]
 
 
-def make_body(parsed: Parsed, options: Options, embedder: Embedder | None) -> Body:
+def make_body(parsed: Parsed, options: Options, limit: TokenLimit | None) -> Body:
     metadata = {**parsed.metadata, **options.metadata}
     limits.check("The metadata", len(msgspec.json.encode(metadata)), limits.METADATA_BYTES)
     title = options.title or _title_of(parsed, metadata)
     text = parsed.text.encode()
     digest = sha256(text).hexdigest()
     content = options.fingerprint(digest, metadata, parsed.pages, parsed.headings)
-    chunks = _cut(parsed, title, embedder)
+    chunks = list(cut(parsed, title, limit))
     warnings = tuple(parsed.warnings) if chunks else ("It holds no text.",)
     return Body(text, digest, content, title, metadata, len(parsed.pages), chunks, warnings)
 
 
-def _cut(parsed: Parsed, title: str | None, embedder: Embedder | None) -> list[Chunk]:
+def token_limit(embedder: Embedder | None) -> TokenLimit | None:
     if embedder is None:
-        return list(cut(parsed, title, None))
-    room = max(embedder.max_tokens - _SPECIAL_TOKENS, 1)
+        return None
     try:
-        return list(cut(parsed, title, TokenLimit(room, embedder.count_tokens)))
-    except EmbedderError:  # Its tokenizer cannot be loaded, which must not stop an ingest.
-        return list(cut(parsed, title, TokenLimit(room, partial(Embedder.count_tokens, embedder))))
+        return TokenLimit(embedder.max_tokens, embedder.count_tokens)
+    except EmbedderError:  # The model cannot be fetched now, which must not stop an ingest.
+        return TokenLimit(_SMALLEST_USUAL_LIMIT, partial(Embedder.count_tokens, embedder))
 
 
 def _title_of(parsed: Parsed, metadata: dict[str, Json]) -> str | None:

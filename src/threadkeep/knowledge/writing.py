@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from threadkeep.db import Tx
 from threadkeep.errors import EmbedderMismatchError
 from threadkeep.knowledge import commands, documents
 from threadkeep.knowledge.documents import Stored
-from threadkeep.knowledge.drafts import Draft, make_body
+from threadkeep.knowledge.drafts import Draft, make_body, token_limit
 from threadkeep.knowledge.records import Receipt
+from threadkeep.parsing.chunks import TokenLimit
 from threadkeep.scope import Scope
 from threadkeep.search import Index, items
 
@@ -21,6 +23,10 @@ class Writer:
     def __init__(self, index: Index, scope: Scope, namespace: str) -> None:
         self.index, self.scope, self.namespace = index, scope, namespace
 
+    @cached_property
+    def _limit(self) -> TokenLimit | None:
+        return token_limit(self.index.embedder)
+
     def find(self, names: Sequence[str]) -> dict[str, Stored]:
         with self.index.db.read() as tx:
             return documents.find(tx, self.scope, self.namespace, names)
@@ -28,7 +34,7 @@ class Writer:
     def complete(self, draft: Draft, stored: Stored | None) -> None:
         """Parse and cut the draft, unless it is known to be what is stored."""
         if draft.body is None and not _is_current(draft, stored):
-            draft.body = make_body(draft.read(), draft.options, self.index.embedder)
+            draft.body = make_body(draft.read(), draft.options, self._limit)
 
     def save(self, drafts: Sequence[Draft]) -> list[Receipt]:
         """Store drafts of different names in one transaction."""

@@ -70,7 +70,8 @@ def cut(document: Parsed, title: str | None, limit: TokenLimit | None) -> Iterat
             if start == end:
                 continue
             path = section.path
-            if (at := bisect_right(table_starts, start - 1)) and text[start] == "|":
+            at = bisect_right(table_starts, start)
+            if at and table_starts[at - 1] < start and text[start] == "|":
                 columns = tables[at - 1][1].strip("| \r")[:LONGEST_TITLE]
                 path = (*path, columns) if columns else path
             above = path[: len(path) - section.own] if start < section.body else path

@@ -8,6 +8,7 @@ from markdownify import MarkdownConverter
 
 from threadkeep import limits
 from threadkeep.parsing.parsed import Parsed, check_limit
+from threadkeep.parsing.text import tidy
 
 # Styling would split words and phrases, and old pages seldom close it.
 _STYLING = {"b", "big", "em", "font", "i", "small", "span", "strong", "u"}
@@ -41,7 +42,7 @@ def parse_html(html: str) -> Parsed:
     title = next((tag for tag in soup.find_all("title") if not tag.find_parent("svg")), None)
     metadata = {"title": " ".join(title.get_text().split())} if title and title.text.strip() else {}
     _flatten_layout(soup)
-    return Parsed(_Converter().convert_soup(soup).strip(), metadata)
+    return Parsed(tidy(_Converter().convert_soup(soup)), metadata)
 
 
 class _Tree(BeautifulSoup):

@@ -6,7 +6,7 @@ from datetime import date, time
 
 from threadkeep import limits
 from threadkeep.parsing.parsed import Heading, Parsed
-from threadkeep.parsing.text import decode
+from threadkeep.parsing.text import decode, tidy
 from threadkeep.values import Json, clean_json
 
 _FRONT_MATTER = re.compile(
@@ -31,7 +31,7 @@ _CLOSING = re.compile(r"(?:^|\s)(?:#+|\{#[^{}]*\})$")
 
 def parse_markdown(data: bytes) -> Parsed:
     """Front matter becomes metadata. If it cannot be read as such, it stays in the text."""
-    text = decode(data).strip()
+    text = tidy(decode(data))
     match = _FRONT_MATTER.match(text, 0, limits.FRONT_MATTER_CHARACTERS)
     if match and (fields := _read_fields(match["fence"], match["fields"])) is not None:
         return Parsed(text[match.end() :].strip(), fields)
