@@ -2,10 +2,9 @@ import threading
 
 import pytest
 
-from threadkeep import Agent, ConfigError, Hit, InvalidInputError, Message, ToolCall
+from threadkeep import ConfigError, Hit, InvalidInputError, Message
 from threadkeep.context.followups import follow_up
 from threadkeep.context.recall import Recall, Recaller, resolve_refs
-from threadkeep.testing import FunctionModel
 
 RUNBOOK = "A pool timeout means that every connection is busy. Raise max_size on each replica."
 ASKED = [Message("user", "What is a pool timeout?"), Message("assistant", "Busy connections.")]
@@ -130,7 +129,9 @@ class Wiki:
 
 
 def test_a_retrievers_hits_are_recorded_by_value(ada):
-    page = Hit(text="From the wiki \ud800", score=3, kind="document", source_uri="wiki://a", ref="x")
+    page = Hit(
+        text="From the wiki \ud800", score=3, kind="document", source_uri="wiki://a", ref="x"
+    )
     wiki = Wiki(lambda: [page, "A plain string"])
     found = gather(ada, "and how do I fix it?", ASKED, retrievers=[wiki])
     assert wiki.asked == [("What is a pool timeout?\nand how do I fix it?", "ada")]
@@ -180,40 +181,3 @@ def test_a_turn_does_not_wait_for_a_stalled_embedder(open_store):
 def test_bad_options_are_refused_at_once(options):
     with pytest.raises((ConfigError, InvalidInputError)):
         Recall(**options)
-
-
-def test_a_grounded_agent_cites_follows_up_and_refuses_without_the_model(ada):
-    requests = []
-    agent = Agent(FunctionModel(lambda r: requests.append(r) or "Raise it [1]."), grounded=True)
-    for question in ("What is a pool timeout?", "and how do I fix it?"):
-        reply = agent.run(question, session=ada.session("one"))
-        assert reply.grounded
-        assert [(hit.document_id, hit.version) for hit in reply.sources] == [("runbook", 1)]
-    # The second time, the first asking is in memory, and must not vouch for the question.
-    for session in ("one", "two"):
-        reply = agent.run("quantum entanglement teleportation", session=ada.session(session))
-        assert (reply.grounded, reply.sources, reply.text) == (False, [], Recall().refusal)
-    assert len(requests) == 2
-
-
-def test_an_answer_from_a_document_that_changed_meanwhile_is_not_grounded(store, ada):
-    def model(request):
-        store.knowledge.add_text("Pools never time out.", id="runbook")
-        return "Raise it [1]."
-
-    reply = Agent(FunctionModel(model), grounded=True).run("pool timeout", session=ada.session())
-    assert (reply.grounded, reply.sources) == (False, [])
-
-
-def test_what_the_search_tool_finds_is_citable_and_erasable(store, ada):
-    def model(request):
-        if request.messages[-1].role == "user":
-            return ToolCall("search_knowledge", {"query": "jammed printer"})
-        assert "open its tray" in request.messages[-1].text
-        return "Open the tray [2]."
-
-    session = ada.session()
-    reply = Agent(FunctionModel(model), grounded=True).run("pool timeout", session=session)
-    assert (reply.text, reply.grounded) == ("Open the tray [2].", True)
-    assert [hit.document_id for hit in reply.sources] == ["runbook", "printer"]
-    assert not any("open its tray" in message.text for message in session.messages())

@@ -90,7 +90,10 @@ class Writer:
         if new is not None and draft.body is not None:
             documents.insert(tx, self.scope, new, draft, draft.body, at)
             fresh = old is None or old.deleted
-            uid, receipt = new.uid, new.receipt("added" if fresh else "updated", draft.body.warnings)
+            uid, receipt = (
+                new.uid,
+                new.receipt("added" if fresh else "updated", draft.body.warnings),
+            )
         else:
             assert old is not None
             documents.touch(tx, self.scope, old, draft)

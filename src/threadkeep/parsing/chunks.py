@@ -92,7 +92,9 @@ def _sections(document: Parsed) -> Iterator[_Section]:
     def by_page(section: _Section) -> Iterator[_Section]:
         breaks = pages[bisect_right(pages, section.start) : bisect_right(pages, section.end - 1)]
         for start, end in pairwise([section.start, *breaks, section.end]):
-            yield _Section(start, min(max(section.body, start), end), end, section.path, section.own)
+            yield _Section(
+                start, min(max(section.body, start), end), end, section.path, section.own
+            )
 
     section = _Section(0, 0, 0, (), 0)
     for heading in headings:
