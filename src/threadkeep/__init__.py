@@ -7,8 +7,18 @@ from threadkeep.agent.streaming import StreamEvent
 from threadkeep.agent.tools import Question, Tool, ToolContext, tool
 from threadkeep.artifacts import Artifact, ArtifactInfo, Artifacts, BlobStore
 from threadkeep.context import *  # noqa: F403
+from threadkeep.context.recall import Recall, Retriever
 from threadkeep.errors import *  # noqa: F403
 from threadkeep.hits import Hit, Hits
+from threadkeep.knowledge import (
+    Document,
+    IngestFailure,
+    IngestProgress,
+    IngestReport,
+    Knowledge,
+    Receipt,
+    Reranker,
+)
 from threadkeep.memory import (
     Entity,
     Extraction,
@@ -27,6 +37,7 @@ from threadkeep.models.embedders.hashing import HashingEmbedder
 from threadkeep.models.embedders.local import LocalEmbedder
 from threadkeep.models.provider import ProviderModel
 from threadkeep.paging import Page
+from threadkeep.parsing import Heading, Parsed, register_parser
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.audit import AuditReport, Event
 from threadkeep.runs.overview import RunInfo, SessionStatus

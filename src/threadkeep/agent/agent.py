@@ -18,6 +18,7 @@ from threadkeep.agent.turn import Turn
 from threadkeep.agent.worker import Worker
 from threadkeep.awaiting import async_iterable, awaitable
 from threadkeep.context import ContextSettings, HistoryPolicy, Review, Window
+from threadkeep.context.recall import Recall
 from threadkeep.errors import ConfigError, InvalidInputError
 from threadkeep.messages import File, Message
 from threadkeep.models.base import Model
@@ -84,7 +85,7 @@ class Agent:
         max_output_tokens: int | None = None,
         count_tokens: Callable[[str], int] | None = None,
         max_session_tokens: int | None = None,
-        recall: bool = True,
+        recall: bool | Recall = True,
         grounded: bool = False,
         output: Any = None,
         extract: Extractor | Model | str | Callable[..., Any] | None = None,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from threadkeep.artifacts import Artifacts
 from threadkeep.awaiting import awaitable
+from threadkeep.knowledge import Knowledge
 from threadkeep.memory import Memory
 from threadkeep.paging import Page
 from threadkeep.scope import Scope, SessionKey, check_id
@@ -32,6 +33,11 @@ class ScopedView:
     def memory(self) -> Memory:
         """Facts, entities and past turns. The app's are shared with all its users."""
         return Memory(self.store.resources.index, self.scope)
+
+    @property
+    def knowledge(self) -> Knowledge:
+        """Documents. Every user's agent can recall the app's."""
+        return Knowledge(self.store.resources.index, self.scope)
 
     @property
     def artifacts(self) -> Artifacts:
