@@ -1,27 +1,52 @@
-"""Deletes a session's data from every table that holds any."""
+"""Erases a session or a user from every table, cache and file that holds any of their data.
 
+Each erasure is one transaction. Deleting a run's row fences its driver, and deferred writes check
+under `forks.lock_family` that their source still exists. Locks are taken in the order in which
+writers take them: the family, sessions, state, facts, documents, then the index.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from threadkeep.artifacts import versions
+from threadkeep.db import Tx
 from threadkeep.errors import SessionBusyError
+from threadkeep.hosted import erasure as hosted
+from threadkeep.knowledge import documents
+from threadkeep.memory import erasure as memory
 from threadkeep.runs import records
-from threadkeep.scope import SessionKey
-from threadkeep.sessions import forks, heads, state
+from threadkeep.scope import Scope, SessionKey
+from threadkeep.search import items
+from threadkeep.sessions import forks, heads, history, state
+from threadkeep.sessions.heads import Head
 from threadkeep.store.resources import Resources
+from threadkeep.store.transfer.users import has_data
+
+_OWNER = "app = ? AND user_id = ?"
 
 
-def delete_session(resources: Resources, key: SessionKey) -> bool:
-    with resources.db.write() as tx:
-        forks.lock_family(tx, key.scope)
+def delete_session(
+    resources: Resources,
+    key: SessionKey,
+    *,
+    check: Callable[[Tx, Head | None], None] | None = None,
+) -> bool:
+    """`check` sees the locked session first, and raises to keep it."""
+    with _erasing(resources, key.scope) as tx:
         head = heads.find(tx, key, lock=True)
+        if check is not None:
+            check(tx, head)
         if head is not None:
-            records.delete_all(tx, head)
+            _delete_runs(resources, tx, head)
             state.delete_values(tx, key.scope, head.id)
-            forks.clear(tx, head, delete=True)
-    resources.db.scrub()
+            versions.erase_session(tx, head)
+            _erase_log(tx, head, delete=True)
     return head is not None
 
 
 def clear_session(resources: Resources, key: SessionKey) -> None:
-    with resources.db.write() as tx:
-        forks.lock_family(tx, key.scope)
+    with _erasing(resources, key.scope) as tx:
         if (head := heads.find(tx, key, lock=True)) is None:
             return
         head.check_writable()
@@ -30,5 +55,57 @@ def clear_session(resources: Resources, key: SessionKey) -> None:
                 f"Cannot clear {key.name!r}: {line[0].public_id} has not finished. "
                 "Wait for it or cancel it first."
             )
-        forks.clear(tx, head, delete=False)
-    resources.db.scrub()
+        # A turn that was cancelled before it began still holds its message.
+        tx.run(
+            "UPDATE tk_runs SET input = NULL WHERE id BETWEEN ? AND ? AND input IS NOT NULL",
+            head.id_range,
+        )
+        _erase_log(tx, head, delete=False)
+
+
+def erase_user(resources: Resources, scope: Scope) -> bool:
+    """Say whether the user had any data."""
+    with _erasing(resources, scope) as tx:
+        owner = (scope.app, scope.user)
+        found = has_data(tx, scope)
+        sql = f"SELECT {heads.COLUMNS} FROM tk_sessions WHERE {_OWNER} ORDER BY id {{for_update}}"
+        sessions = [Head(*row) for row in tx.all(sql, owner)]
+        for head in sessions:
+            if head.runs:
+                _delete_runs(resources, tx, head)
+        tx.lock("state", *owner)
+        tx.run(f"DELETE FROM tk_state WHERE {_OWNER}", owner)
+        versions.erase_scope(tx, scope)
+        hosted.erase_scope(tx, scope)
+        memory.erase_scope(tx, scope)
+        documents.erase_scope(tx, scope)
+        items.erase_scope(tx, scope)
+        # By id: on PostgreSQL a session may have been begun since, and that one stays whole.
+        tx.many("DELETE FROM tk_entries WHERE id BETWEEN ? AND ?", [h.id_range for h in sessions])
+        tx.many("DELETE FROM tk_sessions WHERE id = ?", [(head.id,) for head in sessions])
+    return found
+
+
+@contextmanager
+def _erasing(resources: Resources, scope: Scope) -> Iterator[Tx]:
+    """What follows the commit is done even if nothing was found, so a repeat finishes the job."""
+    with resources.db.write() as tx:
+        forks.lock_family(tx, scope)
+        yield tx
+    history.evict()
+    resources.blobs.purge()
+
+
+def _erase_log(tx: Tx, head: Head, *, delete: bool) -> None:
+    hosted.erase_session(tx, head)
+    memory.erase_turns(tx, head, forks.clear(tx, head, delete=delete))
+
+
+def _delete_runs(resources: Resources, tx: Tx, head: Head) -> None:
+    """Drivers and waiters in this process hear of it at once, and others when they next look."""
+    runtime = resources.runtime
+    for run in records.open_runs(tx, head):
+        if run.owner is not None:
+            tx.after_commit.append(partial(runtime.leases.revoke, run.id, run.owner))
+    tx.after_commit.append(partial(runtime.publish, head.id, list))
+    records.delete_all(tx, head)
