@@ -19,6 +19,7 @@ from threadkeep.db import Tx, marks
 from threadkeep.db.backup import Table, tables
 from threadkeep.db.migrate import VERSION as SCHEMA
 from threadkeep.errors import ConflictError, InvalidInputError, StorageError
+from threadkeep.memory import turns
 from threadkeep.messages import decode_message
 from threadkeep.runs import records
 from threadkeep.runs.actions import Action
@@ -110,6 +111,10 @@ class _Restore:
                 items.restore(tx, self._scope, self._search_items())
                 for blob in self._blobs.values():
                     blobs.settle(tx, blob)
+        # Recorded context refers to turns through the index.
+        with db.read() as tx:
+            lags = turns.behind(tx, self._scope)
+        turns.catch_up(db, self._scope, lags)
         self._progress(self._total, self._total)
         return self._report
 
