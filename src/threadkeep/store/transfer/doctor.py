@@ -143,7 +143,7 @@ class _Exam:
         with self._db.read() as tx:
             now = tx.now
             rows = tx.all(
-                f"SELECT {records.COLUMNS} FROM {records.OPEN_RUNS} "
+                f"SELECT {records.COLUMNS} FROM tk_runs "
                 "WHERE finished_at IS NULL AND app = ? ORDER BY id",
                 (self._app,),
             )
