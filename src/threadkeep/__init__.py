@@ -43,11 +43,19 @@ from threadkeep.runs.audit import AuditReport, Event
 from threadkeep.runs.overview import RunInfo, SessionStatus
 from threadkeep.search import IndexStatus
 from threadkeep.sessions.foreign import MessageLog
+from threadkeep.sessions.formats.chat import from_openai, to_openai
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.sessions.state import State
 from threadkeep.store.app import Store
 from threadkeep.store.handles import RunHandle
 from threadkeep.store.replies import Reply
 from threadkeep.store.session import Session
+from threadkeep.store.transfer.reports import (
+    Check,
+    CopyReport,
+    DoctorReport,
+    ExportReport,
+    ImportReport,
+)
 from threadkeep.store.user import User
 from threadkeep.usage import Usage

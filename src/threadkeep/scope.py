@@ -41,3 +41,5 @@ class SessionKey(Struct, frozen=True):
     name: str
     private: bool = False
     """Whether any write under this key also makes the session private."""
+    head: int | None = None
+    """Ties the key to one stored session, so that a late write cannot revive it once deleted."""

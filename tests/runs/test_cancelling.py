@@ -115,6 +115,7 @@ def test_a_cancelled_queued_turn_never_enters_the_log(store):
 def test_a_run_cannot_bring_its_deleted_session_back(store):
     def vanish(context: ToolContext) -> None:
         context.session.delete()
+        context.state["late"] = "write"
 
     with pytest.raises(NotFoundError, match="deleted"):
         Agent(calling(ToolCall("vanish")), tools=[vanish], store=store).run("go", session="s")

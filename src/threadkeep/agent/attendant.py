@@ -4,6 +4,8 @@ import logging
 import os
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from threadkeep import errors
 from threadkeep.agent.loop import drive
 from threadkeep.agent.spec import AgentSpec
@@ -96,7 +98,8 @@ class Attendant:
 
     def _drive(self, journal: DurableJournal, emit: Emit | None, awaited: bool) -> Reply | None:
         """Return the reply if it is at hand, or None if it has to be read."""
-        session, caller = self._session, current_cancellation()
+        caller, key = current_cancellation(), self._session.key
+        session = Session(self._session.store, replace(key, head=journal.head.id))
         turn = Turn(self._spec, journal, session, session.store, emit)
         try:
             with (

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from threadkeep.db import Query, Row, Tx
-from threadkeep.errors import SessionArchivedError
+from threadkeep.errors import NotFoundError, SessionArchivedError
 from threadkeep.paging import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.usage import Usage
@@ -135,6 +135,8 @@ def lock_and_read(tx: Tx, key: SessionKey, *queries: Query) -> tuple[Head, list[
     """Lock a session and, in the same round trip, run queries that find it by `ID_BY_KEY`."""
     while True:
         found, *results = tx.together(by_key(key, lock=True), *queries)
+        if key.head is not None and not (found and found[0][0] == key.head):
+            raise NotFoundError(f"Nothing was written: the session {key.name!r} has been deleted.")
         if head := Head(*found[0]) if found else create(tx, key):
             if key.private and not head.private:
                 update(tx, head, private=1)

@@ -61,9 +61,8 @@ class State:
     A value that you read is a copy. To change one safely while others do too, use `modify`.
     """
 
-    def __init__(self, db: Database, scope: Scope, session: str | None = None) -> None:
-        self._db, self._scope = db, scope
-        self._key = None if session is None else SessionKey(scope, session)
+    def __init__(self, db: Database, scope: Scope, session: SessionKey | None = None) -> None:
+        self._db, self._scope, self._key = db, scope, session
 
     def get(self, key: str, default: Json = None) -> Json:
         """The value of `key`, or `default`."""

@@ -9,6 +9,7 @@ from threadkeep.awaiting import awaitable
 from threadkeep.db import open_database
 from threadkeep.errors import ConfigError
 from threadkeep.models.embedders.choice import EmbedderArgument
+from threadkeep.paging import Page
 from threadkeep.runs.audit import Event
 from threadkeep.runs.runtime import Runtime
 from threadkeep.scope import Scope, check_id
@@ -16,6 +17,8 @@ from threadkeep.search import Index, IndexStatus
 from threadkeep.search.index import CACHE_BYTES
 from threadkeep.store.resources import Resources
 from threadkeep.store.runs import AppRuns
+from threadkeep.store.transfer.reports import CopyReport, DoctorReport, Progress
+from threadkeep.store.transfer.users import list_users
 from threadkeep.store.user import ScopedView, User
 from threadkeep.values import check_seconds
 
@@ -86,6 +89,32 @@ class Store(ScopedView):
         """
         return self.resources.index.reindex(self.app, progress=progress)
 
+    def users(self, *, limit: int | None = None, after: str | None = None) -> Page[User]:
+        """The users who have any data, by id."""
+        with self.resources.db.read() as tx:
+            ids = list_users(tx, self.app, limit, after)
+        return Page(map(self.user, ids), ids.next)
+
+    def backup(
+        self, path: str | os.PathLike[str], *, progress: Progress | None = None
+    ) -> CopyReport:
+        """Write a snapshot of the whole database, every app's data, to a SQLite file."""
+        from threadkeep.store.transfer.copying import backup
+
+        return backup(self.resources.db, path, progress)
+
+    def copy(self, url: str | os.PathLike[str], *, progress: Progress | None = None) -> CopyReport:
+        """Copy the whole database, every app's data, into an empty one, and verify the copy."""
+        from threadkeep.store.transfer.copying import copy
+
+        return copy(self.resources.db, url, progress)
+
+    def doctor(self, *, deep: bool = False, progress: Progress | None = None) -> DoctorReport:
+        """Check the data, the search index and the runs. `deep` reads every stored byte."""
+        from threadkeep.store.transfer.doctor import doctor
+
+        return doctor(self.resources, self.app, deep=deep, progress=progress)
+
     def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
         """Call `listener` with each event that this store commits. Returns the way to stop.
 
@@ -101,6 +130,10 @@ class Store(ScopedView):
 
     aindex_status = awaitable(index_status)
     areindex = awaitable(reindex)
+    ausers = awaitable(users)
+    abackup = awaitable(backup)
+    acopy = awaitable(copy)
+    adoctor = awaitable(doctor)
     aclose = awaitable(close)
 
     def __enter__(self) -> Self:

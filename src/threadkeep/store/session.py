@@ -49,11 +49,11 @@ class Session:
 
     @property
     def state(self) -> State:
-        return State(self._db, self.key.scope, self.id)
+        return State(self._db, self.key.scope, self.key)
 
     @property
     def artifacts(self) -> Artifacts:
-        return Artifacts(self._resources.blobs, self.key.scope, self.id)
+        return Artifacts(self._resources.blobs, self.key.scope, self.key.head or self.id)
 
     @property
     def runs(self) -> Runs:
@@ -172,6 +172,12 @@ class Session:
             head = self._existing(tx)
         return audit.verify(self._db, head, self._resources.runtime.audit_key, expected_head)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it, with its state and artifacts, to a JSON file that `load_session` reads."""
+        from threadkeep.store.transfer.session_files import save_session
+
+        save_session(self._resources, self.key, path)
+
     def archive(self) -> None:
         """Hide it from listings and refuse new messages. Its history stays."""
         with self._db.write() as tx:
@@ -220,6 +226,7 @@ class Session:
     astatus = awaitable(status)
     aevents = awaitable(events)
     averify_audit = awaitable(verify_audit)
+    asave = awaitable(save)
     aarchive = awaitable(archive)
     aunarchive = awaitable(unarchive)
     aclear = awaitable(clear)

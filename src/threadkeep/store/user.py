@@ -12,8 +12,10 @@ from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.sessions.state import State
+from threadkeep.store import erasure
 from threadkeep.store.runs import Runs
 from threadkeep.store.session import Session
+from threadkeep.store.transfer.reports import ExportReport, ImportReport, Progress
 
 if TYPE_CHECKING:
     from threadkeep.store.app import Store
@@ -59,7 +61,27 @@ class ScopedView:
             user = self.scope.user or None
             return heads.list_sessions(tx, self.scope.app, user, archived, limit, after)
 
+    def load_session(self, path: str | os.PathLike[str], id: str | None = None) -> Session:
+        """Make a session of a file from `Session.save`, under its saved id or a new one."""
+        from threadkeep.store.transfer.session_files import load_session
+
+        return Session(self.store, load_session(self.store.resources, self.scope, path, id))
+
+    def import_file(
+        self, path: str | os.PathLike[str], *, progress: Progress | None = None
+    ) -> ImportReport:
+        """Import conversations or a user's export. Doing it again adds only what is new.
+
+        It recognises our own files, ChatGPT exports, OpenAI Agents SQLite files, and messages as
+        JSON or JSON Lines. On a store, data goes to the users that the file names, if any.
+        """
+        from threadkeep.store.transfer.importing import import_file
+
+        return import_file(self.store.resources, self.scope, path, progress)
+
     asessions = awaitable(sessions)
+    aload_session = awaitable(load_session)
+    aimport_file = awaitable(import_file)
 
 
 class User(ScopedView):
@@ -75,3 +97,18 @@ class User(ScopedView):
     @property
     def runs(self) -> Runs:
         return Runs(self.store.resources, self.scope)
+
+    def export(
+        self, path: str | os.PathLike[str], *, progress: Progress | None = None
+    ) -> ExportReport:
+        """Write everything that they have to a zip file, which `import_file` restores."""
+        from threadkeep.store.transfer.exporting import export_user
+
+        return export_user(self.store.resources, self.scope, path, progress)
+
+    def erase(self) -> bool:
+        """Remove everything that they have, for good, and say whether there was anything."""
+        return erasure.erase_user(self.store.resources, self.scope)
+
+    aexport = awaitable(export)
+    aerase = awaitable(erase)
