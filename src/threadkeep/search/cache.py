@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from threadkeep.search.shard import Shard
 
 SWEEP_SECONDS = 30.0
+# Estimates, for a collection that is not loaded yet.
+_ITEM_BYTES = 140
+_POSTING_BYTES = 4
 
 
 class Cache:
@@ -39,6 +42,13 @@ class Cache:
 
     def __contains__(self, collection: Collection) -> bool:
         return collection in self._shards
+
+    def admits(self, head: Head, dimensions: int) -> bool:
+        """Whether the collection would leave a quarter of the cache to the others."""
+        return (
+            head.size * (_ITEM_BYTES + dimensions) + head.postings * _POSTING_BYTES
+            <= self.limit * 0.75
+        )
 
     @contextmanager
     def open(

@@ -1,26 +1,24 @@
 """An index's use of its embedder: queries' vectors, and filling now or in the background."""
 
-import atexit
 import logging
-import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
 from threadkeep.db import Database
-from threadkeep.errors import EmbedderError, StorageError
+from threadkeep.errors import EmbedderError
 from threadkeep.models.embedders.base import Embedder
 from threadkeep.search import heads
 from threadkeep.search.blocks import Array
 from threadkeep.search.filling import Fill, Progress, count_missing
 from threadkeep.search.heads import Head
+from threadkeep.search.jobs import Jobs
 from threadkeep.search.ranking import Calibration, calibrate
 from threadkeep.search.records import Collection
 from threadkeep.search.rows import code_of
 from threadkeep.search.spaces import Spaces
-from threadkeep.threads import Task, after_fork, current_cancellation
+from threadkeep.threads import Task
 
 _log = logging.getLogger("threadkeep.search")
 
@@ -39,16 +37,7 @@ class Embedding:
         self.calibration: Calibration | None = None
         self._queries: dict[int, tuple[float, Array]] = {}
         self._failure: tuple[float, str] | None = None
-        self._closed = False
-        self._start()
-        _open.add(self)
-
-    def _start(self) -> None:
-        self._guard = threading.Lock()
-        self._jobs: dict[Collection, tuple[Task[None], int]] = {}
-        self._turns: weakref.WeakValueDictionary[Collection, threading.RLock] = (
-            weakref.WeakValueDictionary()
-        )
+        self._jobs = Jobs(self._fill)
 
     def query_vector(self, text: str, hurried: bool) -> Array:
         """One turn searches several places, so a vector is remembered for a moment."""
@@ -93,69 +82,29 @@ class Embedding:
 
     def fill(self, collection: Collection, progress: Progress | None = None) -> None:
         """Embed all that was written before the call, after any other thread that is at it."""
-        with self._guard:
-            turn = self._turns.setdefault(collection, threading.RLock())
-        while not turn.acquire(timeout=0.05):
-            current_cancellation().check()
-        try:
-            with self._db.read() as tx:
-                head = heads.find(tx, collection)
-                total = count_missing(tx, head, head.space) if head and progress else 0
-            if head is not None:
-                space = self.spaces.check(collection.scope.app, head.space)
-                fill = Fill(self._db, self.embedder, self.spaces, collection, head, space)
-                fill.run(progress and counting(progress, total))
-        finally:
-            turn.release()
+        self._jobs.run(collection, progress)
+
+    def _fill(self, collection: Collection, progress: Progress | None = None) -> None:
+        with self._db.read() as tx:
+            head = heads.find(tx, collection)
+            total = count_missing(tx, head, head.space) if head and progress else 0
+        if head is not None:
+            space = self.spaces.check(collection.scope.app, head.space)
+            fill = Fill(self._db, self.embedder, self.spaces, collection, head, space)
+            fill.run(progress and counting(progress, total))
 
     def fill_within(self, behind: Mapping[Collection, Head], seconds: float) -> None:
         """Fill in the background, and wait for as much of it as the time allows."""
         deadline = time.monotonic() + seconds
-        jobs = {collection: self._job(collection, head) for collection, head in behind.items()}
+        jobs = {name: self._jobs.start(name, head.revision) for name, head in behind.items()}
         for collection, head in behind.items():
             if head.revision - head.filled_in(head.space) > _HOPELESS_BACKLOG and seconds < 1:
                 continue
             if (job := jobs[collection]) and job.wait(max(deadline - time.monotonic(), 0)):
                 job.result()
 
-    def _job(self, collection: Collection, head: Head) -> Task[None] | None:
-        with self._guard:
-            if self._closed:
-                return None
-            running = self._jobs.get(collection)
-            task = running[0] if running else Task(lambda: self._work(collection))
-            self._jobs[collection] = task, max(head.revision, running[1] if running else 0)
-            return task
-
-    def _work(self, collection: Collection) -> None:
-        """Fill until no newer revision has been asked for."""
-        reached = -1
-        try:
-            while True:
-                with self._guard:
-                    wanted = self._jobs[collection][1]
-                    if wanted <= reached:
-                        del self._jobs[collection]
-                        return
-                self.fill(collection)
-                reached = wanted
-        except BaseException as error:
-            with self._guard:
-                del self._jobs[collection]
-            if not isinstance(error, EmbedderError | StorageError):
-                raise
-            _log.info("Some vectors will be made by a later search. %s", error)
-
     def close(self) -> None:
-        """Stop background work. It would crash the interpreter if it outlived it inside a model."""
-        with self._guard:
-            self._closed = True
-            tasks = [task for task, _ in self._jobs.values()]
-        for task in tasks:
-            task.cancellation.request()
-        deadline = time.monotonic() + 2
-        for task in tasks:
-            task.wait(max(deadline - time.monotonic(), 0))
+        self._jobs.close()
         self._queries = {}
 
 
@@ -169,18 +118,3 @@ def counting(progress: Progress, total: int) -> Callable[[int], None]:
         progress(done, max(total, done))
 
     return advance
-
-
-def _restart() -> None:
-    for embedding in _open:
-        embedding._start()
-
-
-@atexit.register
-def _close_all() -> None:
-    for embedding in list(_open):
-        embedding.close()
-
-
-_open: "weakref.WeakSet[Embedding]" = weakref.WeakSet()
-after_fork(_restart)

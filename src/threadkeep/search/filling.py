@@ -1,5 +1,6 @@
 """Gives items their vectors after they are written: read a batch, embed it, store what remains."""
 
+import logging
 import time
 from collections.abc import Callable
 from typing import TypeAlias
@@ -16,8 +17,12 @@ from threadkeep.threads import current_cancellation
 Progress: TypeAlias = Callable[[int, int], object]
 """Called with how many items are done, and how many there are."""
 
+_log = logging.getLogger("threadkeep.search")
+
 _LARGEST_BATCH = 2048
 _BATCH_SECONDS = 0.25
+# A text that the embedder refuses is tried again until this many revisions have followed it.
+_RETRIED_REVISIONS = 10_000
 _HAS_VECTOR = "(SELECT 1 FROM tk_vectors v WHERE v.item = i.id AND v.space = ?)"
 _MISSING = (
     "FROM tk_items i WHERE i.collection = ? AND i.revision > ? AND i.revision <= ? "
@@ -28,7 +33,8 @@ _TWIN = (
     "FROM tk_items t WHERE t.collection = i.collection AND t.digest = i.digest"
 )
 _BATCH = (
-    f"SELECT i.id, i.digest, (SELECT vector FROM ({_TWIN}) twins WHERE vector IS NOT NULL LIMIT 1), "
+    "SELECT i.id, i.digest, "
+    f"(SELECT vector FROM ({_TWIN}) twins WHERE vector IS NOT NULL LIMIT 1), "
     f"{SOURCE} {_MISSING} ORDER BY i.revision"
 )
 
@@ -73,7 +79,7 @@ class Fill:
             with self._db.read() as tx:
                 batch = tx.all(_BATCH, (space, self._head.id, after, upto, space))
             if batch or (upto == self._head.revision and self._space and self._active):
-                vectors = self._embed(batch)
+                vectors = self._embed(batch, self._head.revision - upto < _RETRIED_REVISIONS)
                 if not self._store(batch, vectors, upto):
                     return
                 if advance is not None and batch:
@@ -88,7 +94,7 @@ class Fill:
         if self._refusal is not None:
             raise self._refusal
 
-    def _embed(self, batch: list[Row]) -> dict[int, bytes]:
+    def _embed(self, batch: list[Row], retry: bool) -> dict[int, bytes]:
         """The vector for each digest. Only texts that the collection has no vector for are sent."""
         vectors = {digest: twin for _, digest, twin, *_ in batch if twin is not None}
         sources = {row[1]: row[3:] for row in batch if row[1] not in vectors}
@@ -108,8 +114,12 @@ class Fill:
             try:
                 vectors[digest] = blocks.pack_vectors(embed_items(self._embedder, [cut]))[0]
             except EmbedderError as error:
-                self._refusal = error
-                self._embedder.embed(["test"])
+                dimensions = self._embedder.embed(["test"]).shape[1]
+                if retry:
+                    self._refusal = error
+                else:
+                    _log.warning("An item will be found only by its keywords. %s", error)
+                    vectors[digest] = bytes(4 + dimensions)
         return vectors
 
     def _store(self, batch: list[Row], vectors: dict[int, bytes], upto: int) -> bool:

@@ -52,7 +52,7 @@ class Sieve:
         self._barred_keys = _codes([*filter.exclude_keys, *refs])
         self._keys = None if filter.keys is None else _codes(filter.keys)
         self._groups = None if filter.groups is None else _codes(filter.groups)
-        self._kinds = None if filter.kinds is None else _unwanted_kinds(filter.kinds)
+        self.unwanted_kinds = [] if filter.kinds is None else _unwanted_kinds(filter.kinds)
 
     def apply(self, items: Columns, mask: Array | None) -> Array | None:
         """Narrow a mask, without changing it. None stands for all the items."""
@@ -64,7 +64,7 @@ class Sieve:
 
     def _tests(self, items: Columns) -> Iterable[Array]:
         filter, column = self.filter, items.column
-        for kind in self._kinds or ():
+        for kind in self.unwanted_kinds:
             yield column("kind") != kind
         if filter.since is not None:
             yield column("at") >= filter.since

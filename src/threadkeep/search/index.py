@@ -16,6 +16,7 @@ from threadkeep.models.embedders.choice import EmbedderArgument, resolve_embedde
 from threadkeep.search import heads
 from threadkeep.search.cache import Cache
 from threadkeep.search.heads import Head
+from threadkeep.search.jobs import Jobs
 from threadkeep.search.records import Collection, Filter
 from threadkeep.values import check_count, check_seconds, clean_json, clean_text
 
@@ -61,6 +62,7 @@ class Index:
         self.cache = Cache(db, check_count(cache_bytes, "cache_bytes"))
         self._owns_embedder = self.embedder is not embedder
         self._embeddings: dict[None, Embedding] = {}
+        self._mirroring = Jobs(self._mirror)
 
     @property
     def _embedding(self) -> "Embedding":
@@ -115,7 +117,21 @@ class Index:
         bounds = (min_relevance, max_characters, max_candidates)
         search = Search(self.cache, text, k, filter, ranking, *bounds, explain, bool(self.embedder))
         if embedding is None:
-            return self._run(search, collections)
+            hits = self._run(search, collections)
+        else:
+            hits = self._run_or_degrade(search, collections, vector, wait)
+        for collection, revision in search.unmirrored.items():
+            self._mirroring.start(collection, revision)
+        return hits
+
+    def _run_or_degrade(
+        self,
+        search: "Search",
+        collections: Sequence[Collection],
+        vector: Sequence[float] | None,
+        wait: float | None,
+    ) -> Hits:
+        embedding = self._embedding
         try:
             if vector is None:
                 search.vector = embedding.query_vector(search.query.text, wait is not None)
@@ -194,21 +210,30 @@ class Index:
         With `wait`, the work goes on in the background after that many seconds. If the embedder
         fails, nothing is raised, and a later search or fill tries again.
         """
-        if self.embedder is None:
+        if self.embedder is not None and wait is None:
+            with suppress(EmbedderError):
+                self._embedding.fill(collection, progress)
+        with self.db.read() as tx:
+            head = heads.find(tx, collection)
+        if head is None:
+            return 0
+        dimensions = head.space.dimensions if head.space and self.embedder else 0
+        if wait is None and not self.cache.admits(head, dimensions):
+            self._mirroring.run(collection)
+        if self.embedder is None or head.filled_in(head.space) >= head.revision:
             return 0
         from threadkeep.search.filling import count_missing
 
-        if wait is None:
-            with suppress(EmbedderError):
-                self._embedding.fill(collection, progress)
-        else:
-            with self.db.read() as tx:
-                current = self._heads(tx, [collection])
-            behind = {c: h for c, h in current.items() if h.filled_in(h.space) < h.revision}
-            self._embedding.fill_within(behind, check_seconds(wait, "wait"))
+        if wait is not None:
+            self._embedding.fill_within({collection: head}, check_seconds(wait, "wait"))
         with self.db.read() as tx:
             head = heads.find(tx, collection)
             return count_missing(tx, head, head.space) if head else 0
+
+    def _mirror(self, collection: Collection) -> None:
+        from threadkeep.search.large.building import build
+
+        build(self.db, collection)
 
     def reindex(self, app: str, *, progress: "Progress | None" = None) -> int:
         """Embed an app again with this index's embedder, and switch to it. Returns how many items.
@@ -237,6 +262,7 @@ class Index:
     def close(self) -> None:
         for embedding in self._embeddings.values():
             embedding.close()
+        self._mirroring.close()
         self.cache.close()
         if self.embedder is not None and self._owns_embedder:
             self.embedder.close()

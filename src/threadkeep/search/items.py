@@ -10,6 +10,7 @@ from threadkeep.errors import InvalidInputError
 from threadkeep.scope import Scope
 from threadkeep.search import cache, heads, rows
 from threadkeep.search.heads import Head, batches
+from threadkeep.search.large import mirrors
 from threadkeep.search.reading import around, make_ref, resolve, split_ref
 from threadkeep.search.records import Collection, Group, Item, Span
 from threadkeep.search.rows import LATEST, Prepared, prepare
@@ -39,7 +40,7 @@ _PUT = (
     + ", ".join(f"{name} = excluded.{name}" for name in _WRITTEN.split(", "))
 )
 _STORED = (
-    "SELECT id, key, group_key, hidden, digest, fields, length(terms), length(tags) "
+    "SELECT id, revision, key, group_key, hidden, digest, fields, length(terms), length(tags) "
     "FROM tk_items WHERE collection = ? AND "
 )
 
@@ -48,8 +49,8 @@ class _Stored:
     """An item's row, as much of it as a change needs."""
 
     def __init__(self, row: Row) -> None:
-        self.id, self.key, self.group, self.hidden, self.digest, fields, self.terms, self.tags = row
-        self.fields = rows.unpack_fields(fields)
+        self.id, self.revision, self.key, self.group, self.hidden, self.digest = row[:6]
+        self.fields, self.terms, self.tags = rows.unpack_fields(row[6]), row[7], row[8]
 
     def count(self, head: Head, sign: int) -> None:
         if not self.hidden:
@@ -62,15 +63,17 @@ def _count(head: Head, sign: int, length: int, term_bytes: int, tag_bytes: int) 
     head.postings += sign * (term_bytes // rows.TERM_BYTES + tag_bytes // rows.TAG_BYTES)
 
 
-def _select(
+def _take(
     tx: Tx, head: Head, keys: Iterable[str], groups: Iterable[str], entries: Iterable[Span] = ()
 ) -> list[_Stored]:
+    """The items that are about to change or go. A mirror must not keep their old state."""
     found: list[Row] = []
     for column, values in (("key", keys), ("group_key", groups)):
         for some in batches(list(values)):
             found += tx.all(f"{_STORED}{column} IN ({marks(some)})", (head.id, *some))
     for span in entries:
         found += tx.all(f"{_STORED}entry > ? AND entry <= ?", (head.id, *span))
+    mirrors.withdraw(tx, head, {row[0]: row[1] for row in found})
     return [_Stored(row) for _, row in sorted({row[0]: row for row in found}.items())]
 
 
@@ -80,7 +83,7 @@ def put(tx: Tx, collection: Collection, items: Iterable[Item | Prepared]) -> Non
     if not new:
         return
     head = heads.lock_or_create(tx, collection)
-    replaced = _select(tx, head, new, ())
+    replaced = _take(tx, head, new, ())
     for old in replaced:
         old.count(head, -1)
     _delete(tx, "tk_vectors", "item", [o.id for o in replaced if o.digest != new[o.key].digest])
@@ -112,7 +115,7 @@ def change(
 ) -> int:
     """Change the items with those keys, in those groups or of those entries. Returns how many."""
     head = heads.lock(tx, collection)
-    if head is None or not (chosen := _select(tx, head, keys, groups, entries)):
+    if head is None or not (chosen := _take(tx, head, keys, groups, entries)):
         return 0
     changes: dict[str, Json] = {
         name: LATEST if value is None else value
@@ -185,7 +188,7 @@ def erase(
 ) -> int:
     """Remove items for good, with their terms and vectors. Returns how many."""
     head = heads.lock(tx, collection)
-    if head is None or not (chosen := _select(tx, head, keys, groups, entries)):
+    if head is None or not (chosen := _take(tx, head, keys, groups, entries)):
         return 0
     for item in chosen:
         item.count(head, -1)
@@ -202,6 +205,7 @@ def erase(
 def drop(tx: Tx, collection: Collection) -> None:
     """Erase a whole collection. A later one of the same name has a new id, so no cache fits it."""
     if head := heads.lock(tx, collection):
+        mirrors.drop(tx, head)
         for table in ("tk_vectors", "tk_items", "tk_groups"):
             tx.run(f"DELETE FROM {table} WHERE collection = ?", (head.id,))
         tx.run("DELETE FROM tk_collections WHERE id = ?", (head.id,))

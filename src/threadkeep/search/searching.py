@@ -2,23 +2,23 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from threadkeep.db import Tx
 from threadkeep.hits import Hits
-from threadkeep.search import reading, scanning
+from threadkeep.search import reading
 from threadkeep.search.blocks import Array, Probe
 from threadkeep.search.cache import Cache
 from threadkeep.search.filtering import Sieve
 from threadkeep.search.heads import Head
+from threadkeep.search.large import mirrors
+from threadkeep.search.large.candidates import Candidates
 from threadkeep.search.ranking import Calibration, Mode, Query, Ranked, rank
 from threadkeep.search.records import Collection, Filter
-from threadkeep.search.shard import Shard, estimate_bytes
-
-_CANDIDATES = 200
+from threadkeep.search.shard import Shard
 
 
 class _Found(NamedTuple):
@@ -26,11 +26,6 @@ class _Found(NamedTuple):
     id: int
     at: int
     ranked: Ranked
-
-
-def is_large(head: Head, dimensions: int, cache: Cache) -> bool:
-    """Whether the collection would leave too little of the cache to the others."""
-    return estimate_bytes(head, dimensions) > cache.limit * 0.75
 
 
 @dataclass
@@ -52,6 +47,9 @@ class Search:
     scanned: int = 0
     ahead: bool = False
     """Whether another thread had taken a shard past this search's snapshot."""
+
+    unmirrored: dict[Collection, int] = field(default_factory=dict)
+    """The large collections that had to be scanned in part, with their revisions."""
 
     def __post_init__(self) -> None:
         self.now = time.time_ns() // 1000
@@ -81,16 +79,16 @@ class Search:
         if self.with_vectors and head.space is not None:
             space, dimensions = head.space.id, head.space.dimensions
         probe, sieve = probe if space else None, Sieve(self.filter, collection)
-        if is_large(head, dimensions, self.cache):
-            size = max(_CANDIDATES, 2 * self.k)
-            shortlist = scanning.Shortlist(head, self.query.terms, probe, size)
-            found = scanning.newest_first(tx, head, space if probe else 0, dimensions)
-            scanning.scan(found, shortlist, sieve, self.now, most)
-            self.scanned += shortlist.scanned
-            shard = scanning.load(tx, head, space, dimensions, shortlist.ids())
-            allowed = shard.allowed(sieve, self.now)
-            cosines = probe and shard.cosines(probe)
-            return self._best(collection, head, shard, cosines, allowed, shortlist.frequency)
+        if not self.cache.admits(head, dimensions):
+            terms = [] if self.mode == "vectors" and probe else self.query.terms
+            candidates = Candidates(tx, head, terms, probe, sieve, self.now)
+            if mirrors.is_behind(tx, head, candidates.mirror):
+                self.unmirrored[collection] = head.revision
+            shard = candidates.find(self.k, most)
+            self.scanned += candidates.scanned
+            allowed, cosines = shard.allowed(sieve, self.now), probe and shard.cosines(probe)
+            held = candidates.frequencies
+            return self._best(collection, head, shard, cosines, allowed, lambda t: held.get(t, 0))
         with self.cache.open(tx, collection, head, space, dimensions) as shard:
             self.ahead |= shard.revision > head.revision
             allowed, first = shard.allowed(sieve, self.now), 0

@@ -28,11 +28,6 @@ _GROUP_BYTES = 120
 _TURN = rows.KINDS.index("turn")
 
 
-def estimate_bytes(head: Head, dimensions: int) -> int:
-    """About how much memory a collection would take."""
-    return _OVERHEAD_BYTES + head.size * (_ROW_BYTES + dimensions) + head.postings * 4
-
-
 class Shard:
     """Rows are only appended: an item that changes gets a new row, and its old one dies.
 

@@ -74,3 +74,27 @@ CREATE TABLE tk_vectors (
     PRIMARY KEY (item, space)
 );
 CREATE INDEX tk_vectors_by_revision ON tk_vectors (collection, space, revision);
+
+-- A copy of a collection too large for the cache, in a form that is quick to search. It can
+-- always be made again. With pgvector it has tables of its own (db/vectors.py), else tk_blocks.
+CREATE TABLE tk_mirrors (
+    id {serial},
+    collection BIGINT NOT NULL UNIQUE,
+    space BIGINT NOT NULL,
+    pgvector INTEGER NOT NULL,
+    -- With pgvector: how far the copy goes, and whether its indexes have been built.
+    revision BIGINT NOT NULL DEFAULT 0,
+    indexed INTEGER NOT NULL DEFAULT 0,
+    -- The mean vector, which is taken away before a vector is reduced to bits.
+    centre {blob} NOT NULL
+);
+
+-- The items of a fixed range of revisions, by column. A change to any of them deletes the block.
+CREATE TABLE tk_blocks (
+    mirror BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    part {id} NOT NULL,
+    data {blob} NOT NULL,
+    PRIMARY KEY (mirror, number, part)
+);
+CREATE INDEX tk_blocks_present ON tk_blocks (mirror, number) WHERE part = 'id';
