@@ -64,3 +64,53 @@ UNRELATED = [
     "ok, go on",
     "What is the tallest building in the world?",
 ]
+
+UPDATES = [
+    ("My favourite city is Paris", "My favourite city is Lisbon", "What is my favourite city?"),
+    ("Enjoys jazz", "Cannot stand jazz", "Does she enjoy jazz?"),
+    ("I live in Berlin", "I moved to Lisbon", "Where do I live?"),
+    ("I work at Acme", "I now work at Globex", "Where do I work?"),
+    ("I work at Acme as an engineer", "I started a new job at Globex", "Where do I work?"),
+    ("Prefers tea", "Prefers coffee these days", "Which drink does he prefer?"),
+    ("The deadline is 3 March", "The deadline was postponed to 17 April", "When is the deadline?"),
+    ("I drive a Honda Civic", "I replaced my car with a Tesla", "What car do I drive?"),
+    ("Deploys from eu-west-1", "Deploys from us-east-2", "Which region do I deploy from?"),
+    ("I'm a vegetarian", "I'm no longer vegetarian, I eat fish", "Am I a vegetarian?"),
+    ("My phone number is 555-0101", "My new number is 555-0199", "What's my phone number?"),
+    ("We use MySQL", "We migrated to PostgreSQL", "Which database do we use?"),
+    ("My manager is Priya", "Tom is my manager since Monday", "Who is my manager?"),
+    (
+        "The budget is $5,000",
+        "We have 8,000 dollars of budget after the review",
+        "What is the budget?",
+    ),
+    (
+        "I go to the gym twice a week",
+        "I hit the gym four times a week",
+        "How often do I go to the gym?",
+    ),
+    (
+        "My favourite colour is blue",
+        "Green is the colour I like best",
+        "What's my favourite colour?",
+    ),
+    ("Lives in Porto", "Lives in Madrid with her sister", "Where does she live?"),
+    ("I use Vim as my editor", "I switched to VS Code", "Which editor do I use?"),
+]
+"""A statement, a later one that replaces it, and a question that the later one answers."""
+
+DISTINCT = [
+    ("My favourite city is Paris", "My favourite food is ramen", "What is my favourite city?"),
+    ("My favourite city is Paris", "My favourite city is Lisbon", "Paris"),
+    ("My sister lives in Rome", "My brother lives in Oslo", "Where does my sister live?"),
+    ("My dog is called Rex", "My cat is called Tom", "What's my dog called?"),
+    ("I live in Berlin", "I moved the sofa to the attic", "Where do I live?"),
+    ("Staging runs in eu-west-1", "Production now runs in us-east-2", "Where does staging run?"),
+    ("I live in Berlin", "Berlin has good museums", "Where do I live?"),
+    ("My name is Ada", "My daughter's name is Ines", "What's my name?"),
+    ("My name is Ada", "What's my name?", "What is my name?"),
+    ("Order 1041 shipped on Monday", "Order 1042 shipped on Friday", "When did order 1041 ship?"),
+    ("I'm allergic to peanuts", "I now love Thai food", "What am I allergic to?"),
+    ("The wifi password is tulip", "I changed my email password", "What is the wifi password?"),
+]
+"""As above, but the question is answered by the earlier statement."""

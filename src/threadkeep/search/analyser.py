@@ -70,7 +70,7 @@ _UNWRITTEN = re.compile(
 )
 _ACCENTS = re.compile("[\u0300-\u036f\u093c]")
 _PLAIN_LETTERS = str.maketrans("ıłøđیک", "ilodيك")
-_RUN = re.compile(f"([{_SYLLABIC}])|[{_UNSPACED}]")
+_RUN = re.compile(f"[{_SYLLABIC}{_UNSPACED}]")
 _stemming = threading.Lock()
 
 
@@ -85,7 +85,10 @@ def count_terms(found: Iterable[str]) -> dict[int, int]:
 
 def content_words(text: str) -> list[str]:
     """The words of `text` without English stop words, unless it has no others."""
-    found = words(text)
+    return without_stop_words(words(text))
+
+
+def without_stop_words(found: list[str]) -> list[str]:
     return [word for word in found if not is_stop_word(word)] or found
 
 
@@ -113,6 +116,13 @@ def words(text: str) -> list[str]:
             pairs = list(map(str.__add__, units, units[1:]))
             found += [*pairs, *map(str.__add__, pairs, units[2:])] or units
     return found
+
+
+def phrase_words(text: str) -> list[str]:
+    """Like `words()`, but with no overlaps: a script without spaces gives single characters."""
+    return words(
+        text if text.isascii() else _RUN.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
+    )
 
 
 def term(word: str) -> int:
@@ -144,6 +154,11 @@ def _terms_of(word: str) -> tuple[int, ...]:
 def terms_of(word: str) -> tuple[int, ...]:
     """The terms of one of `words()`: its stem first, then any looser or stricter forms."""
     return _terms_of(word) if len(word) <= _LONGEST_WORD else (term(word),)
+
+
+def plain_word(word: str) -> str:
+    """One of `words()`, without accents or a possessive ending."""
+    return _without_accents(_CLITIC.sub("", word) if "'" in word else word)
 
 
 def _without_accents(word: str) -> str:

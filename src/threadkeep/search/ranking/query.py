@@ -1,19 +1,138 @@
 """What a query asks for."""
 
-from typing import Self
+import re
+from typing import Literal, Self, TypeAlias
 
 from msgspec import Struct
 
 from threadkeep.search import analyser
+from threadkeep.search.ranking import traits
 from threadkeep.search.ranking.dates import Period, named_period
 
+Language: TypeAlias = Literal["english", "latin", "other"]
+"""As much as decides whether an embedder can read a query: English, its alphabet, or neither."""
 
-class Query(Struct, frozen=True):
+# Of a longer query, the keywords come from its two ends, where people put their question.
+_CHARACTERS = 20_000
+_WORDS = 256
+
+_WANTS = {
+    traits.TIME: r"\bwhen\b|how long|(?:what|which|many) (?:year|month|week|day|date)",
+    traits.NUMBER: r"how (?:many|much|old)",
+    traits.NAME: r"^(?:which|where|who)\b|\bnames?\b",
+}
+_WANTED = re.compile("|".join(f"({pattern})" for pattern in _WANTS.values()))
+_TO_ASSISTANT = re.compile(
+    r"\b(?:(?:did|had|have) you|you(?:'ve| had| have)? (?:\w+ly )?(?:said|told|gave|wrote|made|sent"
+    r"|came up|(?!need)\w+ed)|your (?:\w+ )?(?:answer|advice|suggestion|recommendation|reply|idea)s?"
+    r"|(?:the )?assistant|we (?:discussed|talked)|(?:previous|last|earlier) (?:chat|conversation))\b"
+)
+_EARLIER = frozenset(
+    "first originally original initially initial previously before earliest used old".split()  # noqa: SIM905
+)
+_PAST_TENSE = frozenset(("did", "was", "were", "happened", "said", "discussed"))
+_SMALL_TALK = analyser.STOP_WORDS | frozenset(
+    """hi hello hey thanks thank ok okay yes yeah yep sure great good nice cool fine bye goodbye
+    morning evening night go continue lot right sounds got perfect sorry""".split()  # noqa: SIM905
+)
+# Frequent words of other languages in the Latin alphabet that are no words in English.
+_FOREIGN = frozenset(
+    """der das und ist wie wer welche welcher welches wann wo wurde wurden nicht ein eine von ich
+    mit für im zu auf viele warum el los las que qué cuál cómo quién cuándo dónde del una por para
+    es se en de la le les des est une du quel quelle qui où je pour dans il di che della sono
+    não uma qual quem em da het een wat hoe zijn och är vad hvad hva på jak czy się jest nie co
+    care și în ce cine cât ve bir bu ne hangi nedir yang apa siapa dengan của là có gì nào""".split()  # noqa: SIM905
+)
+_LATIN = re.compile("[a-z\u00c0-\u024f\u1e00-\u1eff]")
+
+
+class Query(Struct, frozen=True, kw_only=True):
     text: str
-    terms: list[int]
-    """Every term that the ranker looks up."""
+    keywords: dict[int, float]
+    """The share of a word that each term stands for."""
+    capitalised: dict[int, tuple[int, ...]]
+    """The terms of each word that may name a speaker, by its first."""
+    specific: set[int]
+    """The terms of its names and numbers."""
     period: Period | None
+    language: Language
+    wants: int
+    """The trait that an answer would have: a time for "when", a number for "how many"."""
+    to_assistant: bool
+    """Whether it asks what the assistant said."""
+    wants_newest: bool
+    in_past_tense: bool
+    small_talk: bool
 
     @classmethod
     def parse(cls, text: str, now: int) -> Self:
-        return cls(text, list(analyser.term_counts(text))[:256], named_period(text, now))
+        """Read any string. `now`, in microseconds, is what "yesterday" counts from."""
+        read = _ends(text)
+        lower, words = read.lower(), analyser.words(read)
+        content = list(dict.fromkeys(analyser.without_stop_words(words)))
+        if len(content) > _WORDS:
+            content = content[: _WORDS // 2] + content[-_WORDS // 2 :]
+        keywords: dict[int, float] = {}
+        capitalised, specific = {}, set[int]()
+        language, uncased = _language(words, read.isascii()), read[1:] == lower[1:]
+        for word in content:
+            terms = analyser.terms_of(word)
+            share = (0.5 if language != "english" and _is_slight(word) else 1) / len(terms)
+            for term in terms:
+                keywords[term] = max(keywords.get(term, 0), share)
+            if uncased or word not in read or word == word.upper():
+                capitalised[terms[0]] = terms
+            if not word.isalpha() or not (uncased or word in read or word == words[0]):
+                specific.update(terms)
+        period, wanted = named_period(lower, now), _WANTED.search(lower)
+        return cls(
+            text=text,
+            keywords=keywords,
+            capitalised=capitalised,
+            specific=specific,
+            period=period,
+            language=language,
+            wants=list(_WANTS)[(wanted.lastindex or 1) - 1] if wanted else 0,
+            to_assistant=bool(_TO_ASSISTANT.search(lower)),
+            wants_newest=period is None and _EARLIER.isdisjoint(words),
+            in_past_tense=not _PAST_TENSE.isdisjoint(words),
+            small_talk=_SMALL_TALK.issuperset(words),
+        )
+
+    @property
+    def terms(self) -> list[int]:
+        """What the ranker looks up. Where `HAS_NAMES` occurs, it looks up `names()` too."""
+        return [*self.keywords, traits.HAS_NAMES]
+
+    def names(self) -> set[int]:
+        """The term that each run of words would have as an entity's name."""
+        read = _ends(self.text)
+        words, written = analyser.phrase_words(read)[:_WORDS], set(re.findall(r"\w+", read))
+        return {
+            traits.name_term(words[start : start + count])
+            for start, first in enumerate(words)
+            for count in range(1, min(traits.NAME_WORDS, len(words) - start) + 1)
+            # "IT" and "Will" are names, "it" and "will" are not.
+            if count > 1 or first not in analyser.STOP_WORDS or first not in written
+        }
+
+
+def _ends(text: str) -> str:
+    half = _CHARACTERS // 2
+    return text if len(text) <= _CHARACTERS else f"{text[:half]} {text[-half:]}"
+
+
+def _is_slight(word: str) -> bool:
+    """Stands in for a list of stop words: in any language, the shortest words say the least."""
+    return word in _FOREIGN or (len(word) <= (1 if word >= "\u3000" else 2) and not word.isdigit())
+
+
+def _language(words: list[str], is_ascii: bool) -> Language:
+    english = sum(len(word) > 2 and word in analyser.STOP_WORDS for word in words)
+    foreign = sum(word in _FOREIGN for word in words)
+    if not is_ascii:
+        latin = [word for word in words if _LATIN.match(word)]
+        if not english and any(word[0].isalpha() and not _LATIN.match(word) for word in words):
+            return "other"
+        foreign += sum(not word.isascii() for word in latin) // 2
+    return "latin" if foreign > english else "english"
