@@ -1,5 +1,8 @@
 """The boto3 client for Bedrock, and its errors as `Failure`s."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from threadkeep.extras import needs_extra
@@ -30,7 +33,9 @@ def bedrock_client(endpoint: Endpoint, timeout: float) -> Any:
         retries={"mode": "standard", "total_max_attempts": 1},
         signature_version=UNSIGNED if endpoint.key else None,
     )
-    client = boto3.Session(region_name=endpoint.region).client(
+    # Lambda and most of AWS's tools set AWS_REGION, which boto3 does not read.
+    region = endpoint.region or os.environ.get("AWS_REGION") or None
+    client = boto3.Session(region_name=region).client(
         "bedrock-runtime", endpoint_url=endpoint.url, config=config
     )
     if endpoint.key:
@@ -40,6 +45,14 @@ def bedrock_client(endpoint: Endpoint, timeout: float) -> Any:
 
         client.meta.events.register("before-send", authorise)
     return client
+
+
+@contextmanager
+def failures() -> Iterator[None]:
+    try:
+        yield
+    except ERRORS as error:
+        raise as_failure(error) from None
 
 
 def as_failure(error: Exception) -> Failure:

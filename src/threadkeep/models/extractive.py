@@ -63,7 +63,7 @@ class ExtractiveModel:
         if on_delta is not None:
             on_delta(Delta("text", text))
         # Quotes are copies. Were they indexed, they would compete with their originals.
-        return ModelResponse(Message("assistant", text, extra={"recall": False}), Usage(requests=1))
+        return ModelResponse(Message("assistant", text, extra={"memory": False}), Usage(requests=1))
 
 
 def _question(request: ModelRequest) -> str:

@@ -130,6 +130,12 @@ class Server:
         self._http.shutdown()
         self._http.server_close()
 
+    def reset(self):
+        """Forget the script, the requests and the cache, so that tests can share a server."""
+        self.default, self.context_limit = "OK.", 10**9
+        for record in (self.requests, self.rejections, self._script, self._prefixes):
+            record.clear()
+
     def script(self, *answers):
         self._script.extend(answers)
         return self

@@ -1,0 +1,83 @@
+"""A reranker behind a `/rerank` endpoint, such as Cohere's, Jina's, vLLM's or llama.cpp's."""
+
+from collections.abc import Sequence
+from functools import partial
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from threadkeep.errors import ModelError
+from threadkeep.models.endpoints import Endpoint, check_key, check_url
+from threadkeep.models.retries import DEFAULT_RETRIES, Failure, check_retries, with_retries
+from threadkeep.models.transport import post
+from threadkeep.values import clean_text
+
+_BATCH_SIZE = 1000
+
+
+class _Score(Struct):
+    index: int
+    relevance_score: float
+
+
+class _Answer(Struct):
+    """Voyage calls the list `data`."""
+
+    results: list[_Score] = []
+    data: list[_Score] = []
+
+
+class HttpReranker:
+    """Scores texts against a query. Pass one as the `reranker` of a search.
+
+    Args:
+        url: The endpoint, such as "http://localhost:8080/v1/rerank". `/rerank` may be left out.
+        model: Sent if given.
+        api_key: Sent as a bearer token if given. No variable is read.
+        timeout: Seconds for one request.
+        retries: As for `ProviderModel`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        model: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float = 60.0,
+        retries: int = DEFAULT_RETRIES,
+    ) -> None:
+        url = check_url(url, "the reranker")
+        self._endpoint = Endpoint(
+            provider="reranker",
+            prefix="reranker",
+            model=model or "default",
+            url=url,
+            key=check_key(api_key, "the reranker"),
+        )
+        self._path = "" if "/rerank" in urlsplit(url).path else "/rerank"
+        self._model = {"model": model} if model else {}
+        self._timeout, self._retries = timeout, check_retries(retries)
+
+    def __call__(self, query: str, texts: Sequence[str]) -> list[float]:
+        """One score for each text, in order. Higher is better. Raises `ModelError`."""
+        query, texts = clean_text(query, "The query"), [clean_text(t, "A text") for t in texts]
+        scores: list[float] = []
+        try:
+            for start in range(0, len(texts), _BATCH_SIZE):
+                batch = texts[start : start + _BATCH_SIZE]
+                scores += with_retries(partial(self._score, query, batch), self._retries)
+        except Failure as failure:
+            message = failure.describe(self._endpoint)
+            error = ModelError(message, retryable=failure.curable, status=failure.status)
+        else:
+            return scores
+        raise error
+
+    def _score(self, query: str, texts: Sequence[str]) -> list[float]:
+        body = {**self._model, "query": query, "documents": texts}
+        answer = post(self._endpoint, self._path, body, _Answer, self._timeout)
+        rows = sorted(answer.results or answer.data, key=lambda row: row.index)
+        if [row.index for row in rows] != [*range(len(texts))]:
+            raise Failure("it did not give one score for each text", final=True)
+        return [row.relevance_score for row in rows]
