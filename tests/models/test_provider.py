@@ -112,11 +112,19 @@ class TestClaude:
         assert ask(server, history).usage.cache_write_tokens > 0
 
     def test_the_cache_is_read_after_more_calls_than_a_marker_looks_back(self, server):
+        server.default = Say(thinking="Hm.", calls=[("add", {"a": n}) for n in range(30)])
         history = [Message("user", "Many sums. " * 500)]
-        server.script(Say(calls=[("add", {"a": n}) for n in range(30)]))
-        calls = ask(server, history, tools=[ADD]).message
-        results = [Message("tool", parts=[ToolResult(c.id, 1)]) for c in calls.tool_calls]
-        assert ask(server, [*history, calls, *results], tools=[ADD]).usage.cached_tokens > 1000
+        for _ in range(3):
+            calls = ask(server, history, instructions="Add.", tools=[ADD]).message
+            history += [
+                calls,
+                *(Message("tool", parts=[ToolResult(c.id, 1)]) for c in calls.tool_calls),
+            ]
+        first, second, third = server.requests
+        assert (second.cached_tokens, third.cached_tokens) == (
+            first.input_tokens,
+            second.input_tokens,
+        )
 
     def test_thinking_after_a_changed_prefix_is_reported(self, server, on_delta):
         server.script(Say("Hi.", thinking="Hm."))
@@ -133,6 +141,7 @@ class TestClaude:
         ask(server, [*HELLO, message, *HELLO])
         assert "Half a" not in server.last.text
 
+    @pytest.mark.filterwarnings("ignore:Model .* is deprecated")
     def test_an_older_models_thinking_budget_fits_the_room_for_output(self, server, monkeypatch):
         older = server.model_name.replace("haiku-5-5", "sonnet-4-6").replace("4-6", "4-5")
         monkeypatch.setattr(server, "model_name", older)

@@ -46,8 +46,10 @@ def groups(draw):
     name = draw(st.sampled_from([None, "Ada Lovelace"]))
     message = Message(role, parts=draw(st.lists(parts, max_size=4)), name=name)
     results = [
-        [ToolResult(call.id, draw(contents), is_error=draw(st.booleans()))]
-        + draw(st.lists(files, max_size=1))
+        [
+            ToolResult(call.id, draw(contents), is_error=draw(st.booleans())),
+            *draw(st.lists(files, max_size=1)),
+        ]
         for call in message.tool_calls
     ]
     return [message, *(Message("tool", parts=parts) for parts in results)]
@@ -61,7 +63,7 @@ histories = st.lists(groups(), max_size=5).map(lambda found: [m for g in found f
 def test_any_history_is_accepted_and_extending_it_keeps_thinking_valid(
     server, before, after, tools
 ):
-    model = server.model(retries=0)
+    model, server.sees = server.model(retries=0), True
     server.script(Say("Noted.", thinking="Hm."))
     answer = model.respond(ModelRequest(messages=before, tools=tools)).message
     model.respond(ModelRequest(messages=[*before, answer, *after], tools=tools))

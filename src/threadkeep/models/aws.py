@@ -17,6 +17,7 @@ with needs_extra("bedrock", "Amazon Bedrock"):
         BotoCoreError,
         ClientError,
         HTTPClientError,
+        NoCredentialsError,
         NoRegionError,
     )
     from botocore.exceptions import ConnectionError as BotoConnectionError
@@ -35,9 +36,10 @@ def bedrock_client(endpoint: Endpoint, timeout: float) -> Any:
     )
     # Lambda and most of AWS's tools set AWS_REGION, which boto3 does not read.
     region = endpoint.region or os.environ.get("AWS_REGION") or None
-    client = boto3.Session(region_name=region).client(
-        "bedrock-runtime", endpoint_url=endpoint.url, config=config
-    )
+    session = boto3.Session(region_name=region)
+    client = session.client("bedrock-runtime", endpoint_url=endpoint.url, config=config)
+    if not endpoint.key and session.get_credentials() is None:
+        raise NoCredentialsError  # Now, so that no client is kept that would never look again.
     if endpoint.key:
 
         def authorise(request: Any, **_: object) -> None:
@@ -59,6 +61,9 @@ def as_failure(error: Exception) -> Failure:
     if isinstance(error, ClientError):
         reply = error.response.get("ResponseMetadata", {})
         return Failure(str(error), reply.get("HTTPStatusCode"), reply.get("HTTPHeaders"))
+    if isinstance(error, NoCredentialsError):
+        advice = "Set AWS_BEARER_TOKEN_BEDROCK, AWS_PROFILE or AWS_ACCESS_KEY_ID"
+        return Failure(f"no AWS credentials were found. {advice}", final=True)
     if isinstance(error, NoRegionError):
         return Failure("no AWS region is set. Set AWS_REGION", final=True)
     return Failure(str(error), final=not isinstance(error, BotoConnectionError | HTTPClientError))

@@ -119,7 +119,7 @@ class _Renderer:
         if not parts:
             return
         # What a provider wrote must follow exactly what it was sent, which ended with the user.
-        generated = any(part.extra or isinstance(part, Opaque) for part in parts)
+        generated = any(part.extra for part in parts)
         if self.turns and not self.turns[-1].by_user and not generated:
             self.turns[-1].parts += parts
         else:
@@ -145,7 +145,7 @@ class _Renderer:
                     parts.append(part)
             elif isinstance(part, File):
                 parts.append(note(part, "it was made by the assistant"))
-            elif isinstance(part, Opaque) and part.source == self._dialect.source:
+            elif isinstance(part, Opaque) and provider_data(part, self._dialect) is not None:
                 parts.append(part)
         # Thinking that led to nothing is refused by Responses and by Anthropic.
         while parts and isinstance(parts[-1], Thinking):
@@ -160,7 +160,7 @@ class _Renderer:
             return True
         if self._dialect.api == "gemini":
             return "details" in data  # That is where its signatures are.
-        # One reasoning item may have several summaries, of which the first holds its encrypted body.
+        # A reasoning item may have several summaries. The first holds its encrypted body.
         return self._dialect.api == "responses" and any(
             isinstance(other, Thinking)
             and other.signature

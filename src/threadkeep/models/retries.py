@@ -73,7 +73,8 @@ class Failure(Exception):
         """What happened and what to do, free of secrets."""
         status = f" with HTTP {self.status}" if self.status else ""
         detail = " ".join(endpoint.redact(self.detail).split())[:_QUOTED_CHARACTERS].rstrip(".")
-        return f"{endpoint.name} at {endpoint.host} failed{status}: {detail}. {self._advice(endpoint)}".strip()
+        advice = self._advice(endpoint)
+        return f"{endpoint.name} at {endpoint.host} failed{status}: {detail}. {advice}".strip()
 
     def _advice(self, endpoint: Endpoint) -> str:
         if _SPENT_QUOTA.search(self.detail):
@@ -84,7 +85,7 @@ class Failure(Exception):
         if self.status == 404:
             return "Check the model's name and the server's address."
         if self.status is None:
-            return "Check that the server is up, and try again."
+            return "" if self.final else "Check that the server is up, and try again."
         if self.asked_wait:
             return f"Try again in {self.asked_wait:.0f} s."
         return "Try again later." if self.curable else ""

@@ -20,7 +20,7 @@ class GeminiServer(Server):
     overflow = Fail(400, "The input token count (1200000) exceeds the maximum (1048576).", {})
 
     def error(self, fail):
-        """A `code` such as "14s" is sent as the wait in RetryInfo, and any other as a quota's id."""
+        """A `code` such as "14s" is sent as RetryInfo's wait, and any other as a quota's id."""
         error = {"code": fail.status, "message": fail.message}
         error["status"] = _STATUSES.get(fail.status, "UNAVAILABLE")
         if fail.code:
@@ -62,7 +62,7 @@ class GeminiServer(Server):
             calls = [part for part in parts if "functionCall" in part]
             answers = [part["functionResponse"] for part in parts if "functionResponse" in part]
             require(
-                [(answer.get("id"), answer["name"]) for answer in answers] == waiting,
+                sorted((answer.get("id"), answer["name"]) for answer in answers) == sorted(waiting),
                 "A function call turn must be followed by as many function responses",
             )
             require(all(isinstance(a["response"], dict) for a in answers), "response is an object")

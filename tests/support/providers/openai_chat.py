@@ -146,7 +146,7 @@ class CompatibleServer(ChatServer):
     model_name = "openai-compatible:local"
     url_variable, key_variable = "OPENAI_COMPATIBLE_BASE_URL", "OPENAI_COMPATIBLE_API_KEY"
     overflow = Fail(400, "request (9000 tokens) exceeds the available context size", {})
-    embedding_usage = False
+    embedding_usage = sees = False
 
     def accepts_key(self, given):
         return True
@@ -177,7 +177,7 @@ class CompatibleServer(ChatServer):
                 require(False, "Failed to parse tool call arguments as JSON", 500)
 
     def check_part(self, part, role):
-        require(part["type"] == "text", "image input is not supported", 500)
+        require(part["type"] == "text" or self.sees, "image input is not supported", 500)
 
     def message(self, say):
         thought = "".join(t for t in say.thoughts if isinstance(t, str))

@@ -133,6 +133,7 @@ class Server:
     def reset(self):
         """Forget the script, the requests and the cache, so that tests can share a server."""
         self.default, self.context_limit = "OK.", 10**9
+        vars(self).pop("sees", None)
         for record in (self.requests, self.rejections, self._script, self._prefixes):
             record.clear()
 

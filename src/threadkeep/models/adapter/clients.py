@@ -49,6 +49,7 @@ def _openai(endpoint: Endpoint, dialect: Dialect) -> Model:
             "openai_chat_supports_max_completion_tokens": False,
             "openai_chat_supports_multiple_system_messages": False,
             "openai_supports_strict_tool_definition": False,
+            "supports_json_object_output": False,
             "supports_thinking": True,
         }
     kind = OpenAIResponsesModel if dialect.api == "responses" else OpenAIChatModel

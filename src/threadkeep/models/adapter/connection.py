@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Literal
 
 from pydantic_ai import direct, exceptions
 from pydantic_ai import messages as ai
@@ -61,8 +61,11 @@ class Connection:
         """One attempt. Raises `Failure`."""
         model, dialect = self._model, self._dialect
         messages = [to_message(turn, dialect, model.system) for turn in conversation.turns]
+        settings = self._settings(request, options)
+        if dialect.api == "anthropic" and (cache := settings.get("cache")):
+            _mark_previous_request(messages, "1h" if cache == "1h" else "5m")
         arguments: dict[str, Any] = {
-            "model_settings": self._settings(request, options),
+            "model_settings": settings,
             "model_request_parameters": self._parameters(request, conversation.instructions),
             "instrument": False,
         }
@@ -84,6 +87,8 @@ class Connection:
                 failure = _as_failure(error, dialect)
                 # The caller has shown what was streamed, and would show it twice.
                 failure.final |= streamed
+                if failure.status in (401, 403):
+                    connect.cache_clear()  # A new client reads renewed AWS credentials.
                 raise failure from None
             return response
 
@@ -142,6 +147,13 @@ class Connection:
         return parameters
 
 
+def _mark_previous_request(messages: list[ai.ModelMessage], ttl: Literal["5m", "1h"]) -> None:
+    """A cache marker looks back 20 blocks, so after many calls it would miss the last entry."""
+    if len(messages) >= 3 and len(messages[-1].parts) + len(messages[-2].parts) > 16:
+        previous: Any = messages[-3].parts
+        messages[-3] = ai.ModelRequest([*previous, ai.UserPromptPart([ai.CachePoint(ttl=ttl)])])
+
+
 def _relay(
     ask: Callable[[Callable[[Delta], None]], Awaitable[ai.ModelResponse]],
     on_delta: Callable[[Delta], None],
@@ -173,6 +185,14 @@ def _as_delta(event: ai.ModelResponseStreamEvent) -> Delta | None:
     return None
 
 
+def _explain(body: object) -> str:
+    """An error's message, followed by the rest of its body, which holds its codes."""
+    if isinstance(body, dict) and isinstance(inner := body.get("error", body), dict):
+        rest = {name: value for name, value in inner.items() if value and name != "message"}
+        return f"{inner.get('message', '')} {rest or ''}"
+    return str(body or "")
+
+
 def _as_failure(error: Exception, dialect: Dialect) -> Failure:
     if dialect.api == "bedrock":
         from threadkeep.models import aws
@@ -183,7 +203,7 @@ def _as_failure(error: Exception, dialect: Dialect) -> Failure:
     if isinstance(error, exceptions.ModelHTTPError):
         # An error within a stream arrives under the stream's own status.
         status = error.status_code if error.status_code >= 400 else None
-        return Failure(str(error.body or error.message), status, error.headers)
+        return Failure(_explain(error.body) or error.message, status, error.headers)
     mistake = isinstance(
         error,
         exceptions.UserError | exceptions.ModelRequestRejectedError | TypeError | LookupError,

@@ -154,4 +154,6 @@ def _from_part(
             )
         case ai.FilePart():
             return File(part.content.media_type, part.content.data, extra=extra if data else None)
-    return Opaque(dialect.source, _OPAQUE.dump_python(part, mode="json"))
+    return Opaque(
+        dialect.source, _OPAQUE.dump_python(part, mode="json"), extra={dialect.source: {}}
+    )
