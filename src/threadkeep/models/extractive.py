@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -19,9 +19,13 @@ _MOST_QUOTES = 3
 _QUOTE_CHARACTERS = 500
 # A further quote must score this share of the best one.
 _RUNNER_UP = 0.6
+_TOPIC, _PER_RANK = 0.5, 0.3
 
 _BLOCK_END = re.compile(r"\n\s*\n|\n(?=\s*(?:[-*+|>#]|\d+[.)]\s|```|(?i:user|assistant): ))")
-_HEADING_OR_RULE = re.compile(r"^\s*(#+ .*|```.*|[-|: ]+)$", re.MULTILINE)
+_HEADING = re.compile(r"^#+ .*$", re.MULTILINE)
+_RULE = re.compile(r"^(```.*|[-|: ]+)$", re.MULTILINE)
+_LEAD_IN = re.compile(r"^([-*+>]|\d+[.)]|(?i:user|assistant):) ")
+_ASKING = re.compile(r"(?i)(what|when|where|which|who|why|how)\b.*[^.!]$")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?![a-z])|(?<=[。！？।])\s*")
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_CJK}]|[^\W_{_CJK}]+")
@@ -37,6 +41,7 @@ _FUNCTION_WORDS = frozenset(
 class _Sentence(Struct, frozen=True):
     text: str
     terms: set[str]
+    topic: set[str]
     source: Citable
     rank: int
 
@@ -55,10 +60,7 @@ class ExtractiveModel:
                 "Choose another model.",
                 retryable=False,
             )
-        quotes = [
-            f'"{_shorten(sentence.text)}" [{sentence.source.number}] ({_origin(sentence.source.hit)})'
-            for sentence in _best_sentences(_question(request), request)
-        ]
+        quotes = [*map(_quote, _best_sentences(_question(request), request))]
         text = "\n".join([*(quotes or [_NOTHING]), "", NOTICE])
         if on_delta is not None:
             on_delta(Delta("text", text))
@@ -77,21 +79,46 @@ def _question(request: ModelRequest) -> str:
 def _best_sentences(question: str, request: ModelRequest) -> list[_Sentence]:
     found: dict[str, _Sentence] = {}
     for rank, citable in enumerate(request.evidence):
-        for block in _BLOCK_END.split(citable.hit.text):
-            for text in _SENTENCE_END.split(" ".join(_HEADING_OR_RULE.sub("", block).split())):
-                # An earlier question matches best of all, and answers nothing.
-                if _WORD.search(text) and not text.endswith(("?", "？")):
-                    found.setdefault(text, _Sentence(text, _terms(text), citable, rank))
+        for sentence in _sentences(citable, rank):
+            # The same request, made earlier, matches best of all and answers nothing.
+            if not (citable.hit.kind == "turn" and _same_words(sentence.text, question)):
+                found.setdefault(sentence.text, sentence)
     asked = _terms(question)
     spread = Counter(term for sentence in found.values() for term in sentence.terms & asked)
 
-    def score(sentence: _Sentence) -> float:
-        shared = sum(math.log(1 + len(found) / spread[term]) for term in sentence.terms & asked)
-        return shared / (1 + 0.3 * sentence.rank)
+    def weight(terms: set[str]) -> float:
+        return sum(math.log(1 + len(found) / max(spread[term], 1)) for term in terms & asked)
 
-    best = sorted(found.values(), key=score, reverse=True)[:_MOST_QUOTES]
-    # With no word in common, search matched by meaning, and its best hit stands.
+    def score(sentence: _Sentence) -> float:
+        shared = weight(sentence.terms) + _TOPIC * weight(sentence.topic - sentence.terms)
+        return shared / (1 + _PER_RANK * sentence.rank)
+
+    # With no word in common, search matched by meaning. A pinned fact need not have matched at all.
+    relevant = [s for s in found.values() if score(s) or not s.source.hit.pinned]
+    best = sorted(relevant, key=score, reverse=True)[:_MOST_QUOTES]
     return best[:1] + [s for s in best[1:] if score(s) > _RUNNER_UP * score(best[0])]
+
+
+def _sentences(citable: Citable, rank: int) -> Iterator[_Sentence]:
+    """The statements of a hit. A heading or a question is the topic of what follows it."""
+    hit = citable.hit
+    topic = _terms(" ".join(hit.heading[-1:]))
+    for block in _BLOCK_END.split(_HEADING.sub(r"\n\g<0>\n", _RULE.sub("", hit.text))):
+        heading = _HEADING.match(block.strip())
+        block = _LEAD_IN.sub("", " ".join(block.split()))
+        for text in _SENTENCE_END.split(block):
+            if (
+                heading
+                or text.endswith(("?", "？"))
+                or (hit.kind == "turn" and _ASKING.match(text))
+            ):
+                topic = _terms(text)
+            elif _WORD.search(text):
+                yield _Sentence(text, _terms(text), topic, citable, rank)
+
+
+def _same_words(first: str, second: str) -> bool:
+    return _WORD.findall(first.casefold()) == _WORD.findall(second.casefold())
 
 
 def _terms(text: str) -> set[str]:
@@ -101,14 +128,17 @@ def _terms(text: str) -> set[str]:
     return set(Stemmer.Stemmer("english").stemWords(words))
 
 
-def _shorten(text: str) -> str:
+def _quote(sentence: _Sentence) -> str:
     # A number in brackets within a quote would read as a citation.
-    text = re.sub(r"\[(\d[\d, ]*)\]", r"(\1)", text)
-    return text if len(text) <= _QUOTE_CHARACTERS else text[:_QUOTE_CHARACTERS] + "…"
+    text = re.sub(r"\[(\d[-\d, ]*)\]", r"(\1)", sentence.text)
+    if len(text) > _QUOTE_CHARACTERS:
+        text = text[:_QUOTE_CHARACTERS] + "…"
+    return f'"{text}" [{sentence.source.number}] ({_origin(sentence.source.hit)})'
 
 
 def _origin(hit: Hit) -> str:
     if hit.kind == "document":
-        return hit.document_id or hit.source_uri or "a document"
+        place = [*hit.heading[-1:], *([f"page {hit.page}"] if hit.page else [])]
+        return ", ".join([hit.document_id or hit.source_uri or "a document", *place])
     where = f"session {hit.session_id}" if hit.kind == "turn" else f"remembered {hit.kind}"
     return f"{where}, {hit.at:%Y-%m-%d}" if hit.at else where

@@ -5,6 +5,7 @@ from tests.support.providers import KEY, Fail
 from tests.support.providers.server import fake_vector
 from threadkeep.errors import ConfigError, EmbedderError
 from threadkeep.models.embedders.base import unit_vectors
+from threadkeep.models.embedders.choice import resolve_embedder
 from threadkeep.models.embedders.remote import RemoteEmbedder
 
 MODELS = {
@@ -86,3 +87,13 @@ def test_failures_are_retried_then_reported_without_the_key(server, embedder, wa
 def test_a_model_that_cannot_embed_is_refused(name):
     with pytest.raises(ConfigError):
         RemoteEmbedder(name, api_key="k")
+
+
+@pytest.mark.parametrize("api", ["chat"])
+def test_a_string_names_the_model_its_dimensions_and_its_server(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    embedder = resolve_embedder(f"openai:text-embedding-3-small@8@{server.url}")
+    assert (embedder.name, embedder.embed(["a"]).shape) == (
+        "openai:text-embedding-3-small@8",
+        (1, 8),
+    )

@@ -61,7 +61,10 @@ def _anthropic(endpoint: Endpoint) -> Model:
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
+    # Servers that imitate this API know its first version, which also has sampling settings.
+    imitation = not endpoint.official and "claude" not in endpoint.model.lower()
     client = AsyncAnthropic(
+        default_headers={"anthropic-version": "2023-06-01"} if imitation else None,
         api_key=endpoint.key or _NO_KEY,
         base_url=endpoint.url,
         max_retries=0,

@@ -94,6 +94,9 @@ class Connection:
 
         response = run_client(ask(None)) if on_delta is None else _relay(ask, on_delta)
         names = {tool_name(tool.name): tool.name for tool in request.tools}
+        # llama.cpp's Responses says "completed" of an answer that ran out of room.
+        if dialect.compatible and response.usage.output_tokens == settings.get("max_tokens"):
+            response.finish_reason = "length"
         return self._checked(response, from_response(response, dialect, names))
 
     def _checked(self, response: ai.ModelResponse, ours: ModelResponse) -> ModelResponse:
