@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from threadkeep import Hit, Message, ModelRequest
+from threadkeep import Hit, ModelRequest
 from threadkeep.errors import ModelError
 from threadkeep.models.base import Citable
 from threadkeep.models.choice import resolve_model
@@ -22,7 +22,7 @@ def turn(text):
 
 def respond(question, *hits, on_delta=None, **fields):
     evidence = [Citable(number, hit) for number, hit in enumerate(hits, 1)]
-    request = ModelRequest(messages=[Message("user", question)], evidence=evidence, **fields)
+    request = ModelRequest(question=question, evidence=evidence, **fields)
     return resolve_model("extractive").respond(request, on_delta).message
 
 

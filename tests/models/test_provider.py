@@ -252,11 +252,12 @@ class TestFiles:
         ask(server, [*HELLO, Message("assistant", parts=calls), *results], tools=[ADD])
         assert holds(server, PNG.data)
 
-    def test_text_is_inlined_and_an_unreadable_file_is_named(self, server):
+    @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+    def test_text_is_inlined_and_an_unreadable_file_is_named(self, server, encoding):
         text = "Le café est très apprécié à Genève, où l'été dure."
-        files = [File("text/csv", text.encode("cp1252")), File("x/zip", b"PK", name="a.zip")]
+        files = [File("text/csv", text.encode(encoding)), File("x/zip", b"PK", name="a.zip")]
         ask(server, [Message("user", parts=files)])
-        assert text in server.last.text
+        assert f"]\\n{text}\\n[" in server.last.text
         assert "a.zip (x/zip) is not shown" in server.last.text
 
     @pytest.mark.parametrize("kind", ["image/png", "application/pdf", "text/plain", "audio/wav"])

@@ -39,6 +39,8 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     max_output_tokens: int | None = None
     evidence: Sequence[Citable] = ()
     """The recalled items that bear on the latest message, best first."""
+    question: str = ""
+    """The user's latest words, without the recalled items that were sent with them."""
     cache: bool = True
     """Whether later requests are likely to extend this one, so that caching it pays."""
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -60,7 +60,7 @@ class ExtractiveModel:
                 "Choose another model.",
                 retryable=False,
             )
-        quotes = [*map(_quote, _best_sentences(_question(request), request))]
+        quotes = [*map(_quote, _best_sentences(request.question, request.evidence))]
         text = "\n".join([*(quotes or [_NOTHING]), "", NOTICE])
         if on_delta is not None:
             on_delta(Delta("text", text))
@@ -68,17 +68,9 @@ class ExtractiveModel:
         return ModelResponse(Message("assistant", text, extra={"memory": False}), Usage(requests=1))
 
 
-def _question(request: ModelRequest) -> str:
-    """The user's latest words, without the recalled text that was sent with them."""
-    text = next((m.text for m in reversed(request.messages) if m.role == "user"), "")
-    for citable in request.evidence:
-        text = text.replace(citable.hit.text, "")
-    return text
-
-
-def _best_sentences(question: str, request: ModelRequest) -> list[_Sentence]:
+def _best_sentences(question: str, evidence: Sequence[Citable]) -> list[_Sentence]:
     found: dict[str, _Sentence] = {}
-    for rank, citable in enumerate(request.evidence):
+    for rank, citable in enumerate(evidence):
         for sentence in _sentences(citable, rank):
             # The same request, made earlier, matches best of all and answers nothing.
             if not (citable.hit.kind == "turn" and _same_words(sentence.text, question)):

@@ -41,7 +41,9 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _BINDING = re.compile(r"bound to a different conversation|Invalid `?signature`? in `?thinking")
-_ABOUT_A_FILE = re.compile(r"image|document|pdf|file|media|audio|video|download|modal", re.I)
+_ABOUT_A_FILE = re.compile(
+    r"image|document\b|pdf|(?<!pro)file|media.?type|mime|audio|video|download|modal", re.IGNORECASE
+)
 
 # The SDKs' imports are circular, so two threads that start them at once can see half a module.
 _importing = threading.Lock()

@@ -71,10 +71,10 @@ def provider_data(part: Part, dialect: Dialect) -> dict[str, Json] | None:
     return data if isinstance(data, dict) else None
 
 
-def parse_arguments(arguments: dict[str, Json] | str | None) -> dict[str, Json] | str:
+def parse_arguments(arguments: dict[str, Json] | str) -> dict[str, Json] | str:
     """A call's arguments as an object, or the string itself if it does not hold one."""
     if not isinstance(arguments, str):
-        return arguments or {}
+        return arguments
     try:
         return msgspec.json.decode(arguments.strip() or "{}", type=dict)
     except (ValueError, RecursionError):

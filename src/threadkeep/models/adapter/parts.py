@@ -148,7 +148,7 @@ def _from_part(
         case ai.ToolCallPart():
             return ToolCall(
                 tool_names.get(part.tool_name, part.tool_name),
-                parse_arguments(part.args),
+                parse_arguments(part.args if isinstance(part.args, str) else dict(part.args or {})),
                 part.tool_call_id or new_call_id(),
                 extra=extra if data else None,
             )
