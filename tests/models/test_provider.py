@@ -35,7 +35,9 @@ def add(a: int, b: int) -> int:
 
 
 def ask(server, messages=HELLO, on_delta=None, **fields):
-    return server.model().respond(ModelRequest(messages=messages, **fields), on_delta)
+    # With no limit on its output, a call to Claude is always streamed.
+    request = ModelRequest(messages=messages, **{"max_output_tokens": 4000, **fields})
+    return server.model().respond(request, on_delta)
 
 
 def holds(server, data):
@@ -187,6 +189,18 @@ def test_a_tool_with_an_unusual_name_is_called_by_its_own(server):
     assert tool_name(tool.name) in server.last.text
 
 
+@pytest.mark.parametrize("gap", ["", " "])
+def test_think_tags_within_an_answer_are_part_of_it(server, on_delta, gap):
+    text = f"Write <think>{gap}this{gap}</think> there."
+    assert ask(server.script(text), on_delta=on_delta).message.text == text
+
+
+def test_an_open_models_leading_tags_are_its_thinking(at, on_delta):
+    message = ask(at["compatible"].script("<think>Hm.</think>\n\nHi."), on_delta=on_delta).message
+    assert [part.text for part in message.parts] == ["Hm.", "Hi."]
+    assert message.text == "Hi."
+
+
 def test_options_reach_the_provider(at):
     settings = {"top_p": 0.25, "extra_body": {"min_p": 0.125}}
     model = at["compatible"].model(temperature=0, thinking="low", settings=settings)
@@ -282,16 +296,16 @@ def test_a_refused_file_fails_its_own_turn_only(at):
 
 
 def test_one_model_serves_many_threads_at_once(server):
-    everyone = threading.Barrier(8, timeout=30)
+    everyone = threading.Barrier(50, timeout=30)
 
     def echo(seen):
         everyone.wait()
-        return re.search(r"number \d", seen.text)[0]
+        return re.search(r"number \d+", seen.text)[0]
 
     server.default = echo
-    with ThreadPoolExecutor(8) as pool:
-        answers = pool.map(lambda n: ask(server, [Message("user", f"number {n}")]), range(8))
-        assert [answer.message.text for answer in answers] == [f"number {n}" for n in range(8)]
+    with ThreadPoolExecutor(50) as pool:
+        answers = pool.map(lambda n: ask(server, [Message("user", f"number {n}")]), range(50))
+        assert [answer.message.text for answer in answers] == [f"number {n}" for n in range(50)]
 
 
 def test_a_model_works_on_both_sides_of_a_fork(server):

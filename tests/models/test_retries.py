@@ -110,6 +110,12 @@ def test_a_stream_that_breaks_before_its_first_word_is_retried(server, waits):
     assert server.model().respond(REQUEST, lambda delta: None).message.text == "OK."
 
 
+@pytest.mark.parametrize("api", ["anthropic", "bedrock"])
+def test_a_blocking_call_that_the_sdk_streams_is_retried_if_it_breaks(server, waits):
+    server.script(Say("word " * 20, cut_after=10))
+    assert server.model().respond(REQUEST).message.text == "OK."
+
+
 def test_cancelling_ends_the_wait(at):
     server = at["chat"].script(Fail(429, headers={"retry-after": "100"}))
     task = Task(lambda: server.model().respond(REQUEST))

@@ -1,10 +1,12 @@
 """Sends one request through pydantic-ai's `direct` API, blocking or streaming."""
 
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any, Literal
 
+import anyio.to_thread
 from pydantic_ai import direct, exceptions
 from pydantic_ai import messages as ai
 from pydantic_ai.models import ModelRequestParameters
@@ -72,16 +74,20 @@ class Connection:
 
         async def ask(emit: Callable[[Delta], None] | None) -> ai.ModelResponse:
             streamed = False
+            # boto3 blocks, so each call to Bedrock takes a thread, of which anyio allows 40.
+            anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
             try:
                 if emit is None:
-                    return await direct.model_request(model, messages, **arguments)
-                async with direct.model_request_stream(model, messages, **arguments) as stream:
-                    async for event in stream:
-                        if (delta := _as_delta(event)) is not None:
-                            streamed = True
-                            emit(delta)
-                response = stream.get()
-                if response.finish_reason is None:
+                    response = await direct.model_request(model, messages, **arguments)
+                else:
+                    async with direct.model_request_stream(model, messages, **arguments) as stream:
+                        async for event in stream:
+                            if (delta := _as_delta(event)) is not None:
+                                streamed = True
+                                emit(delta)
+                    response = stream.get()
+                # pydantic-ai streams a call to Claude whenever its answer may be long.
+                if (emit or dialect.api in ("anthropic", "bedrock")) and not _ended(response):
                     raise ConnectionError("the response was cut off")
             except Exception as error:
                 failure = _as_failure(error, dialect)
@@ -171,6 +177,10 @@ def _relay(
     finally:
         task.cancellation.request()
     return task.result()
+
+
+def _ended(response: ai.ModelResponse) -> bool:
+    return bool(response.finish_reason or (response.provider_details or {}).get("finish_reason"))
 
 
 def _as_delta(event: ai.ModelResponseStreamEvent) -> Delta | None:

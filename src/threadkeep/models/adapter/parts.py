@@ -1,6 +1,7 @@
 """Converts rendered turns to pydantic-ai's messages, and its responses to ours."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pydantic_core
@@ -24,6 +25,7 @@ from threadkeep.models.rendering import Turn, parse_arguments, provider_data
 from threadkeep.usage import Usage
 from threadkeep.values import Json
 
+_LEADING_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 _OPAQUE: TypeAdapter[ai.ModelResponsePart] = TypeAdapter(ai.ModelResponsePart)
 
 
@@ -99,8 +101,9 @@ def from_response(
     stop = (response.provider_details or {}).get("finish_reason")
     truncated = response.finish_reason == "length" or stop == "model_context_window_exceeded"
     parts: list[Part] = []
-    for part in response.parts:
-        cut = truncated and part is response.parts[-1]
+    given = _reread_tags(response.parts, dialect) if dialect.api == "chat" else response.parts
+    for part in given:
+        cut = truncated and part is given[-1]
         if (ours := _from_part(part, dialect, tool_names, cut)) is not None:
             if dialect.api == "gemini" and parts and _continues(parts[-1], ours):
                 ours = _joined(parts.pop(), ours)
@@ -115,6 +118,28 @@ def from_response(
     )
     message = Message("assistant", parts=parts)
     return ModelResponse(message, usage if usage.total_tokens else None, truncated)
+
+
+def _reread_tags(
+    parts: Sequence[ai.ModelResponsePart], dialect: Dialect
+) -> list[ai.ModelResponsePart]:
+    """Some open models think in `<think>` tags at the start of their text. Elsewhere, the tags are
+    part of the answer, but pydantic-ai cuts them out, and differently in a stream.
+    """
+    text, thoughts, rest = "", [], []
+    for part in parts:
+        if isinstance(part, ai.TextPart):
+            text += part.content
+        elif isinstance(part, ai.ThinkingPart) and part.id == "content":
+            text += f"<think>{part.content}</think>"
+        elif isinstance(part, ai.ThinkingPart):
+            thoughts.append(part)
+        else:
+            rest.append(part)
+    if dialect.compatible and (tagged := _LEADING_THOUGHT.match(text)):
+        thoughts.append(ai.ThinkingPart(tagged[1], id="content"))
+        text = text[tagged.end() :]
+    return [*thoughts, ai.TextPart(text), *rest] if text else [*thoughts, *rest]
 
 
 def _continues(first: Part, second: Part) -> bool:
