@@ -35,7 +35,9 @@ from threadkeep.models.base import Delta, Model, ModelRequest, ModelResponse, To
 from threadkeep.models.embedders.base import Embedder
 from threadkeep.models.embedders.hashing import HashingEmbedder
 from threadkeep.models.embedders.local import LocalEmbedder
+from threadkeep.models.embedders.remote import RemoteEmbedder
 from threadkeep.models.provider import ProviderModel
+from threadkeep.models.reranker import HttpReranker
 from threadkeep.paging import Page
 from threadkeep.parsing import Heading, Parsed, register_parser
 from threadkeep.runs.actions import PendingAction

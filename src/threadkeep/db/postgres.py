@@ -4,7 +4,7 @@ import hashlib
 import selectors
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -48,6 +48,7 @@ class _PostgresTx(Tx):
         super().__init__()
         self._connection, self._pipeline = connection, pipeline
         self._clock: psycopg.Cursor[Row] | None = None
+        self._now = 0
 
     def begin(self, write: bool) -> None:
         if write:
@@ -56,9 +57,12 @@ class _PostgresTx(Tx):
         else:
             self.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
-    @cached_property
+    @property
     def now(self) -> int:
-        return int(self._rows(self._clock or self._send(_CLOCK))[0][0])
+        # Not a cached_property: on Python 3.11 those share one lock, and this waits for the server.
+        if not self._now:
+            self._now = self._rows(self._clock or self._send(_CLOCK))[0][0]
+        return self._now
 
     def run(self, sql: str, params: Params = ()) -> None:
         self._send(sql, params)
