@@ -1,4 +1,5 @@
 import random
+import textwrap
 from itertools import pairwise
 
 import pytest
@@ -51,6 +52,11 @@ def test_an_edit_leaves_distant_chunks_as_they_were(separator):
     after = {c.text for c in chunks(separator.join(["A new line " * 10, *lines]))}
     assert len(before) > 250
     assert len(after - before) < 25
+
+
+def test_wrapped_text_is_cut_between_sentences():
+    text = textwrap.fill("The pool holds ten connections by default, and no more. " * 100, 70)
+    assert all(chunk.text.endswith("more.") for chunk in chunks(text))
 
 
 PIECES = ["# ", "## A", "\n", "\n\n", "\r\n", "===", "```", "| a |\n|---|\n", "word ", "語", "😀. "]

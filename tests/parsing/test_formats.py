@@ -121,6 +121,22 @@ def test_docx_keeps_order_nested_tables_and_merged_cells_once():
     )
 
 
+def test_a_docx_row_that_starts_late_keeps_its_column():
+    late = ['<w:trPr><w:gridBefore w:val="1"/></w:trPr>', cell(paragraph("9"))]
+    data = docx(table([cell(paragraph("Plan")), cell(paragraph("Price"))], late))
+    assert parse(data, "a.docx").text.endswith("| Plan | Price |\n| --- | --- |\n|  | 9 |")
+
+
+def test_a_word_broken_over_two_pdf_lines_is_whole():
+    lines = ["The connec-", "tion uses UTF-", "8 text."]
+    assert parse(pdf(lines), "a.pdf").text.strip() == "The connection uses UTF-8 text."
+
+
+@pytest.mark.parametrize("opening", ["<a ", "<!--", "</"])
+def test_markup_that_never_closes_is_text(opening):
+    assert html(opening * 100_000).count(opening.strip()) == 100_000
+
+
 def test_pdf_keeps_pages_reads_large_type_as_headings_and_warns_of_blank_pages():
     body = "The pool holds ten connections by default."
     parsed = parse(pdf([("Guide", 20), ("Pools", 14), body], [], ["# not a heading"]), "a.pdf")

@@ -16,9 +16,11 @@ CHUNK_CHARACTERS = 1_200
 # moves only the cuts near it, and the other chunks keep their text and their vectors.
 _STRETCH = 8 * CHUNK_CHARACTERS
 _LONGEST_STRETCH = 16 * _STRETCH
-_PARAGRAPH_END = re.compile(r"\n[ \t\r]*+\n")
+_PARAGRAPH_END = re.compile(r"\n(?:[ \t\r]*+\n)++")
 _LINE_END = re.compile(r"\n")
-_SPACE = re.compile(r"\s")
+_SENTENCE_END = re.compile(r"\. |。")
+# Where text is wrapped to a width, as in a PDF, most line ends are no place to cut.
+_WRAPPED = re.compile(r"(?<=[\w,])\n(?=[a-zà-ÿа-я(])")
 _TABLE_HEAD = re.compile(r"^\|([^\n]*)\n\|[ :]*+-[-:| \r]*+$", re.MULTILINE)
 
 
@@ -133,9 +135,10 @@ def _stretches(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     while end - start > CHUNK_CHARACTERS:
         stop = min(end, start + _LONGEST_STRETCH)
         at = _anchor(text, start, stop, _PARAGRAPH_END)
+        if at is None and end - start > 4 * _STRETCH:
+            at = _anchor(text, start, stop, _LINE_END) or _anchor(text, start, stop, _SENTENCE_END)
         if at is None and stop == end:
             break
-        at = at or _anchor(text, start, stop, _LINE_END) or _anchor(text, start, stop, _SPACE)
         yield start, (start := at or stop)
     yield start, end
 
@@ -159,7 +162,8 @@ def _split(text: str, start: int, end: int, characters: int) -> list[tuple[int, 
         return [(start, end)] if start < end else []
     from semantic_text_splitter import TextSplitter
 
-    pieces = TextSplitter(max(characters, 1), trim=False).chunk_indices(text[start:end])
+    unwrapped = _WRAPPED.sub(" ", text[start:end])
+    pieces = TextSplitter(max(characters, 1), trim=False).chunk_indices(unwrapped)
     spans = (_trim(text, start + at, start + at + len(piece)) for at, piece in pieces)
     return [span for span in spans if span[0] < span[1]]
 

@@ -1,6 +1,7 @@
 """Word documents, by way of HTML."""
 
 import io
+import re
 
 from threadkeep import limits
 from threadkeep.errors import DocumentError
@@ -10,6 +11,8 @@ from threadkeep.parsing.parsed import Parsed, check_limit
 # Word keeps both an encrypted .docx and an old .doc in this kind of container.
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
+_BODY = "word/document.xml"
+_LATE_ROW = re.compile(rb'<w:gridBefore w:val="([1-9][0-9]?)" ?/>.{0,2000}?</w:trPr>', re.DOTALL)
 _STYLES = "p[style-name='Title'] => h1:fresh"
 
 
@@ -25,7 +28,7 @@ def parse_docx(data: bytes) -> Parsed:
     _check_archive(data)
     try:
         html = mammoth.convert_to_html(
-            io.BytesIO(data),
+            _with_full_rows(data),
             style_map=_STYLES,
             include_embedded_style_map=False,
             convert_image=mammoth.images.img_element(lambda image: {}),
@@ -36,6 +39,26 @@ def parse_docx(data: bytes) -> Parsed:
     if not parsed.text and "<img" in html:
         raise DocumentError("it has pictures but no text layer. Run OCR on it.", "no_text_layer")
     return parsed
+
+
+def _with_full_rows(data: bytes) -> io.BytesIO:
+    """Give a row that starts late an empty cell. mammoth would move its cells to other columns."""
+    import zipfile
+
+    filled = rb'\g<0><w:tc><w:tcPr><w:gridSpan w:val="\1"/></w:tcPr></w:tc>'
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = archive.namelist()
+        body, rows = _LATE_ROW.subn(filled, archive.read(_BODY) if _BODY in names else b"")
+        if not rows:
+            return io.BytesIO(data)
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
+            for name in filter(_is_markup, dict.fromkeys(names)):
+                copy.writestr(name, body if name == _BODY else archive.read(name))
+    return buffer
+
+
+def _is_markup(name: str) -> bool:
+    return name.endswith((".xml", ".rels"))
 
 
 def _check_archive(data: bytes) -> None:
@@ -64,7 +87,7 @@ def _check_archive(data: bytes) -> None:
         check_limit(unpacked, limits.DOCUMENT_UNPACKED_BYTES, "unpacked bytes")
         if any(member.flag_bits & 1 for member in members):
             raise DocumentError("it needs a password. Save a copy without.", "password_required")
-        parts = [member for member in members if member.filename.endswith((".xml", ".rels"))]
+        parts = [member for member in members if _is_markup(member.filename)]
         markup = sum(part.file_size for part in parts)
         check_limit(markup, limits.DOCUMENT_CHARACTERS * 2, "unpacked bytes of XML")
         for part in parts:

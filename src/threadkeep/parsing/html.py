@@ -38,11 +38,19 @@ _WIDEST_SPAN = 64
 def parse_html(html: str) -> Parsed:
     check_limit(html.count("<") - html.count("</"), limits.DOCUMENT_ELEMENTS, "elements")
     # The doctype keeps the parser from warning about input that looks like a URL or like XML.
-    soup = _Tree("<!doctype html>" + html, "html.parser")
+    soup = _Tree("<!doctype html>" + _escape_unclosed(html), "html.parser")
     title = next((tag for tag in soup.find_all("title") if not tag.find_parent("svg")), None)
     metadata = {"title": " ".join(title.get_text().split())} if title and title.text.strip() else {}
     _flatten_layout(soup)
     return Parsed(tidy(_Converter().convert_soup(soup)), metadata)
+
+
+def _escape_unclosed(html: str) -> str:
+    """Make text of what opens and never closes. The parser would scan to the end for each."""
+    for opening, closing in (("<!--", "-->"), ("<", ">")):
+        closed, end, rest = html.rpartition(closing)
+        html = closed + end + rest.replace(opening, f"&lt;{opening[1:]}")
+    return html
 
 
 class _Tree(BeautifulSoup):

@@ -1,10 +1,10 @@
 """The text layer of a PDF, page by page, with larger type read as headings."""
 
-import ctypes
 import math
+import re
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -14,14 +14,15 @@ from threadkeep import limits
 from threadkeep.errors import DocumentError
 from threadkeep.extras import needs_extra
 from threadkeep.parsing.parsed import Heading, Parsed, check_limit
+from threadkeep.parsing.text import tidy
 from threadkeep.threads import after_fork, current_cancellation
 from threadkeep.values import clean_text
 
 _HEADING_SIZE = 1.15
 """How many times the size of the body text a heading is, at least."""
 _LONGEST_HEADING = 120
-# PDFium marks a hyphen that ended a line with one of these.
-_SOFT_HYPHENS = dict.fromkeys((0x02, 0xFFFE), "-")
+# PDFium joins a line that ends in a hyphen to the next, and leaves one of these between them.
+_BROKEN_WORD = re.compile("[\x02\ufffe](.?)")
 
 # PDFium is not thread-safe, even across documents. The lock is taken a page at a time.
 _lock = threading.Lock()
@@ -42,7 +43,7 @@ class _Line(Struct, frozen=True, gc=False):
 
 def parse_pdf(data: bytes, password: str | None = None) -> Parsed:
     pages, characters = [], 0
-    with closing(_read_pages(data, password)) as reader:  # type: ignore[type-var]
+    with closing(_read_pages(data, password)) as reader:
         for lines in reader:
             pages.append(lines)
             characters += sum(len(line.text) for line in lines)
@@ -54,7 +55,7 @@ def parse_pdf(data: bytes, password: str | None = None) -> Parsed:
     return _assemble(pages)
 
 
-def _read_pages(data: bytes, password: str | None) -> Iterator[list[_Line]]:
+def _read_pages(data: bytes, password: str | None) -> Generator[list[_Line], None, None]:
     with _lock:
         document = _open(data, password)
         count = len(document)
@@ -89,18 +90,23 @@ def _read_lines(layer: Any) -> Iterator[_Line]:
 
     def size_at(text_index: int) -> float:
         index = raw.FPDFText_GetCharIndexFromTextIndex(layer.raw, text_index)
-        raw.FPDFText_GetMatrix(layer.raw, index, ctypes.byref(matrix))
+        raw.FPDFText_GetMatrix(layer.raw, index, matrix)
         size = raw.FPDFText_GetFontSize(layer.raw, index) * math.hypot(matrix.c, matrix.d)
         return float(round(size, 1))
 
     for line in layer.get_text_range(errors="surrogatepass").split("\r\n"):
         units = len(line.encode("utf-16-le", "surrogatepass")) // 2
-        if text := clean_text(line).translate(_SOFT_HYPHENS).strip():
+        if text := tidy(_BROKEN_WORD.sub(_mend, clean_text(line))):
             # Both ends are measured, so that a large initial does not make a heading.
             first = offset + len(line) - len(line.lstrip())
             last = offset + units - 1 - (len(line) - len(line.rstrip()))
             yield _Line(text, min(size_at(first), size_at(last)))
         offset += units + 2
+
+
+def _mend(match: re.Match[str]) -> str:
+    """Before a small letter the hyphen only broke a word. Otherwise it belongs, as in "UTF-8"."""
+    return match[1] if match[1].islower() else f"-{match[1]}"
 
 
 def _assemble(pages: list[list[_Line]]) -> Parsed:
