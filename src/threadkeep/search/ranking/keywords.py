@@ -12,7 +12,8 @@ from threadkeep.search.ranking.table import Floats, Integers, Table
 _K1, _B = 1.2, 0.75
 # Candidates come from the rarest terms, up to this many postings. All terms then score them.
 _POSTINGS = 4096
-_MOST_TERMS = 64
+_MOST_TERMS = 63
+_BITS = 1 << np.arange(_MOST_TERMS, dtype=np.int64)
 # Rarity is judged as if this many other items existed, so that it holds for a single item too.
 _PRIOR_ITEMS = 10
 _USUAL_WORDS = 5.5
@@ -53,16 +54,19 @@ class Keywords:
         self.weights = np.array([term.weight for term in self._terms], np.float32)
         self.shares = np.array([term.rarity / total for term in self._terms], np.float32)
         """Each term's part of the query, counting the terms that occur nowhere."""
-        self._names, self._specific = names, query.specific
+        self._names = names
+        self.specific = sum(1 << i for i, one in enumerate(self._terms) if one.term in query.specific)
+        """The terms of names and numbers, a bit each."""
 
     @property
     def is_name(self) -> NDArray[np.bool_]:
         """Which terms name a speaker."""
         return np.array([term.term in self._names for term in self._terms], bool)
 
-    @property
-    def is_specific(self) -> NDArray[np.bool_]:
-        return np.array([term.term in self._specific for term in self._terms], bool)
+    def held(self, matches: Floats) -> list[int]:
+        """The terms of each row of some `matches`, a bit each."""
+        bits: list[int] = (_BITS[: len(matches)] @ (matches > 0)).tolist()
+        return bits
 
     def scan(self, wanted: int) -> tuple[Integers, Floats]:
         """The allowed rows that hold the rarer terms, and their scores by those terms."""

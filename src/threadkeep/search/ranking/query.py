@@ -30,7 +30,7 @@ _TO_ASSISTANT = re.compile(
 _EARLIER = frozenset(
     "first originally original initially initial previously before earliest used old".split()  # noqa: SIM905
 )
-_PAST_TENSE = frozenset(("did", "was", "were", "happened", "said", "discussed"))
+_PAST_TENSE = frozenset(("did", "was", "were", "happened", "said", "discussed", "have", "has", "had"))
 _SMALL_TALK = analyser.STOP_WORDS | frozenset(
     """hi hello hey thanks thank ok okay yes yeah yep sure great good nice cool fine bye goodbye
     morning evening night go continue lot right sounds got perfect sorry""".split()  # noqa: SIM905
@@ -61,7 +61,7 @@ class Query(Struct, frozen=True, kw_only=True):
     to_assistant: bool
     """Whether it asks what the assistant said."""
     wants_newest: bool
-    in_past_tense: bool
+    of_the_past: bool
     small_talk: bool
 
     @classmethod
@@ -95,7 +95,7 @@ class Query(Struct, frozen=True, kw_only=True):
             wants=list(_WANTS)[(wanted.lastindex or 1) - 1] if wanted else 0,
             to_assistant=bool(_TO_ASSISTANT.search(lower)),
             wants_newest=period is None and _EARLIER.isdisjoint(words),
-            in_past_tense=not _PAST_TENSE.isdisjoint(words),
+            of_the_past=not _PAST_TENSE.isdisjoint(words),
             small_talk=_SMALL_TALK.issuperset(words),
         )
 

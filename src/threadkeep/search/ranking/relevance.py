@@ -34,7 +34,7 @@ def log_odds(
     if documents:
         return odds
     odds -= np.where(kinds == TURN, 0.4 + 0.3 * trust, 0.2) * crowd
-    if query.in_past_tense and "date" in measures.signals:
+    if query.of_the_past and "date" in measures.signals:
         odds += _DATED * measures.signals["date"]
     if query.small_talk:
         odds = np.minimum(odds, -1)

@@ -8,15 +8,16 @@ from threadkeep.search.ranking.candidates import Candidates
 from threadkeep.search.ranking.signals import Measures
 from threadkeep.search.ranking.table import ENTITY, Floats, Integers, Table
 
-_TOP = 10
-# Only the first few are worth displacing, by any of the top.
-_DISPLACED = 3
+# Any of the top ten may displace one of the top three.
+_TOP, _DISPLACED = 10, 3
 # In units of closeness: how alike two statements must be, as a rule and when the newer speaks of
 # a change, and how much further from the query the newer may be.
-_ALIKE, _ALIKE_CHANGED = 0.95, 0.7
-_FURTHER = 0.5
-# In units of merit: how far behind the newer may be if only their keywords can be compared.
-_BEHIND = 1.5
+_ALIKE, _ALIKE_CHANGED, _FURTHER = 0.95, 0.7, 0.5
+# In units of merit: how far behind the newer may be, and how far if it covers the query well.
+_BEHIND, _BEHIND_COVERED = 1.5, 3.0
+_WELL_COVERED = 0.4
+# Up to this many terms, a statement is about one thing only.
+_SHORT = 12
 
 
 def newer_first(
@@ -29,45 +30,53 @@ def newer_first(
 ) -> Integers:
     """`order`, with each newer rival moved to just before the statement that it may replace.
 
-    The newer has to be by the same speaker, and to hold as much of the query. One that speaks of
-    a change ("moved", "no longer") may lack some words, but no name or number.
+    Rivals are alike, come from one speaker, and hold the same names and numbers of the query.
+    The newer must match almost as well, unless it is short and plainly about the same thing.
     """
     top = order[:_TOP]
-    rows = found.rows[top]
-    ages = list(zip(table.at[rows].tolist(), rows.tolist(), strict=True))
-    if measures.vectors is not None and scale and scale.trust > 0.5:
+    rows, coverage = found.rows[top], measures.coverage[top].tolist()
+    by_vector = measures.vectors is not None and scale is not None and scale.trust > 0.5
+    if measures.vectors is not None and scale and by_vector:
         vectors, closeness = measures.vectors[top], measures.closeness[top]
-        alike = scale.closeness(vectors[:_DISPLACED] @ vectors.T)
-        alike *= closeness > closeness[:_DISPLACED, None] - _FURTHER
+        likeness = scale.closeness(vectors[:_DISPLACED] @ vectors.T)
+        alike = (likeness * (closeness > closeness[:_DISPLACED, None] - _FURTHER)).tolist()
     else:
-        near = merits[top] > merits[top[:_DISPLACED], None] - _BEHIND
-        alike = near * (_ALIKE * (measures.coverage[top] > 0))
+        alike = [[_ALIKE * (covered > 0) for covered in coverage]] * min(len(top), _DISPLACED)
+    ages = list(zip(table.at[rows].tolist(), rows.tolist(), strict=True))
     pairs = [
-        (older, newer)
-        for older, newer in np.argwhere(alike >= _ALIKE_CHANGED).tolist()
-        if newer > older and ages[newer] > ages[older]
+        (old, new)
+        for old, to_others in enumerate(alike)
+        for new in range(old + 1, len(top))
+        if to_others[new] >= _ALIKE_CHANGED and ages[new] > ages[old]
     ]
     if not pairs:
         return order
 
-    flags, speakers = table.traits[rows].tolist(), table.speakers[rows].tolist()
-    kinds, held = table.kinds[rows].tolist(), measures.matches[:, top] > 0
-    lacking = held[:, :_DISPLACED, None] & ~held[:, None]
-    lacks_word = lacking.any(axis=0).tolist()
-    lacks_specific = lacking[found.keywords.is_specific].any(axis=0).tolist()
-    places = list(range(len(top)))
-    for older, newer in pairs:
-        if flags[newer] & traits.CHANGE:
-            same_subject = not lacks_specific[older][newer]
-        else:
-            same_subject = alike[older, newer] >= _ALIKE and not lacks_word[older][newer]
+    flags, speakers, kinds, lengths = (
+        column[rows].tolist()
+        for column in (table.traits, table.speakers, table.kinds, table.lengths)
+    )
+    merit, held = merits[top].tolist(), found.keywords.held(measures.matches[:, top])
+
+    def replaces(new: int, old: int) -> bool:
+        lacking, short = held[old] & ~held[new], lengths[new] <= _SHORT
         if (
-            same_subject
-            and speakers[older] == speakers[newer]
-            and not (flags[older] ^ flags[newer]) & traits.ASSISTANT
-            and not flags[newer] & ~flags[older] & traits.ASKS
-            and ENTITY not in (kinds[older], kinds[newer])
+            speakers[old] != speakers[new]
+            or (flags[old] ^ flags[new]) & traits.ASSISTANT
+            or ENTITY in (kinds[old], kinds[new])
+            or lacking & (found.keywords.specific if by_vector else -1)
+            or (short and flags[new] & traits.ASKS)
         ):
-            places[newer] = min(places[newer], places[older])
+            return False
+        if short and lengths[old] <= _SHORT and flags[new] & traits.CHANGE:
+            return True
+        covered = by_vector and not lacking and (short or coverage[new] >= _WELL_COVERED)
+        limit = _BEHIND_COVERED if covered else _BEHIND
+        return bool(alike[old][new] >= _ALIKE and merit[old] - merit[new] < limit)
+
+    places = list(range(len(top)))
+    for old, new in pairs:
+        if places[old] < places[new] and replaces(new, old):
+            places[new] = places[old]
     moved = sorted(range(len(top)), key=lambda i: (-places[i], ages[i]), reverse=True)
     return np.concatenate((top[moved], order[_TOP:]))

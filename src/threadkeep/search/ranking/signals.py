@@ -153,6 +153,8 @@ def _of_itself(query: Query, table: Table, found: Candidates, matches: Floats) -
     if stated.any():
         signals["stated"] = stated
         signals["importance"] = table.importance[rows] - 0.5
+    if not query.of_the_past:
+        signals["standing wish"] = flags & (traits.STANDING | traits.ASSISTANT) == traits.STANDING
     if query.wants:
         signals["kind of answer"] = flags & query.wants != 0
     if len(found.named):

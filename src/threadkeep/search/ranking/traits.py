@@ -8,8 +8,8 @@ from msgspec import Struct
 from threadkeep.search import analyser
 
 # These flags are stored: a bit keeps its meaning for good.
-ASSISTANT, ASKS, PERSONAL, CHANGE, TIME, NUMBER, NAME = (1 << bit for bit in range(7))
-LOOKS_BACK_SHIFT = 7
+ASSISTANT, ASKS, PERSONAL, CHANGE, TIME, NUMBER, NAME, STANDING = (1 << bit for bit in range(8))
+LOOKS_BACK_SHIFT = 8
 """Three bits from here index `DAYS_BACK`: how long before its own time a turn's events were."""
 DAYS_BACK = (0, 1, 6, 16, 30, 90, 365, 0)
 
@@ -24,6 +24,8 @@ _CUES = {
         switched changed updated upgraded migrated replaced rescheduled postponed extended increased
         decreased raised reduced became quit stopped new started not never cannot can't don't
         doesn't""",
+    STANDING: """always never prefer prefers preferred preferring preference rather avoid avoids
+        favourite favorite allergic dislike dislikes hate hates""",
     TIME: f"""yesterday today tonight tomorrow ago recently lately week weeks weekend month months
         year years summer winter autumn {_WEEKDAYS} january february march april june july august
         september october november december""",
