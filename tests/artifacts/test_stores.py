@@ -53,7 +53,12 @@ def endpoint(tmp_path_factory):
     ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
     command = [weed, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=16"]
-    command += ["-s3", f"-s3.config={folder}/s3.json", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
+    command += [
+        "-s3",
+        f"-s3.config={folder}/s3.json",
+        "-s3.ip.bind=127.0.0.1",
+        "-s3.port.iceberg=0",
+    ]
     command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
     command += ["-master.raftHashicorp", "-master.electionTimeout=1s"]
     for name, port in ports.items():

@@ -51,6 +51,8 @@ def read(data: bytes, label: str, progress: Callable[[int, int], object]) -> Ite
                 _add(transcript.messages, record, None)
         if not loose:
             progress(end, len(text))
+    if not loose:
+        progress(len(text), len(text))
     for done, transcript in enumerate(loose.values(), 1):
         yield transcript
         progress(done, len(loose))

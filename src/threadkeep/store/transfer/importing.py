@@ -43,6 +43,8 @@ def import_file(
                 importer.add(found)
             else:
                 importer.errors.append(found)
+            if importer.mixed:
+                break
     except InvalidInputError as error:
         importer.errors.insert(0, error)
     importer.flush()
@@ -66,6 +68,8 @@ class _Importer:
         self._size = 0
         self._named_user: str | None = None
         self._report = ImportReport()
+        self.mixed = False
+        """Whether several users' conversations were to go to one, which ends the import."""
         self.errors: list[InvalidInputError] = []
         with resources.db.read() as tx:
             self._now = tx.now
@@ -111,6 +115,8 @@ class _Importer:
             return Scope(self._scope.app, check_id(named, "user id"))
         self._named_user = self._named_user or named
         if named != self._named_user:
+            self._pending.clear()
+            self.mixed = True
             raise InvalidInputError(
                 f"it belongs to {named!r}, and earlier ones to {self._named_user!r}. Import the "
                 "file without naming a user, so that each gets their own."
