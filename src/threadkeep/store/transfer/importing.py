@@ -13,6 +13,7 @@ from threadkeep import limits
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import Message, encode_message
+from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import forks, heads, log
 from threadkeep.sessions.formats import sources
 from threadkeep.sessions.formats.transcript import Transcript, naming
