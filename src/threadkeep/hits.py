@@ -1,5 +1,6 @@
 """What a search returns."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, TypeAlias
@@ -56,6 +57,23 @@ class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defau
     page: int | None = None
     start: int | None = None
     end: int | None = None
+
+    @property
+    def source(self) -> str:
+        """A short label for where it came from, such as `docs/export.md, Limits > Size, page 2`."""
+        day = self.at.date().isoformat() if self.at else None
+        if self.kind == "document":
+            name = self.document_id or self.source_uri or self.title or "document"
+            if re.match(r"/|[A-Za-z]:[/\\]", name):
+                name = "/".join(re.split(r"[/\\]", name)[-2:])
+            parts = [name, " > ".join(self.heading), f"page {self.page}" if self.page else None]
+        elif self.kind == "turn":
+            parts = [f"session {self.session_id}" if self.session_id else "a past session", day]
+        elif self.kind == "fact":
+            parts = ["shared fact" if self.shared else "fact", day]
+        else:
+            parts = [f"entity {self.name}" if self.name else "entity"]
+        return ", ".join(filter(None, parts))
 
 
 class Hits(list[Hit]):

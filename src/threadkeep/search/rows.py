@@ -101,7 +101,8 @@ def _analyse(item: Item, of_metadata: list[int]) -> Prepared:
     from threadkeep.search.ranking import describe
 
     text = full_text(item.context, item.text)
-    described = describe(text, item.role, item.speaker)
+    names = item.context.split("\n") if item.kind == "entity" else ()
+    described = describe(text, item.role, item.speaker, names)
     terms = described.terms
     tags = {*of_metadata, *(code for codes in tag_codes(item.tags) for code in codes)}
     fields = Fields(

@@ -24,7 +24,6 @@ from threadkeep.search.shard import Shard
 class _Found(NamedTuple):
     collection: Collection
     id: int
-    at: int
     ranked: Ranked
 
 
@@ -69,7 +68,7 @@ class Search:
             if most != 0:
                 found += self._rank_one(tx, collection, heads[collection], probe, most)
         if len(order) > 1:
-            found.sort(key=lambda one: (-one.ranked.score, -one.at))
+            found.sort(key=lambda one: -one.ranked.score)
         return [one for one in found[: self.k] if one.ranked.score >= self.min_relevance]
 
     def _rank_one(
@@ -80,7 +79,7 @@ class Search:
             space, dimensions = head.space.id, head.space.dimensions
         probe, sieve = probe if space else None, Sieve(self.filter, collection)
         if not self.cache.admits(head, dimensions):
-            terms = [] if self.mode == "vectors" and probe else self.query.terms
+            terms = [*self.query.terms, *self.query.names()]
             candidates = Candidates(tx, head, terms, probe, sieve, self.now)
             if mirrors.is_behind(tx, head, candidates.mirror):
                 self.unmirrored[collection] = head.revision
@@ -115,19 +114,18 @@ class Search:
     ) -> list[_Found]:
         if not shard.size:
             return []
-        table = shard.table(head, self.query.terms, cosines, allowed, frequency)
+        table = shard.table(head, self.query, cosines, allowed, frequency)
         mode: Mode = "keywords" if cosines is None else self.mode
         calibration = None if cosines is None else self.calibration or Calibration()
         best = rank(self.query, table, self.k, mode, calibration, self.explain)
-        rows = [one.row for one in best]
-        ids, times = shard.column("id")[rows].tolist(), table.at[rows].tolist()
-        return [_Found(collection, *one) for one in zip(ids, times, best, strict=True)]
+        ids = shard.column("id")[[one.row for one in best]].tolist()
+        return [_Found(collection, id, one) for id, one in zip(ids, best, strict=True)]
 
     def read(self, tx: Tx, found: list[_Found]) -> Hits:
         """The hits, less any that were erased meanwhile or do not fit `max_characters`."""
         stored = reading.by_id(tx, [one.id for one in found])
         hits, room = Hits(scanned=self.scanned), self.max_characters
-        for collection, id, _, ranked in found:
+        for collection, id, ranked in found:
             signals = ranked.signals if self.explain else None
             hit = id in stored and reading.to_hit(collection, stored[id], ranked.score, signals)
             if hit and (room is None or len(hit.text) <= room):

@@ -11,7 +11,8 @@ from threadkeep.search.blocks import Array, Block, Probe
 from threadkeep.search.filtering import Sieve, in_force
 from threadkeep.search.heads import Head
 from threadkeep.search.postings import NOTHING, SEGMENT_ROWS, Postings
-from threadkeep.search.ranking import Table
+from threadkeep.search.ranking import Query, Table
+from threadkeep.search.ranking.traits import HAS_NAMES
 
 _TYPES = {
     **dict(rows.FIELD_TYPES),
@@ -173,12 +174,14 @@ class Shard:
     def table(
         self,
         head: Head,
-        terms: Sequence[int],
+        query: Query,
         cosines: Array | None,
         allowed: Array | None,
         frequency: Callable[[int], int] | None = None,
     ) -> Table:
-        column, found = self._views, self._terms.find(terms)
+        column, found = self._views, self._terms.find(query.terms)
+        if HAS_NAMES in found:
+            found |= self._terms.find(list(query.names()))
         if self.dead:
             for term, (places, counts) in found.items():
                 alive = column["alive"][places]
