@@ -1,25 +1,51 @@
-"""One question to the model: assembles the request from the log, and sends it."""
+"""One question to the model: sends the assembled request, recovers, and checks the answer."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from threadkeep.agent.result_tool import RESULT_TOOL, Results, result_spec, result_tool
+from threadkeep.agent.search_tool import search_tool
+from threadkeep.agent.streaming import StreamEvent
 from threadkeep.agent.tools import Tool
 from threadkeep.agent.turn import Turn
-from threadkeep.context import ContextReport, LastTurns, NoHistory, Review
-from threadkeep.messages import Message
-from threadkeep.models.base import ModelRequest
-from threadkeep.sessions import log
+from threadkeep.artifacts import Artifacts
+from threadkeep.context import Review, grounding
+from threadkeep.context.assembly import Assembled, Assembler, Retry
+from threadkeep.context.recall import SEARCH_TOOL
+from threadkeep.context.recalling import Recalling
+from threadkeep.context.records import Prompt, encode_record
+from threadkeep.context.shrinking import shorten
+from threadkeep.context.tokens import as_text, clip, message_tokens
+from threadkeep.errors import (
+    ContextBudgetError,
+    ContextOverflowError,
+    ModelError,
+    OutputError,
+    ThinkingBindingError,
+)
+from threadkeep.messages import Message, Text, ToolCall
+from threadkeep.models.base import Model, ModelRequest, ModelResponse, ToolSpec
+from threadkeep.scope import Scope
+from threadkeep.sessions.history import StoredHistory
 from threadkeep.usage import Usage
+
+_OUTPUT_RETRIES = 2
+_OVERFLOW_RETRIES = 8
+_search_spec: list[ToolSpec] = []
 
 
 class Answer(Struct, frozen=True):
-    """A response, the record to store with it, and what the reply says about it."""
+    """A response, the record to store with it, and what the reply says about it.
+
+    A refusal for lack of evidence called no model, and has no record.
+    """
 
     message: Message
-    record: bytes
+    record: bytes | None
     review: Review
 
 
@@ -27,35 +53,184 @@ class Asker:
     """The loop's way to the model, for one turn."""
 
     def __init__(self, turn: Turn) -> None:
-        self._turn = turn
+        self._turn, self._spec, self._settings = turn, turn.spec, turn.spec.context
+        history, store = turn.journal.history, turn.store
+        self._head = history.head if isinstance(history, StoredHistory) else None
+        scope = self._head.scope if self._head else store.scope if store else Scope("default")
+        index = store.resources.index if store else None
+        self._recalling = Recalling(self._settings, index, scope, self._head)
+        self._prompt = self._make_prompt()
+        self._assembler = Assembler(
+            self._settings, self._prompt, turn.spec.model, self, self._recalling, turn.journal.first
+        )
 
-    @property
+    @cached_property
     def tools(self) -> Mapping[str, Tool[..., Any]]:
         """The agent's tools and the built-in ones."""
-        return self._turn.spec.tools
+        tools, recaller = dict(self._spec.tools), self._recalling.recaller
+        for builtin in self._prompt.builtins:
+            searches = recaller is not None and builtin.name == SEARCH_TOOL
+            made = search_tool(recaller) if recaller and searches else result_tool(self._results)
+            tools[builtin.name] = made
+        return tools
 
     def prepare_result(self, result: Message) -> Message:
         """A tool's result as it goes into the log. Called on the tool's own thread."""
-        return result
+        return self._results.set_aside(result)
 
-    def ask(self) -> Answer:
-        spec, history = self._turn.spec, self._turn.journal.history
-        messages = [entry.message for entry in log.standing(history.read(0, history.revision))]
-        starts = [index for index, message in enumerate(messages) if message.role == "user"]
-        match spec.context.history:
-            case NoHistory():
-                starts = starts[-1:]
-            case LastTurns(n):
-                starts = starts[-n - 1 :]
-        request = ModelRequest(
-            instructions=spec.instructions,
-            messages=messages[starts[0] :],
-            tools=[tool.spec for tool in self.tools.values()],
-            output_schema=spec.output.schema if spec.output else None,
+    def ask(self) -> Answer | None:
+        """The model's next response. None if the session's tokens ran out on the way to it."""
+        retry, overflows, wrong_outputs = Retry(), 0, 0
+        while True:
+            assembled = self._assemble(retry)
+            if assembled is None:
+                return self._refusal()
+            if self._turn.over_budget:
+                return None
+            try:
+                response = self._call(assembled)
+            except ContextOverflowError:
+                if (overflows := overflows + 1) > _OVERFLOW_RETRIES:
+                    raise
+                retry.ceiling = max(assembled.record.tally.sent * 2 // 3, 1)
+                continue
+            except ThinkingBindingError:
+                if retry.unbound:
+                    raise
+                retry.unbound = True
+                continue
+            message = self._usable(response)
+            if message.tool_calls:
+                return Answer(message, encode_record(assembled.record), Review())
+            if (problem := self._output_problem(message, response.truncated)) is None:
+                if self._settings.grounded:
+                    message = self._check_grounding(message, assembled)
+                return Answer(message, encode_record(assembled.record), assembled.review())
+            if (wrong_outputs := wrong_outputs + 1) > _OUTPUT_RETRIES:
+                raise OutputError(
+                    f"The model's answer did not match the output type in {wrong_outputs} "
+                    f"attempts: {problem}"
+                )
+            retry.correction = self._correction(message, problem)
+
+    # What a summary needs of the turn.
+
+    @property
+    def over_budget(self) -> bool:
+        return self._turn.over_budget
+
+    def note(self, kind: str, **data: object) -> None:
+        self._turn.note(kind, **data)
+
+    def call_summariser(self, model: Model, request: ModelRequest) -> ModelResponse:
+        count = self._assembler.count
+        used = count(request.instructions) + message_tokens(request.messages[0], count)
+        return self._turn.call_model(
+            model, request, lambda message: Usage(used, message_tokens(message, count)), "summary"
         )
-        used = sum(len(message.text) for message in request.messages) // 4
+
+    def _make_prompt(self) -> Prompt:
+        """Built-in tools are there from the start: adding one later would change the prefix."""
+        spec, recaller, builtins = self._spec, self._recalling.recaller, []
+        if spec.tools and RESULT_TOOL not in spec.tools:
+            builtins.append(result_spec())
+        if recaller is not None and SEARCH_TOOL not in spec.tools:
+            wanted = recaller.options.search_tool
+            if self._settings.grounded if wanted is None else wanted:
+                _search_spec[:] = _search_spec or [search_tool(recaller).spec]
+                builtins += _search_spec
+        instructions = spec.instructions
+        if self._settings.grounded:
+            instructions = f"{instructions}\n\n{grounding.INSTRUCTIONS}".lstrip()
+        tools = tuple(tool.spec for tool in spec.tools.values())
+        return Prompt(instructions, tools, tuple(builtins), spec.output and spec.output.schema)
+
+    @cached_property
+    def _results(self) -> Results:
+        turn, head, artifacts = self._turn, self._head, None
+        if head is not None and turn.store is not None and RESULT_TOOL not in self._spec.tools:
+            artifacts = Artifacts(turn.store.resources.blobs, head.scope, head.id)
+        count, room = self._assembler.count, self._settings.room
+        return Results(lambda: turn.journal.history, artifacts, count, room)
+
+    def _assemble(self, retry: Retry) -> Assembled | None:
+        try:
+            return self._assembler.assemble(self._turn.journal.history, retry)
+        except ContextBudgetError as error:
+            if retry.ceiling is None:
+                raise
+            raise ContextOverflowError(
+                f"{self._spec.model.name} says that the request is too long, even with no "
+                "history. Shorten the message, the instructions or the tools, lower "
+                "max_output_tokens, or use a model with a longer context."
+            ) from error
+
+    def _call(self, assembled: Assembled) -> ModelResponse:
+        record, count = assembled.record, self._assembler.count
         response = self._turn.call_model(
-            spec.model, request, lambda message: Usage(used, len(message.text) // 4)
+            self._spec.model,
+            assembled.request,
+            lambda message: Usage(record.used, message_tokens(message, count)),
         )
-        report = ContextReport(spec.context.budget, used)
-        return Answer(response.message, msgspec.json.encode(report), Review(report))
+        record.usage, record.truncated = response.usage, response.truncated
+        return response
+
+    def _usable(self, response: ModelResponse) -> Message:
+        message = response.message
+        if not response.truncated:
+            return message
+        if message.parts and isinstance(call := message.parts[-1], ToolCall):
+            # Its arguments may parse and still be incomplete. As broken JSON, they go back unrun.
+            broken = replace(call, arguments=as_text(call.arguments).rstrip("} \n") or "{")
+            return message.with_parts([*message.parts[:-1], broken])
+        if not message.text.strip() and not message.tool_calls:
+            raise ModelError(
+                f"{self._spec.model.name} used all {self._settings.reserved:,} tokens of output "
+                "before it had answered. Raise max_output_tokens."
+            )
+        return message
+
+    def _output_problem(self, message: Message, truncated: bool) -> str | None:
+        if self._spec.output is None:
+            return None
+        try:
+            self._spec.output.parse(message.text)
+        except ValueError as error:
+            return f"{error}{' (it was cut off at max_output_tokens)' * truncated}"
+        return None
+
+    def _correction(self, message: Message, problem: str) -> str:
+        tokens, count = min(self._settings.room // 8, 500), self._assembler.count
+        return (
+            f"You answered: {clip(shorten(message.text, 1_500), tokens, count)}\n"
+            f"That does not match the schema: {clip(problem, tokens, count)}\n"
+            "Answer again, with only JSON that does."
+        )
+
+    def _refusal(self) -> Answer:
+        assert self._recalling.recaller is not None
+        self._turn.note("answer_refused")
+        text = self._recalling.recaller.options.refusal
+        return Answer(Message("assistant", text, extra={"recall": False}), None, Review())
+
+    def _check_grounding(self, message: Message, assembled: Assembled) -> Message:
+        """Record whether the evidence holds, and take out citations of what was never sent."""
+        record, recalling, sent = assembled.record, self._recalling, assembled.refs
+        citations = grounding.check_citations(message.text, sent)
+        relevant = {q.number for q in (*record.layout.quotes, *record.again) if not q.pinned}
+        numbers = sorted(relevant.union(citations.cited))
+        holds = grounding.current(recalling.index, recalling.scope, [sent[n] for n in numbers])
+        record.stale = tuple(n for n, held in zip(numbers, holds, strict=True) if not held)
+        record.grounded = grounding.is_grounded(citations, relevant, record.stale)
+        # In JSON, a list of numbers is not a citation.
+        if not citations.unknown or self._spec.output is not None:
+            return message
+        self._turn.emit(StreamEvent("retry"))
+        return message.with_parts(
+            [
+                replace(part, text=grounding.check_citations(part.text, sent).text)
+                if isinstance(part, Text)
+                else part
+                for part in message.parts
+            ]
+        )

@@ -1,14 +1,23 @@
-"""How much of the conversation a request carries."""
+"""How much of the conversation a request carries. The budget outranks each of these."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
-from threadkeep.values import check_count
+from threadkeep.errors import ConfigError
+from threadkeep.messages import Message
+from threadkeep.models.base import Model
+from threadkeep.models.choice import resolve_model
+from threadkeep.values import check_count, clean_text
+
+Summarizer: TypeAlias = Callable[[Sequence[Message], str], str | Awaitable[str]]
+"""Takes the messages that leave the window and the summary so far, and returns the new one."""
 
 
 class NoHistory(Struct, frozen=True):
-    """Send only the current turn."""
+    """Send only the current turn, and recall no past turns."""
 
 
 class LastTurns(Struct, frozen=True):
@@ -21,7 +30,54 @@ class LastTurns(Struct, frozen=True):
 
 
 class Window(Struct, frozen=True):
-    """Send as much as fits."""
+    """Send all until the budget is full, then move on in one big step, so that caches stay warm.
+
+    After a move, the history takes the share `keep` of the room that there is for it.
+    """
+
+    keep: float = 0.25
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.keep, int | float) or not 0 <= self.keep <= 1:
+            raise ConfigError(f"Window's keep must be from 0 to 1, not {self.keep!r}.")
 
 
-HistoryPolicy: TypeAlias = NoHistory | LastTurns | Window
+class Summarize(Struct, frozen=True):
+    """Fold older turns into a running summary. The originals stay, and can be recalled.
+
+    Args:
+        summarizer: A model, its name, or a function such as `extractive_summary`. Defaults to
+            the agent's model.
+        max_tokens: Summarise when the verbatim history has more tokens than this.
+        max_messages: Or more messages than this. A full budget always triggers it too.
+        keep_recent: How many messages stay verbatim, rounded up to whole turns. Defaults to 6,
+            or half of `max_messages` if that is less.
+        summary_tokens: The longest summary. It never gets more than a quarter of the budget.
+        instructions: Tells a summarising model what else to keep.
+    """
+
+    summarizer: Model | str | Summarizer | None = None
+    max_tokens: int | None = None
+    max_messages: int | None = None
+    keep_recent: int | None = None
+    summary_tokens: int = 1_500
+    instructions: str = ""
+
+    def __post_init__(self) -> None:
+        for name, least in (("max_tokens", 1), ("max_messages", 1), ("keep_recent", 0)):
+            if (value := getattr(self, name)) is not None:
+                check_count(value, name, least)
+        check_count(self.summary_tokens, "summary_tokens", 1)
+        force_setattr(self, "instructions", clean_text(self.instructions, "The instructions"))
+        if self.keep_recent is None:
+            force_setattr(self, "keep_recent", min(6, (self.max_messages or 12) // 2))
+        if isinstance(self.summarizer, str):
+            force_setattr(self, "summarizer", resolve_model(self.summarizer))
+        elif not (isinstance(self.summarizer, Model | None) or callable(self.summarizer)):
+            raise ConfigError(
+                "The summarizer must be a model, a model's name or a function, "
+                f"not {type(self.summarizer).__name__}."
+            )
+
+
+HistoryPolicy: TypeAlias = NoHistory | LastTurns | Window | Summarize

@@ -1,29 +1,177 @@
-"""The account of one model call."""
+"""The account of one model call, made from its record."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from threadkeep.context.composing import evidence
+from threadkeep.context.quoting import source_of
+from threadkeep.context.records import Record, Summary
 from threadkeep.hits import Hit
-from threadkeep.sessions.history import History
-from threadkeep.sessions.log import Entry
+from threadkeep.usage import Usage
+
+Kind: TypeAlias = Literal[
+    "instructions", "tools", "summary", "pinned", "history", "thinking", "recall", "turn"
+]
+Action: TypeAlias = Literal["kept", "recalled", "shrunk", "summarised", "dropped"]
+
+
+class ContextRow(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """One part of a request. If it was not `sent`, its `tokens` are those that were saved."""
+
+    kind: Kind
+    action: Action
+    tokens: int
+    reason: str
+    first: int | None = None
+    last: int | None = None
+    """The positions in the log that it spans."""
+    number: int | None = None
+    hit: Hit | None = None
+    """For a recalled item: its citation, and itself unless it has been erased."""
+
+    @property
+    def sent(self) -> bool:
+        return self.action in ("kept", "recalled")
 
 
 class ContextReport(Struct, frozen=True):
-    """The budget of a request, and how many tokens of it were used."""
+    """What one model call was sent, and what was left out. It prints as a table.
+
+    `used` is the sum of the rows that were sent. With `reserved`, the room for the output, it is
+    within `budget`. `usage` is what the provider counted, cached tokens too, if it said.
+    """
 
     budget: int
     used: int
+    reserved: int
+    rows: tuple[ContextRow, ...]
+    model: str = ""
+    usage: Usage | None = None
+    truncated: bool = False
+    """Whether the answer ran out of room."""
+    notes: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[ContextRow]:
+        return iter(self.rows)
+
+    def __str__(self) -> str:
+        table = [("item", "action", "tokens", "reason")]
+        for row in self.rows:
+            tokens = f"{row.tokens:,}" if row.sent else f"({row.tokens:,})"
+            reason = "".join(c if c.isprintable() else "\ufffd" for c in row.reason)
+            table.append((_label(row), row.action, tokens, reason))
+        item, action, count = (max(len(line[i]) for line in table) for i in range(3))
+        lines = [f"{a:{item}}  {b:{action}}  {c:>{count}}  {d}".rstrip() for a, b, c, d in table]
+        head = f"{self.used:,} of {self.budget:,} tokens, and {self.reserved:,} kept for output"
+        if self.usage is not None:
+            counted, cached = self.usage.input_tokens, self.usage.cached_tokens
+            head += f". The provider counted {counted:,}, of which {cached:,} were cached"
+        cut_off = ["The answer was cut off. Raise max_output_tokens."] * self.truncated
+        return "\n".join([head, *lines, *self.notes, *cut_off])
 
 
 class Review(Struct, frozen=True):
     """What a reply tells about the model call that ended its run."""
 
     report: ContextReport | None = None
-    sources: tuple[Hit, ...] = ()
+    citations: dict[int, Hit] = {}
     grounded: bool = False
 
 
-def review(history: History, response: Entry) -> Review:
-    """Read the account of a past call from its response's record."""
-    import msgspec
+def review_of(
+    record: Record, floor: int, summary: Summary | None, hits: dict[str, Hit | None]
+) -> Review:
+    rows = _sent(record, summary, hits)
+    # The estimates are brought into line with the provider's last count.
+    if (estimated := record.tally.sent) != record.used:
+        shares = [row.tokens * record.used // max(estimated, 1) for row in rows]
+        shares[-1] += record.used - sum(shares)
+        rows = [replace(row, tokens=share) for row, share in zip(rows, shares, strict=True)]
+    report = ContextReport(
+        record.budget,
+        record.used,
+        record.reserved,
+        (*rows, *_left_out(record, floor, summary)),
+        record.model,
+        record.usage,
+        record.truncated,
+        record.notes,
+    )
+    citations = {item.number: item.hit for item in evidence(record, hits)} if hits else {}
+    return Review(report, citations, record.grounded)
 
-    return Review(msgspec.json.decode(response.record or b"null", type=ContextReport | None))
+
+def _sent(
+    record: Record, summary: Summary | None, hits: Mapping[str, Hit | None]
+) -> list[ContextRow]:
+    tally, layout, rows = record.tally, record.layout, []
+    if tally.instructions:
+        rows.append(ContextRow("instructions", "kept", tally.instructions, "always sent"))
+    if tally.tools:
+        rows.append(ContextRow("tools", "kept", tally.tools, "their schemas"))
+    if tally.summary:
+        span = (summary.after + 1, summary.upto) if summary else (None, None)
+        rows.append(ContextRow("summary", "kept", tally.summary, "of earlier turns", *span))
+    if tally.pins:
+        rows.append(ContextRow("pinned", "kept", tally.pins, "pinned before the window"))
+    if tally.history:
+        reason = f"{tally.history_messages:,} messages in the window"
+        rows.append(
+            ContextRow("history", "kept", tally.history, reason, layout.start, layout.turn - 1)
+        )
+    if tally.earlier_quotes:
+        reason = "recalled for earlier turns"
+        if record.again:
+            reason += f"; {', '.join(f'[{q.number}]' for q in record.again)} relevant again"
+        rows.append(ContextRow("recall", "kept", tally.earlier_quotes, reason))
+    for item, tokens in zip(layout.quotes, tally.quotes, strict=False):
+        hit = hits.get(item.ref)
+        why = "pinned" if item.pinned else f"relevance {item.score:.2f}"
+        why = why if item.position == layout.turn else "the model searched for it"
+        reason = f"{source_of(hit) if hit else 'erased since'}; {why}"
+        rows.append(ContextRow("recall", "recalled", tokens, reason, None, None, item.number, hit))
+    reason = "the current turn" + ", and a correction of its output" * bool(record.correction)
+    tokens = tally.turn + tally.correction
+    rows.append(ContextRow("turn", "kept", tokens, reason, layout.turn, record.revision))
+    return rows
+
+
+def _left_out(record: Record, floor: int, summary: Summary | None) -> Iterator[ContextRow]:
+    tally, layout = record.tally, record.layout
+    first, last, tokens = floor + 1, layout.start - 1, tally.dropped
+    full = "the provider refused more" if record.ceiling else "no room in the budget"
+    if summary is not None and layout.summarised and first <= last:
+        upto = min(summary.upto, last)
+        share = tokens * (upto - floor) // (last - floor)
+        yield ContextRow("history", "summarised", share, "the originals are kept", first, upto)
+        first, tokens = upto + 1, tokens - share
+    if first <= last:
+        policy = record.policy.partition("/")[0]
+        reason = f"outside {policy}" if record.by_policy else full
+        reason = "not summarised yet" if policy == "Summarize" and not layout.squeezed else reason
+        yield ContextRow("history", "dropped", tokens, reason, first, last)
+    if tally.cut_groups:
+        reason = f"bulky parts of {tally.cut_groups:,} messages; {full}"
+        yield ContextRow("history", "shrunk", tally.cut, reason)
+    if tally.thinking:
+        reason = "bound to a prefix that has changed"
+        yield ContextRow("thinking", "dropped", tally.thinking, reason, layout.start, layout.strip)
+    if tally.dropped_quotes:
+        yield ContextRow("recall", "dropped", tally.dropped_quotes, full)
+    if tally.dropped_tools:
+        yield ContextRow("tools", "dropped", tally.dropped_tools, f"built-in tools; {full}")
+    if tally.dropped_pins:
+        yield ContextRow("pinned", "dropped", 0, f"the {tally.dropped_pins:,} oldest; {full}")
+    if layout.skip:
+        yield ContextRow("turn", "dropped", tally.skipped, full, layout.turn + 1, layout.skip)
+
+
+def _label(row: ContextRow) -> str:
+    if row.number is not None:
+        return f"{row.kind} [{row.number}]"
+    if row.first is None:
+        return row.kind
+    return f"{row.kind} {row.first}" + f"-{row.last}" * (row.last != row.first)

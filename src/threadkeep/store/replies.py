@@ -1,12 +1,14 @@
 """The answer to a turn, put together from its run and its messages."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
 from threadkeep.context import ContextReport, Review
-from threadkeep.context.report import review
+from threadkeep.context.recall import resolve_refs
+from threadkeep.context.replay import reviews
 from threadkeep.hits import Hit
 from threadkeep.messages import Message, ToolResult
 from threadkeep.runs import overview
@@ -34,6 +36,9 @@ class Reply(Struct, frozen=True, kw_only=True):
     messages: list[Message]
     """The turn's own messages, from the user's to the answer."""
     sources: list[Hit]
+    """The relevant evidence in the request, best first."""
+    citations: dict[int, Hit]
+    """The same, by the number that the text cites it with: `[3]` is `citations[3]`."""
     grounded: bool
     context: ContextReport | None
     """What the last model call was sent. None if there was no call."""
@@ -76,7 +81,8 @@ def make_reply(
         run_id=run_id,
         usage=usage,
         messages=messages,
-        sources=list(seen.sources),
+        sources=list(seen.citations.values()),
+        citations=seen.citations,
         grounded=seen.grounded,
         context=seen.report,
         pending=list(pending),
@@ -92,7 +98,8 @@ def read_reply(resources: Resources, run_id: int) -> Reply:
     history = StoredHistory(resources.db, head)
     entries = run_entries(history, run)
     response = next((entry for entry in reversed(entries) if entry.record), None)
-    seen = Review() if response is None else review(history, response)
+    resolve = partial(resolve_refs, resources.index, head.scope)
+    seen = Review() if response is None else reviews(history, [response], resolve)[0]
     details = run.details
     return make_reply(
         run.public_id, run.state, details.outcome, details.usage, entries, seen, pending

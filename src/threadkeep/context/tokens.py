@@ -1,0 +1,111 @@
+"""Estimates tokens with no tokenizer, erring on the high side. `benchmarks/tokens.py` checks it."""
+
+import re
+from collections.abc import Callable
+from string import ascii_lowercase, ascii_uppercase, digits, punctuation
+from typing import TypeAlias
+
+import msgspec
+
+from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall
+
+Counter: TypeAlias = Callable[[str], int]
+
+MESSAGE_TOKENS = 5
+_TOOL_PART_TOKENS = 20
+_IMAGE_TOKENS = 1_600
+_PAGE_TOKENS = 2_300
+_PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+_TEXT_TYPE = re.compile(r"text/|[^;]*(json|xml|yaml|toml|javascript|/sql|/x-sh)\b", re.IGNORECASE)
+
+
+def _table(values: dict[bytes, int], default: int = 0) -> bytes:
+    table = bytearray([default]) * 256
+    for members, value in values.items():
+        for byte in members:
+            table[byte] = value
+    return bytes(table)
+
+
+def _span(first: int, last: int) -> bytes:
+    return bytes(range(first, last + 1))
+
+
+_LOWER, _UPPER, _DIGITS = ascii_lowercase.encode(), ascii_uppercase.encode(), digits.encode()
+_UNIT = 40
+# Fortieths of a token for each byte of UTF-8. A character's first byte tells its script.
+_WEIGHTS = _table(
+    {
+        _span(0x00, 0x7F): 40,
+        _LOWER: 8,
+        b"jkqvxz": 24,
+        _UPPER: 20,
+        _DIGITS: 24,
+        punctuation.encode(): 28,
+        b" ": 9,
+        b"\n\t": 24,
+        _span(0xC2, 0xCD): 80,  # Latin with accents
+        _span(0xCE, 0xDF): 50,  # Greek, Hebrew, Arabic
+        _span(0xD0, 0xD3): 26,  # Cyrillic
+        b"\xe0": 64,  # Indic, Thai
+        b"\xe1": 110,
+        b"\xe2": 70,  # Symbols
+        _span(0xE3, 0xEF): 60,  # Chinese, Japanese, Korean
+        _span(0xF0, 0xF7): 130,  # Emoji
+    }
+)
+_CLASSES = _table({_LOWER: ord("a"), _UPPER: ord("A"), _DIGITS: ord("0")}, ord(" "))
+
+
+def estimate_tokens(text: str) -> int:
+    """About how many tokens `text` takes, in any script. It is rarely too few."""
+    data = text.encode(errors="replace")
+    classes = data.translate(_CLASSES)
+    # Identifiers, hashes and base64 break wherever the kind of character changes.
+    breaks = classes.count(b"aA")
+    if b"0" in classes:
+        breaks += classes.count(b"a0") + classes.count(b"0a") + classes.count(b" 0") // 2
+        breaks += classes.count(b"A0") + classes.count(b"0A")
+    return max(-(-sum(data.translate(_WEIGHTS)) // _UNIT) + breaks, -(-len(text) // 4))
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def message_tokens(message: Message, count: Counter) -> int:
+    tokens = MESSAGE_TOKENS + (count(message.name) + 1 if message.name else 0)
+    for part in message.parts:
+        tokens += part_tokens(part, count)
+    return tokens
+
+
+def part_tokens(part: Part, count: Counter) -> int:
+    if isinstance(part, Text):
+        return count(part.text)
+    if isinstance(part, Thinking):
+        # A signature may hold more reasoning than the text shows, encrypted.
+        return max(count(part.text), len(part.signature or "") // 5) + MESSAGE_TOKENS
+    if isinstance(part, File):
+        return _file_tokens(part, count)
+    if isinstance(part, Opaque):
+        return count(as_text(part.data))
+    body = as_text(part.arguments) if isinstance(part, ToolCall) else part.text
+    return _TOOL_PART_TOKENS + count(part.name) + count(body)
+
+
+def _file_tokens(file: File, count: Counter) -> int:
+    if file.data is None or file.mime_type.lower().startswith("image/"):
+        return _IMAGE_TOKENS
+    if _TEXT_TYPE.match(file.mime_type):
+        return _TOOL_PART_TOKENS + count(file.data.decode(errors="replace"))
+    pages = len(_PDF_PAGE.findall(file.data)) if file.data.startswith(b"%PDF") else 0
+    return _PAGE_TOKENS * (pages or 1 + len(file.data) // 500_000)
+
+
+def clip(text: str, tokens: int, count: Counter) -> str:
+    """A start of `text` that takes at most that many tokens."""
+    text = text[: 16 * max(tokens, 0)]
+    while text and (taken := count(text)) > tokens:
+        text = text[: min(len(text) * tokens // taken, len(text) - 1)]
+    return text

@@ -1,0 +1,205 @@
+"""The end of a log as groups that can be sent: each tool call with its results, and nothing blank.
+
+The groups from a position on do not depend on where the reading began, so a transcript that was
+extended turn by turn and one that is read afresh give the same requests.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+from threadkeep.context.recall import refs_in
+from threadkeep.context.records import Quote, Record, record_of
+from threadkeep.context.tokens import Counter, message_tokens
+from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
+from threadkeep.sessions import log
+from threadkeep.sessions.history import History, footprint
+from threadkeep.sessions.log import Entry
+
+UNMEASURED = 2**62
+_NO_RESULT = "No result was recorded for this call. It may or may not have been carried out."
+_FIRST_SPAN = 64
+_position = attrgetter("position")
+
+
+class Group:
+    """One message, or an assistant's message and then one result for each of its calls."""
+
+    __slots__ = ("bytes", "memo", "messages", "places", "position", "size", "special", "tokens")
+
+    def __init__(self, entry: Entry, message: Message, count: Counter, plain: bool) -> None:
+        self.position = entry.position
+        self.messages, self.places = [message], [entry.position]
+        self.tokens = message_tokens(message, count)
+        self.size = len(message.text) if plain else UNMEASURED
+        """No cut to this many characters changes it."""
+        self.special = not plain and any(isinstance(part, Thinking) for part in message.parts)
+        """Whether it holds thinking or quotes, which each request decides about."""
+        self.bytes = footprint(entry)
+        self.memo: object = None
+
+
+class Transcript:
+    """What stands of the positions (after, revision]."""
+
+    def __init__(self, count: Counter, after: int) -> None:
+        self.count = count
+        self.memo: dict[object, object] = {}
+        self._reset(after)
+
+    def _reset(self, after: int) -> None:
+        self.after = self.revision = after
+        self.groups: list[Group] = []
+        self.openers: list[int] = []
+        """The positions of the user's messages."""
+        self.quotes: dict[int, tuple[Quote, ...]] = {}
+        """By the position of their turn."""
+        self.latest: tuple[int, Record] | None = None
+        self.tokens = self.bytes = 0
+        self._open: dict[str, list[tuple[Group, int]]] = {}
+
+    @classmethod
+    def of(cls, history: History, count: Counter, after: int, upto: int) -> "Transcript":
+        transcript = cls(count, after)
+        transcript._read(history, after, upto)
+        return transcript
+
+    @classmethod
+    def ending(cls, history: History, count: Counter) -> "Transcript":
+        after = max(history.revision - _FIRST_SPAN, history.floor)
+        return cls.of(history, count, after, history.revision)
+
+    def catch_up(self, history: History, written: Sequence[Entry]) -> bool:
+        """Add what is new, from `written` if that has it all. False if a new start is better."""
+        behind = history.revision - self.revision
+        if not 0 <= behind <= max(self.revision - self.after, _FIRST_SPAN):
+            return False
+        wanted = range(self.revision + 1, history.revision + 1)
+        if [entry.position for entry in written] != [*wanted]:
+            items = history.read(self.revision, history.revision)
+            if len(written := log.standing(items)) < len(items):
+                return False
+        self._add(written, history.revision)
+        return True
+
+    def cover(self, history: History, position: int) -> None:
+        """Read back as far as `position`."""
+        if (after := max(position - 1, history.floor)) < self.after:
+            self._read(history, after, self.revision)
+
+    def widen(self, history: History, tokens: int) -> bool:
+        """Read further back, towards that many tokens in all. False if it is no use."""
+        span = max(self.revision - self.after, 1)
+        # A stretch with nothing to send must not be read to its end.
+        if self.after <= history.floor or span > 4 * tokens + 4096:
+            return False
+        factor = min(max(1.2 * tokens / (self.tokens + 1), 2), 16)
+        self.cover(history, self.revision - int(span * factor))
+        return True
+
+    def trim(self, start: int) -> None:
+        """Let go of what lies well before a window's start."""
+        index = self.index(start)
+        spare = (len(self.groups) - index) // 2 + _FIRST_SPAN // 2
+        if index > 2 * spare:
+            gone, self.groups = self.groups[: index - spare], self.groups[index - spare :]
+            self.after = after = self.groups[0].position - 1
+            self.tokens -= sum(group.tokens for group in gone)
+            self.bytes -= sum(group.bytes for group in gone)
+            self.openers = [position for position in self.openers if position > after]
+            self.quotes = {turn: quotes for turn, quotes in self.quotes.items() if turn > after}
+            self._open = {
+                id: left
+                for id, calls in self._open.items()
+                if (left := [call for call in calls if call[0].position > after])
+            }
+
+    def index(self, position: int) -> int:
+        """Of the first group at or after `position`."""
+        return bisect_left(self.groups, position, key=_position)
+
+    def between(self, first: int, last: int) -> list[Group]:
+        return self.groups[self.index(first) : self.index(last + 1)]
+
+    def _read(self, history: History, after: int, upto: int) -> None:
+        entries = log.standing(history.read(after, upto))
+        self._reset(after)
+        self._add(entries, upto)
+
+    def _add(self, entries: Iterable[Entry], revision: int) -> None:
+        for entry in entries:
+            message = entry.message
+            if record := record_of(entry):
+                self.latest = (entry.position, record)
+                # The model was told that these have no result, and that cannot be changed now.
+                self._open.clear()
+                if record.layout.quotes:
+                    self.quotes[record.layout.turn] = record.layout.quotes
+                else:
+                    self.quotes.pop(record.layout.turn, None)
+            parts = message.parts
+            if len(parts) == 1 and isinstance(parts[0], Text) and message.role != "tool":
+                if message.text and not message.text.isspace():
+                    self._append(Group(entry, message, self.count, plain=True))
+            else:
+                self._add_parts(entry, generated=record is not None)
+        self.revision = revision
+
+    def _add_parts(self, entry: Entry, generated: bool) -> None:
+        message = entry.message
+        rest = [p for p in message.parts if _sendable(p, message.role == "assistant", generated)]
+        results = message.tool_results
+        for result in results:
+            files = rest if message.role == "tool" and result is results[-1] else ()
+            self._answer(entry, [result, *(part for part in files if isinstance(part, File))])
+        if message.role == "tool" or all(isinstance(part, Thinking | Opaque) for part in rest):
+            return
+        if len(rest) < len(message.parts):
+            message = message.with_parts(rest)
+        group = Group(entry, message, self.count, plain=False)
+        # A repeated id is answered in the latest message first, and there in call order.
+        for index, call in reversed([*enumerate(message.tool_calls, 1)]):
+            self._open.setdefault(call.id, []).append((group, index))
+        for call in message.tool_calls:
+            missing = Message("tool", parts=[ToolResult(call.id, _NO_RESULT, call.name, True)])
+            group.messages.append(missing)
+            group.places.append(0)
+            group.tokens += message_tokens(missing, self.count)
+        self._append(group)
+
+    def _answer(self, entry: Entry, parts: list[Part]) -> None:
+        result, message = parts[0], entry.message
+        assert isinstance(result, ToolResult)
+        if not (calls := self._open.get(result.call_id)):
+            return
+        group, index = calls.pop()
+        if not calls:
+            del self._open[result.call_id]
+        if message.role != "tool" or len(parts) < len(message.parts):
+            message = Message("tool", parts=parts, at=message.at)
+        more = message_tokens(message, self.count)
+        more -= message_tokens(group.messages[index], self.count)
+        group.messages[index], group.places[index], group.memo = message, entry.position, None
+        group.special |= refs_in(result) is not None
+        group.tokens += more
+        group.bytes += footprint(entry)
+        self.tokens += more
+        self.bytes += footprint(entry)
+
+    def _append(self, group: Group) -> None:
+        self.groups.append(group)
+        self.tokens += group.tokens
+        self.bytes += group.bytes
+        if group.messages[0].role == "user":
+            self.openers.append(group.position)
+
+
+def _sendable(part: Part, by_assistant: bool, generated: bool) -> bool:
+    if isinstance(part, Text):
+        return bool(part.text) and not part.text.isspace()
+    if isinstance(part, Thinking):
+        # Without a record, nobody knows which prefix it is bound to.
+        return generated and part.complete
+    if isinstance(part, ToolCall):
+        return by_assistant
+    return not isinstance(part, ToolResult)

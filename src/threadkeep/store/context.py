@@ -1,0 +1,180 @@
+"""A session's context: past requests and their accounts, and the next request for your own loop."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import msgspec
+
+from threadkeep.awaiting import awaitable
+from threadkeep.context import ContextReport, ContextSettings, HistoryPolicy, Window
+from threadkeep.context.assembly import Assembled, Assembler, Retry
+from threadkeep.context.composing import Resolver
+from threadkeep.context.recall import Recall, resolve_refs
+from threadkeep.context.recalling import Recalling
+from threadkeep.context.records import Prompt, encode_record, record_of
+from threadkeep.context.replay import rebuild, reviews
+from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
+from threadkeep.messages import Message, encode_message
+from threadkeep.models.base import Model, ModelRequest, ModelResponse, ToolSpec
+from threadkeep.scope import SessionKey
+from threadkeep.sessions import heads, log
+from threadkeep.sessions.history import StoredHistory
+from threadkeep.sessions.log import Entry
+from threadkeep.store.resources import Resources
+from threadkeep.usage import Usage
+from threadkeep.values import check_count, clean_text
+
+_BLOCK = 500
+
+
+class SessionContext:
+    """A model call is named by the position of its response: `entry.position`."""
+
+    def __init__(self, resources: Resources, key: SessionKey) -> None:
+        self._resources, self._key = resources, key
+        self._resolve: Resolver = partial(resolve_refs, resources.index, key.scope)
+
+    def prepare(
+        self,
+        *,
+        instructions: str = "",
+        tools: Sequence[ToolSpec] = (),
+        history: HistoryPolicy | None = None,
+        budget: int = 32_000,
+        max_output_tokens: int | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+        recall: bool | Recall = True,
+    ) -> "NextRequest":
+        """The request that answers the session's latest user message. Nothing is written.
+
+        The options are `Agent`'s. `Summarize()` with no summarizer uses `extractive_summary`.
+        """
+        if not all(isinstance(tool, ToolSpec) for tool in tools):
+            raise InvalidInputError("Each tool must be a ToolSpec, such as tool(function).spec.")
+        settings = ContextSettings(
+            history=Window() if history is None else history,
+            budget=budget,
+            max_output_tokens=max_output_tokens,
+            count_tokens=count_tokens,
+            recall=recall,
+        )
+        stored, spending = self._history(), _Spending()
+        prompt = Prompt(clean_text(instructions, "The instructions"), tuple(tools))
+        recalling = Recalling(settings, self._resources.index, self._key.scope, stored.head)
+        assembled = Assembler(settings, prompt, None, spending, recalling).assemble(stored, Retry())
+        assert assembled is not None
+        return NextRequest(self._resources, stored, assembled, spending.usage)
+
+    def report(self, position: int | None = None) -> ContextReport:
+        """The account of a model call: by default, the latest."""
+        history, entry = self._response(position)
+        report = reviews(history, [entry], self._resolve)[0].report
+        assert report is not None
+        return report
+
+    def request(self, position: int | None = None) -> ModelRequest:
+        """Exactly what a model call was sent, except that erased quotes are tombstones."""
+        history, entry = self._response(position)
+        record = record_of(entry)
+        assert record is not None
+        return rebuild(history, record, self._resolve)
+
+    def reports(self, last: int = 100, *, before: int | None = None) -> dict[int, ContextReport]:
+        """The accounts of the last model calls, oldest first, by position. `before` pages back."""
+        upto = None if before is None else check_count(before, "before", 1) - 1
+        try:
+            history = self._history()
+        except NotFoundError:
+            return {}
+        entries = self._responses(history, check_count(last, "last"), upto)
+        found = zip(entries, reviews(history, entries, self._resolve), strict=True)
+        return {entry.position: seen.report for entry, seen in found if seen.report}
+
+    def _history(self) -> StoredHistory:
+        with self._resources.db.read() as tx:
+            head = heads.find(tx, self._key)
+        if head is None:
+            raise NotFoundError(f"The session {self._key.name!r} is empty. Append a message first.")
+        return StoredHistory(self._resources.db, head)
+
+    def _response(self, position: int | None) -> tuple[StoredHistory, Entry]:
+        history = self._history()
+        if position is None:
+            entries = self._responses(history, 1, None)
+        else:
+            upto = min(check_count(position, "position", 1), history.revision)
+            entries = [e for e in log.standing(history.read(position - 1, upto)) if record_of(e)]
+        if not entries:
+            where = "" if position is None else f" at position {position}"
+            raise NotFoundError(f"The session {self._key.name!r} has no model call{where}.")
+        return history, entries[0]
+
+    def _responses(self, history: StoredHistory, count: int, upto: int | None) -> list[Entry]:
+        found: list[Entry] = []
+        while len(found) < count:
+            with self._resources.db.read() as tx:
+                entries = log.read_last(tx, history.head, min(4 * count, _BLOCK) + 16, upto)
+            if not entries:
+                break
+            found[:0], upto = filter(record_of, entries), entries[0].position - 1
+        return found[max(len(found) - count, 0) :]
+
+    aprepare = awaitable(prepare)
+    areport = awaitable(report)
+    arequest = awaitable(request)
+    areports = awaitable(reports)
+
+
+class NextRequest:
+    """What to send to your model. Give its response to `save`, so that the next one extends it."""
+
+    def __init__(
+        self, resources: Resources, history: StoredHistory, assembled: Assembled, spent: Usage
+    ) -> None:
+        self._db, self._history = resources.db, history
+        self._record, self._spent = assembled.record, spent
+        self.request, self.messages = assembled.request, list(assembled.request.messages)
+        seen = assembled.review()
+        assert seen.report is not None
+        self.report, self.citations = seen.report, seen.citations
+
+    def save(self, response: Message | str, usage: Usage | None = None) -> int:
+        """Append the response with the record of this request, and return the new revision.
+
+        Raises `ConflictError` if the session has changed since it was prepared.
+        """
+        message = Message("assistant", response) if isinstance(response, str) else response
+        if not isinstance(message, Message) or message.role != "assistant":
+            raise InvalidInputError("A response is a string, or a Message of the assistant.")
+        if not isinstance(usage, Usage | None):
+            raise InvalidInputError(f"usage must be a Usage, not {type(usage).__name__}.")
+        record = encode_record(msgspec.structs.replace(self._record, usage=usage))
+        with self._db.write() as tx:
+            head = heads.find_by_id(tx, self._history.head.id, lock=True)
+            if head is None or head.name is None:
+                raise ConflictError("The session was deleted after this request was prepared.")
+            head.check_writable()
+            log.check_revision(head, self._history.revision)
+            log.append(tx, head, [encode_message(message, tx.now)], record=record)
+            head.usage = msgspec.json.encode(head.total_usage + self._spent + (usage or Usage()))
+            heads.save(tx, head)
+            return head.revision
+
+    asave = awaitable(save)
+
+
+class _Spending:
+    """Calls a summarising model outside any run."""
+
+    over_budget = False
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+
+    def call_summariser(self, model: Model, request: ModelRequest) -> ModelResponse:
+        response = model.respond(request)
+        self.usage += msgspec.structs.replace(response.usage or Usage(), requests=1)
+        return response
+
+    def note(self, kind: str, **data: object) -> None:
+        """Only a run has audit events."""
