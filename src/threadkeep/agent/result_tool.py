@@ -103,7 +103,9 @@ class Results:
                 return self._artifacts.load(name).text
             except NotFoundError:
                 pass
-        raise InvalidInputError(f"There is no result {id!r}. Use the id in its preview or its mark.")
+        raise InvalidInputError(
+            f"There is no result {id!r}. Use the id in its preview or its mark."
+        )
 
 
 def result_tool(results: Results) -> Tool[..., Any]:

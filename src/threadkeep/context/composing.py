@@ -106,7 +106,8 @@ class Composer:
         return Draft(layout, messages, tally, quoted)
 
     def request(self, draft: Draft, record: Record) -> ModelRequest:
-        prompt = self.prompt
+        prompt, turn = self.prompt, draft.layout.turn
+        asked = self.transcript.between(turn, turn)
         return ModelRequest(
             instructions=prompt.instructions,
             messages=draft.messages,
@@ -114,6 +115,7 @@ class Composer:
             output_schema=prompt.output_schema,
             max_output_tokens=record.reserved,
             evidence=evidence(record, self.hits),
+            question=asked[0].messages[0].text if asked else "",
             cache=record.cache,
         )
 
@@ -247,7 +249,9 @@ class Composer:
 
     def _pinned_groups(self, layout: Layout) -> list[Group]:
         """The groups of the pinned messages that the window has left behind."""
-        groups = (self._group_at(pin, layout.start - 1) for pin in layout.pins if pin < layout.start)
+        groups = (
+            self._group_at(pin, layout.start - 1) for pin in layout.pins if pin < layout.start
+        )
         found = {group.position: group for group in groups if group is not None}
         return [found[position] for position in sorted(found)]
 

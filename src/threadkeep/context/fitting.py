@@ -135,7 +135,9 @@ class Fitter:
         if not whole_history:
             uncut, layout = layout, replace(layout, cuts=(self._old_cut(limit), *layout.cuts))
             start, whole_history = self._reach(layout, wish, space)
-            if wish.keep < 1 and not (whole_history and self._relieves(uncut, layout, start, space)):
+            if wish.keep < 1 and not (
+                whole_history and self._relieves(uncut, layout, start, space)
+            ):
                 start, whole_history = self._step(layout, wish, space, start), False
         if not whole_history and wish.turns is None and not self._transcript.openers:
             start = self._reach(layout, wish, int(space * wish.keep), anywhere=True)[0]

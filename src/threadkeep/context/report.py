@@ -10,6 +10,7 @@ from threadkeep.context.composing import evidence
 from threadkeep.context.quoting import source_of
 from threadkeep.context.records import Record, Summary
 from threadkeep.hits import Hit
+from threadkeep.models.base import Citable
 from threadkeep.usage import Usage
 
 Kind: TypeAlias = Literal[
@@ -77,7 +78,7 @@ class Review(Struct, frozen=True):
     """What a reply tells about the model call that ended its run."""
 
     report: ContextReport | None = None
-    citations: dict[int, Hit] = {}
+    citations: list[Citable] = []
     grounded: bool = False
 
 
@@ -100,8 +101,7 @@ def review_of(
         record.truncated,
         record.notes,
     )
-    citations = {item.number: item.hit for item in evidence(record, hits)} if hits else {}
-    return Review(report, citations, record.grounded)
+    return Review(report, evidence(record, hits), record.grounded)
 
 
 def _sent(

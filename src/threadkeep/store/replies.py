@@ -11,6 +11,7 @@ from threadkeep.context.recall import resolve_refs
 from threadkeep.context.replay import reviews
 from threadkeep.hits import Hit
 from threadkeep.messages import Message, ToolResult
+from threadkeep.models.base import Citable
 from threadkeep.runs import overview
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.journal import run_entries
@@ -37,8 +38,8 @@ class Reply(Struct, frozen=True, kw_only=True):
     """The turn's own messages, from the user's to the answer."""
     sources: list[Hit]
     """The relevant evidence in the request, best first."""
-    citations: dict[int, Hit]
-    """The same, by the number that the text cites it with: `[3]` is `citations[3]`."""
+    citations: list[Citable]
+    """The same, each with the `number` that the text cites it by."""
     grounded: bool
     context: ContextReport | None
     """What the last model call was sent. None if there was no call."""
@@ -81,7 +82,7 @@ def make_reply(
         run_id=run_id,
         usage=usage,
         messages=messages,
-        sources=list(seen.citations.values()),
+        sources=[citable.hit for citable in seen.citations],
         citations=seen.citations,
         grounded=seen.grounded,
         context=seen.report,
