@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -57,7 +58,9 @@ def to_list(messages: Sequence[Any], serde: SerializerProtocol) -> NewList:
             if type(message) in _KNOWN and not message.__pydantic_extra__:
                 return encode(message.__dict__)
         except (UnicodeEncodeError, OverflowError):
-            pass
+            if _is_json(message.__dict__):  # It is known by the text that it will come back with.
+                with suppress(OverflowError):
+                    return encode(clean_json(message.__dict__, "A message"))
         return serde.dumps_typed(message)[1]
 
     held = list(messages)

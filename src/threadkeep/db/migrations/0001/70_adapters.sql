@@ -38,7 +38,7 @@ CREATE TABLE tk_checkpoint_values (
     data {blob},
     PRIMARY KEY (session, digest),
     CHECK ((position IS NULL) <> (data IS NULL))
-) {clustered};
+);
 
 -- A session whose messages form a tree, and the framework's record of it.
 CREATE TABLE tk_trees (

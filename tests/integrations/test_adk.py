@@ -1,0 +1,208 @@
+import random
+import time
+from asyncio import run
+from datetime import UTC, datetime
+
+import pytest
+
+from threadkeep import InvalidInputError, Message, Store
+
+ADA = {"app_name": "support", "user_id": "ada"}
+
+
+async def outcome(call):
+    try:
+        return await call
+    except Exception as error:
+        return type(error)
+
+
+def test_the_runner_sends_what_it_would_with_adks_own_services(adk, open_store, tmp_path):
+    def converse(restart):
+        return [
+            adk.run("file_report: exports", **restart()),
+            adk.run("Again?", stream=True, **restart()),
+            adk.run("file_report: imports", **restart()),
+            run(restart()["session_service"].get_session(**ADA, session_id="s")).state,
+        ]
+
+    def ours():
+        store = open_store()
+        return {
+            "session_service": adk.adapter.SessionService(store),
+            "artifact_service": adk.adapter.ArtifactService(store),
+        }
+
+    theirs = {
+        "session_service": adk.SqliteSessionService(str(tmp_path / "theirs.db")),
+        "artifact_service": adk.InMemoryArtifactService(),
+    }
+    assert converse(ours) == converse(lambda: theirs)
+    session = open_store().user("ada").session("adk:support:s")
+    assert [m.role for m in session.messages()][:4] == ["user", "assistant", "tool", "assistant"]
+    assert session.state.all() == {"topic": "imports"}
+    assert session.artifacts.load("report.txt").text == "imports"
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_session_operations_match_the_sqlite_service(adk, store, tmp_path, seed):
+    rng, types, start = random.Random(seed), adk.types, time.time() + 1000
+    services = adk.adapter.SessionService(store), adk.SqliteSessionService(str(tmp_path / "t.db"))
+    parts = [
+        types.Part(text="text \0 é"),
+        types.Part(text=""),
+        types.Part(text="hm", thought=True, thought_signature=b"\xfe\xff"),
+        types.Part.from_bytes(data=bytes(range(256)), mime_type="image/png"),
+        types.Part.from_function_call(name="f", args={"a": None, "b": [1.5]}),
+        types.Part(function_call=types.FunctionCall(name="g")),
+        types.Part.from_function_response(name="f", response={"r": {}}),
+    ]
+
+    def state():
+        keys = rng.sample(["k", "app:k", "user:k", "user:adk:x:k", "temp:k"], rng.randrange(3))
+        values = [None, 1, "v", {"deep": [True]}, datetime(2020, 1, 1, tzinfo=UTC)]
+        return {key: rng.choice(values) for key in keys}
+
+    def plain(value):
+        if hasattr(value, "sessions"):
+            return [plain(session) for session in value.sessions]
+        if not hasattr(value, "events"):
+            return value
+        updated = value.last_update_time if value.last_update_time >= start else None
+        return value.model_dump(exclude={"last_update_time"}), updated
+
+    async def compare():
+        handles = []
+        for step in range(150):
+            user = {"app_name": rng.choice(["default", "a:b"]), "user_id": rng.choice("xy")}
+            place = {**user, "session_id": rng.choice(["s", "adk:a%3Ab:s"])}
+            config = adk.GetSessionConfig(
+                num_recent_events=rng.choice([None, None, 0, 2]),
+                after_timestamp=rng.choice([None, start + rng.randrange(step + 1)]),
+            )
+            if handles and rng.random() < 0.5:
+                events = [
+                    adk.Event(
+                        author=rng.choice(["user", "agent"]),
+                        content=rng.choice([None, types.Content(parts=rng.sample(parts, 3))]),
+                        actions=adk.EventActions(state_delta=state()),
+                        partial=rng.random() < 0.1,
+                        timestamp=start + step + number / 10,
+                    )
+                    for number in range(rng.randrange(1, 4))
+                ]
+                pair = rng.choice(handles[-4:])
+                results = [
+                    await outcome(service.append_events(s, [e.model_copy(deep=True) for e in events]))
+                    for service, s in zip(services, pair, strict=True)
+                ]
+                assert plain(pair[0]) == plain(pair[1])
+            else:
+                name, options = rng.choice(
+                    [("create_session", {**place, "state": state()})] * 3
+                    + [("get_session", {**place, "config": config})] * 6
+                    + [("list_sessions", user), ("list_sessions", {**user, "user_id": None})]
+                    + [("get_user_state", user), ("delete_session", place)]
+                )
+                results = [await outcome(getattr(s, name)(**options)) for s in services]
+                if hasattr(results[0], "events"):
+                    handles.append(results)
+                elif name == "delete_session":
+                    # Their service would let an old handle write to a new session of that id.
+                    handles.clear()
+            assert plain(results[0]) == plain(results[1])
+
+    run(compare())
+
+
+def test_a_stale_handle_is_refused_whatever_the_clock_says(adk, store):
+    service = adk.adapter.SessionService(store)
+    first = run(service.create_session(**ADA, session_id="s"))
+    second = run(service.get_session(**ADA, session_id="s"))
+    rebuilt = type(first).model_validate_json(first.model_dump_json())
+    run(service.append_event(rebuilt, adk.event("one", timestamp=5.0)))
+    run(service.append_event(rebuilt, adk.event("two", timestamp=5.0)))
+    late = adk.event("late", actions=adk.EventActions(state_delta={"user:k": 1}))
+    with pytest.raises(adk.StaleSessionError):
+        run(service.append_event(second, late))
+    assert (second.events, run(service.get_user_state(**ADA))) == ([], {})
+    run(service.delete_session(**ADA, session_id="s"))
+    assert run(outcome(service.append_event(rebuilt, late))).__name__ == "SessionNotFoundError"
+
+
+def test_events_and_state_commit_together(adk, store):
+    service = adk.adapter.SessionService(store)
+    session = run(service.create_session(**ADA, session_id="s"))
+    bad = adk.event("b", actions=adk.EventActions(state_delta={"app:k": 1, "nul\0": 2}))
+    with pytest.raises(InvalidInputError):
+        run(service.append_events(session, [adk.event("a"), bad]))
+    stored = run(service.get_session(**ADA, session_id="s"))
+    assert (stored.events, stored.state, session.events) == ([], {}, [])
+
+
+def test_events_since_a_time_reach_far_back(adk, store):
+    service = adk.adapter.SessionService(store)
+    session = run(service.create_session(**ADA, session_id="s"))
+    run(service.append_events(session, [adk.event("e", timestamp=n) for n in range(200)]))
+    found = run(
+        service.get_session(**ADA, session_id="s", config=adk.GetSessionConfig(after_timestamp=7))
+    )
+    assert [event.timestamp for event in found.events] == list(range(7, 200))
+
+
+def test_the_app_with_the_stores_name_shares_its_sessions_and_state(adk, sqlite_url, copies):
+    with Store(sqlite_url, app="support", embedder=None) as store:
+        store.user("ada").session("s").append(Message("user", "Said before"))
+        store.user("ada").state["plan"] = "pro"
+        service = adk.adapter.SessionService(store)
+        session = run(service.get_session(**ADA, session_id="s"))
+        assert (session.events[0].content.parts[0].text, session.state) == (
+            "Said before",
+            {"user:plan": "pro"},
+        )
+        run(service.append_event(session, adk.event("only-once")))
+    assert copies("only-once") == 1
+
+
+def test_random_artifact_operations_match_the_in_memory_service(adk, store):
+    rng, types = random.Random(0), adk.types
+    services = adk.adapter.ArtifactService(store), adk.InMemoryArtifactService()
+    reference = "artifact://apps/default/users/x/artifacts/user:b/versions/0"
+    parts = [
+        types.Part(text="é \0"),
+        types.Part(text=""),
+        {"text": "from a dict"},
+        types.Part(inline_data=types.Blob(data=b"\xff", mime_type="image/png", display_name="p")),
+        types.Part.from_bytes(data=b"", mime_type="application/octet-stream"),
+        types.Part.from_uri(file_uri="gs://bucket/file", mime_type="text/csv"),
+        types.Part(file_data=types.FileData(file_uri=reference)),
+        types.Part(),
+    ]
+
+    def plain(value):
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        if hasattr(value, "canonical_uri"):
+            return value.version, value.custom_metadata, value.mime_type
+        return value
+
+    async def compare():
+        for _ in range(300):
+            place = {
+                "app_name": rng.choice(["default", "default", "other"]),
+                "user_id": rng.choice("xxy"),
+                "session_id": rng.choice(["s", "t", None]),
+            }
+            file = {**place, "filename": rng.choice(["dir/a", "user:b"])}
+            version = {**file, "version": rng.choice([None, None, -1, 0, 1])}
+            new = {"artifact": rng.choice(parts), "custom_metadata": rng.choice([None, {"k": 1}])}
+            name, options = rng.choice(
+                [("save_artifact", file | new), ("load_artifact", version)] * 4
+                + [("get_artifact_version", version), ("list_artifact_keys", place)]
+                + [("list_versions", file), ("list_artifact_versions", file)]
+                + [("delete_artifact", file)]
+            )
+            ours, theirs = [plain(await outcome(getattr(s, name)(**options))) for s in services]
+            assert ours == theirs, (name, options)
+
+    run(compare())

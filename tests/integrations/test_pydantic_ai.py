@@ -1,0 +1,119 @@
+import asyncio
+import random
+from asyncio import run
+from datetime import UTC, datetime
+
+import pytest
+
+from threadkeep import Store
+
+
+def test_the_agent_sends_what_it_would_with_the_in_memory_store(pydantic_ai, open_store):
+    def converse(restart):
+        return [
+            run(pydantic_ai.run(restart(), "Weather?", system_prompt="Be brief.")),
+            run(pydantic_ai.run(restart(), "Sure?", stream=True)),
+            run(pydantic_ai.run(restart(), "Thanks.")),
+            run(restart().load("c")).usage,
+        ]
+
+    theirs = pydantic_ai.InMemoryConversationStore()
+    ours = converse(lambda: pydantic_ai.adapter.ConversationStore(open_store(), user="ada"))
+    assert ours == converse(lambda: theirs)
+    assert [(m.role, m.text) for m in open_store().user("ada").session("c").messages()][:4] == [
+        ("user", "Weather?"),
+        ("assistant", ""),
+        ("tool", "Sunny in Oslo"),
+        ("assistant", "Saw 3"),
+    ]
+    assert run(pydantic_ai.adapter.ConversationStore(open_store(), user="bob").load("c")) is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_operations_match_the_in_memory_store(pydantic_ai, store, seed):
+    m, at = pydantic_ai.messages, {"timestamp": datetime(2020, 1, 1, tzinfo=UTC)}
+    image = m.BinaryImage(b"\xff\x00", media_type="image/png")
+    samples = [
+        m.ModelRequest([m.SystemPromptPart("system", **at)], instructions="Be brief."),
+        m.ModelRequest([m.UserPromptPart(["look \0", image, ""], **at)], metadata={"k": 1}),
+        m.ModelRequest([m.ToolReturnPart("f", {"a": None}, "c", **at), m.UserPromptPart("", **at)]),
+        m.ModelRequest([m.ToolReturnPart("f", None, "c", **at), m.RetryPromptPart("again", **at)]),
+        m.ModelResponse([m.ThinkingPart("hm", signature="s"), m.TextPart("é")], **at),
+        m.ModelResponse([m.ToolCallPart("f", args, "c") for args in (None, "{ }", {"a": 1})], **at),
+    ]
+
+    async def use(conversations):
+        rng, results = random.Random(seed), []
+
+        async def save(id, scope):
+            loaded = await conversations.load(id, limit=rng.choice([None, 2]))
+            held = loaded or pydantic_ai.Conversation(conversation_id=id)
+            held.messages += rng.sample(samples, rng.randrange(3))
+            return [entry.message for entry in await conversations.save(held, scope=scope)]
+
+        async def branch(id, scope):
+            record = await conversations.read_record(id)
+            point = {"at": rng.randrange(4)}
+            if record and record.branches and rng.random() < 0.5:
+                point = {"from_entry": rng.choice(record.branches)}
+            revision = record.revision if record and rng.random() < 0.9 else "stale"
+            return (await conversations.branch(id, expected_revision=revision, **point)).messages
+
+        async def fork(id, scope):
+            options = {"at": rng.choice([None, 0, 2]), "new_conversation_id": rng.choice("abcd")}
+            return (await conversations.fork(id, scope=scope, source_scope=None, **options)).messages
+
+        async def update(id, scope):
+            options = rng.choice([{"metadata": {"k": [1]}}, {"title": "T", "expected_title": None}])
+            record = await conversations.update(id, scope=scope, **options)
+            return record.title, record.metadata
+
+        async def load(id, scope):
+            entries = await conversations.load_entries(id, limit=rng.choice([None, 0, 3])) or []
+            assert [e.parent_id for e in entries[1:]] == [e.id for e in entries[:-1]]
+            assert [await conversations.read_entry(e.id) for e in entries[:1]] == entries[:1]
+            return [(entry.parent_id is None, entry.message) for entry in entries]
+
+        async def listing(id, scope):
+            records = await conversations.list_conversations(scope=scope, limit=3)
+            return [(r.conversation_id, r.title, r.forked_from, len(r.branches)) for r in records]
+
+        async def delete(id, scope):
+            await conversations.delete(id, scope=scope)
+
+        for _ in range(150):
+            action = rng.choice([save, load] * 4 + [branch, fork] * 2 + [update, listing, delete])
+            try:
+                results.append(await action(rng.choice("abcd"), rng.choice([None, None, "x", ""])))
+            except pydantic_ai.ConversationConflict.__base__ as error:
+                results.append(type(error))
+        return results
+
+    ours = run(use(pydantic_ai.adapter.ConversationStore(store, user="ada")))
+    assert ours == run(use(pydantic_ai.InMemoryConversationStore()))
+
+
+def test_one_of_two_simultaneous_saves_wins(pydantic_ai, store):
+    conversations, m = pydantic_ai.adapter.ConversationStore(store), pydantic_ai.messages
+
+    async def race():
+        await pydantic_ai.run(conversations, "Hello")
+        copies = [await conversations.load("c") for _ in range(4)]
+        for copy in copies:
+            copy.messages.append(m.ModelRequest.user_text_prompt("Mine"))
+        return await asyncio.gather(*map(conversations.save, copies), return_exceptions=True)
+
+    lost = [isinstance(result, pydantic_ai.ConversationConflict) for result in run(race())]
+    assert (sum(lost), store.session("c").revision) == (3, 3)
+
+
+def test_forks_share_text_and_deleting_the_last_erases_it(pydantic_ai, sqlite_url, copies):
+    def after(action):
+        with Store(sqlite_url, embedder=None) as store:
+            run(action(pydantic_ai.adapter.ConversationStore(store)))
+        return copies("the-question")
+
+    assert after(lambda held: pydantic_ai.run(held, "the-question")) == 1
+    assert after(lambda held: held.fork("c", new_conversation_id="fork")) == 1
+    assert after(lambda held: held.delete("c")) == 1
+    assert after(lambda held: held.delete("fork")) == 0
