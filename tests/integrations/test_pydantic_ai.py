@@ -37,7 +37,7 @@ def test_random_operations_match_the_in_memory_store(pydantic_ai, store, seed):
         m.ModelRequest([m.SystemPromptPart("system", **at)], instructions="Be brief."),
         m.ModelRequest([m.UserPromptPart(["look \0", image, ""], **at)], metadata={"k": 1}),
         m.ModelRequest([m.ToolReturnPart("f", {"a": None}, "c", **at), m.UserPromptPart("", **at)]),
-        m.ModelRequest([m.ToolReturnPart("f", None, "c", **at), m.RetryPromptPart("again", **at)]),
+        m.ModelRequest([m.ToolReturnPart("f", None, "c", **at), m.SystemPromptPart("x", **at)]),
         m.ModelResponse([m.ThinkingPart("hm", signature="s"), m.TextPart("é")], **at),
         m.ModelResponse([m.ToolCallPart("f", args, "c") for args in (None, "{ }", {"a": 1})], **at),
     ]

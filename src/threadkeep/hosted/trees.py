@@ -84,21 +84,14 @@ def write(
             head = heads.lock(tx, key)
         head.check_writable()
         _check(tx, head, expected)
-        positions: dict[str | None, int] = {None: 0}
-
-        def position(name: str | None) -> int:
-            if name not in positions:
-                found = [row[1] for row in _find(tx, key.scope, name) if row[0] == head.id]
-                if not found:
-                    raise ConflictError(f"{key.name!r} has no message {name!r}. Load it again.")
-                positions[name] = found[0]
-            return positions[name]
-
+        positions: dict[str | None, int] = {}
         rows = []
         for number, node in enumerate(nodes, head.revision + 1):
-            rows.append((head.id, number, check_id(node.name, "entry id"), position(node.parent)))
+            follows = positions.get(node.parent) or _position(tx, head, node.parent)
+            rows.append((head.id, number, check_id(node.name, "entry id"), follows))
             positions[node.name] = number
-        position(tip)
+        if tip not in positions:
+            _position(tx, head, tip)
         if nodes:
             log.append(tx, head, [encode_message(node.message, tx.now) for node in nodes])
             tx.many(
@@ -139,10 +132,9 @@ def check_revision(tx: Tx, head: Head | None, expected: str) -> None:
 def read_path(db: Database, scope: Scope, tip: str, limit: int | None) -> Path:
     """The history that ends at `tip`, or its last `limit` messages."""
     with db.read() as tx:
-        found = _find(tx, scope, tip)
-        if (head := heads.find_by_id(tx, found[0][0]) if found else None) is None:
+        if (found := _locate(tx, scope, tip)) is None:
             raise NotFoundError(f"There is no message {tip!r}. Its conversation may be deleted.")
-        position = found[0][1]
+        head, position = found
         wanted = position if limit is None else min(limit, position)
         # One more node than is wanted gives the first message's parent.
         steps: list[Row] = []
@@ -175,21 +167,32 @@ def _check(tx: Tx, head: Head, expected: str | None) -> Tree | None:
     return None if row is None else Tree(*row)
 
 
-def _find(tx: Tx, scope: Scope, name: str | None) -> list[Row]:
-    """The session and position of a node, in each tree that has it."""
-    return tx.all(
+def _locate(tx: Tx, scope: Scope, name: str, *, lock: bool = False) -> tuple[Head, int] | None:
+    """A session that has the node, and its position, which is the same in all that have it."""
+    row = tx.one(
         "SELECT n.session, n.position FROM tk_tree_nodes n CROSS JOIN tk_trees t "
-        "WHERE n.name = ? AND t.session = n.session AND t.app = ? AND t.user_id = ?",
+        "WHERE n.name = ? AND t.session = n.session AND t.app = ? AND t.user_id = ? LIMIT 1",
         (name, scope.app, scope.user),
     )
+    head = heads.find_by_id(tx, row[0], lock=lock) if row else None
+    return (head, row[1]) if head and row else None
+
+
+def _position(tx: Tx, head: Head, name: str | None) -> int:
+    if name is None:
+        return 0
+    rows = tx.all("SELECT session, position FROM tk_tree_nodes WHERE name = ?", (name,))
+    if head.id not in (positions := dict(rows)):
+        raise ConflictError(f"{head.name!r} has no message {name!r}. Load it again.")
+    return int(positions[head.id])
 
 
 def _fork(tx: Tx, key: SessionKey, stem: str) -> Head:
     forks.lock_family(tx, key.scope)
-    found = _find(tx, key.scope, stem)
-    if (source := heads.find_by_id(tx, found[0][0], lock=True) if found else None) is None:
+    if (found := _locate(tx, key.scope, stem, lock=True)) is None:
         raise ConflictError(f"The conversation that {key.name!r} forks from has been deleted.")
-    head = forks.fork(tx, source, key.name, found[0][1])
+    source, position = found
+    head = forks.fork(tx, source, key.name, position)
     tx.run(
         "INSERT INTO tk_tree_nodes (session, position, name, follows) SELECT ?, position, name, "
         "follows FROM tk_tree_nodes WHERE session = ? AND position <= ?",
