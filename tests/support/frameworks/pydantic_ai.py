@@ -35,7 +35,7 @@ async def run(store, text, *, id="c", stream=False, **options):
     if stream:
         async with agent.run_stream(text, conversation=conversation) as result:
             await result.get_output()
-        await store.save(result.conversation)
+        await store.save(result.result)
     else:
         await store.save(await agent.run(text, conversation=conversation))
     return calls

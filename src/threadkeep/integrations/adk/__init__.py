@@ -4,6 +4,7 @@ from threadkeep.extras import needs_extra
 
 with needs_extra("adk", "The ADK adapter"):
     from threadkeep.integrations.adk.artifacts import ArtifactService
+    from threadkeep.integrations.adk.memory import MemoryService
     from threadkeep.integrations.adk.sessions import SessionService
 
-__all__ = ["ArtifactService", "SessionService"]
+__all__ = ["ArtifactService", "MemoryService", "SessionService"]

@@ -8,7 +8,8 @@ from google.adk.events import Event
 from pydantic import TypeAdapter
 
 from threadkeep.messages import Message, Role, Text, ToolCall, ToolResult
-from threadkeep.sessions.formats.carried import Carrier, unload
+from threadkeep.sessions.formats.carried import Carrier, item_in, unload
+from threadkeep.store.session import Session
 from threadkeep.values import Json, to_micros
 
 _FORMAT = "adk"
@@ -49,6 +50,24 @@ def to_items(stored: Iterable[bytes]) -> list[Json]:
 
 def to_events(items: list[Json]) -> list[Event]:
     return _EVENTS.validate_python(items)
+
+
+def field_of(message: Message, name: str) -> Json:
+    """A field of the event that a message carries, if it carries one."""
+    return (item_in(message, _FORMAT) or {}).get(name)
+
+
+def forget_rewound(session: Session, added: Iterable[Event]) -> None:
+    """Take out of recall the turns that any of the events just added rewinds."""
+    for event in added:
+        if session.user_id and (invocation := event.actions.rewind_before_invocation_id):
+            memory, rewound = session.store.user(session.user_id).memory, False
+            for entry in session.entries():
+                if field_of(entry.message, "id") == event.id:
+                    break
+                rewound = rewound or field_of(entry.message, "invocation_id") == invocation
+                if rewound:
+                    memory.forget_turn(session.id, entry.position)
 
 
 def _nearest_event(message: Message) -> Iterator[Json]:

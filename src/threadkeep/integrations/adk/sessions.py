@@ -15,7 +15,7 @@ from threadkeep.awaiting import awaitable
 from threadkeep.errors import ConflictError, NotFoundError, SessionArchivedError
 from threadkeep.hosted import events as log
 from threadkeep.hosted.events import Snapshot, States
-from threadkeep.integrations.adk.events import to_events, to_items, to_message
+from threadkeep.integrations.adk.events import forget_rewound, to_events, to_items, to_message
 from threadkeep.integrations.adk.names import Names
 from threadkeep.integrations.scoping import check_store
 from threadkeep.scope import SessionKey, check_id
@@ -110,7 +110,8 @@ class SessionService(BaseSessionService):
     append_events = awaitable(_append_all)
 
     def _store_events(self, session: Session, events: list[Event]) -> None:
-        key = self._session(session.app_name, session.user_id, session.id).key
+        stored = self._session(session.app_name, session.user_id, session.id)
+        key = stored.key
         messages = [to_message(event) for event in events]
         changes = {k: v for event in events for k, v in event.actions.state_delta.items()}
         states = _split(changes, Names(self._store, session.app_name))
@@ -127,6 +128,7 @@ class SessionService(BaseSessionService):
             ) from error
         session._storage_update_marker = _marker(head)
         session.last_update_time = events[-1].timestamp
+        forget_rewound(stored, events)
 
     def _marker_by_time(self, session: Session, key: SessionKey) -> str | None:
         """A session that was rebuilt from JSON has lost its revision, and has only its time."""

@@ -4,5 +4,6 @@ from threadkeep.extras import needs_extra
 
 with needs_extra("langgraph", "The LangGraph adapter"):
     from threadkeep.integrations.langgraph.checkpointer import Checkpointer
+    from threadkeep.integrations.langgraph.store import MemoryStore
 
-__all__ = ["Checkpointer"]
+__all__ = ["Checkpointer", "MemoryStore"]

@@ -4,5 +4,6 @@ from threadkeep.extras import needs_extra
 
 with needs_extra("pydantic-ai", "The pydantic-ai adapter"):
     from threadkeep.integrations.pydantic_ai.conversations import ConversationStore
+    from threadkeep.integrations.pydantic_ai.recall import RecallCapability
 
-__all__ = ["ConversationStore"]
+__all__ = ["ConversationStore", "RecallCapability"]

@@ -98,6 +98,12 @@ def _parsed(arguments: str) -> dict[str, Json] | str:
     return arguments
 
 
+def item_in(message: Message, format: str) -> Json:
+    """The item that a message carries, without what its parts hold, or None."""
+    carried = (message.extra or {}).get("carried")
+    return carried[1] if carried and carried[0] == format else None
+
+
 class _Extra(Struct, gc=False):
     carried: tuple[str, Json, list[list[str | int]]] | None = None
 

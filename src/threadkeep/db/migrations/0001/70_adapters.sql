@@ -75,8 +75,6 @@ CREATE TABLE tk_shelf (
     namespace {id} NOT NULL,
     key {blob} NOT NULL,
     value {blob} NOT NULL,
-    -- The key of its text in the search index, if it has any.
-    indexed {id},
     created_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
     lifetime BIGINT,

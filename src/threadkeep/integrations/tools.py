@@ -1,0 +1,88 @@
+"""The tools that other frameworks' models get, as plain functions. None takes a user."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from threadkeep.errors import ConfigError
+from threadkeep.hits import Hit
+from threadkeep.memory import ModelMemory
+from threadkeep.store.session import Session
+from threadkeep.store.user import ScopedView, User
+from threadkeep.values import Json, check_count
+
+_MOST_PASSAGES = 20
+
+
+def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
+    """`remember`, `recall` and `forget`, for a user or for a session's user."""
+    if isinstance(owner, Session) and owner.user_id is not None:
+        memory = ModelMemory(owner.store.user(owner.user_id).memory, owner.id)
+    elif isinstance(owner, User):
+        memory = ModelMemory(owner.memory)
+    else:
+        raise ConfigError("Memory tools need a user, such as store.user('ada'), or their session.")
+
+    def remember(text: str, key: str | None = None) -> str:
+        """Save a lasting fact about the user, to be recalled in later conversations.
+
+        Args:
+            text: One fact, in a sentence that stands alone.
+            key: For something that has one value at a time, a name such as "home_city".
+                Saving under it again replaces the value.
+        """
+        return _as_text(memory.save(text, key))
+
+    def recall(query: str, limit: int = 5) -> str:
+        """Search the facts saved about the user, and their past conversations.
+
+        Args:
+            query: A question, or a few words in any order.
+            limit: The most results to return.
+        """
+        return _as_text(memory.search(query, limit))
+
+    def forget(id: str) -> str:
+        """Withdraw a fact that was saved with `remember`.
+
+        Args:
+            id: The fact's id, from `remember` or `recall`.
+        """
+        return _as_text(memory.forget(id))
+
+    return [remember, recall, forget]
+
+
+def document_search(owner: ScopedView) -> Callable[..., str]:
+    """`search_documents`, over the app's documents and, for a user, their own."""
+    if not isinstance(owner, ScopedView):
+        raise ConfigError(f"Pass a Store or one of its users, not {type(owner).__name__}.")
+
+    def search_documents(query: str, limit: int = 5) -> str:
+        """Search the documents. Each passage comes with its source, for citing.
+
+        Args:
+            query: A question, or a few words in any order.
+            limit: The most passages to return.
+        """
+        k = min(check_count(limit, "limit", 1), _MOST_PASSAGES)
+        return _as_text([_passage(hit) for hit in owner.knowledge.search(query, k, shared=True)])
+
+    return search_documents
+
+
+def _passage(hit: Hit) -> Json:
+    shown = {
+        "text": hit.text,
+        "document": hit.document_id,
+        "version": hit.version,
+        "source": hit.source_uri,
+        "heading": " > ".join(hit.heading),
+        "page": hit.page,
+        "relevance": round(hit.score, 2),
+    }
+    return {name: value for name, value in shown.items() if value}
+
+
+def _as_text(result: Json) -> str:
+    return msgspec.json.encode(result).decode() if result else "Nothing was found."
