@@ -206,3 +206,59 @@ def test_random_artifact_operations_match_the_in_memory_service(adk, store):
             assert ours == theirs, (name, options)
 
     run(compare())
+
+
+def recalled(service, query, **place):
+    found = run(service.search_memory(**(ADA | place), query=query)).memories
+    return sorted((memory.id, memory.author, memory.content.parts[0].text) for memory in found)
+
+
+def test_the_model_loads_what_was_said_in_another_session(adk, store):
+    services = {
+        "session_service": adk.adapter.SessionService(store),
+        "memory_service": adk.adapter.MemoryService(store),
+    }
+    session = run(services["session_service"].create_session(**ADA, session_id="old"))
+    run(services["session_service"].append_event(session, adk.event("My parrot is Kiwi")))
+    run(services["memory_service"].add_session_to_memory(session))
+    assert adk.run("load_memory: parrot", **services).count("My parrot is Kiwi") == 1
+
+
+def test_random_memory_operations_match_the_in_memory_service(adk, store):
+    rng, words = random.Random(0), ["parrot", "invoice", "harbour", "violin", "東京"]
+    services = adk.adapter.MemoryService(store, k=10), adk.InMemoryMemoryService()
+    added = []
+    for step in range(40):
+        place = {"app_name": rng.choice(["default", "other"]), "user_id": rng.choice("xy")}
+        event = adk.event(f"{rng.choice(words)} {step}", rng.choice(["user", "agent"]))
+        added.append((place, event))
+        action, (old_place, old) = rng.choice(["", "repeat", "delete"]), rng.choice(added)
+        for service in services:
+            run(service.add_events_to_memory(**place, events=[event], session_id="s"))
+            if action == "repeat":
+                run(service.add_events_to_memory(**old_place, events=[old], session_id="s"))
+            elif action == "delete":
+                run(service.delete_memory(**old_place, memory_id=old.id))
+        word = rng.choice(words)
+        assert recalled(services[0], word, **place) == recalled(services[1], word, **place)
+
+
+def test_added_memories_are_facts_of_their_app(adk, store):
+    service = adk.adapter.MemoryService(store, k=1)
+    entries = [adk.MemoryEntry(content=adk.content(f"parrot {n}"), id=f"m{n}") for n in range(9)]
+    run(service.add_memory(app_name="other", user_id="ada", memories=entries))
+    ours = adk.MemoryEntry(content=adk.content("Has a very old grey parrot"), id="m0")
+    run(service.add_memory(**ADA, memories=[ours]))
+    assert recalled(service, "parrot") == [("m0", None, "Has a very old grey parrot")]
+    run(service.delete_memory(**ADA, memory_id="m0"))
+    assert (recalled(service, "parrot"), len(store.user("ada").memory.list())) == ([], 9)
+
+
+def test_rewound_turns_are_not_recalled(adk, store):
+    sessions = adk.adapter.SessionService(store)
+    session = run(sessions.create_session(**ADA, session_id="s"))
+    rewind = adk.Event(author="user", actions=adk.EventActions(rewind_before_invocation_id="2"))
+    events = [adk.event(f"parrot {n}", invocation_id=str(n)) for n in range(1, 5)]
+    run(sessions.append_events(session, [*events[:3], rewind, events[3]]))
+    found = recalled(adk.adapter.MemoryService(store), "parrot")
+    assert sorted(text for *_, text in found) == ["parrot 1", "parrot 4"]

@@ -152,3 +152,28 @@ def test_a_bad_item_stores_nothing(openai, store):
     assert run(session.get_items()) == []
     with pytest.raises(ConfigError, match="Pass a Threadkeep session"):
         openai.adapter.Session("s")
+
+
+def test_the_tools_reach_one_users_memory_and_documents(openai, store):
+    ada = store.user("ada")
+    store.user("bob").memory.add("Bob's parrot is Mango")
+    store.user("bob").knowledge.add_text("Bob's exports never stop.", id="bob")
+    store.knowledge.add_text("Exports stop after a minute.", id="limits")
+
+    def use(name, session=None, **arguments):
+        tools = [*openai.adapter.memory_tools(session or ada), openai.adapter.knowledge_tool(ada)]
+        call = openai.function_call(name, arguments, call_id="c")
+        return openai.run(None, "Go", call, "Done", tools=tools)[-1][-1]["output"]
+
+    saved = json.loads(use("remember", text="Ada's parrot is Kiwi"))
+    assert [hit["text"] for hit in json.loads(use("recall", query="parrot"))] == [
+        "Ada's parrot is Kiwi"
+    ]
+    assert [hit["document"] for hit in json.loads(use("search_documents", query="exports"))] == [
+        "limits"
+    ]
+    use("forget", id=saved["id"])
+    assert use("recall", query="parrot") == "Nothing was found."
+    assert ada.memory.get(saved["id"]).status == "retracted"
+    assert "private" in use("remember", ada.session("p", private=True), text="A secret")
+    assert ada.memory.list() == []

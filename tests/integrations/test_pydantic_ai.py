@@ -117,3 +117,38 @@ def test_forks_share_text_and_deleting_the_last_erases_it(pydantic_ai, sqlite_ur
     assert after(lambda held: held.fork("c", new_conversation_id="fork")) == 1
     assert after(lambda held: held.delete("c")) == 1
     assert after(lambda held: held.delete("fork")) == 0
+
+
+def test_recall_reaches_the_model_but_never_the_history(pydantic_ai, store):
+    ada = store.user("ada")
+    fact = ada.memory.add("Ada's parrot is called Kiwi")
+    store.user("bob").memory.add("Bob's parrot is called Mango")
+    store.knowledge.add_text("Exports time out after 60 seconds.", id="limits")
+    conversations = pydantic_ai.adapter.ConversationStore(store, user="ada")
+    capability = pydantic_ai.adapter.RecallCapability(store, user="ada")
+
+    def sent(text, **options):
+        return run(pydantic_ai.run(conversations, text, capabilities=[capability], **options))[-1]
+
+    first = sent("What is my parrot called?")
+    assert "Kiwi" in first[0] and "Mango" not in first[0] and len(first) == 2
+    second = sent("When do exports time out?", stream=True)
+    assert second[:2] == first and "60 seconds" in second[3] and "Kiwi" not in second[3]
+    assert sent("Weather?")[:7] == [*second, "Saw 3", "Weather?"]
+    assert "Kiwi" not in repr(ada.session("c").messages())
+    ada.memory.forget(fact.id)
+    assert "Kiwi" not in repr(sent("Thanks."))
+
+
+def test_recall_follows_the_runs_user(pydantic_ai, store):
+    store.user("ada").memory.add("Ada's parrot is called Kiwi")
+
+    def echo(sent, info):
+        return pydantic_ai.messages.ModelResponse([pydantic_ai.messages.TextPart(repr(sent))])
+
+    capabilities = [pydantic_ai.adapter.RecallCapability(store)]
+    agent = pydantic_ai.Agent(pydantic_ai.FunctionModel(echo), capabilities=capabilities)
+    replies = [
+        run(agent.run("What is my parrot called?", user_id=user)) for user in ("ada", "bob", None)
+    ]
+    assert ["Kiwi" in reply.output for reply in replies] == [True, False, False]
