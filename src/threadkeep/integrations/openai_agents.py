@@ -1,10 +1,11 @@
 """A session, and memory and knowledge tools, for the OpenAI Agents SDK."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from threadkeep.awaiting import awaitable
-from threadkeep.errors import ConfigError, ConflictError
+from threadkeep.errors import ConfigError, ConflictError, ThreadkeepError
 from threadkeep.extras import needs_extra
 from threadkeep.hosted import events
 from threadkeep.integrations import tools
@@ -19,6 +20,7 @@ with needs_extra("openai-agents", "The OpenAI Agents adapter"):
         RunContextWrapper,
         SessionSettings,
         TResponseInputItem,
+        default_tool_error_function,
         function_tool,
     )
 
@@ -121,9 +123,17 @@ def memory_tools(user: User | StoredSession) -> list[FunctionTool]:
 
     Give a session in place of its user to record where facts came from, and to respect its privacy.
     """
-    return [function_tool(awaitable(function)) for function in tools.memory_functions(user)]
+    return [_tool(function) for function in tools.memory_functions(user)]
 
 
 def knowledge_tool(owner: ScopedView) -> FunctionTool:
     """A tool that searches a store's documents, or a user's together with the store's."""
-    return function_tool(awaitable(tools.document_search(owner)))
+    return _tool(tools.document_search(owner))
+
+
+def _tool(function: Callable[..., str]) -> FunctionTool:
+    def explain(run: RunContextWrapper[Any], error: Exception) -> str:
+        ours = isinstance(error, ThreadkeepError)
+        return str(error) if ours else default_tool_error_function(run, error)
+
+    return function_tool(awaitable(function), failure_error_function=explain)

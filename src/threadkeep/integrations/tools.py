@@ -31,6 +31,8 @@ def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
             key: For something that has one value at a time, a name such as "home_city".
                 Saving under it again replaces the value.
         """
+        if isinstance(owner, Session) and owner.key.private:
+            owner.append()  # Memory sees that a session is private only once it exists.
         return _as_text(memory.save(text, key))
 
     def recall(query: str, limit: int = 5) -> str:

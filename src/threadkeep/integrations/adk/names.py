@@ -1,3 +1,17 @@
+"""Where an ADK app's sessions, state keys and files lie within the store's app.
+
+They all stay in the store's app, so that recall, export and erasure of a user reach them. The ADK
+app that has the store's app name uses bare names. Any other's start with `adk:APP:`.
+"""
+
+from urllib.parse import quote
+
+from threadkeep.scope import check_id
+from threadkeep.store.app import Store
+
+_MARK = "adk:"
+
+
 class Names:
     def __init__(self, store: Store, app_name: str) -> None:
         self._app = _MARK + quote(check_id(app_name, "app name"), safe="")
