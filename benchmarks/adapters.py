@@ -46,7 +46,16 @@ def compare(kind, places, loop, count, last):
         times = side_by_side(calls, rounds, each)
         loaded = "all" if last is None else f"last {last}"
         ratio = times["theirs"] / times["ours"]
-        yield [kind.name, work, loaded, count, times["theirs"], times["ours"], ratio, times.get("pg")]
+        yield [
+            kind.name,
+            work,
+            loaded,
+            count,
+            times["theirs"],
+            times["ours"],
+            ratio,
+            times.get("pg"),
+        ]
 
 
 def disk(folder, turns):

@@ -110,7 +110,7 @@ class Adk:
 
         class Instant(BaseLlm):
             async def generate_content_async(self, request, stream=False):
-                usage = types.GenerateContentResponseUsageMetadata(total_token_count=2)
+                usage = {"prompt_token_count": 1, "candidates_token_count": 1}
                 yield LlmResponse(content=content("model"), usage_metadata=usage)
 
         def event(number):

@@ -93,7 +93,9 @@ def test_random_session_operations_match_the_sqlite_service(adk, store, tmp_path
                 ]
                 pair = rng.choice(handles[-4:])
                 results = [
-                    await outcome(service.append_events(s, [e.model_copy(deep=True) for e in events]))
+                    await outcome(
+                        service.append_events(s, [e.model_copy(deep=True) for e in events])
+                    )
                     for service, s in zip(services, pair, strict=True)
                 ]
                 assert plain(pair[0]) == plain(pair[1])

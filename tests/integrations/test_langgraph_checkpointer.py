@@ -62,7 +62,9 @@ def test_random_use_of_a_graph_matches_sqlite_saver(langgraph, open_store, seed,
             elif action == "pay":
                 graph.invoke(langgraph.say("pay"), config)
                 graph = langgraph.agent(restart(), getattr(langgraph, state))
-                outputs.append(langgraph.texts(graph.invoke(langgraph.types.Command(resume="ok"), config)))
+                outputs.append(
+                    langgraph.texts(graph.invoke(langgraph.types.Command(resume="ok"), config))
+                )
             elif action == "rewind":
                 ended = [s for s in graph.get_state_history(config) if not s.next]
                 graph.invoke(langgraph.say("instead"), rng.choice(ended).config)
@@ -141,7 +143,10 @@ def test_any_message_comes_back_as_langgraph_would_give_it(langgraph, open_store
         for messages in (sent, [lc.HumanMessage("again", id="last")]):
             graph = langgraph.one_node(lambda _: {}, reopen())
             graph.invoke({"messages": messages}, langgraph.thread())
-        return [(type(m), m.model_dump()) for m in graph.get_state(langgraph.thread()).values["messages"]]
+        return [
+            (type(m), m.model_dump())
+            for m in graph.get_state(langgraph.thread()).values["messages"]
+        ]
 
     theirs = langgraph.InMemorySaver()
     ours = stored(lambda: langgraph.adapter.Checkpointer(open_store()))

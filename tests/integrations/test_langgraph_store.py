@@ -87,7 +87,9 @@ def test_a_graphs_items_are_the_memory_of_its_user_alone(langgraph, store):
     assert reply(None, "Anyone likes oolong") == "Refunds take a week"
     assert reply("ada", "Likes oolong") == reply("bob", "Likes milk") == "Refunds take a week"
     assert reply("ada", "Likes strong oolong") == "Likes oolong, Refunds take a week"
-    assert [hit.text for hit in store.user("ada").memory.search("oolong")] == ["Likes strong oolong"]
+    assert [hit.text for hit in store.user("ada").memory.search("oolong")] == [
+        "Likes strong oolong"
+    ]
     assert not store.user("bob").memory.search("oolong")
 
 

@@ -61,7 +61,9 @@ def test_random_operations_match_the_in_memory_store(pydantic_ai, store, seed):
 
         async def fork(id, scope):
             options = {"at": rng.choice([None, 0, 2]), "new_conversation_id": rng.choice("abcd")}
-            return (await conversations.fork(id, scope=scope, source_scope=None, **options)).messages
+            return (
+                await conversations.fork(id, scope=scope, source_scope=None, **options)
+            ).messages
 
         async def update(id, scope):
             options = rng.choice([{"metadata": {"k": [1]}}, {"title": "T", "expected_title": None}])

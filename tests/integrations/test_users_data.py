@@ -42,7 +42,7 @@ def test_it_is_recalled_for_its_user_alone_and_moves_with_them(agent, store, tmp
     store.user("ada").export(tmp_path / "ada.zip")
     with Store(tmp_path / "other.db", embedder=None) as other:
         other.session("takes the first id").state["k"] = 1
-        other.restore(tmp_path / "ada.zip")
+        other.import_file(tmp_path / "ada.zip")
         assert SAID in [hit.text for hit in other.user("ada").memory.search("parrot")]
         continued = agent.say(other, "Again")
     assert SAID in repr(continued) and continued == agent.say(store, "Again")

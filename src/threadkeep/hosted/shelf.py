@@ -120,7 +120,9 @@ class Shelf:
         scores = {items.split_ref(scope, hit.ref or "")[1]: hit.score for hit in hits}
         with self._db.read() as tx:
             found = {document.digest: document for document in self._fetch(tx, list(scores))}
-        best = [replace(found[digest], score=scores[digest]) for digest in scores if digest in found]
+        best = [
+            replace(found[digest], score=scores[digest]) for digest in scores if digest in found
+        ]
         return [*best, *(document for document in allowed if document.digest not in found)][:count]
 
     def namespaces(self) -> list[Namespace]:

@@ -111,5 +111,7 @@ def _text(message: ModelMessage) -> str:
     if isinstance(message, ModelResponse):
         return message.text or ""
     prompts = [part.content for part in message.parts if isinstance(part, UserPromptPart)]
-    items = [item for prompt in prompts for item in ([prompt] if isinstance(prompt, str) else prompt)]
+    items = [
+        item for prompt in prompts for item in ([prompt] if isinstance(prompt, str) else prompt)
+    ]
     return "\n".join(item for item in items if isinstance(item, str))
