@@ -229,16 +229,16 @@ def test_the_model_loads_what_was_said_in_another_session(adk, store):
 def test_random_memory_operations_match_the_in_memory_service(adk, store):
     rng, words = random.Random(0), ["parrot", "invoice", "harbour", "violin", "東京"]
     services = adk.adapter.MemoryService(store, k=10), adk.InMemoryMemoryService()
-    added = []
+    added = []  # Each has its own session, because our search also finds the turns around a match.
     for step in range(40):
         place = {"app_name": rng.choice(["default", "other"]), "user_id": rng.choice("xy")}
         event = adk.event(f"{rng.choice(words)} {step}", rng.choice(["user", "agent"]))
         added.append((place, event))
         action, (old_place, old) = rng.choice(["", "repeat", "delete"]), rng.choice(added)
         for service in services:
-            run(service.add_events_to_memory(**place, events=[event], session_id="s"))
+            run(service.add_events_to_memory(**place, events=[event], session_id=event.id))
             if action == "repeat":
-                run(service.add_events_to_memory(**old_place, events=[old], session_id="s"))
+                run(service.add_events_to_memory(**old_place, events=[old], session_id=old.id))
             elif action == "delete":
                 run(service.delete_memory(**old_place, memory_id=old.id))
         word = rng.choice(words)
