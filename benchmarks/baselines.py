@@ -77,7 +77,10 @@ def mem0(texts, embedder, folder):
 
     logging.getLogger("mem0").setLevel(logging.ERROR)
     # Its clients must be made, but are never called.
-    unused = {"provider": "openai", "config": {"api_key": "-", "openai_base_url": "http://127.0.0.1"}}
+    unused = {
+        "provider": "openai",
+        "config": {"api_key": "-", "openai_base_url": "http://127.0.0.1"},
+    }
     size = embedder.embed(["size"]).shape[1]
     qdrant = {"path": ":memory:", "embedding_model_dims": size}
     memory = Memory.from_config(

@@ -100,7 +100,9 @@ def main():
         embedder = stack.enter_context(RememberingEmbedder())
         store = stack.enter_context(Store(":memory:", embedder=embedder))
         bare = stack.enter_context(Store(":memory:", embedder=None))
-        examples = [(c, fitting.examples(c, embedder.embed)) for c in chats if c.source in fitting.SHARES]
+        examples = [
+            (c, fitting.examples(c, embedder.embed)) for c in chats if c.source in fitting.SHARES
+        ]
         without = {
             left_out: fitting.fit([e for e in examples if fold[e[0].source, e[0].id] != left_out])
             for left_out in {fold[chat.source, chat.id] for chat in chats}

@@ -73,7 +73,9 @@ def answered(texts, queries, embedder):
 def refusals(texts, questions, half, embedder):
     kept = {id: text for id, text in texts.items() if int(id.split("/")[0]) % 2 == half}
     answers = answered(kept, [query for query, _ in questions], embedder)
-    pairs = [(relevant <= kept.keys(), a) for (_, relevant), a in zip(questions, answers, strict=True)]
+    pairs = [
+        (relevant <= kept.keys(), a) for (_, relevant), a in zip(questions, answers, strict=True)
+    ]
     return [statistics.fmean(a == known for known, a in pairs if known == want) for want in (1, 0)]
 
 
@@ -84,7 +86,9 @@ def main():
     step, peers = 20 if options.quick else 1, options.peers
     with RememberingEmbedder() as embedder:
         texts, questions = datasets.cranfield(options.data)
-        rows = [["Cranfield, nDCG@10", *compare(texts, questions[::step], ndcg_at_10, embedder, peers)]]
+        rows = [
+            ["Cranfield, nDCG@10", *compare(texts, questions[::step], ndcg_at_10, embedder, peers)]
+        ]
         refused = []
         for language in datasets.xquad_languages(options.data):
             texts, questions = datasets.xquad(options.data, language)

@@ -14,7 +14,7 @@ from threadkeep.search.ranking.table import DOCUMENT, TURN, Floats, Integers, Ta
 
 SEEDS = 40
 # The rows looked at, from each of keywords and vectors, for each one that is kept.
-_WIDER = 4
+_WIDER = 3
 _SAMPLE = 512
 _YEAR = 365.2425 * DAY
 _NONE: Integers = np.empty(0, np.intp)
@@ -79,16 +79,18 @@ def pick(
 def step(table: Table, links: Integers, rows: Integers) -> Integers:
     """Each row's neighbour by `links`, or the row itself if it has no allowed one."""
     others = links[rows]
-    exists = others >= 0
-    return np.where(
-        exists if table.allowed is None else exists & table.allowed[others], others, rows
-    )
+    missing = others < 0
+    if table.allowed is not None:
+        missing |= ~table.allowed.take(others)
+    return np.where(missing, rows, others)
 
 
 def distinct(rows: Integers) -> Integers:
     """`np.unique`, at a third of its cost for a few hundred rows."""
-    rows = np.sort(rows, axis=None)
-    first = np.ones(len(rows), bool)
+    rows = rows.flatten()
+    rows.sort()
+    first = np.empty(len(rows), bool)
+    first[:1] = True
     np.not_equal(rows[1:], rows[:-1], out=first[1:])
     return rows[first]
 
@@ -131,10 +133,9 @@ def _nearest(cosines: Floats, allowed: NDArray[np.bool_] | None, count: int) -> 
 def _speakers(query: Query, table: Table, near: Integers) -> list[int]:
     sample = table.speakers[:: len(table.speakers) // _SAMPLE | 1]
     known = np.concatenate((sample, table.speakers[near]))
-    if not query.capitalised or not known.any():
+    if not np.count_nonzero(known):
         return []
-    names = set(known.tolist())
-    return [name for name in query.capitalised if name in names]
+    return [name for name in query.capitalised if np.count_nonzero(known == name)]
 
 
 def _named(query: Query, table: Table) -> Integers:

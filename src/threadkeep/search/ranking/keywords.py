@@ -55,7 +55,9 @@ class Keywords:
         self.shares = np.array([term.rarity / total for term in self._terms], np.float32)
         """Each term's part of the query, counting the terms that occur nowhere."""
         self._names = names
-        self.specific = sum(1 << i for i, one in enumerate(self._terms) if one.term in query.specific)
+        self.specific = sum(
+            1 << i for i, one in enumerate(self._terms) if one.term in query.specific
+        )
         """The terms of names and numbers, a bit each."""
 
     @property

@@ -30,7 +30,9 @@ _TO_ASSISTANT = re.compile(
 _EARLIER = frozenset(
     "first originally original initially initial previously before earliest used old".split()  # noqa: SIM905
 )
-_PAST_TENSE = frozenset(("did", "was", "were", "happened", "said", "discussed", "have", "has", "had"))
+_PAST_TENSE = frozenset(
+    ("did", "was", "were", "happened", "said", "discussed", "have", "has", "had")
+)
 _SMALL_TALK = analyser.STOP_WORDS | frozenset(
     """hi hello hey thanks thank ok okay yes yeah yep sure great good nice cool fine bye goodbye
     morning evening night go continue lot right sounds got perfect sorry""".split()  # noqa: SIM905

@@ -51,7 +51,7 @@ def scores(odds: Floats, merits: Floats) -> Floats:
     behind = merits[0] - np.minimum.accumulate(merits)
     lifted = np.maximum.accumulate((odds - np.maximum(behind - 4, 0))[::-1])[::-1]
     # Halving keeps good hits apart, where they would all round to 1.
-    return 1 / (1 + np.exp(np.clip((behind * 0.1 - lifted) / 2, -30, 30).astype(float)))
+    return 1 / (1 + np.exp(np.minimum(behind * 0.05 - lifted * 0.5, 30), dtype=float))
 
 
 def _blend(full: tuple[float, float], none: tuple[float, float], trust: float) -> list[float]:

@@ -6,7 +6,7 @@ from threadkeep.search.ranking import traits
 from threadkeep.search.ranking.calibration import Scale
 from threadkeep.search.ranking.candidates import Candidates
 from threadkeep.search.ranking.signals import Measures
-from threadkeep.search.ranking.table import ENTITY, Floats, Integers, Table
+from threadkeep.search.ranking.table import ENTITY, Floats, Integers, Table, unit
 
 # Any of the top ten may displace one of the top three.
 _TOP, _DISPLACED = 10, 3
@@ -35,9 +35,9 @@ def newer_first(
     """
     top = order[:_TOP]
     rows, coverage = found.rows[top], measures.coverage[top].tolist()
-    by_vector = measures.vectors is not None and scale is not None and scale.trust > 0.5
-    if measures.vectors is not None and scale and by_vector:
-        vectors, closeness = measures.vectors[top], measures.closeness[top]
+    by_vector = bool(table.vectors and scale and scale.trust > 0.5)
+    if by_vector and table.vectors and scale:
+        vectors, closeness = unit(table.vectors(rows)), measures.closeness[top]
         likeness = scale.closeness(vectors[:_DISPLACED] @ vectors.T)
         alike = (likeness * (closeness > closeness[:_DISPLACED, None] - _FURTHER)).tolist()
     else:

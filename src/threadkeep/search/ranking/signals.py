@@ -1,5 +1,6 @@
 """Measures the candidates: a number for each signal, of which the ranker takes a weighted sum."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ from threadkeep.search.ranking.calibration import Scale
 from threadkeep.search.ranking.candidates import Candidates, distinct, nearness, step
 from threadkeep.search.ranking.dates import DAY
 from threadkeep.search.ranking.query import Query
-from threadkeep.search.ranking.table import TURN, Floats, Integers, Table
+from threadkeep.search.ranking.table import TURN, Floats, Integers, Table, unit
 
 # What a keyword counts from the turn itself, one and two before it, and one and two after it.
 _REACH = np.array([1, 0.7, 0.5, 0.5, 0.3], np.float32)[:, None]
@@ -35,8 +36,6 @@ class Measures(Struct, frozen=True):
     """The share of the query that its words cover, or those of a question that it answers."""
     matches: Floats
     """By term."""
-    vectors: Floats | None
-    """Of unit length, a row each."""
 
 
 def measure(query: Query, table: Table, found: Candidates, scale: Scale | None) -> Measures:
@@ -58,18 +57,18 @@ def measure(query: Query, table: Table, found: Candidates, scale: Scale | None) 
     words = (scores / best)[places]
     covered = (keywords.shares @ (matches > 0))[places]
     signals, coverage = {"keywords": words[0]}, covered[0]
-    closeness, vectors = np.zeros(around.shape, np.float32), None
+    closeness = np.zeros(around.shape, np.float32)
     if scale and table.cosines is not None:
         cosines = table.cosines[around]
         # A row whose vector is still to come is taken to be as close as its words suggest.
         closeness = np.where(cosines == 0, covered * 1.2, scale.closeness(cosines))
         signals["vectors"] = closeness[0]
-        vectors = _unit(table.vectors(rows)) if table.vectors else None
 
     if found.alone:
-        if vectors is not None and scale:
+        if scale and table.vectors:
+            vectors = unit(table.vectors(rows))
             signals["feedback"] = _feedback(vectors, words[0] + closeness[0]) / scale.span
-        return Measures(signals, closeness[0], coverage, own, vectors)
+        return Measures(signals, closeness[0], coverage, own)
 
     before = around[1]
     answers = (table.traits[before] & traits.ASKS != 0) & (before != rows)
@@ -81,11 +80,13 @@ def measure(query: Query, table: Table, found: Candidates, scale: Scale | None) 
         table, rows, answers, words, closeness * (scale.trust if scale else 0)
     )
     signals |= _of_itself(query, table, found, own)
+    if "speaker" in signals and scale:
+        signals["speaker alone"] = signals["speaker"] * (closeness[0].max() - closeness[0])
     if "assistant" in signals:
         signals["best reply"] = _best_of(signals["assistant"], closeness[0] + 0.3 * words[0])
-    if vectors is not None and scale:
-        signals |= _among_others(table, rows, before, vectors, closeness[0], scale)
-    return Measures(signals, closeness[0], coverage, own, vectors)
+    if scale and table.vectors:
+        signals["distinctive"] = _distinctive(table, rows, closeness[0], scale)
+    return Measures(signals, closeness[0], coverage, own)
 
 
 def _in_conversation(
@@ -96,16 +97,17 @@ def _in_conversation(
     A fact has no neighbours, and stands in for them itself.
     """
     below_best = closeness[0].max() - closeness[:2]
-    match = words + closeness
+    match = words[0] + closeness[0]
     groups = table.groups[rows] + 1
     best_of_group = np.zeros(groups.max() + 1, match.dtype)
-    np.maximum.at(best_of_group, groups, match[0])
+    np.maximum.at(best_of_group, groups, match)
     return {
         "keywords alone": words[0] * below_best[0],
-        "two turns back": match[2],
+        "keywords two back": words[2],
+        "vector two back": closeness[2],
         "question's keywords": answers * np.sqrt(words[1]),
         "question's vector": answers * np.maximum(0.7 - below_best[1], 0),
-        "session": np.where(groups > 0, best_of_group[groups], match[0]),
+        "session": np.where(groups > 0, best_of_group[groups], match),
     }
 
 
@@ -116,26 +118,20 @@ def _best_of(chosen: NDArray[Any], scores: Floats) -> NDArray[np.bool_]:
     return best
 
 
-def _among_others(
-    table: Table, rows: Integers, before: Integers, vectors: Floats, closeness: Floats, scale: Scale
-) -> Signals:
-    """What all of someone's turns have in common says nothing about any one of them."""
+def _distinctive(table: Table, rows: Integers, closeness: Floats, scale: Scale) -> Floats:
+    """The cosine once the typical row is taken from both sides: what all share says nothing."""
     assert table.cosines is not None and table.vectors is not None
     sample = np.arange(0, len(table.kinds), len(table.kinds) // _TYPICAL_ROWS | 1)
     # The mean of a few rows is mostly those rows themselves, so it is shrunk.
     share = 1 / (len(sample) + 4)
-    typical = _unit(table.vectors(sample)).sum(axis=0) * share
+    typical = unit(table.vectors(sample)).sum(axis=0) * share
     of_query, of_itself = float(table.cosines[sample].sum()) * share, float(typical @ typical)
-    of_rows = vectors @ typical
+    vectors = table.vectors(rows).astype(np.float32)
+    of_rows = vectors @ typical / np.sqrt(np.vecdot(vectors, vectors) + 1e-12)
     product = closeness * scale.span + (scale.unrelated - of_query + of_itself) - of_rows
     squares = (1 + of_itself - 2 * of_rows) * (1 + of_itself - 2 * of_query)
-    likeness = np.vecdot(vectors, _unit(table.vectors(before)))
-    follows = before != rows
-    usual = float(likeness @ follows) / (np.count_nonzero(follows) or 1)
-    return {
-        "distinctive": product / np.sqrt(np.maximum(squares, 1e-4)) * 2,
-        "same subject": (likeness - usual) * follows / scale.span,
-    }
+    distinctive: Floats = product / np.sqrt(np.maximum(squares, 1e-4)) * 2
+    return distinctive
 
 
 def _of_itself(query: Query, table: Table, found: Candidates, matches: Floats) -> Signals:
@@ -144,25 +140,26 @@ def _of_itself(query: Query, table: Table, found: Candidates, matches: Floats) -
     flags, stated = table.traits[rows], table.kinds[rows] != TURN
     length = np.log1p(np.minimum(table.lengths[rows], _FULL_LENGTH), dtype=np.float32)
     signals = {
-        "length": np.where(stated, 1, length / np.log1p(_FULL_LENGTH)),
+        "length": np.maximum(length / math.log1p(_FULL_LENGTH), stated),
         "personal": (flags & traits.PERSONAL != 0) | stated,
         "asks": flags & traits.ASKS != 0,
     }
-    if (replies := flags & traits.ASSISTANT).any():
+    if np.count_nonzero(replies := flags & traits.ASSISTANT):
         signals["asked of assistant" if query.to_assistant else "assistant"] = replies
-    if stated.any():
+    if np.count_nonzero(stated):
         signals["stated"] = stated
         signals["importance"] = table.importance[rows] - 0.5
-    if not query.of_the_past:
+    if not query.of_the_past and not found.speakers:
         signals["standing wish"] = flags & (traits.STANDING | traits.ASSISTANT) == traits.STANDING
     if query.wants:
         signals["kind of answer"] = flags & query.wants != 0
     if len(found.named):
         signals["named"] = np.isin(rows, found.named)
     if found.speakers:
-        about = stated & matches[found.keywords.is_name].any(axis=0)
+        mentions = found.keywords.is_name @ (matches > 0)
         name = "speaker" if len(found.speakers) == 1 else "first speaker"
-        signals[name] = (table.speakers[rows] == found.speakers[0]) | about
+        signals[name] = (table.speakers[rows] == found.speakers[0]) | (mentions & stated)
+        signals["addresses speaker"] = mentions & ~stated
     if query.period:
         at, back = table.at[rows], _DAYS_BACK[flags >> traits.LOOKS_BACK_SHIFT & 7]
         signals["date"] = nearness(query.period, at)
@@ -177,9 +174,3 @@ def _feedback(vectors: Floats, rough: Floats) -> Floats:
     weights = np.exp((rough[best] - rough[best[0]]) * 4).astype(np.float32)
     likeness: Floats = vectors @ (weights @ vectors[best] / weights.sum())
     return likeness - likeness.mean()
-
-
-def _unit(vectors: NDArray[Any]) -> Floats:
-    floats = vectors.astype(np.float32)
-    floats /= np.sqrt(np.vecdot(floats, floats) + 1e-12)[:, None]
-    return floats

@@ -39,3 +39,10 @@ class Table(Struct, frozen=True, kw_only=True):
     previous: Integers
     following: Integers
     """Like `previous`, the row of the adjacent turn, or -1."""
+
+
+def unit(vectors: NDArray[Any]) -> Floats:
+    """Some rows' vectors, at length 1."""
+    floats = vectors.astype(np.float32)
+    floats /= np.sqrt(np.vecdot(floats, floats) + 1e-12)[:, None]
+    return floats
