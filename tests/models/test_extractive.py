@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from threadkeep import Hit, ModelRequest
+from threadkeep import Agent, Hit, ModelRequest
 from threadkeep.errors import ModelError
 from threadkeep.models.base import Citable
 from threadkeep.models.choice import resolve_model
@@ -32,7 +32,7 @@ def quotes(question, *hits):
 
 def test_it_quotes_the_best_sentence_with_its_citation_and_source():
     assert quotes("Why is my export timing out?", turn("I like tea."), RUNBOOK) == [
-        '"An export times out after 30 seconds (7)." [2] (runbook.md, Limits)'
+        '"An export times out after 30 seconds (7)." [2] (runbook.md, Operations > Limits)'
     ]
 
 
@@ -64,7 +64,7 @@ def test_a_statement_is_found_by_its_heading_or_question(text):
 
 def test_a_match_by_meaning_is_quoted_but_a_merely_pinned_fact_is_not():
     fact = {"text": "Drives a Volvo", "score": 1, "kind": "fact"}
-    assert quotes("Which car?", Hit(**fact)) == ['"Drives a Volvo" [1] (remembered fact)']
+    assert quotes("Which car?", Hit(**fact)) == ['"Drives a Volvo" [1] (fact)']
     assert "found nothing" in respond("Which food?", Hit(**fact, pinned=True)).text
 
 
@@ -75,3 +75,15 @@ def test_it_finds_a_sentence_in_unspaced_text():
 def test_it_refuses_structured_output():
     with pytest.raises(ModelError, match="not a language model"):
         respond("Anything?", output_schema={"type": "object"})
+
+
+def test_an_agent_quotes_the_original_turn_however_often_it_is_asked(store):
+    ada, agent = store.user("ada"), Agent("extractive")
+    agent.run("I like tea. My deploy region is eu-west-1.", session=ada.session("told"))
+    for number in range(4):
+        text = agent.run("What is my deploy region?", session=ada.session(f"asked-{number}")).text
+        assert text.startswith('"My deploy region is eu-west-1." [')
+        assert "session told" in text
+        assert "asked" not in text
+    stranger = store.user("bob").session("asked")
+    assert "found nothing" in agent.run("What is my deploy region?", session=stranger).text

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 
 from threadkeep.errors import ModelError
-from threadkeep.hits import Hit
 from threadkeep.messages import Message
 from threadkeep.models.base import Citable, Delta, ModelRequest, ModelResponse
 from threadkeep.usage import Usage
@@ -125,12 +124,4 @@ def _quote(sentence: _Sentence) -> str:
     text = re.sub(r"\[(\d[-\d, ]*)\]", r"(\1)", sentence.text)
     if len(text) > _QUOTE_CHARACTERS:
         text = text[:_QUOTE_CHARACTERS] + "…"
-    return f'"{text}" [{sentence.source.number}] ({_origin(sentence.source.hit)})'
-
-
-def _origin(hit: Hit) -> str:
-    if hit.kind == "document":
-        place = [*hit.heading[-1:], *([f"page {hit.page}"] if hit.page else [])]
-        return ", ".join([hit.document_id or hit.source_uri or "a document", *place])
-    where = f"session {hit.session_id}" if hit.kind == "turn" else f"remembered {hit.kind}"
-    return f"{where}, {hit.at:%Y-%m-%d}" if hit.at else where
+    return f'"{text}" [{sentence.source.number}] ({sentence.source.hit.source})'
