@@ -9,7 +9,7 @@ from threadkeep.search import items
 from threadkeep.sessions import forks, heads
 from threadkeep.sessions.heads import SPAN, Head
 
-_TABLES = (
+TABLES = (
     "tk_facts",
     "tk_fact_entities",
     "tk_entities",
@@ -25,7 +25,7 @@ def erase_scope(tx: Tx, scope: Scope) -> None:
     """Delete a scope's rows. The caller then erases its collections in the index."""
     forks.lock_family(tx, scope)
     versions.lock(tx, scope)
-    for table in _TABLES:
+    for table in TABLES:
         tx.run(f"DELETE FROM {table} WHERE {OWNER}", (scope.app, scope.user))
 
 

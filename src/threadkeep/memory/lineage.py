@@ -9,7 +9,8 @@ _CHAIN = """
     WITH RECURSIVE chain (id, parent, base, top) AS (
         SELECT id, parent, base, revision FROM tk_sessions WHERE id = ?
         UNION ALL
-        SELECT s.id, s.parent, s.base, chain.base FROM chain JOIN tk_sessions s ON s.id = chain.parent
+        SELECT s.id, s.parent, s.base, chain.base
+        FROM chain JOIN tk_sessions s ON s.id = chain.parent
     )
     SELECT id, base, top FROM chain
 """
