@@ -28,7 +28,7 @@ def memory_tool(
     Search first to learn a fact's id. Facts saved by the application cannot be changed.
     """
     session = context.session
-    memory = ModelMemory((context.user or context.store).memory, session.id)
+    memory = ModelMemory((context.user or context.store).memory, session.key)
     if action != "forget" and not text.strip():
         raise InvalidInputError(f"{action} needs `text`.")
     if action in ("correct", "forget") and not id:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Unpack, cast, get_args
 
 from threadkeep.awaiting import awaitable
-from threadkeep.errors import InvalidInputError, NotFoundError
+from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hits
 from threadkeep.memory import (
     entities,
@@ -27,7 +27,7 @@ from threadkeep.memory.versions import Version
 from threadkeep.paging import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.search import Index
-from threadkeep.sessions import forks, heads
+from threadkeep.sessions import forks
 from threadkeep.values import clean_text, to_micros
 
 _Facts = list[Fact]
@@ -193,8 +193,7 @@ class Memory:
         key = SessionKey(self.scope, check_id(session_id, "session id"))
         with self._db.write() as tx:
             forks.lock_family(tx, self.scope)
-            if (head := heads.find(tx, key)) is None:
-                raise NotFoundError(f"There is no session {key.name!r}. Check its id and its user.")
+            head = fields.existing_session(tx, key)
             visibility.forget(tx, self.scope, [fields.entry_at(tx, head, position)])
 
     def extractions(

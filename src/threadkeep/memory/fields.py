@@ -73,13 +73,18 @@ def checked(tx: Tx, scope: Scope, text: str | None, options: FactOptions) -> Fie
     return fields
 
 
-def writing_session(tx: Tx, scope: Scope, name: str) -> Head:
-    """The session that a fact comes from."""
-    head = heads.find(tx, SessionKey(scope, check_id(name, "session id")))
-    if head is None:
-        raise NotFoundError(f"There is no session {name!r}. Check its id and its user.")
-    if head.private:
-        raise InvalidInputError(f"The session {name!r} is private, so it cannot change memory.")
+def existing_session(tx: Tx, key: SessionKey) -> Head:
+    head = heads.find(tx, key)
+    if head is None or key.head not in (None, head.id):
+        raise NotFoundError(f"There is no session {key.name!r}. Check its id and its user.")
+    return head
+
+
+def writing_session(tx: Tx, key: SessionKey) -> Head:
+    """The session that a fact comes from. Under the lock of facts, it is not being erased."""
+    head = existing_session(tx, key)
+    if head.private or key.private:
+        raise InvalidInputError(f"The session {key.name!r} is private, so it cannot change memory.")
     return head
 
 
@@ -114,7 +119,11 @@ def _source(tx: Tx, scope: Scope, source: Source | Hit | str | None) -> Fields:
         )
     entry = None
     if source.session_id is not None:
-        head, position = writing_session(tx, scope, source.session_id), source.position
+        key, position = (
+            SessionKey(scope, check_id(source.session_id, "session id")),
+            source.position,
+        )
+        head = writing_session(tx, key)
         entry = latest_user_entry(tx, head) if position is None else entry_at(tx, head, position)
     return {
         "source_entry": entry,

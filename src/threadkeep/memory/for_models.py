@@ -10,6 +10,7 @@ from threadkeep.memory.api import Memory
 from threadkeep.memory.changes import Editor
 from threadkeep.memory.fields import FactOptions, Fields
 from threadkeep.memory.versions import Version
+from threadkeep.scope import SessionKey, check_id
 from threadkeep.values import Json, check_count
 
 _MOST_HITS = 20
@@ -23,7 +24,9 @@ class ModelMemory:
     conversation: facts name its latest message as their source, and a private one writes none.
     """
 
-    def __init__(self, memory: Memory, session: str | None = None) -> None:
+    def __init__(self, memory: Memory, session: str | SessionKey | None = None) -> None:
+        if isinstance(session, str):
+            session = SessionKey(memory.scope, check_id(session, "session id"))
         self._index, self._scope, self._session = memory.index, memory.scope, session
 
     def save(self, text: str, key: str | None = None, category: str | None = None) -> Json:
@@ -47,7 +50,7 @@ class ModelMemory:
     def search(self, query: str, k: int = 5) -> list[Json]:
         """The facts, entities and past turns that best match the words, in any order."""
         k = min(check_count(k, "k", 1), _MOST_HITS)
-        asker = finding.Asker(self._session, skip_latest=True)
+        asker = finding.Asker(self._session and self._session.name, skip_latest=True)
         hits = finding.find(self._index, self._scope, query, k, {"wait": 10}, asker)
         return [_for_model(hit) for hit in hits]
 
@@ -60,7 +63,7 @@ class ModelMemory:
             editor = Editor(tx, self._scope, "model")
             said = fields.checked(tx, self._scope, text, options)
             if self._session is not None:
-                head = fields.writing_session(tx, self._scope, self._session)
+                head = fields.writing_session(tx, self._session)
                 said["source_entry"] = fields.latest_user_entry(tx, head)
             fact = change(editor, said)
         return {"id": fact.id, "version": fact.version, "status": fact.status}
