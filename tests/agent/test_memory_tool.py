@@ -1,10 +1,22 @@
 import itertools
+import threading
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from threadkeep import Agent, ConflictError, Message, ModelMemory, ToolCall, memory_tool
+from threadkeep import (
+    Agent,
+    ConflictError,
+    Message,
+    ModelMemory,
+    NotFoundError,
+    ThreadkeepError,
+    ToolCall,
+    ToolContext,
+    memory_tool,
+)
 from threadkeep.testing import FunctionModel
 
 
@@ -98,6 +110,22 @@ def test_making_a_session_private_withholds_what_the_model_saved_from_it(ada):
     assert ada.memory.search("therapist") == []
     session.set_private(False)
     assert len(ada.memory.search("therapist")) == 1
+
+
+def test_a_call_in_flight_cannot_write_for_an_erased_user(ada):
+    def erase_then_save(context: ToolContext) -> str:
+        ada.erase()
+        ada.session("s").append(Message("user", "A fresh start"))
+        with pytest.raises(NotFoundError, match="no session"):
+            memory_tool(context, "save", "Likes tea")
+        finished.set()
+
+    finished = threading.Event()
+    agent = Agent(FunctionModel(lambda _: ToolCall("erase_then_save")), tools=[erase_then_save])
+    with suppress(ThreadkeepError):
+        agent.run("Hello", session=ada.session("s"))
+    assert finished.wait(30)
+    assert ada.memory.list(status=None) == []
 
 
 def test_a_missing_argument_goes_back_to_the_model(ada):

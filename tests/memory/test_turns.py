@@ -158,6 +158,14 @@ def test_a_backlog_does_not_stall_a_turn_nor_hide_a_pop(store, ada, monkeypatch)
     assert len(ada.memory.search("crane", k=1000)) == 700
 
 
+def test_a_huge_message_is_left_to_the_background(ada, monkeypatch):
+    session = say(ada.session("s"), "heron first", "filler " * 100_000, "heron last")
+    monkeypatch.setattr(turns, "_finish_later", lambda *_: None)
+    hits = recalled(session, "heron", wait=60)
+    assert (found(hits), bool(hits.degraded)) == ([("s", "heron first")], True)
+    assert len(ada.memory.search("heron", min_relevance=0.3)) == 2
+
+
 def test_searches_and_appends_at_once_lose_no_turn(open_store):
     users = [open_store().user("ada") for _ in range(4)]
 

@@ -40,12 +40,7 @@ def erase_turns(tx: Tx, head: Head, erased: list[tuple[int, int]]) -> None:
         _erase_provenance(tx, scope, span)
         tx.run("DELETE FROM tk_forgotten_turns WHERE entry > ? AND entry <= ?", span)
     tx.run("DELETE FROM tk_extractions WHERE id >= ? AND id <= ?", head.id_range)
-    tx.run(
-        f"DELETE FROM tk_dropped_turns WHERE {OWNER} AND holder = ?",
-        (scope.app, scope.user, head.id),
-    )
-    touched = sorted({head.id, *(after // SPAN for after, _ in erased)})
-    for session in touched:
+    for session in sorted({head.id, *(after // SPAN for after, _ in erased)}):
         collection, left = collection_of(scope, session), heads.find_by_id(tx, session)
         if left is None:
             tx.run("DELETE FROM tk_indexed_sessions WHERE session = ?", (session,))
@@ -53,7 +48,7 @@ def erase_turns(tx: Tx, head: Head, erased: list[tuple[int, int]]) -> None:
             items.drop(tx, collection)
         else:
             items.erase(tx, collection, entries=[s for s in erased if s[0] // SPAN == session])
-    visibility.refresh(tx, touched)
+        visibility.refresh(tx, session)
 
 
 def _erase_provenance(tx: Tx, scope: Scope, span: tuple[int, int]) -> None:
@@ -61,7 +56,10 @@ def _erase_provenance(tx: Tx, scope: Scope, span: tuple[int, int]) -> None:
     for version in versions.select(tx, scope, f"{sourced} AND valid_to IS NULL", span):
         if version.status in ("proposed", "rejected"):
             versions.erase(tx, scope, version.id)
-    tx.run(f"UPDATE tk_facts SET source_entry = NULL, source_quote = NULL WHERE {sourced}", span)
+    tx.run(
+        f"UPDATE tk_facts SET source_entry = NULL, source_quote = NULL WHERE {OWNER} AND {sourced}",
+        (scope.app, scope.user, *span),
+    )
 
 
 def erase_fact(tx: Tx, scope: Scope, id: str) -> list[Version]:

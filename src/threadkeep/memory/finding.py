@@ -189,15 +189,16 @@ def _plan(
     scopes = [scope, scope.shared] if scope.user and options.get("shared", True) else [scope]
     collections = [collection_of(searched) for searched in scopes]
     own = lineage.standing(tx, head) if head else []
-    excluded = visibility.forgotten(tx, scope) + lineage.at_positions(own, asker.held)
+    excluded = lineage.at_positions(own, asker.held)
     withheld: list[str] = []
     if scope.user:
         hidden = visibility.hidden(tx, scope)
-        excluded += ranges.without(hidden.turns, own)
+        excluded += hidden.forgotten + ranges.without(hidden.turns, own)
         if head and own != (stored := lineage.stored(tx, head)):
             excluded += ranges.without(stored, own)
         withheld = _facts_from(tx, scope, ranges.without(hidden.private, own), "AND confirmed = 0")
-    elif "turn" in kinds:
+    elif own and "turn" in kinds:
+        excluded += visibility.forgotten(tx, scope)
         collections += [collection_of(scope, session) for session in lineage.storing(own)]
 
     tags: dict[str, Json] = {}

@@ -12,7 +12,10 @@ _CHAIN = """
         SELECT s.id, s.parent, s.base, chain.base
         FROM chain JOIN tk_sessions s ON s.id = chain.parent
     )
-    SELECT id, base, top FROM chain
+"""
+_INHERITED_RETRACTIONS = f"""{_CHAIN}
+    SELECT e.id, e.back_to FROM chain CROSS JOIN tk_entries e WHERE e.back_to IS NOT NULL
+    AND e.id > chain.id * {SPAN} AND e.id <= chain.id * {SPAN} + chain.top
 """
 _FORKS = f"""
     WITH RECURSIVE below (fork) AS (
@@ -25,24 +28,28 @@ _FORKS = f"""
 _RETRACTIONS = "SELECT id, back_to FROM tk_entries WHERE back_to IS NOT NULL AND id > ? AND id <= ?"
 
 
-def stored(tx: Tx, head: Head) -> Ranges:
+def stored(tx: Tx, head: Head, *, inherited: bool = True) -> Ranges:
     """The entries of a session's log, popped ones too. Ancestors' come first, as in the log."""
     if head.name is None:
         return []
-    own = [(head.id, head.base, head.revision)]
-    chain = own if head.parent is None else tx.all(_CHAIN, (head.id,))
+    chain = [(head.id, head.base, head.revision)]
+    if inherited and head.parent is not None:
+        chain = tx.all(f"{_CHAIN} SELECT id, base, top FROM chain", (head.id,))
     return ranges.union(
         (id * SPAN + max(base, head.floor), id * SPAN + top) for id, base, top in chain
     )
 
 
-def standing(tx: Tx, head: Head) -> Ranges:
+def standing(tx: Tx, head: Head, *, inherited: bool = True) -> Ranges:
     """The entries that a session reads and has not taken back."""
-    spans = stored(tx, head)
-    taken_back = [
-        (back_to, id % SPAN) for span in spans for id, back_to in tx.all(_RETRACTIONS, span)
-    ]
-    return ranges.without(spans, at_positions(spans, ranges.union(taken_back)))
+    if not (spans := stored(tx, head, inherited=inherited)):
+        return []
+    if inherited and head.parent is not None:
+        retractions = tx.all(_INHERITED_RETRACTIONS, (head.id,))
+    else:
+        retractions = tx.all(_RETRACTIONS, spans[0])
+    taken_back = ranges.union((back_to, id % SPAN) for id, back_to in retractions)
+    return ranges.without(spans, at_positions(spans, taken_back))
 
 
 def at_positions(spans: Ranges, positions: Ranges) -> Ranges:

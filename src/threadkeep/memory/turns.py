@@ -12,7 +12,7 @@ from threadkeep import limits
 from threadkeep.db import Database, Row, Tx
 from threadkeep.db.base import marks
 from threadkeep.errors import StorageError
-from threadkeep.memory import lineage, visibility
+from threadkeep.memory import visibility
 from threadkeep.messages import Message, Text, decode_message
 from threadkeep.scope import Scope
 from threadkeep.search import Collection, Group, Item, items
@@ -24,6 +24,8 @@ from threadkeep.values import to_micros
 # Entries and bytes in one transaction: with no deadline, and with one.
 _LARGE_BATCH = 4_000, 4 * limits.MB
 _SMALL_BATCH = 200, 64 * limits.KB
+# A larger message could overrun a deadline by itself.
+_HEAVY_BYTES = 512 * limits.KB
 
 _BEHIND = f"""
     SELECT s.id, coalesce(p.indexed, s.base), s.revision,
@@ -98,14 +100,18 @@ def catch_up(db: Database, scope: Scope, lags: list[Lag], wait: float | None = N
     deadline = None if wait is None else time.monotonic() + wait
     if reshaped := [lag for lag in lags if lag.reshaped]:
         _reshape(db, scope, reshaped)
-    queue = deque(lags)
+    queue, heavy = deque(lags), list[Lag]()
     while queue:
         current_cancellation().check()
-        _index_batch(db, scope, queue, *(_LARGE_BATCH if deadline is None else _SMALL_BATCH))
-        if queue and deadline is not None and time.monotonic() > deadline:
-            _finish_later(db, scope, list(queue))
-            return False
-    return True
+        if deadline is None:
+            _index_batch(db, scope, queue, _LARGE_BATCH)
+        else:
+            _index_batch(db, scope, queue, _SMALL_BATCH, heavy)
+            if time.monotonic() > deadline:
+                break
+    if left := [*heavy, *queue]:
+        _finish_later(db, scope, left)
+    return not left
 
 
 def _finish_later(db: Database, scope: Scope, lags: list[Lag]) -> None:
@@ -115,7 +121,7 @@ def _finish_later(db: Database, scope: Scope, lags: list[Lag]) -> None:
         queue = deque(lags)
         with suppress(StorageError):  # The store has closed. The next search carries on.
             while queue:
-                _index_batch(db, scope, queue, *_SMALL_BATCH)
+                _index_batch(db, scope, queue, _SMALL_BATCH)
 
     if job not in _in_background:
         _in_background.add(job)
@@ -125,22 +131,29 @@ def _finish_later(db: Database, scope: Scope, lags: list[Lag]) -> None:
 def _reshape(db: Database, scope: Scope, lags: list[Lag]) -> None:
     with db.write() as tx:
         forks.lock_family(tx, scope)
-        affected: set[int] = set()
         for lag in lags:
-            lag.reshaped = 0
             if (head := heads.find_by_id(tx, lag.session)) is not None:
-                affected.update(lineage.storing(lineage.stored(tx, head)), [head.id])
+                visibility.refresh(tx, head.id)
                 tx.run(
                     _PROGRESS + "SET checked = excluded.checked",
                     (head.id, scope.app, scope.user, head.base, head.revision),
                 )
-        visibility.refresh(tx, sorted(affected))
 
 
-def _index_batch(db: Database, scope: Scope, queue: deque[Lag], count: int, size: int) -> None:
-    """Index the front of the queue. What is left of it goes back there."""
+def _index_batch(
+    db: Database,
+    scope: Scope,
+    queue: deque[Lag],
+    bounds: tuple[int, int],
+    heavy: list[Lag] | None = None,
+) -> None:
+    """Index the front of the queue, and put back what is left of it.
+
+    Given `heavy`, a session whose next message is very large is moved there instead.
+    """
     with db.read() as tx:
-        pieces = _read_pieces(tx, queue, count, size)
+        if not (pieces := _read_pieces(tx, queue, *bounds, heavy)):
+            return
     prepared = [items.prepare(_items(piece)) for piece in pieces]
     with db.write() as tx:
         # Erasure takes this lock too, so what is found to exist below is not being erased.
@@ -156,20 +169,29 @@ def _index_batch(db: Database, scope: Scope, queue: deque[Lag], count: int, size
     queue.extendleft(lag for lag in lags if lag.indexed < lag.revision)
 
 
-def _read_pieces(tx: Tx, queue: deque[Lag], count: int, size: int) -> list[_Piece]:
+def _read_pieces(
+    tx: Tx, queue: deque[Lag], count: int, size: int, heavy: list[Lag] | None
+) -> list[_Piece]:
     pieces: list[_Piece] = []
     while queue and count > 0 and size > 0:
         lag = queue.popleft()
         origin, upto = lag.session * SPAN, min(lag.revision, lag.indexed + count)
         span = (origin + lag.indexed, origin + upto)
-        for id, length in tx.all(f"SELECT id, length(message) {_SPAN} ORDER BY id", span):
-            size -= length or 0
-            if size <= 0:
+        for id, length in tx.all(
+            f"SELECT id, coalesce(length(message), 0) {_SPAN} ORDER BY id", span
+        ):
+            if heavy is not None and length > _HEAVY_BYTES:
+                upto = id - origin - 1
+                break
+            if (size := size - length) <= 0:
                 upto = id - origin
                 break
-        rows = tx.all(f"SELECT id, message {_SPAN} ORDER BY id", (span[0], origin + upto))
-        pieces.append(_Piece(lag, upto, rows))
-        count -= len(rows) + 1
+        if heavy is not None and upto == lag.indexed < lag.revision:
+            heavy.append(lag)
+        else:
+            rows = tx.all(f"SELECT id, message {_SPAN} ORDER BY id", (span[0], origin + upto))
+            pieces.append(_Piece(lag, upto, rows))
+            count -= len(rows) + 1
     return pieces
 
 

@@ -25,6 +25,8 @@ _EXCEPTIONS = f"""
         d.after, d.upto
     FROM tk_dropped_turns d LEFT JOIN tk_sessions s ON s.id = d.holder
     WHERE d.app = ? AND d.user_id = ?
+    UNION ALL
+    SELECT 'forgotten', entry - 1, entry FROM tk_forgotten_turns WHERE app = ? AND user_id = ?
 """
 
 
@@ -34,6 +36,8 @@ class Hidden(Struct, frozen=True):
     turns: Ranges
     private: Ranges
     """Those of `turns` that only private sessions hold."""
+    forgotten: Ranges
+    """These are out of recall for every session."""
 
 
 class Home(Struct, frozen=True):
@@ -44,15 +48,15 @@ class Home(Struct, frozen=True):
 
 
 def hidden(tx: Tx, scope: Scope) -> Hidden:
-    rows = tx.all(_EXCEPTIONS, (scope.app, scope.user) * 2)
+    rows = tx.all(_EXCEPTIONS, (scope.app, scope.user) * 3)
     if not rows:
-        return Hidden([], [])
-    private, dropped, kept, kept_privately = (
+        return Hidden([], [], [])
+    private, dropped, kept, kept_privately, gone = (
         ranges.union((after, upto) for kind, after, upto in rows if kind == wanted)
-        for wanted in ("private", "dropped", "kept", "kept privately")
+        for wanted in ("private", "dropped", "kept", "kept privately", "forgotten")
     )
     private = ranges.without(ranges.union(private + kept_privately), kept)
-    return Hidden(ranges.union(private + ranges.without(dropped, kept)), private)
+    return Hidden(ranges.union(private + ranges.without(dropped, kept)), private, gone)
 
 
 def forgotten(tx: Tx, scope: Scope) -> Ranges:
@@ -94,26 +98,29 @@ def homes(tx: Tx, entries: Collection[int]) -> dict[int, Home]:
     }
 
 
-def refresh(tx: Tx, sessions: Iterable[int]) -> None:
-    """Work out again what these sessions have dropped, and which forks keep it.
+def refresh(tx: Tx, session: int) -> None:
+    """Work out again what a session has dropped, and what it keeps of its ancestors' dropped turns.
 
-    The caller holds the lock of their family.
+    The caller holds the lock of its family.
     """
-    standing: dict[int, Ranges] = {}
-    for session in sessions:
-        tx.run("DELETE FROM tk_dropped_turns WHERE session = ?", (session,))
-        if (head := heads.find_by_id(tx, session)) is None:
-            continue
-        own = ranges.union([(head.row_id(head.base), head.row_id(head.revision))])
-        if not (dropped := ranges.without(own, lineage.standing(tx, head))):
-            continue
-        rows = [(0, *span) for span in dropped]
-        for fork in lineage.live_forks(tx, session):
-            if fork.id not in standing:
-                standing[fork.id] = lineage.standing(tx, fork)
-            rows += [(fork.id, *span) for span in ranges.common(dropped, standing[fork.id])]
-        tx.many(
-            "INSERT INTO tk_dropped_turns (session, app, user_id, holder, after, upto) "
-            "VALUES (?, ?, ?, ?, ?, ?)",
-            [(session, head.app, head.user_id, *row) for row in rows],
+    tx.run("DELETE FROM tk_dropped_turns WHERE session = ?", (session,))
+    tx.run("DELETE FROM tk_dropped_turns WHERE holder = ? AND holder > 0", (session,))
+    if (head := heads.find_by_id(tx, session)) is None:
+        return
+    own = ranges.union([(head.row_id(head.base), head.row_id(head.revision))])
+    dropped = ranges.without(own, lineage.standing(tx, head, inherited=False))
+    rows = [(0, *span) for span in dropped]
+    for fork in lineage.live_forks(tx, session) if dropped else ():
+        rows += [(fork.id, *span) for span in ranges.common(dropped, lineage.standing(tx, fork))]
+    if head.parent is not None and (standing := lineage.standing(tx, head)):
+        by_ancestors = tx.all(
+            "SELECT after, upto FROM tk_dropped_turns WHERE app = ? AND user_id = ? "
+            "AND session >= ? AND holder = 0",
+            (head.app, head.user_id, standing[0][0] // SPAN),
         )
+        rows += [(session, *span) for span in ranges.common(standing, ranges.union(by_ancestors))]
+    tx.many(
+        "INSERT INTO tk_dropped_turns (app, user_id, session, holder, after, upto) "
+        "VALUES (?, ?, ?, ?, ?, ?)",
+        [(head.app, head.user_id, a // SPAN, holder, a, z) for holder, a, z in rows],
+    )

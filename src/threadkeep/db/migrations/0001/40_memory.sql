@@ -34,7 +34,8 @@ CREATE TABLE tk_facts (
 CREATE INDEX tk_facts_by_key ON tk_facts (app, user_id, key) WHERE key IS NOT NULL;
 CREATE INDEX tk_facts_by_text ON tk_facts (app, user_id, digest);
 CREATE INDEX tk_facts_by_age ON tk_facts (app, user_id, created_at, id);
-CREATE INDEX tk_facts_by_source ON tk_facts (source_entry) WHERE source_entry IS NOT NULL;
+CREATE INDEX tk_facts_by_source ON tk_facts (app, user_id, source_entry)
+    WHERE source_entry IS NOT NULL;
 CREATE INDEX tk_facts_pinned ON tk_facts (app, user_id, pinned, valid_to) WHERE pinned = 1;
 
 -- One row is one version of an entity. Old ones stay for the requests that quoted them.
@@ -124,7 +125,8 @@ CREATE TABLE tk_dropped_turns (
     user_id {id} NOT NULL,
     PRIMARY KEY (session, holder, after)
 ) {clustered};
-CREATE INDEX tk_dropped_turns_of_user ON tk_dropped_turns (app, user_id);
+CREATE INDEX tk_dropped_turns_of_user ON tk_dropped_turns (app, user_id, session);
+CREATE INDEX tk_dropped_turns_held ON tk_dropped_turns (holder) WHERE holder > 0;
 
 CREATE INDEX tk_sessions_private ON tk_sessions (app, user_id, private) WHERE private = 1;
 CREATE INDEX tk_entries_retractions ON tk_entries (id, back_to) WHERE back_to IS NOT NULL;
