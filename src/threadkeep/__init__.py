@@ -2,6 +2,7 @@
 
 from threadkeep.agent.agent import Agent
 from threadkeep.agent.extraction import Extractor
+from threadkeep.agent.file import AgentFile, Project
 from threadkeep.agent.memory_tool import memory_tool
 from threadkeep.agent.streaming import StreamEvent
 from threadkeep.agent.tools import Question, Tool, ToolContext, tool
@@ -31,7 +32,7 @@ from threadkeep.memory import (
 )
 from threadkeep.memory.proposals import Excerpt, Proposal
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
-from threadkeep.models.base import Delta, Model, ModelRequest, ModelResponse, ToolSpec
+from threadkeep.models.base import Citable, Delta, Model, ModelRequest, ModelResponse, ToolSpec
 from threadkeep.models.embedders.base import Embedder
 from threadkeep.models.embedders.hashing import HashingEmbedder
 from threadkeep.models.embedders.local import LocalEmbedder
@@ -49,6 +50,7 @@ from threadkeep.sessions.formats.chat import from_openai, to_openai
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.sessions.state import State
 from threadkeep.store.app import Store
+from threadkeep.store.context import NextRequest
 from threadkeep.store.handles import RunHandle
 from threadkeep.store.replies import Reply
 from threadkeep.store.session import Session

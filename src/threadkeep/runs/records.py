@@ -14,7 +14,7 @@ from threadkeep.usage import Usage
 
 PausedState: TypeAlias = Literal["needs_approval", "needs_input", "needs_reconciliation"]
 FinalState: TypeAlias = Literal["succeeded", "over_budget", "cancelled", "failed"]
-RunState: TypeAlias = Literal["queued", "running"] | PausedState | FinalState
+RunState: TypeAlias = Literal["queued", "running", PausedState, FinalState]
 ACTIVE_STATES = ("queued", "running")
 OPEN_STATES = (*ACTIVE_STATES, *get_args(PausedState))
 

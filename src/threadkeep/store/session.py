@@ -21,6 +21,7 @@ from threadkeep.sessions.heads import Head, SessionInfo
 from threadkeep.sessions.log import Entry
 from threadkeep.sessions.state import State
 from threadkeep.store import erasure
+from threadkeep.store.context import SessionContext
 from threadkeep.store.runs import Runs
 from threadkeep.usage import Usage
 from threadkeep.values import Json, check_count, encode_metadata
@@ -54,6 +55,11 @@ class Session:
     @property
     def artifacts(self) -> Artifacts:
         return Artifacts(self._resources.blobs, self.key.scope, self.key.head or self.id)
+
+    @property
+    def context(self) -> SessionContext:
+        """What its model calls were sent, and the next request for a model loop of your own."""
+        return SessionContext(self._resources, self.key)
 
     @property
     def runs(self) -> Runs:

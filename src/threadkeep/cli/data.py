@@ -1,0 +1,123 @@
+"""The commands that move, check and erase data in bulk."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from threadkeep.cli import output
+from threadkeep.cli.command import (
+    After,
+    Context,
+    Exit,
+    Limit,
+    User,
+    Yes,
+    command,
+    confirm,
+    found,
+    group,
+)
+from threadkeep.paging import Page
+from threadkeep.store.transfer.reports import CopyReport
+
+app = group()
+users = group("List and erase users.")
+
+
+@command(users, "list")
+def list_users(context: Context, limit: Limit = 50, after: After = None) -> None:
+    """List the users who have any data."""
+    page = context.store.users(limit=limit, after=after)
+    context.list(Page((user.id for user in page), page.next), {"User": str})
+
+
+@command(users, "erase")
+def erase(context: Context, id: str, yes: Yes = False) -> None:
+    """Erase everything that a user has."""
+    user = context.store.user(id)
+    confirm(f"erase everything of the user {id!r}", yes)
+    with output.progress("Erasing"):
+        context.show({"erased": found(user.erase(), f"user {id!r}")}, f"Erased {id}.")
+
+
+@command(app, "export")
+def export(
+    context: Context,
+    path: Path,
+    user: Annotated[str, typer.Option("--user", "-u", help="Whose data.")],
+    yes: Yes = False,
+) -> None:
+    """Write everything that a user has to a zip file."""
+    confirm(f"replace {path}", yes or not path.exists())
+    with output.progress("Exporting") as progress:
+        report = context.store.user(user).export(path, progress=progress)
+    context.show(
+        report,
+        f"Wrote {report.sessions} sessions, {report.messages} messages, {report.facts} facts, "
+        f"{report.documents} documents and {report.artifacts} artifacts to {path}.",
+    )
+
+
+@command(app, "import", creates=True)
+def import_file(
+    context: Context, path: Annotated[Path, typer.Argument(exists=True)], user: User = None
+) -> None:
+    """Import an export, a ChatGPT or OpenAI Agents history, or JSON Lines. Safe to repeat."""
+    with output.progress("Importing") as progress:
+        report = context.view(user).import_file(path, progress=progress)
+    lines = [
+        f"Imported {report.messages} messages into {report.sessions} sessions "
+        f"({report.format}); {report.unchanged} sessions were there already.",
+        *(f"{old} was taken, so it is now {new}." for old, new in report.renamed),
+    ]
+    context.show(report, "\n".join(lines))
+
+
+def _show_copy(context: Context, report: CopyReport) -> None:
+    outside = f" {report.external_blobs} blobs stay in their blob store." * bool(
+        report.external_blobs
+    )
+    context.show(report, f"Copied and verified {report.rows:,} rows in {report.target}.{outside}")
+
+
+@command(app, "backup")
+def backup(context: Context, path: Path, yes: Yes = False) -> None:
+    """Write a snapshot of the whole database to a SQLite file. Safe while it is in use."""
+    confirm(f"replace {path}", yes or not path.exists())
+    with output.progress("Backing up") as progress:
+        report = context.store.backup(path, progress=progress)
+    _show_copy(context, report)
+
+
+@command(app, "copy")
+def copy(context: Context, target: str) -> None:
+    """Copy the whole database into an empty one, SQLite or PostgreSQL, and verify it."""
+    with output.progress("Copying") as progress:
+        report = context.store.copy(target, progress=progress)
+    _show_copy(context, report)
+
+
+@command(app, "reindex")
+def reindex(context: Context) -> None:
+    """Embed everything again with the chosen embedder, then switch to the new index."""
+    with output.progress("Embedding") as progress:
+        context.store.reindex(progress)
+    status = context.store.index_status()
+    context.show(status, f"The index has {status.items:,} items, embedded by {status.model}.")
+
+
+@command(app, "doctor")
+def doctor(
+    context: Context,
+    deep: Annotated[bool, typer.Option("--deep", help="Read every stored byte.")] = False,
+) -> None:
+    """Check integrity, the search index and stuck runs."""
+    with output.progress("Checking") as progress:
+        report = context.store.doctor(deep=deep, progress=progress)
+    context.list(
+        report.checks,
+        {"Check": lambda c: c.name, "Status": lambda c: c.status, "Detail": lambda c: c.detail},
+    )
+    if not report.ok:
+        raise typer.Exit(Exit.FAILED)

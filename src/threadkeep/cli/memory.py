@@ -1,0 +1,154 @@
+"""`threadkeep memory`."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Literal
+
+import typer
+
+from threadkeep.cli import output
+from threadkeep.cli.command import (
+    After,
+    Context,
+    Explain,
+    Limit,
+    Top,
+    User,
+    Yes,
+    command,
+    confirm,
+    found,
+    group,
+)
+from threadkeep.memory import Fact
+from threadkeep.memory.records import Status
+
+app = group("Add, search, correct and forget facts.")
+
+_COLUMNS: dict[str, Callable[[Fact], object]] = {
+    "Id": lambda fact: fact.id,
+    "Version": lambda fact: fact.version,
+    "Status": lambda fact: fact.status,
+    "By": lambda fact: fact.changed_by,
+    "Key": lambda fact: fact.key,
+    "Category": lambda fact: fact.category,
+    "Text": lambda fact: output.brief(fact.text),
+}
+
+
+def _show(context: Context, fact: Fact) -> None:
+    context.show(fact, f"{fact.id} version {fact.version}, {fact.status}: {fact.text}")
+
+
+@command(app, "add", creates=True)
+def add(
+    context: Context,
+    text: str,
+    user: User = None,
+    key: Annotated[str | None, typer.Option(help="Supersedes the fact with this key.")] = None,
+    category: str | None = None,
+    importance: Annotated[float | None, typer.Option(help="From 0 to 1.")] = None,
+    pinned: Annotated[bool | None, typer.Option(help="Always send it to the model.")] = None,
+    expires: datetime | None = None,
+) -> None:
+    """Remember a fact. With no --user, every user's agent shares it."""
+    memory = context.view(user).memory
+    fact = memory.add(
+        text, key=key, category=category, importance=importance, pinned=pinned, expires_at=expires
+    )
+    _show(context, fact)
+
+
+@command(app, "list")
+def list_facts(
+    context: Context,
+    user: User = None,
+    status: Status = "active",
+    category: str | None = None,
+    limit: Limit = 50,
+    after: After = None,
+) -> None:
+    """List facts, newest first."""
+    memory = context.view(user).memory
+    context.list(memory.list(status=status, category=category, limit=limit, after=after), _COLUMNS)
+
+
+@command(app, "search")
+def search(
+    context: Context,
+    query: str,
+    user: User = None,
+    k: Top = 10,
+    kind: Literal["turn", "fact", "entity"] | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    explain: Explain = False,
+) -> None:
+    """Search facts, entities and past turns."""
+    memory = context.view(user).memory
+    with output.progress("Indexing") as progress:
+        memory.catch_up(progress=progress)
+    hits = memory.search(query, k, kind=kind, since=since, until=until, explain=explain)
+    context.list(hits, output.hit_columns(explain))
+
+
+@command(app, "history")
+def history(context: Context, id: str, user: User = None) -> None:
+    """List every version of a fact."""
+    context.list(found(context.view(user).memory.history(id), f"fact {id!r}"), _COLUMNS)
+
+
+@command(app, "update")
+def update(
+    context: Context, id: str, text: str, user: User = None, expected_version: int | None = None
+) -> None:
+    """Change a fact's text. The old one stays as history."""
+    _show(context, context.view(user).memory.update(id, text, expected_version=expected_version))
+
+
+@command(app, "confirm")
+def confirm_fact(context: Context, id: str, user: User = None) -> None:
+    """Vouch for a proposal, or for a fact that a model saved."""
+    _show(context, context.view(user).memory.confirm(id))
+
+
+@command(app, "retract")
+def retract(context: Context, id: str, user: User = None) -> None:
+    """Take a fact out of recall, or reject a proposal, without erasing it."""
+    _show(context, context.view(user).memory.retract(id))
+
+
+@command(app, "restore")
+def restore(context: Context, id: str, user: User = None) -> None:
+    """Bring back a retracted fact."""
+    _show(context, context.view(user).memory.restore(id))
+
+
+@command(app, "undo")
+def undo(context: Context, id: str, user: User = None) -> None:
+    """Take back a model's latest change to a fact."""
+    _show(context, context.view(user).memory.undo(id))
+
+
+@command(app, "forget")
+def forget(context: Context, id: str, user: User = None, yes: Yes = False) -> None:
+    """Erase a fact, and list the transcripts that still hold its words."""
+    memory = context.view(user).memory
+    confirm(f"erase {output.brief(found(memory.get(id), f'fact {id!r}').text)!r}", yes)
+    forgotten = memory.forget(id)
+    left = ", ".join(forgotten.session_ids)
+    context.show(forgotten, f"Erased {id}." + (left and f" Its words are still in: {left}."))
+
+
+@command(app, "entities")
+def entities(context: Context, user: User = None, limit: Limit = 50, after: After = None) -> None:
+    """List people, projects and systems."""
+    context.list(
+        context.view(user).memory.entities.list(limit=limit, after=after),
+        {
+            "Name": lambda entity: entity.name,
+            "Type": lambda entity: entity.type,
+            "Aliases": lambda entity: ", ".join(entity.aliases),
+            "Description": lambda entity: output.brief(entity.description),
+        },
+    )
