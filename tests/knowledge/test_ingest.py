@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.documents import pdf
-from threadkeep import DocumentError, InvalidInputError
+from threadkeep import DocumentError, Embedder, EmbedderError, InvalidInputError
 from threadkeep.knowledge import files, ingest
 
 
@@ -183,6 +183,19 @@ def test_an_edit_embeds_only_the_chunks_that_changed(open_store, embedder, embed
     embedded.clear()
     knowledge.add_text(text.replace("Body 7.", "Changed."), id="a")
     assert [text for text in embedded if "Part" in text] == ["## Part 7\nChanged."]
+
+
+def test_an_ingest_survives_a_model_that_cannot_be_fetched(open_store, folder):
+    class Unfetched(Embedder):
+        name = "unfetched"
+
+        def embed_batch(self, *texts, query=False):
+            raise EmbedderError("No network.")
+
+        max_tokens = property(embed_batch)
+
+    report = open_store(embedder=Unfetched()).knowledge.add(folder)
+    assert (report.added, report.unembedded) == (2, 2)
 
 
 def test_a_failed_embedding_does_not_undo_the_ingest(open_store, folder, embedder):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from threadkeep import CommandConflictError, ConflictError, InvalidInputError, Store
+from threadkeep import CommandConflictError, ConflictError, InvalidInputError, Store, limits
 from threadkeep.context.grounding import current
 from threadkeep.context.recall import resolve_refs
 
@@ -185,6 +185,13 @@ def test_bad_options_are_refused_and_store_nothing(store, options):
     with pytest.raises(InvalidInputError):
         store.knowledge.add_text("Text", **options)
     assert store.knowledge.list() == []
+
+
+def test_a_document_of_too_many_chunks_is_refused(store, monkeypatch):
+    monkeypatch.setattr(limits, "DOCUMENT_CHUNKS", 10)
+    assert store.knowledge.add_text("# A\n" * 10, id="a").chunks == 10
+    with pytest.raises(InvalidInputError, match="'b'.*limit of 10 chunks"):
+        store.knowledge.add_text("# A\n" * 11, id="b")
 
 
 def test_the_awaitable_forms_work(store):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.support.documents import cell, docx, paragraph, pdf, table
 from threadkeep import DocumentError, InvalidInputError, limits
 from threadkeep.parsing import Parsed, formats, parse, register_parser
+from threadkeep.parsing.chunks import cut
 
 GERMAN = "# Preise\n\nDer Preis für die schöne Wohnung beträgt 15,50 € im Monat.\n\nGrüße aus Köln"
 
@@ -75,7 +76,8 @@ def test_front_matter_that_is_no_metadata_stays_in_the_text(fields):
 
 def test_html_keeps_structure_and_drops_what_is_not_content():
     page = """<?xml version="1.0"?><html><head><title>The  guide</title><style>p {}</style></head>
-    <nav>Home</nav><h1>Set<b>up</b></h1><script>alert(1)</script><!-- note -->
+    <nav>Home</nav><div role="navigation">Next</div><h1>Set<b>up</b><a href="#s">¶</a></h1>
+    <script>alert(1)</script><!-- note -->
     <p>Use <code>max_size</code>, as <a href="https://example.com/a">the
     manual</a> says.<img src="data:image/png;base64,AAAA" alt="A chart">
     <ol start="3"><li>One<ul><li>Inner</ul><li>Two</ol><header>A</header><footer>B</footer>"""
@@ -143,6 +145,12 @@ def test_pdf_keeps_pages_reads_large_type_as_headings_and_warns_of_blank_pages()
     assert [(h.level, h.title) for h in parsed.headings] == [(1, "Guide"), (2, "Pools")]
     assert parsed.text[parsed.pages[2] :].strip() == "# not a heading"
     assert parsed.warnings == ["No text was found on these pages: 2."]
+
+
+def test_a_running_head_is_no_chunk_of_its_own():
+    body = "The pool holds ten connections by default."
+    parsed = parse(pdf([("Pools", 14), body], ["Manual 2", ("Queues", 14), body]), "a.pdf")
+    assert [chunk.heading for chunk in cut(parsed, None, None)] == [("Pools",), ("Queues",)]
 
 
 def test_pdfs_can_be_read_from_many_threads():

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from hashlib import sha256
+from itertools import islice
 from typing import TypedDict
 
 import msgspec
@@ -14,6 +15,7 @@ from threadkeep.errors import EmbedderError, InvalidInputError
 from threadkeep.models.embedders.base import Embedder
 from threadkeep.parsing import Parsed
 from threadkeep.parsing.chunks import Chunk, TokenLimit, cut
+from threadkeep.parsing.formats import refusal
 from threadkeep.parsing.markdown import LONGEST_TITLE, find_headings
 from threadkeep.scope import check_id
 from threadkeep.values import Json, check_count, clean_text, encode_metadata, to_micros
@@ -100,14 +102,19 @@ def hash_of(*values: object) -> str:
     return sha256(msgspec.json.encode(values, order="sorted")).hexdigest()[:32]
 
 
-def make_body(parsed: Parsed, options: Options, limit: TokenLimit | None) -> Body:
+def make_body(draft: Draft, limit: TokenLimit | None) -> Body:
+    name, options, parsed = draft.name, draft.options, draft.read()
     metadata = {**parsed.metadata, **options.metadata}
     limits.check("The metadata", len(msgspec.json.encode(metadata)), limits.METADATA_BYTES)
     title = options.title or _title_of(parsed, metadata)
     text = parsed.text.encode()
     digest = sha256(text).hexdigest()
     content = options.fingerprint(digest, metadata, parsed.pages, parsed.headings)
-    chunks = list(cut(parsed, title, limit))
+    chunks = list(islice(cut(parsed, title, limit), limits.DOCUMENT_CHUNKS + 1))
+    if len(chunks) > limits.DOCUMENT_CHUNKS:
+        raise refusal(
+            name, f"it is past the limit of {limits.DOCUMENT_CHUNKS:,} chunks.", "too_large"
+        )
     warnings = tuple(parsed.warnings) if chunks else ("It holds no text.",)
     return Body(text, digest, content, title, metadata, len(parsed.pages), chunks, warnings)
 

@@ -34,7 +34,7 @@ class Writer:
     def complete(self, draft: Draft, stored: Stored | None) -> None:
         """Parse and cut the draft, unless it is known to be what is stored."""
         if draft.body is None and not _is_current(draft, stored):
-            draft.body = make_body(draft.read(), draft.options, self._limit)
+            draft.body = make_body(draft, self._limit)
 
     def save(self, drafts: Sequence[Draft]) -> list[Receipt]:
         """Store drafts of different names in one transaction."""

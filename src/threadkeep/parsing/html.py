@@ -108,6 +108,8 @@ class _Converter(MarkdownConverter):
     def process_element(self, node: Any, parent_tags: set[str]) -> str:
         if node.name in _NOT_CONTENT or type(node) in (CData, Declaration, ProcessingInstruction):
             return ""
+        if node.name and node.get("role") == "navigation":
+            return ""
         text: str = super().process_element(node, parent_tags)  # type: ignore[misc]
         if node.name in _PLAIN_BLOCKS:
             return f" {text} " if "_inline" in parent_tags else f"\n\n{text.strip()}\n\n"
@@ -115,6 +117,8 @@ class _Converter(MarkdownConverter):
 
     def convert_a(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         target, label = str(el.get("href", "")), text.strip()
+        if target.startswith("#") and len(label) == 1 and not label.isalnum():
+            return ""  # The "¶" by which a heading links to itself.
         if not target.startswith(("http://", "https://")) or "_noformat" in parent_tags:
             return text
         if label in ("", target) or "\n" in label:

@@ -117,15 +117,16 @@ def _assemble(pages: list[list[_Line]]) -> Parsed:
     offset = 0
     for lines in pages:
         starts.append(offset)
-        for line in lines:
+        for number, line in enumerate(lines):
             end, level = offset + len(line.text), levels.get(line.size)
-            if level and len(line.text) <= _LONGEST_HEADING and any(map(str.isalpha, line.text)):
-                heading = Heading(offset, end, level, line.text)
-                if headings and (above := headings[-1]).end == offset - 1 and above.level == level:
-                    title = f"{above.title} {line.text}"  # A heading that runs over two lines.
-                    if len(title) <= _LONGEST_HEADING:
-                        heading = Heading(headings.pop().start, end, level, title)
-                headings.append(heading)
+            if level and _can_be_heading(line.text):
+                start, title = offset, line.text
+                above = headings[-1] if headings and headings[-1].end == offset - 1 else None
+                if above and above.level == level and len(above.title + title) < _LONGEST_HEADING:
+                    start, title = headings.pop().start, f"{above.title} {title}"  # Two lines.
+                elif not above and number == 1 and starts[-1] and lines[0].text[-1] not in ".。":
+                    start = starts[-1]  # A page's running head would be a chunk by itself.
+                headings.append(Heading(start, end, level, title))
             pieces.append(line.text)
             offset = end + 1
         pieces.append("")
@@ -134,6 +135,11 @@ def _assemble(pages: list[list[_Line]]) -> Parsed:
     listed = ", ".join(blank[:20]) + (f" and {len(blank) - 20} more" if len(blank) > 20 else "")
     warnings = [f"No text was found on these pages: {listed}."] if blank else []
     return Parsed("\n".join(pieces), {}, starts, headings, warnings)
+
+
+def _can_be_heading(text: str) -> bool:
+    in_contents = "...." in text.replace(" ", "")
+    return len(text) <= _LONGEST_HEADING and any(map(str.isalpha, text)) and not in_contents
 
 
 def _heading_levels(pages: list[list[_Line]]) -> dict[float, int]:
