@@ -1,4 +1,4 @@
-"""The rows of documents and their versions, and their chunks in the search index."""
+"""Writes documents and their versions, and their chunks in the search index."""
 
 import os
 from collections.abc import Sequence
@@ -6,32 +6,26 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from threadkeep.db import Tx
-from threadkeep.db.base import Row, marks
+from threadkeep.db import Tx, marks
 from threadkeep.errors import ConflictError
 from threadkeep.knowledge.drafts import Body, Draft, hash_of
-from threadkeep.knowledge.records import Document, Receipt, Status
-from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.knowledge.records import Receipt, Status
 from threadkeep.scope import Scope
 from threadkeep.search import Collection, Group, Item, items
-from threadkeep.values import from_micros
 
-_VERSIONS = (
-    "tk_documents d JOIN tk_document_versions v "
-    "ON v.app = d.app AND v.user_id = d.user_id AND v.uid = d.uid"
-)
-_LATEST = f"{_VERSIONS} AND v.version = d.version"
-_MINE = "d.app = ? AND d.user_id = ?"
 _BY_KEY = "app = ? AND user_id = ? AND key = ?"
 _BY_UID = "app = ? AND user_id = ? AND uid = ?"
-_DESCRIPTION = (
-    "d.name, d.namespace, v.version, v.digest, v.source_uri, v.title, v.metadata, v.chunks, "
-    "v.pages, v.created_at, v.expires_at, d.key"
+_COLUMNS = (
+    "key, namespace, name, uid, version, deleted, fingerprint, stamp, digest, content, chunks, "
+    "expires_at"
 )
+SELECT = f"SELECT {_COLUMNS} FROM tk_documents WHERE app = ? AND user_id = ?"
+"""Gives the fields of `Stored` for a scope."""
+_REPLACE = ", ".join(f"{name} = excluded.{name}" for name in _COLUMNS.split(", ")[4:])
 
 
 class Stored(Struct, frozen=True):
-    """A document's row, which `tk_documents` explains, and a little of its latest version."""
+    """A document's row. `tk_documents` explains the fields."""
 
     key: str
     namespace: str
@@ -72,12 +66,14 @@ def find(tx: Tx, scope: Scope, namespace: str, names: Sequence[str]) -> dict[str
     if not names:
         return {}
     rows = tx.all(
-        "SELECT d.key, d.namespace, d.name, d.uid, d.version, d.deleted, d.fingerprint, d.stamp, "
-        f"v.digest, v.content, v.chunks, v.expires_at FROM {_LATEST} "
-        f"WHERE {_MINE} AND d.key IN ({marks(names)})",
+        f"{SELECT} AND key IN ({marks(names)})",
         (scope.app, scope.user, *(hash_of(namespace, name) for name in names)),
     )
     return {row[2]: Stored(*row) for row in rows}
+
+
+def find_one(tx: Tx, scope: Scope, namespace: str, name: str) -> Stored | None:
+    return find(tx, scope, namespace, [name]).get(name)
 
 
 def check_version(name: str, stored: Stored | None, expected: int | None) -> None:
@@ -153,25 +149,22 @@ def chunk_items(new: Stored, draft: Draft, body: Body, at: int) -> list[Item]:
 
 def insert(tx: Tx, scope: Scope, new: Stored, draft: Draft, body: Body, at: int) -> None:
     """Store the rows of a new version. Its chunks are the caller's to put."""
+    head = (scope.app, scope.user, *msgspec.structs.astuple(new))
     tx.run(
-        "INSERT INTO tk_documents (app, user_id, key, namespace, name, uid, version, fingerprint, "
-        "stamp) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (app, user_id, key) DO UPDATE SET "
-        "version = excluded.version, deleted = 0, fingerprint = excluded.fingerprint, "
-        "stamp = excluded.stamp",
-        (
-            *(scope.app, scope.user, new.key, new.namespace, new.name, new.uid, new.version),
-            *(new.fingerprint, new.stamp),
-        ),
+        f"INSERT INTO tk_documents (app, user_id, {_COLUMNS}) VALUES ({marks(head)}) "
+        f"ON CONFLICT (app, user_id, key) DO UPDATE SET {_REPLACE}",
+        head,
     )
-    uri, title = draft.options.source_uri, body.title
+    labels = (draft.options.source_uri, body.title)
     row = (
-        *(scope.app, scope.user, new.uid, new.version, new.digest, new.content, new.chunks),
-        *(body.pages, at, new.expires, None if uri is None else uri.encode()),
-        *(None if title is None else title.encode(), msgspec.json.encode(body.metadata), body.text),
+        *(scope.app, scope.user, new.uid, new.version, new.digest, new.chunks, body.pages, at),
+        new.expires,
+        *(None if label is None else label.encode() for label in labels),
+        *(msgspec.json.encode(body.metadata), body.text),
     )
     tx.run(
-        "INSERT INTO tk_document_versions (app, user_id, uid, version, digest, content, chunks, "
-        f"pages, created_at, expires_at, source_uri, title, metadata, text) VALUES ({marks(row)})",
+        "INSERT INTO tk_document_versions (app, user_id, uid, version, digest, chunks, pages, "
+        f"created_at, expires_at, source_uri, title, metadata, text) VALUES ({marks(row)})",
         row,
     )
 
@@ -205,64 +198,5 @@ def erase_scope(tx: Tx, scope: Scope) -> None:
         tx.run(f"DELETE FROM {table} WHERE app = ? AND user_id = ?", (scope.app, scope.user))
 
 
-def get(tx: Tx, scope: Scope, namespace: str, name: str, version: int | None) -> Document | None:
-    which = "v.version = d.version AND d.deleted = 0" if version is None else "v.version = ?"
-    row = tx.one(
-        f"SELECT {_DESCRIPTION}, v.text FROM {_VERSIONS} WHERE {_MINE} AND d.key = ? AND {which}",
-        (scope.app, scope.user, hash_of(namespace, name), *([] if version is None else [version])),
-    )
-    return msgspec.structs.replace(_describe(row), text=row[-1].decode()) if row else None
-
-
-def versions(tx: Tx, scope: Scope, namespace: str, name: str) -> list[Document]:
-    rows = tx.all(
-        f"SELECT {_DESCRIPTION} FROM {_VERSIONS} WHERE {_MINE} AND d.key = ? ORDER BY v.version",
-        (scope.app, scope.user, hash_of(namespace, name)),
-    )
-    return list(map(_describe, rows))
-
-
-def list_documents(
-    tx: Tx, scope: Scope, namespace: str | None, limit: int | None, after: str | None
-) -> Page[Document]:
-    start = ("", "") if after is None else read_cursor(after, tuple[str, str])
-    within = [] if namespace is None else [namespace]
-    rows = tx.all(
-        f"SELECT {_DESCRIPTION} FROM {_LATEST} WHERE {_MINE} AND (d.name, d.key) > (?, ?) "
-        f"AND d.deleted = 0 {'AND d.namespace = ?' * len(within)} ORDER BY d.name, d.key LIMIT ?",
-        (scope.app, scope.user, *start, *within, fetch_size(limit)),
-    )
-    return page_of(rows, limit, _describe, lambda row: (row[0], row[11]))
-
-
-def files_between(
-    tx: Tx, scope: Scope, namespace: str, after: str, before: str, limit: int
-) -> list[tuple[str, str]]:
-    """The name and source URI of the live documents that came from files, in order of name."""
-    rows = tx.all(
-        f"SELECT d.name, v.source_uri FROM {_LATEST} WHERE {_MINE} AND d.name > ? AND d.name < ? "
-        "AND d.namespace = ? AND d.deleted = 0 AND d.stamp IS NOT NULL ORDER BY d.name LIMIT ?",
-        (scope.app, scope.user, after, before, namespace, limit),
-    )
-    return [(name, uri.decode()) for name, uri in rows]
-
-
 def _group_key(uid: str, version: int) -> str:
     return f"{uid}.{version}"
-
-
-def _describe(row: Row) -> Document:
-    name, namespace, version, digest, uri, title, metadata, chunks, pages, at, expires = row[:11]
-    return Document(
-        id=name,
-        namespace=namespace,
-        version=version,
-        digest=digest,
-        source_uri=None if uri is None else uri.decode(),
-        title=None if title is None else title.decode(),
-        metadata=msgspec.json.decode(metadata),
-        chunks=chunks,
-        pages=pages,
-        created_at=from_micros(at),
-        expires_at=None if expires is None else from_micros(expires),
-    )

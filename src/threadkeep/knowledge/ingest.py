@@ -8,10 +8,16 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from threadkeep.awaiting import resolve
 from threadkeep.errors import InvalidInputError, MissingExtraError
-from threadkeep.knowledge import documents, files
+from threadkeep.knowledge import documents, files, listing
 from threadkeep.knowledge.drafts import Draft, Options
 from threadkeep.knowledge.files import Source
-from threadkeep.knowledge.records import IngestFailure, IngestProgress, IngestReport, Receipt
+from threadkeep.knowledge.records import (
+    Document,
+    IngestFailure,
+    IngestProgress,
+    IngestReport,
+    Receipt,
+)
 from threadkeep.knowledge.writing import Writer
 from threadkeep.parsing.formats import refusal
 from threadkeep.threads import current_cancellation
@@ -128,13 +134,13 @@ class Ingest:
         before = prefix[:-1] + chr(ord("/") + 1)
         while True:
             with db.read() as tx:
-                page = documents.files_between(
+                page = listing.files_between(
                     tx, scope, writer.namespace, after, before, _FILES_PER_BATCH
                 )
             if not page:
                 return
-            after = page[-1][0]
-            if gone := [name for name, uri in page if _is_gone(root, prefix, name, uri)]:
+            after = page[-1].id
+            if gone := [document.id for document in page if _is_gone(root, prefix, document)]:
                 with db.write() as tx:
                     documents.lock(tx, scope)
                     found = documents.find(tx, scope, writer.namespace, gone).values()
@@ -143,11 +149,11 @@ class Ingest:
                 self._report.removed += len(doomed)
 
 
-def _is_gone(root: Path, prefix: str, name: str, uri: str) -> bool:
+def _is_gone(root: Path, prefix: str, document: Document) -> bool:
     """Whether a document's file has left the folder. One that cannot be looked at has not."""
     # An id that had to be shortened does not spell its path, but the source URI does.
-    source = Path(os.fsdecode(unquote_to_bytes(urlsplit(uri).path)))
-    for path in (root / name.removeprefix(prefix), source):
+    source = Path(os.fsdecode(unquote_to_bytes(urlsplit(document.source_uri or "").path)))
+    for path in (root / document.id.removeprefix(prefix), source):
         try:
             if path.resolve(strict=True).is_relative_to(root) and path.is_file():
                 return False

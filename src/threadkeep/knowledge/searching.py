@@ -56,8 +56,7 @@ def rerank(reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[tuple[fl
 
 def is_current(tx: Tx, scope: Scope, hit: Hit) -> bool:
     """Whether a hit is of its document's latest version and digest, and has not expired."""
-    name = hit.document_id or ""
-    stored = documents.find(tx, scope, hit.namespace or "", [name]).get(name)
+    stored = documents.find_one(tx, scope, hit.namespace or "", hit.document_id or "")
     if stored is None or stored.deleted:
         return False
     expired = stored.expires is not None and stored.expires <= tx.now

@@ -12,7 +12,7 @@ from threadkeep import limits
 from threadkeep.awaiting import awaitable
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hits
-from threadkeep.knowledge import documents, files
+from threadkeep.knowledge import documents, files, listing
 from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE, AddOptions, Draft, Options
 from threadkeep.knowledge.ingest import Ingest
 from threadkeep.knowledge.records import Document, IngestProgress, IngestReport, Receipt
@@ -164,12 +164,12 @@ class Knowledge:
         if version is not None:
             check_count(version, "version", 1)
         with self._index.db.read() as tx:
-            return documents.get(tx, self._scope, *_checked(namespace, id), version)
+            return listing.get(tx, self._scope, *_checked(namespace, id), version)
 
     def versions(self, id: str, *, namespace: str = DEFAULT_NAMESPACE) -> list[Document]:
         """Every version of a document, oldest first."""
         with self._index.db.read() as tx:
-            return documents.versions(tx, self._scope, *_checked(namespace, id))
+            return listing.versions(tx, self._scope, *_checked(namespace, id))
 
     def list(
         self, *, namespace: str | None = None, limit: int | None = None, after: str | None = None
@@ -178,7 +178,7 @@ class Knowledge:
         if namespace is not None:
             check_id(namespace, "namespace")
         with self._index.db.read() as tx:
-            return documents.list_documents(tx, self._scope, namespace, limit, after)
+            return listing.list_documents(tx, self._scope, namespace, limit, after)
 
     def delete(
         self, id: str, *, namespace: str = DEFAULT_NAMESPACE, expected_version: int | None = None
@@ -187,7 +187,7 @@ class Knowledge:
         namespace, name = _checked(namespace, id)
         with self._index.db.write() as tx:
             documents.lock(tx, self._scope)
-            stored = documents.find(tx, self._scope, namespace, [name]).get(name)
+            stored = documents.find_one(tx, self._scope, namespace, name)
             documents.check_version(name, stored, expected_version)
             if stored is None or stored.deleted:
                 return False
@@ -199,7 +199,7 @@ class Knowledge:
         namespace, name = _checked(namespace, id)
         with self._index.db.write() as tx:
             documents.lock(tx, self._scope)
-            if stored := documents.find(tx, self._scope, namespace, [name]).get(name):
+            if stored := documents.find_one(tx, self._scope, namespace, name):
                 documents.erase(tx, self._scope, stored)
         self._index.db.scrub()  # Also if nothing was left: an earlier call may have died here.
         return stored is not None

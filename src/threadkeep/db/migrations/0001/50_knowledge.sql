@@ -10,6 +10,12 @@ CREATE TABLE tk_documents (
     -- one, so that an old citation never resolves to other text.
     uid {id} NOT NULL,
     version BIGINT NOT NULL,
+    -- Three copies from that version, so that a folder is checked against this table alone.
+    digest {id} NOT NULL,
+    chunks BIGINT NOT NULL,
+    expires_at BIGINT,
+    -- The hash of its text and of all that is stored with it. If it is the same, nothing changes.
+    content {id} NOT NULL,
     -- A deleted document is no longer listed or searched. Its versions stay for old citations.
     deleted INTEGER NOT NULL DEFAULT 0,
     -- The hash of the bytes and options last given. If they come again, they are not even parsed.
@@ -18,7 +24,8 @@ CREATE TABLE tk_documents (
     stamp {id},
     PRIMARY KEY (app, user_id, key)
 );
-CREATE INDEX tk_documents_by_name ON tk_documents (app, user_id, name, key);
+-- Partial, so that a planner with no statistics cannot prefer it for a look-up by key.
+CREATE INDEX tk_documents_by_name ON tk_documents (app, user_id, name, key) WHERE deleted = 0;
 
 CREATE TABLE tk_document_versions (
     app {id} NOT NULL,
@@ -27,8 +34,6 @@ CREATE TABLE tk_document_versions (
     version BIGINT NOT NULL,
     -- The SHA-256 of the text.
     digest {id} NOT NULL,
-    -- The hash of the text and of all that is stored with it. If it is the same, nothing changes.
-    content {id} NOT NULL,
     chunks BIGINT NOT NULL,
     pages BIGINT NOT NULL,
     created_at BIGINT NOT NULL,
@@ -50,4 +55,4 @@ CREATE TABLE tk_document_commands (
     receipt {blob},
     PRIMARY KEY (app, user_id, command_id)
 );
-CREATE INDEX tk_document_commands_of_document ON tk_document_commands (app, user_id, uid);
+CREATE INDEX tk_document_commands_of_document ON tk_document_commands (uid, app, user_id);
