@@ -175,3 +175,10 @@ def test_no_sequence_of_a_models_changes_destroys_or_confirms_anything(store, st
         assert {(fact.id, fact.text) for fact in memory.list(as_of=moment)} == active
         hits = memory.search("likes", 99, kind="fact", as_of=moment)
         assert {(hit.id, hit.text) for hit in hits} == active
+
+
+def test_a_session_that_is_not_stored_yet_may_save_unless_it_is_private(ada):
+    ModelMemory(ada.memory, "new").save("Likes tea")
+    with pytest.raises(ThreadkeepError, match="private"):
+        ModelMemory(ada.memory, ada.session("diary", private=True).key).save("A secret")
+    assert [(fact.text, fact.source) for fact in ada.memory.list()] == [("Likes tea", None)]

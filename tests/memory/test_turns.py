@@ -7,7 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from threadkeep import InvalidInputError, Message, Source, Text, Thinking, ToolCall, ToolResult
+from threadkeep import (
+    InvalidInputError,
+    Message,
+    Source,
+    Store,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
 from threadkeep.memory import recall, turns
 from threadkeep.sessions import heads
 
@@ -271,3 +280,22 @@ def test_recall_follows_the_transcripts_whatever_is_done_to_them(store, steps):
         else:
             getattr(session, action)()
     check()
+
+
+def test_an_export_keeps_what_memory_holds_and_what_it_withholds(ada, tmp_path):
+    parent = say(ada.session("parent"), "heron kept", "heron forgotten", "heron popped")
+    say(ada.session("secret", private=True), "heron in secret")
+    ada.memory.add("Saw one heron", key="herons", entities=["Pond"])
+    fact = ada.memory.add("Saw two herons", key="herons", source=Source("parent", 1, "kept"))
+    ada.memory.forget_turn("parent", 2)
+    parent.fork("fork").pop()
+    parent.delete()
+    ada.export(tmp_path / "ada.zip")
+    with Store(":memory:", embedder=None) as other:
+        say(other.user("bo").session("s"), "This shifts every id")
+        restored = other.user("ada")
+        restored.import_file(tmp_path / "ada.zip")
+        hits = {(hit.session_id, hit.text) for hit in restored.memory.search("heron")}
+        assert hits == {("fork", "heron kept"), (None, "Saw two herons")}
+        assert restored.memory.history(fact.id) == ada.memory.history(fact.id)
+        assert restored.memory.entities.list() == ada.memory.entities.list()

@@ -82,8 +82,7 @@ def existing_session(tx: Tx, key: SessionKey) -> Head:
 
 def writing_session(tx: Tx, key: SessionKey) -> Head:
     """The session that a fact comes from. Under the lock of facts, it is not being erased."""
-    head = existing_session(tx, key)
-    if head.private or key.private:
+    if key.private or (head := existing_session(tx, key)).private:
         raise InvalidInputError(f"The session {key.name!r} is private, so it cannot change memory.")
     return head
 

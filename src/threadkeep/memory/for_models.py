@@ -11,10 +11,13 @@ from threadkeep.memory.changes import Editor
 from threadkeep.memory.fields import FactOptions, Fields
 from threadkeep.memory.versions import Version
 from threadkeep.scope import SessionKey, check_id
+from threadkeep.sessions import heads
 from threadkeep.values import Json, check_count
 
 _MOST_HITS = 20
 _HIT_CHARACTERS = 1_500
+# A model that asks can judge a near miss, so the bar is lower than that of a turn's recall.
+_SEARCH: finding.SearchOptions = {"wait": 10, "min_relevance": 0.35}
 
 
 class ModelMemory:
@@ -50,8 +53,8 @@ class ModelMemory:
     def search(self, query: str, k: int = 5) -> list[Json]:
         """The facts, entities and past turns that best match the words, in any order."""
         k = min(check_count(k, "k", 1), _MOST_HITS)
-        asker = finding.Asker(self._session and self._session.name, skip_latest=True)
-        hits = finding.find(self._index, self._scope, query, k, {"wait": 10}, asker)
+        asker = finding.Asker(self._session.name if self._session else None, skip_latest=True)
+        hits = finding.find(self._index, self._scope, query, k, _SEARCH, asker)
         return [_for_model(hit) for hit in hits]
 
     def _edit(
@@ -62,8 +65,9 @@ class ModelMemory:
         with self._index.db.write() as tx:
             editor = Editor(tx, self._scope, "model")
             said = fields.checked(tx, self._scope, text, options)
-            if self._session is not None:
-                head = fields.writing_session(tx, self._session)
+            # Another framework may store a conversation only once its first turn is over.
+            if (key := self._session) and (key.head or key.private or heads.find(tx, key)):
+                head = fields.writing_session(tx, key)
                 said["source_entry"] = fields.latest_user_entry(tx, head)
             fact = change(editor, said)
         return {"id": fact.id, "version": fact.version, "status": fact.status}
