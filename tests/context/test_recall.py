@@ -59,13 +59,21 @@ def test_pinned_facts_always_come_but_support_no_answer(ada):
     assert gather(ada, "quantum entanglement", held=[found.new[0].ref]).new == []
 
 
+def test_pinned_facts_are_bounded_by_characters_alone_and_a_cut_is_noted(ada):
+    for number in range(12):
+        ada.memory.add(f"Rule {number:02}", pinned=True)
+    assert len(gather(ada, "pool timeout").new) == 13
+    found = gather(ada, "hello", max_characters=70)
+    assert (len(found.new), found.notes) == (10, ["Pinned facts left out for lack of room: 2."])
+
+
 @pytest.mark.parametrize(("items", "characters"), [(1, 8000), (3, 250), (8, 40), (20, 3000)])
 def test_recall_is_bounded_by_items_and_characters(ada, items, characters):
     for number in range(10):
         ada.memory.add(f"Rule {number}. " + "Be kind. " * 20, pinned=True)
         ada.knowledge.add_text(f"Pool timeout {number}. " * 30, id=str(number))
     found = gather(ada, "pool timeout", max_items=items, max_characters=characters)
-    assert len(found.new) <= items
+    assert sum(not evidence.pinned for evidence in found.new) <= items
     assert sum(map(len, texts(found))) <= characters
     assert found.supported
     assert resolved(ada, found) == texts(found)

@@ -105,6 +105,15 @@ def test_a_reference_resolves_until_its_document_is_erased(store):
     assert resolved(store, ref) == (None, False)
 
 
+def test_a_users_document_and_the_apps_of_one_id_are_current_apart(store):
+    ada = store.user("ada")
+    store.knowledge.add_text("Pool of the app", id="pool")
+    ada.knowledge.add_text("Pool of Ada", id="pool")
+    refs = {hit.shared: hit.ref for hit in ada.knowledge.search("pool", shared=True)}
+    ada.knowledge.delete("pool")
+    assert current(store.resources.index, ada.scope, [refs[True], refs[False]]) == [True, False]
+
+
 def test_a_deleted_document_is_gone_until_it_is_added_again(store):
     store.knowledge.add_text("Pool", id="a")
     assert [store.knowledge.delete("a"), store.knowledge.delete("a")] == [True, False]

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from threadkeep.db import Tx
 from threadkeep.hits import Hit
-from threadkeep.knowledge.searching import is_current
+from threadkeep.knowledge import searching
 from threadkeep.memory import recall as memory
 from threadkeep.scope import Scope
-from threadkeep.search import Index, analyser, items
+from threadkeep.search import Index, analyser
 
 _BY_VALUE = "="
 _EXCERPT = re.compile(r"([0-9]{1,12})-([0-9]{1,12})@")
@@ -66,7 +66,7 @@ def resolve_refs(
         with index.db.read() as tx:
             found = dict(zip(stored, memory.resolve(tx, scope, stored), strict=True))
             if current:
-                found |= dict.fromkeys(_outdated(tx, scope, found))
+                found |= dict.fromkeys(_outdated(tx, scope, list(filter(None, found.values()))))
     hits = []
     for whole, span in parts:
         hit = _decode(whole) if whole.startswith(_BY_VALUE) else found.get(whole)
@@ -74,13 +74,11 @@ def resolve_refs(
     return hits
 
 
-def _outdated(tx: Tx, scope: Scope, found: dict[str, Hit | None]) -> set[str]:
-    live = {ref: hit for ref, hit in found.items() if hit is not None}
-    outdated = memory.outdated(tx, scope, [r for r, hit in live.items() if hit.kind != "document"])
-    for ref, hit in live.items():
-        if hit.kind == "document" and not is_current(tx, items.split_ref(scope, ref)[0].scope, hit):
-            outdated.add(ref)
-    return outdated
+def _outdated(tx: Tx, scope: Scope, hits: list[Hit]) -> list[str]:
+    passages = [hit for hit in hits if hit.kind == "document"]
+    facts = [hit.ref or "" for hit in hits if hit.kind == "fact"]
+    stale = [hit.ref or "" for hit in searching.outdated(tx, scope, passages)]
+    return [*stale, *memory.outdated(tx, scope, facts)]
 
 
 def _decode(ref: str) -> Hit | None:

@@ -51,6 +51,7 @@ class Recall(Struct, frozen=True, kw_only=True):
     documents: bool = True
     """The user's documents and the app's."""
     max_items: int = 8
+    """Pinned facts come on top of these."""
     max_characters: int = 8_000
     min_relevance: float = RELEVANT
     namespaces: str | Sequence[str] | None = None
@@ -241,15 +242,18 @@ class Recaller:
         holding: dict[str, list[str]] = {}
         for ref in held:
             holding.setdefault(split_ref(ref)[0], []).append(ref)
-        relevant = {hit.ref for hit in hits[:places]}
-        waiting = [hit for hit in pinned if hit.ref not in holding and hit.ref not in relevant]
-        # Pinned facts leave half to the question. Those that do not fit go with the next turn.
-        kept = min(sum(len(hit.text) for hit in hits[:places]), room // 2)
-        for hit in waiting[: max(places - len(hits), places // 2)]:
+        hits = hits[:places]
+        # Pinned facts take no places, but leave half of the room to the question if it needs that.
+        kept = min(sum(len(hit.text) for hit in hits), room // 2)
+        taken = holding.keys() | {hit.ref for hit in hits}
+        waiting = [hit for hit in pinned if hit.ref not in taken]
+        for hit in waiting:
             if room - kept >= min(len(hit.text), _SHORTEST_EXCERPT):
                 found.new.append(evidence := evidence_of(hit, "", room - kept, pinned=True))
                 room -= len(evidence.hit.text)
-        for hit in hits[: places - len(found.new)]:
+        if left := len(waiting) - len(found.new):
+            found.notes.append(f"Pinned facts left out for lack of room: {left}.")
+        for hit in sorted(hits, key=lambda hit: not hit.pinned):
             evidence = evidence_of(hit, query, min(longest, self.options.max_characters))
             if same := _held_as(evidence.ref, holding):
                 found.again.append(same)
@@ -260,7 +264,7 @@ class Recaller:
                 room -= len(evidence.hit.text)
             else:
                 continue
-            found.supported |= hit.kind != "turn" and hit.confirmed is not False
+            found.supported |= hit.kind != "turn" and hit.confirmed
 
 
 def _held_as(ref: str, holding: dict[str, list[str]]) -> str | None:

@@ -54,13 +54,22 @@ def rerank(reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[tuple[fl
     return sorted(((score, place) for place, score in enumerate(scores)), key=lambda p: -p[0])
 
 
-def is_current(tx: Tx, scope: Scope, hit: Hit) -> bool:
-    """Whether a hit is of its document's latest version and digest, and has not expired."""
-    stored = documents.find_one(tx, scope, hit.namespace or "", hit.document_id or "")
-    if stored is None or stored.deleted:
-        return False
-    expired = stored.expires is not None and stored.expires <= tx.now
-    return (stored.version, stored.digest) == (hit.version, hit.digest) and not expired
+def outdated(tx: Tx, scope: Scope, hits: Iterable[Hit]) -> list[Hit]:
+    """Those of a user's and the app's hits whose version, digest or expiry no longer holds."""
+    places: dict[tuple[bool, str], list[Hit]] = {}
+    for hit in hits:
+        places.setdefault((hit.shared, hit.namespace or ""), []).append(hit)
+    stale = []
+    for (shared, namespace), some in places.items():
+        names = list({hit.document_id or "" for hit in some})
+        found = documents.find(tx, scope.shared if shared else scope, namespace, names)
+        current = {
+            (stored.name, stored.version, stored.digest)
+            for stored in found.values()
+            if not stored.deleted and (stored.expires is None or stored.expires > tx.now)
+        }
+        stale += [hit for hit in some if (hit.document_id, hit.version, hit.digest) not in current]
+    return stale
 
 
 def _ids(names: str | Sequence[str], what: str) -> list[str]:
