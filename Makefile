@@ -1,6 +1,8 @@
 # Each target sets up its own virtual environment. Only Python 3.11+ and make are needed.
 PYTHON ?= python3
-INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL = -m pip install --quiet --disable-pip-version-check
+# Without cached bytecode, every process that a test starts would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
