@@ -1,6 +1,7 @@
 """Checks and stored forms for plain values: text, JSON, counts and times."""
 
 import math
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias
 
@@ -35,6 +36,13 @@ def clean_json(value: object, what: str, depth: int = 0) -> Json:
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
+    if not depth:
+        # Most values are small and plain already, which a round trip shows far sooner than a walk.
+        with suppress(TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+            data = msgspec.json.encode(value)
+            small = len(data) < 1200 and data.count(b"[") + data.count(b"{") < limits.JSON_DEPTH
+            if small and (copy := msgspec.json.decode(data)) == value:
+                return copy
     if depth >= limits.JSON_DEPTH:
         raise LimitError(f"{what} is nested deeper than the limit of {limits.JSON_DEPTH} levels.")
     if isinstance(value, list | tuple):

@@ -110,7 +110,13 @@ class Postgres(Database):
         self._pool = Pool(self.connect, _CONNECTIONS)
 
     def connect(self) -> psycopg.Connection[Row]:
-        return psycopg.connect(self._conninfo, autocommit=True, client_encoding="utf8")
+        connection = psycopg.connect(self._conninfo, autocommit=True, client_encoding="utf8")
+        # A pooler reports a process id of its own. Behind one, the name of a prepared statement
+        # may be unknown in the next transaction, or stand for another client's statement.
+        serving = connection.execute("SELECT pg_backend_pid()").fetchone()
+        if serving != (connection.info.backend_pid,):
+            connection.prepare_threshold = None
+        return connection
 
     def read(self) -> AbstractContextManager[Tx]:
         return self._transaction(write=False)

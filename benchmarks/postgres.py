@@ -1,0 +1,181 @@
+"""Round trips in a turn, how many turns one server takes, and what works behind PgBouncer.
+
+Round trips are counted by a relay on loopback: each time the client speaks after the server has.
+For throughput, client processes with four threads each take turns on sessions of their own, with a
+model that answers at once and recall off. The server waits for the disk, and shares the machine.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import re
+import selectors
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.harness import arguments, publish
+from benchmarks.peers import TEXT
+from benchmarks.remarks import remarks
+from benchmarks.turns import AGENT
+from tests.support import postgres
+from tests.support.agents import calling
+from tests.support.programs import free_port, wait_until
+from threadkeep import Agent, Message, Store, StorageUnavailableError, ToolCall, tool
+from threadkeep.testing import FunctionModel
+
+
+def port_of(url):
+    return int(re.search(r":(\d+)/", url)[1])
+
+
+class Relay:
+    """Passes bytes between clients and the server, and counts the round trips."""
+
+    def __init__(self, url):
+        self.trips, self._server = 0, ("127.0.0.1", port_of(url))
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = url.replace(f":{port_of(url)}/", f":{self._listener.getsockname()[1]}/")
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        while True:
+            threading.Thread(
+                target=self._relay, args=self._listener.accept()[:1], daemon=True
+            ).start()
+
+    def _relay(self, client):
+        with client, socket.create_connection(self._server) as server:
+            selector, spoke = selectors.DefaultSelector(), server
+            for one, other in ((client, server), (server, client)):
+                one.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                selector.register(one, selectors.EVENT_READ, other)
+            while True:
+                for key, _ in selector.select():
+                    if not (data := key.fileobj.recv(1 << 20)):
+                        return
+                    self.trips += key.fileobj is client and spoke is server
+                    spoke = key.fileobj
+                    key.data.sendall(data)
+
+    def count(self, call):
+        """The usual count, once connections are open and statements prepared."""
+        counts = []
+        for _ in range(31):
+            before = self.trips
+            call()
+            counts.append(self.trips - before)
+        return sorted(counts)[15]
+
+
+def round_trips(url):
+    relay, said = Relay(url), remarks(seed=2)
+    with Store(relay.url) as store:
+        user = store.user("ada")
+        user.memory.add_many(next(said) for _ in range(50))
+        store.knowledge.add_text(" ".join(next(said) for _ in range(50)))
+        plain, tools, recalling = (store.user(name).session("s") for name in ("b", "c", "ada"))
+        caller = Agent(calling(ToolCall("f")), tools=[tool(name="f")(lambda: "ok")], recall=False)
+        default = Agent(FunctionModel(lambda request: next(said)))
+        calls = {
+            "Append": lambda: plain.append(Message("user", TEXT)),
+            "Read the last 20 messages": lambda: plain.messages(20),
+            "A turn, recall off": lambda: AGENT.run(TEXT, session=plain),
+            "The same with a command id": lambda: AGENT.run(
+                TEXT, session=plain, command_id=next(said)
+            ),
+            "A turn with one tool call": lambda: caller.run(TEXT, session=tools),
+            "A search of memory": lambda: user.memory.search(next(said)),
+            "A turn with recall": lambda: default.run(next(said), session=recalling),
+        }
+        rows = [[name, relay.count(call)] for name, call in calls.items()]
+    publish("round_trips", ["On PostgreSQL", "Round trips"], rows)
+
+
+def _client(url, seconds):
+    def converse(store):
+        session, count, end = store.user(os.urandom(4).hex()).session(), 0, time.time() + seconds
+        while time.time() < end:
+            AGENT.run(TEXT, session=session)
+            count += 1
+        assert session.revision == 2 * count and session.verify_audit().ok
+        return count
+
+    began = time.process_time()
+    with Store(url, embedder=None) as store, ThreadPoolExecutor(4) as pool:
+        return sum(pool.map(converse, [store] * 4)), time.process_time() - began
+
+
+def _busy_seconds():
+    """The processor time that the whole machine has used."""
+    ticks = [int(count) for count in Path("/proc/stat").read_text().split()[1:8]]
+    return (sum(ticks) - ticks[3] - ticks[4]) / os.sysconf("SC_CLK_TCK")
+
+
+def throughput(name, url, admin_url, seconds):
+    def stored():
+        with psycopg.connect(admin_url) as admin:
+            return admin.execute("SELECT pg_database_size(current_database())").fetchone()[0]
+
+    size, busy = stored(), _busy_seconds()
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        counts, spent = zip(*pool.starmap(_client, [(url, seconds)] * 2), strict=True)
+    turns, elsewhere = sum(counts), _busy_seconds() - busy - sum(spent)
+    each = [sum(spent) / turns * 1000, elsewhere / turns * 1000, (stored() - size) // turns]
+    return [name, turns / seconds, *each]
+
+
+@contextlib.contextmanager
+def pgbouncer(url):
+    """PgBouncer in transaction mode, with four server connections."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        Path(name, "users").write_text('"postgres" ""')
+        Path(name, "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={port_of(url)}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {name}/users\n"
+            "pool_mode = transaction\ndefault_pool_size = 4\n"
+        )
+        user = "nobody" if os.geteuid() == 0 else None
+        with subprocess.Popen(["pgbouncer", "-q", f"{name}/ini"], user=user) as bouncer:
+            pooled = url.replace(f":{port_of(url)}/", f":{port}/")
+
+            def answers():
+                with contextlib.suppress(StorageUnavailableError), Store(pooled, embedder=None):
+                    return True
+
+            try:
+                wait_until(answers)
+                yield pooled
+            finally:
+                bouncer.kill()
+
+
+def main():
+    seconds = 2 if arguments(__doc__).parse_args().quick else 15
+    server = postgres.Server(postgres.find_binaries(), durable=True)
+    try:
+        round_trips(server.url)
+        rows = [throughput("Directly", server.url, server.url, seconds)]
+        if shutil.which("pgbouncer"):
+            with pgbouncer(server.url) as pooled:
+                rows.append(throughput("Through PgBouncer", pooled, server.url, seconds))
+        else:
+            print("Skipped PgBouncer: it is not installed.")
+    finally:
+        server.remove()
+    header = ["Turns a second", "Client CPU ms a turn", "Server CPU ms a turn", "Bytes a turn"]
+    publish("postgres", ["", *header], rows)
+
+
+if __name__ == "__main__":
+    main()
