@@ -217,7 +217,7 @@ class Asker:
         """Record whether the evidence holds, and take out citations of what was never sent."""
         record, recalling, sent = assembled.record, self._recalling, assembled.refs
         citations = grounding.check_citations(message.text, sent)
-        relevant = {q.number for q in (*record.layout.quotes, *record.again) if not q.pinned}
+        relevant = {q.number for q in (*record.layout.quotes, *record.again) if q.answers}
         numbers = sorted(relevant.union(citations.cited))
         holds = grounding.current(recalling.index, recalling.scope, [sent[n] for n in numbers])
         record.stale = tuple(n for n, held in zip(numbers, holds, strict=True) if not held)

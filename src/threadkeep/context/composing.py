@@ -213,7 +213,7 @@ class Composer:
             return []
         if unknown := [item.ref for item in items if item.ref not in self.hits]:
             self.hits.update(zip(unknown, self._resolve(unknown), strict=True))
-        quoted = [(item, quote(item.number, self.hits[item.ref])) for item in items]
+        quoted = [(item, quote(item.number, self.hits[item.ref], item.outdated)) for item in items]
         costs = [self._quote_cost(text) for _, text in quoted]
         tally.earlier_quotes, tally.quotes = sum(costs[: len(earlier)]), costs[len(earlier) :]
         return quoted
@@ -277,7 +277,8 @@ def evidence(record: Record, hits: dict[str, Hit | None]) -> list[Citable]:
     """The quotes that bear on a record's turn, best first, with the scores that they had."""
     best: dict[int, Citable] = {}
     for item in sorted((*record.layout.quotes, *record.again), key=lambda q: (q.pinned, -q.score)):
-        if (hit := hits.get(item.ref)) is not None and item.number not in record.stale:
+        hit = hits.get(item.ref)
+        if hit is not None and not item.outdated and item.number not in record.stale:
             best.setdefault(item.number, Citable(item.number, replace(hit, score=item.score)))
     return list(best.values())
 

@@ -15,8 +15,10 @@ _LINE = re.compile(r"\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _LABEL_CHARACTERS = 160
 
 
-def quote(number: int, hit: Hit | None) -> str:
+def quote(number: int, hit: Hit | None, outdated: bool = False) -> str:
     """One item: a line that says what it is, then its text, which cannot fake such a line."""
+    if outdated:
+        return f"[{number}] no longer holds."
     if hit is None:
         return f"[{number}] (erased)"
     date = f", {hit.at.date().isoformat()}" if hit.at else ""
@@ -33,12 +35,8 @@ def summary_block(text: str) -> str:
     return f"<summary>\n{preamble}\n{_escape(text)}\n</summary>"
 
 
-def source_of(hit: Hit) -> str:
-    """Where a hit comes from, in a few words."""
-    return " ".join(_source(hit).split())
-
-
 def _source(hit: Hit) -> str:
+    """Unlike `Hit.source`, it names no session: that can change, and a prefix must not."""
     if hit.kind == "turn":
         return f"earlier message from {hit.name or hit.role or 'someone'}"
     if hit.kind != "document":

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from threadkeep.context.composing import Composer, Draft
+from threadkeep.context.grounding import current
 from threadkeep.context.policies import NoHistory
 from threadkeep.context.quoting import quote, quotes_block
 from threadkeep.context.recall import Found, Recaller, recall_options, refs_in, resolve_refs
@@ -36,6 +37,7 @@ class Recalling:
         self._turns = not isinstance(settings.history, NoHistory)
         self._found, self._gathered_for = Found(), (-1, -1)
         self._again: tuple[Quote, ...] = ()
+        self._outdated: list[Quote] = []
         self.supported = False
         self.numbered = 0
 
@@ -52,7 +54,7 @@ class Recalling:
         if latest is None or latest.layout.turn != turn:
             return ()
         self._again, quotes = latest.again, [*latest.layout.quotes]
-        numbers = {item.ref: item.number for item in (*quotes, *latest.again)}
+        numbers = {item.ref: item.number for item in (*quotes, *latest.again) if not item.outdated}
         for group in transcript.between(latest.revision + 1, transcript.revision):
             for message, place in zip(group.messages[1:], group.places[1:], strict=True):
                 for ref in refs_in(message.tool_results[0]) or ():
@@ -68,7 +70,12 @@ class Recalling:
         asked = transcript.groups[index : index + 1]
         if self.recaller is None or not asked or asked[0].position != layout.turn:
             return 0
-        held = {item.ref: item for item, _ in draft.quoted if composer.hits[item.ref]}
+        withdrawn = {item.number for item, _ in draft.quoted if item.outdated}
+        held = {
+            item.ref: item
+            for item, _ in draft.quoted
+            if composer.hits[item.ref] and item.number not in withdrawn
+        }
         if self._gathered_for != (layout.start, len(held)):
             self._gathered_for = (layout.start, len(held))
             before = transcript.groups[max(index - _EARLIER_MESSAGES, 0) : index]
@@ -80,9 +87,10 @@ class Recalling:
                 turns=self._turns,
                 held=held,
             )
+            self._outdated = self._no_longer_holding(composer, held, layout.turn)
         self._again = tuple(replace(held[r], pinned=False) for r in self._found.again if r in held)
         self.supported = self._found.supported
-        costs = self._costs(composer)
+        costs = self._costs(composer) + self._notice_costs(composer)
         return sum(costs) + composer.quote_tokens(quotes_block(())) if costs else 0
 
     def attach(self, composer: Composer, draft: Draft, free: int) -> Draft:
@@ -94,6 +102,10 @@ class Recalling:
             self.numbered = 0  # No earlier citation is in sight.
         free -= composer.quote_tokens(quotes_block(()))
         quotes, dropped = [], 0
+        for notice, cost in zip(self._outdated, self._notice_costs(composer), strict=True):
+            if cost <= free:
+                free -= cost
+                quotes.append(notice)
         for found, cost in zip(self._found.new, self._costs(composer), strict=True):
             if cost > free:
                 dropped += cost
@@ -105,13 +117,28 @@ class Recalling:
         if quotes:
             draft = composer.compose(replace(layout, quotes=tuple(quotes)))
         draft.tally.dropped_quotes = dropped
-        self.supported &= bool(self._again) or any(not item.pinned for item in quotes)
+        self.supported &= bool(self._again) or any(item.answers for item in quotes)
         return draft
 
     def again(self, draft: Draft) -> tuple[Quote, ...]:
         """The earlier turns' quotes that bear on this one, and that the draft still holds."""
         held = {item.number for item, _ in draft.quoted}
         return tuple(item for item in self._again if item.number in held)
+
+    def _no_longer_holding(
+        self, composer: Composer, held: dict[str, Quote], turn: int
+    ) -> list[Quote]:
+        """Notices for what has been superseded or has expired. Its quote stays: it is prefix."""
+        refs = [ref for ref in held if (hit := composer.hits[ref]) and hit.kind != "turn"]
+        holds = current(self.index, self.scope, refs)
+        return [
+            Quote(turn, held[ref].number, ref, outdated=True)
+            for ref, holding in zip(refs, holds, strict=True)
+            if not holding and ref not in self._found.again
+        ]
+
+    def _notice_costs(self, composer: Composer) -> list[int]:
+        return [composer.quote_tokens(quote(item.number, None, True)) for item in self._outdated]
 
     def _costs(self, composer: Composer) -> list[int]:
         """Of each new item as later requests will render it too: from its reference."""

@@ -51,6 +51,13 @@ class Quote(Struct, frozen=True, array_like=True):
     ref: str
     score: float = 0.0
     pinned: bool = False
+    outdated: bool = False
+    """It only says that the earlier quote with its number no longer holds."""
+
+    @property
+    def answers(self) -> bool:
+        """Whether it is there because it bears on the question."""
+        return not (self.pinned or self.outdated)
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):

@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.context.composing import evidence
-from threadkeep.context.quoting import source_of
 from threadkeep.context.records import Record, Summary
 from threadkeep.hits import Hit
 from threadkeep.models.base import Citable
@@ -131,7 +130,8 @@ def _sent(
         hit = hits.get(item.ref)
         why = "pinned" if item.pinned else f"relevance {item.score:.2f}"
         why = why if item.position == layout.turn else "the model searched for it"
-        reason = f"{source_of(hit) if hit else 'erased since'}; {why}"
+        why = "an earlier quote that no longer holds" if item.outdated else why
+        reason = f"{hit.source if hit else 'erased since'}; {why}"
         rows.append(ContextRow("recall", "recalled", tokens, reason, None, None, item.number, hit))
     reason = "the current turn" + ", and a correction of its output" * bool(record.correction)
     tokens = tally.turn + tally.correction

@@ -37,7 +37,8 @@ _UNIT = 40
 _WEIGHTS = _table(
     {
         _span(0x00, 0x7F): 40,
-        _LOWER: 8,
+        _LOWER: 7,
+        b"ghinuw": 10,
         b"jkqvxz": 24,
         _UPPER: 20,
         _DIGITS: 24,
@@ -62,7 +63,8 @@ def estimate_tokens(text: str) -> int:
     data = text.encode(errors="replace")
     classes = data.translate(_CLASSES)
     # Identifiers, hashes and base64 break wherever the kind of character changes.
-    breaks = classes.count(b"aA")
+    # So do long words, of which languages other than English have more.
+    breaks = classes.count(b"aA") + classes.count(b"aaaaaaaaa")
     if b"0" in classes:
         breaks += classes.count(b"a0") + classes.count(b"0a") + classes.count(b" 0") // 2
         breaks += classes.count(b"A0") + classes.count(b"0A")
