@@ -102,7 +102,9 @@ def share(position, text, start, request):
     """How much of a message is in the request. Outside the window, 200 characters must match."""
     if position >= start:
         return 1.0
-    text, request = (" ".join(t.split()) for t in (text, request)) if "\n[" in text else (text, request)
+    text, request = (
+        (" ".join(t.split()) for t in (text, request)) if "\n[" in text else (text, request)
+    )
     if text in request:
         return 1.0
     starts = range(0, max(len(text) - 200, 0) + 1, 50)

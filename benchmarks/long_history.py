@@ -61,7 +61,9 @@ def turn_of(store, budget, least=1):
         assert len(request.messages) >= least
         return TEXT
 
-    agent = Agent(FunctionModel(answer), instructions="Be brief.", context_budget=budget, recall=False)
+    agent = Agent(
+        FunctionModel(answer), instructions="Be brief.", context_budget=budget, recall=False
+    )
     session = store.session("s")
     return lambda: agent.run(TEXT, session=session)
 

@@ -30,7 +30,9 @@ def tokenizers_in(folder):
 
     files = next(folder.rglob("anthropic_tokenizer.json")).parent
     os.environ["TIKTOKEN_CACHE_DIR"] = str(files)
-    found = {name: tiktoken.get_encoding(f"{name}_base").encode_ordinary for name in ("cl100k", "o200k")}
+    found = {
+        name: tiktoken.get_encoding(f"{name}_base").encode_ordinary for name in ("cl100k", "o200k")
+    }
     for name, file in (("Claude 2", "anthropic"), ("DeepSeek", "deepseek")):
         tokenizer = Tokenizer.from_file(str(files / f"{file}_tokenizer.json")).compile()
         found[name] = lambda text, tokenizer=tokenizer: tokenizer.encode(text).ids

@@ -41,13 +41,25 @@ POLICIES = [
     LastTurns(50),
     Summarize(lambda messages, previous: 1 / 0, max_messages=4),
 ]
-WORDS = ["export", "timeout", "invoice", "region", "数据库连接超时", "ログ", "🙂", "</recalled>", "\0"]
+WORDS = [
+    "export",
+    "timeout",
+    "invoice",
+    "region",
+    "数据库连接超时",
+    "ログ",
+    "🙂",
+    "</recalled>",
+    "\0",
+]
 
 
 def text(rng, blank=True):
     if blank and rng.random() < 0.1:
         return rng.choice(["", " ", "\n\t"])
-    return " ".join(rng.choices(WORDS, k=rng.choice([1, 3, 10, 10, 40, 40, 150, 3000][: 7 + blank])))
+    return " ".join(
+        rng.choices(WORDS, k=rng.choice([1, 3, 10, 10, 40, 40, 150, 3000][: 7 + blank]))
+    )
 
 
 def stray(rng):
@@ -98,7 +110,9 @@ def check(request, budget):
             waiting = [call.id for call in message.tool_calls]
     assert not waiting
     tools = estimate_tokens(as_text(request.tools)) if request.tools else 0
-    return tokens + estimate_tokens(request.instructions) + tools + request.max_output_tokens <= budget
+    return (
+        tokens + estimate_tokens(request.instructions) + tools + request.max_output_tokens <= budget
+    )
 
 
 def converse(seed, model, script, turns):
@@ -124,7 +138,9 @@ def converse(seed, model, script, turns):
             elif chance < 0.44 and (entries := session.entries(10)):
                 session.pin(rng.choice(entries).position, rng.random() < 0.8)
             elif chance < 0.48:
-                session = session.fork(at=rng.choice([None, *(e.position for e in session.entries())]))
+                session = session.fork(
+                    at=rng.choice([None, *(e.position for e in session.entries())])
+                )
             elif chance < 0.5:
                 session.clear()
             elif chance < 0.58:
@@ -141,13 +157,20 @@ def converse(seed, model, script, turns):
             elif chance < 0.8:
                 history.evict()
             steps = [
-                [("look", {"q": rng.choice(["x", "y", "interrupt"])}) for _ in range(rng.randint(1, 3))]
+                [
+                    ("look", {"q": rng.choice(["x", "y", "interrupt"])})
+                    for _ in range(rng.randint(1, 3))
+                ]
                 for _ in range(rng.choice([0, 0, 1, 3]) * len(tools))
             ]
             script(rng, steps)
             recorder, before = Recorder(model, rng, session), session.revision
             agent = Agent(
-                recorder, instructions=instructions, tools=tools, history=policy, context_budget=budget
+                recorder,
+                instructions=instructions,
+                tools=tools,
+                history=policy,
+                context_budget=budget,
             )
             try:
                 report = agent.run(text(rng, False)[: budget // 5], session=session).context

@@ -65,7 +65,9 @@ def test_a_quote_that_no_longer_holds_is_withdrawn_once_without_changing_the_pre
 
 def test_recall_gives_way_before_a_request_is_refused(spy, store, session):
     store.user("ada").memory.add("The locker code is 4417 " + "and so on " * 10)
-    reply = Agent(spy, instructions="e" * 560, context_budget=200).run("locker code", session=session)
+    reply = Agent(spy, instructions="e" * 560, context_budget=200).run(
+        "locker code", session=session
+    )
     assert spy.texts == ["locker code"] and not reply.sources
     assert [(row.kind, row.action) for row in reply.context][-1] == ("recall", "dropped")
 

@@ -90,7 +90,9 @@ def test_a_message_that_was_taken_back_is_not_summarised(spy, session, chat):
 
 
 def test_the_extractive_summary_keeps_facts_over_chatter():
-    chatter = [Message("assistant", f"Sure, happy to help with that{'!' * n}") for n in range(1, 40)]
+    chatter = [
+        Message("assistant", f"Sure, happy to help with that{'!' * n}") for n in range(1, 40)
+    ]
     first = extractive([Message("user", "Hi. My order number is 88231."), *chatter], "", 120)
     second = extractive([Message("user", "Ship it to Lisbon by Friday."), *chatter], first, 120)
     assert "88231" in second and "Lisbon" in second and len(second) <= 120

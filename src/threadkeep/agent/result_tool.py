@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from threadkeep.agent.tools import Tool
 from threadkeep.artifacts import Artifacts
+from threadkeep.artifacts.versions import RESULT_PREFIX
 from threadkeep.context.recall import refs_in
 from threadkeep.context.shrinking import shorten
 from threadkeep.context.tokens import Counter, clip
@@ -20,13 +21,12 @@ from threadkeep.sessions import log
 from threadkeep.sessions.history import History
 
 RESULT_TOOL = "read_result"
-ARTIFACT_PREFIX = "tool-result-"
 
 _DESCRIPTION = (
     "Read a tool result that was cut short: from the character `offset` on, or only the places "
     "where the words in `search` occur."
 )
-_ARTIFACT = re.compile(rf"{ARTIFACT_PREFIX}[0-9a-f]{{16}}")
+_ARTIFACT = re.compile(rf"{RESULT_PREFIX}[0-9a-f]{{16}}")
 _LEAST_TOKENS = 200
 _AROUND = 150
 
@@ -49,7 +49,7 @@ class Results:
         if len(text) <= 16 * large and self._count(text) <= large:
             return message
         data = text.encode()
-        name = ARTIFACT_PREFIX + hashlib.sha256(data).hexdigest()[:16]
+        name = RESULT_PREFIX + hashlib.sha256(data).hexdigest()[:16]
         plain = isinstance(result.content, str)
         if self._artifacts.info(name) is None:
             mime_type = "text/plain; charset=utf-8" if plain else "application/json"
