@@ -5,7 +5,7 @@ from threadkeep.testing import FunctionModel
 
 
 class Spy(FunctionModel):
-    """Keeps its requests. It gives the scripted answers, raises those that are errors, then "OK"."""
+    """Keeps its requests. It gives or raises its scripted answers, and then says "OK"."""
 
     def __init__(self):
         super().__init__(self._answer)
