@@ -1,0 +1,253 @@
+"""A user's export, and copies and backups of a whole database."""
+
+import json
+import random
+import threading
+import zipfile
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.artifacts.test_artifacts import MEGABYTE
+from tests.artifacts.test_stores import DictStore
+from tests.support import sample
+from tests.support.agents import Gate, echo, texts
+from tests.support.mutations import damaged, mutated
+from threadkeep import Agent, ConflictError, InvalidInputError, Message, StorageError, Store
+from threadkeep.db import backup
+from threadkeep.store.transfer.catalogue import NOT_COPIED, NOT_EXPORTED, OWNED
+from threadkeep.testing import FunctionModel
+
+
+def contents(store):
+    """Every row of every table that is copied, read apart from the code under test."""
+    with store.resources.db.read() as tx:
+        return {
+            name: sorted(tx.all(f"SELECT * FROM {name}"), key=repr)
+            for name in backup.tables().keys() - NOT_COPIED
+        }
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    with Store(tmp_path_factory.mktemp("full") / "store.db", embedder="hashing") as store:
+        store.user("bob").session("chat").append(Message("user", "Bob's otter is Marmalade"))
+        sample.fill(store.user("ada"), "Quillwort")
+        yield store
+
+
+@pytest.fixture(scope="module")
+def exported(full, tmp_path_factory):
+    return full.user("ada").export(tmp_path_factory.mktemp("export") / "ada.zip")
+
+
+def test_every_table_is_in_the_catalogue_and_in_the_sample(full):
+    """For a new table: add it to store/transfer/catalogue.py, erasure.py and the sample."""
+    with full.resources.db.read() as tx:
+        names = {name for (name,) in tx.all("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    names -= {"sqlite_sequence", "tk_schema", "tk_scrub_trail"}
+    assert names == OWNED.keys() | NOT_EXPORTED.keys() == backup.tables().keys()
+    assert [name for name, rows in contents(full).items() if not rows] == []
+
+
+def test_an_export_is_private_readable_and_only_its_users(exported):
+    assert exported.path.stat().st_mode & 0o077 == 0
+    assert (exported.sessions, exported.documents, exported.artifacts) == (9, 2, 5)
+    with zipfile.ZipFile(exported.path) as archive:
+        everything = b"".join(map(archive.read, archive.namelist()))
+        first = json.loads(archive.read("tables/entries.jsonl").splitlines()[0])
+    assert first["message"]["content"][0]["text"].startswith("My otter is called Quillwort")
+    assert b"Marmalade" not in everything
+
+
+def test_an_export_restores_among_other_users_and_exports_again(open_store, exported, tmp_path):
+    store, seen = open_store(embedder="hashing"), []
+    for number in range(12):  # These take the ids that the export's sessions had.
+        store.user("eve").session(str(number)).append(Message("user", "Eve's otter"))
+    report = store.import_file(
+        exported.path, progress=lambda done, total: seen.append(done / total)
+    )
+    assert (report.format, report.sessions, seen[-1]) == ("user", 9, 1)
+    before = contents(store)
+    assert store.import_file(exported.path).unchanged == 9
+    assert contents(store) == before
+    again = store.user("ada").export(tmp_path / "again.zip")
+    assert store.doctor(deep=True).ok
+    sample.check(store.user("ada"), "Quillwort")
+    assert [texts(store.user("eve").session(str(n))) for n in range(12)] == [["Eve's otter"]] * 12
+    with Store(":memory:", app="other", embedder="hashing", blobs=DictStore()) as other:
+        other.user("renamed").import_file(again.path)
+        sample.check(other.user("renamed"), "Quillwort")
+
+
+def test_an_export_is_not_merged_into_other_data(store, exported):
+    store.user("ada").state["mine"] = 1
+    before = contents(store)
+    with pytest.raises(ConflictError, match="already has other data"):
+        store.import_file(exported.path)
+    assert contents(store) == before
+
+
+def test_a_run_that_was_under_way_is_not_run_again_by_the_restored_user(store, tmp_path):
+    gate, session = Gate(), store.user("ada").session("s")
+    handle = Agent(FunctionModel(lambda _: gate() or "late")).submit("pay", session=session)
+    gate.reached()
+    store.user("ada").export(tmp_path / "ada.zip")
+    gate.open()
+    handle.wait()
+    store.user("twin").import_file(tmp_path / "ada.zip")
+    assert [run.state for run in store.user("twin").runs.list()] == ["cancelled"]
+    assert (
+        Agent(echo(), recall=False).run("on", session=store.user("twin").session("s")).text == "ON"
+    )
+    assert store.doctor(deep=True).ok
+
+
+def rewritten(source, target, change):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            if (data := change(name, old.read(name))) is not None:
+                new.writestr(name, data)
+    return target
+
+
+@pytest.mark.parametrize(
+    ("member", "change", "cause"),
+    [
+        ("manifest.json", lambda data: data.replace(b'"schema": ', b'"schema": 9'), "Upgrade"),
+        ("tables/facts.jsonl", lambda data: None, "missing"),
+        ("tables/facts.jsonl", lambda data: data.partition(b"\n")[2], "lost or gained"),
+        ("tables/entries.jsonl", lambda data: b'{"id":4294967298,"back_to":0}\n', "line 1.*lacks"),
+        ("artifacts/", lambda data: data + b"!", "digest"),
+    ],
+)
+def test_a_spoilt_export_is_refused_whole(store, exported, tmp_path, member, change, cause):
+    store.user("bob").session("s").append(Message("user", "mine"))
+    before = contents(store)
+    path = rewritten(
+        exported.path,
+        tmp_path / "bad.zip",
+        lambda name, data: change(data) if name.startswith(member) else data,
+    )
+    with pytest.raises(InvalidInputError, match=cause):
+        store.import_file(path)
+    assert contents(store) == before
+
+
+@settings(max_examples=80)
+@given(st.data())
+def test_an_edited_export_goes_in_whole_or_not_at_all(exported, tmp_path, data):
+    with zipfile.ZipFile(exported.path) as archive:
+        names = [name for name in archive.namelist() if name.endswith(".jsonl")]
+        member = data.draw(st.sampled_from([None, *names]))
+        rows = member and [json.loads(line) for line in archive.read(member).splitlines()]
+    path = tmp_path / "edited.zip"
+    if member is None:
+        path.write_bytes(
+            damaged(exported.path.read_bytes(), random.Random(data.draw(st.integers())))
+        )
+    else:
+        lines = "".join(json.dumps(row) + "\n" for row in data.draw(mutated(rows)))
+        rewritten(exported.path, path, lambda name, old: lines if name == member else old)
+    with Store(":memory:", embedder=None) as store:
+        store.user("bob").session("s").append(Message("user", "mine"))
+        before = contents(store)
+        with suppress(InvalidInputError):
+            store.import_file(path)
+            store.user("ada").erase()
+        assert contents(store) == before
+
+
+def test_a_copy_goes_to_postgres_and_back_unchanged(full, postgres_url, tmp_path):
+    full.session("last").append(Message("user", "its id must never come again"))
+    with full.resources.db.read() as tx:
+        last = tx.value("SELECT max(id) FROM tk_sessions")
+    full.session("last").delete()
+    seen = []
+    report = full.copy(postgres_url, progress=lambda done, total: seen.append(done / total))
+    assert (report.tables, seen[-1]) == ({n: len(r) for n, r in contents(full).items()}, 1)
+    with Store(postgres_url, embedder="hashing") as there:
+        there.copy(tmp_path / "back.db")
+        with Store(tmp_path / "back.db", embedder="hashing") as back:
+            assert contents(back) == contents(there) == contents(full)
+            for store in (there, back):
+                sample.check(store.user("ada"), "Quillwort")
+                sample.fill(store.user("new"), "Other")
+                with store.resources.db.read() as tx:
+                    assert tx.value("SELECT min(id) FROM tk_sessions WHERE user_id = 'new'") > last
+                assert store.doctor(deep=True).ok
+
+
+def test_a_copy_refuses_a_target_with_data_and_leaves_none_if_it_fails(full, store, db_url):
+    def interrupt(done, total):
+        if done > total / 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        full.copy(db_url, progress=interrupt)
+    assert not any(contents(store).values())
+    store.state["a"] = 1
+    for source in (full, store):
+        with pytest.raises(ConflictError, match="already holds data"):
+            source.copy(db_url)
+
+
+def test_a_copy_that_reads_back_differently_is_undone(full, sqlite_url):
+    with Store(sqlite_url, embedder=None) as target:
+        with target.resources.db.write() as tx:
+            tx.run(
+                "CREATE TRIGGER t AFTER INSERT ON tk_state BEGIN UPDATE tk_state SET value = x'30'; END"
+            )
+        with pytest.raises(StorageError, match="tk_state read back differently"):
+            full.copy(sqlite_url)
+        assert not any(contents(target).values())
+
+
+def test_a_backup_is_one_moment_of_a_store_in_use(store, tmp_path):
+    session, stop = store.user("ada").session("s"), threading.Event()
+    session.append(*[Message("user", "x")] * 4500)
+    session.artifacts.save("big", MEGABYTE * 9)
+
+    def write():
+        while not stop.is_set():
+            session.append(Message("user", "ask"), Message("assistant", "answer"))
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        report = store.backup(tmp_path / "out" / "backup.db")
+    finally:
+        stop.set()
+        writer.join()
+    assert [(f.name, f.stat().st_mode & 0o077) for f in (tmp_path / "out").iterdir()] == [
+        ("backup.db", 0)
+    ]
+    with Store(tmp_path / "out" / "backup.db", embedder=None, create=False) as restored:
+        copy = restored.user("ada").session("s")
+        assert len(copy.messages()) == copy.revision == report.tables["tk_entries"] >= 4500
+        assert copy.artifacts.load("big").data == MEGABYTE * 9
+        assert restored.doctor(deep=True).ok
+
+
+def test_a_backup_says_what_it_leaves_in_a_blob_store(tmp_path):
+    with Store(":memory:", embedder=None, blobs=DictStore()) as store:
+        store.artifacts.save("a", b"x")
+        assert store.backup(tmp_path / "backup.db").external_blobs == 1
+
+
+def test_users_are_listed_in_pages_whatever_data_they_have(store, open_store):
+    store.user("b").session("s").append(Message("user", "hi"))
+    store.user("b").session("t").append(Message("user", "hi"))
+    store.user("a").state["k"] = 1
+    store.user("é").memory.add("A fact")
+    store.user("c").knowledge.add_text("A document", id="d")
+    store.user("B").artifacts.save("a", b"")
+    store.session("nobody's").append(Message("user", "hi"))
+    open_store(app="other").user("z").state["k"] = 1
+    pages = [store.users(limit=2)]
+    while pages[-1].next:
+        pages.append(store.users(limit=2, after=pages[-1].next))
+    assert [[user.id for user in page] for page in pages] == [["B", "a"], ["b", "c"], ["é"]]
+    assert len(store.users()) == 5

@@ -1,0 +1,1 @@
+"""Files that earlier versions wrote, one folder for each schema version. They must keep opening."""
