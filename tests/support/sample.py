@@ -169,7 +169,7 @@ def _check_runs(user, word):
     assert [receipt.state for receipt in user.memory.extractions()] == ["succeeded"]
     paid, paused = [], user.session("paused")
     (pending,) = paused.status().pending
-    handle = refunding_agent(paid).reopen(pending.run_id, store=user.store)
+    handle = refunding_agent(paid).handle(pending.run_id, store=user.store)
     handle.approve()
     assert (handle.wait(60).text, paid) == ("Done.", [f"broken {word}"])
     assert paused.verify_audit().ok
