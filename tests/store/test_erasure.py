@@ -27,7 +27,7 @@ def traces(store, pattern):
 
 
 def rows_left(store):
-    return {name for name, rows in contents(store).items() if rows} - {"tk_spaces"}
+    return {name for name, rows in contents(store, {"tk_spaces"}).items() if rows}
 
 
 def test_erasing_a_user_empties_every_table_and_spares_everyone_else(open_store):
@@ -44,6 +44,16 @@ def test_erasing_a_user_empties_every_table_and_spares_everyone_else(open_store)
     assert store.user("bob").erase()
     assert not store.user("bob").erase()
     assert rows_left(store) == set()
+
+
+def test_erasing_a_user_removes_the_mirror_of_a_large_collection(open_store):
+    ada = open_store(embedder="hashing", cache_bytes=1).user("ada")
+    ada.session("s").append(*[Message("user", f"zqword {n}") for n in range(300)])
+    assert ada.memory.search("zqword")
+    assert "tk_mirrors" in rows_left(ada.store)
+    ada.erase()
+    assert rows_left(ada.store) == set()
+    assert not traces(ada.store, "zqword")
 
 
 def test_deleting_every_session_leaves_only_what_is_the_users_own(open_store):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -60,8 +61,9 @@ def _pieces(source: Any) -> Iterator[object]:
             yield piece
     elif isinstance(source, AsyncIterable):
         stream = aiter(source)
-        while (piece := resolve(anext(stream, None))) is not None:
-            yield piece
+        with suppress(StopAsyncIteration):
+            while True:
+                yield resolve(anext(stream))
     elif isinstance(source, Iterable) and not isinstance(source, dict):
         yield from source
     else:

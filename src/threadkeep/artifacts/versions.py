@@ -13,6 +13,9 @@ from threadkeep.scope import Scope
 from threadkeep.sessions.heads import Head
 from threadkeep.values import Json, from_micros
 
+RESULT_PREFIX = "tool-result-"
+"""Starts the names of tool results that are too large for the log. They go with its messages."""
+
 
 class ArtifactInfo(Struct, frozen=True):
     """One version of an artifact, without its bytes. `sha256` is in hex."""
@@ -136,6 +139,11 @@ def share_with_fork(tx: Tx, source: Head, fork: Head) -> None:
 
 def delete(tx: Tx, owner: Owner, name: str) -> bool:
     return _delete(tx, f"{_OWNER} AND name = ?", (*owner.params, name))
+
+
+def erase_results(tx: Tx, head: Head) -> None:
+    where = f"{_OWNER} AND substr(name, 1, {len(RESULT_PREFIX)}) = ?"
+    _delete(tx, where, (head.app, head.user_id, head.id, RESULT_PREFIX))
 
 
 def erase_session(tx: Tx, head: Head) -> None:

@@ -85,6 +85,12 @@ def _describe(tx: Tx, name: str, sql: str) -> Table:
     return Table(name, columns, key, "AUTOINCREMENT" in sql)
 
 
+def breaks_constraint(error: StorageError) -> bool:
+    """Whether the rows were at fault. Both drivers use these names, from the DB-API."""
+    kinds = {kind.__name__ for kind in type(error.__cause__).__mro__}
+    return not kinds.isdisjoint(("IntegrityError", "DataError"))
+
+
 def last_serial(db: Database, tx: Tx, table: str) -> int:
     """The highest id that a table has ever given out, even if that row is gone."""
     if db.dialect == "sqlite":

@@ -60,6 +60,7 @@ def clear_session(resources: Resources, key: SessionKey) -> None:
             "UPDATE tk_runs SET input = NULL WHERE id BETWEEN ? AND ? AND input IS NOT NULL",
             head.id_range,
         )
+        versions.erase_results(tx, head)
         _erase_log(tx, head, delete=False)
 
 

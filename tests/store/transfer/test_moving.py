@@ -21,12 +21,12 @@ from threadkeep.store.transfer.catalogue import NOT_COPIED, NOT_EXPORTED, OWNED
 from threadkeep.testing import FunctionModel
 
 
-def contents(store):
-    """Every row of every table that is copied, read apart from the code under test."""
+def contents(store, without=NOT_COPIED):
+    """Every row of every table, read apart from the code under test."""
     with store.resources.db.read() as tx:
         return {
             name: sorted(tx.all(f"SELECT * FROM {name}"), key=repr)
-            for name in backup.tables().keys() - NOT_COPIED
+            for name in backup.tables().keys() - without
         }
 
 

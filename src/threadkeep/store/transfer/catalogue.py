@@ -52,11 +52,12 @@ NOT_EXPORTED = {
     **dict.fromkeys(("tk_blobs", "tk_blob_chunks"), "exported as files"),
     **dict.fromkeys(("tk_collections", "tk_groups", "tk_items"), "exported by the search index"),
     **dict.fromkeys(("tk_vectors", "tk_indexed_sessions", "tk_dropped_turns"), "made again"),
-    **dict.fromkeys(("tk_spaces", "tk_mirrors"), "the app's, not a user's"),
+    **dict.fromkeys(("tk_mirrors", "tk_blocks"), "made again"),
+    "tk_spaces": "the app's, not a user's",
 }
 
-NOT_COPIED = {"tk_mirrors"}
-"""It describes indexes that only its own database has."""
+NOT_COPIED = {"tk_mirrors", "tk_blocks"}
+"""Each database has its own form of a large collection, and makes it when it is needed."""
 
 USER_TABLES = (
     "tk_sessions",

@@ -28,7 +28,8 @@ _ORPHANS = {
         n: _NO_SESSION.format(f"t.id / {SPAN}") for n, owned in OWNED.items() if "id" in owned.spans
     },
     "tk_sessions": f"t.parent IS NOT NULL AND {_NO_SESSION.format('t.parent')}",
-    "tk_blobs": "t.due_at IS NULL AND NOT EXISTS (SELECT 1 FROM tk_artifacts a WHERE a.blob = t.id)",
+    "tk_blobs": "t.due_at IS NULL "
+    "AND NOT EXISTS (SELECT 1 FROM tk_artifacts a WHERE a.blob = t.id)",
     "tk_blob_chunks": f"NOT EXISTS (SELECT 1 FROM tk_blobs b WHERE b.id = t.id / {SPAN})",
     "tk_items": "NOT EXISTS (SELECT 1 FROM tk_collections c WHERE c.id = t.collection) OR "
     "t.entry IS NOT NULL AND NOT EXISTS (SELECT 1 FROM tk_entries e WHERE e.id = t.entry)",
@@ -51,7 +52,8 @@ _GAPS = f"""
 _INCOMPLETE = f"""
     SELECT a.name, a.version FROM tk_artifacts a LEFT JOIN tk_blobs b ON b.id = a.blob
     WHERE b.id IS NULL OR b.due_at IS NOT NULL OR b.key IS NULL AND (
-        SELECT count(*) FROM tk_blob_chunks c WHERE c.id >= b.id * {SPAN} AND c.id < (b.id + 1) * {SPAN}
+        SELECT count(*) FROM tk_blob_chunks c
+        WHERE c.id >= b.id * {SPAN} AND c.id < (b.id + 1) * {SPAN}
     ) <> (a.size + {CHUNK_BYTES - 1}) / {CHUNK_BYTES}
 """
 

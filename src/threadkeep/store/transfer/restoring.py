@@ -16,7 +16,7 @@ from threadkeep.artifacts.blobs import Blob
 from threadkeep.artifacts.collection import check_mime_type
 from threadkeep.artifacts.sources import chunks_of
 from threadkeep.db import Tx, marks
-from threadkeep.db.backup import Table, tables
+from threadkeep.db.backup import Table, breaks_constraint, tables
 from threadkeep.db.migrate import VERSION as SCHEMA
 from threadkeep.errors import ConflictError, InvalidInputError, StorageError
 from threadkeep.memory import turns
@@ -70,7 +70,14 @@ def restore_user(
     """Restore to the user of `scope`, or to the exported one if that is the app."""
     scope = Scope(scope.app, scope.user or check_id(manifest.user, "user id"))
     with sources.reading(path), zipfile.ZipFile(path) as zipped:
-        return _Restore(resources, scope, zipped, manifest, progress).run()
+        try:
+            return _Restore(resources, scope, zipped, manifest, progress).run()
+        except StorageError as error:
+            if not breaks_constraint(error):
+                raise
+            raise InvalidInputError(
+                f"{path} has rows that contradict each other: {error}"
+            ) from error
 
 
 class _Restore:
