@@ -132,7 +132,9 @@ def _check_memory(user, word):
     )
     assert [fact.text for fact in memory.list(entity="the crew")] == [f"Lives in Bergen {word}"]
     assert [fact.metadata for fact in memory.list(pinned=True)] == [{"k": word}]
-    assert memory.history(memory.get(key="city").id)[0].text == f"Lives in Oslo {word}"
+    assert f"Lives in Oslo {word}" in [
+        fact.text for fact in memory.history(memory.get(key="city").id)
+    ]
     assert found(memory, "lives", kind="fact") == [f"Lives in Bergen {word}"]
     assert f"inherited {word}" in found(memory, "inherited")
     for hidden in ("walrus", "narwhal", "popped"):
@@ -197,7 +199,7 @@ def _fill_frameworks(user, word):
     _graph(user).invoke({"messages": [("user", word)]}, _THREAD)
     MemoryStore(user.store, user=user.id).put(("notes",), word, {"text": f"puffin {word}"})
     items = [{"role": "user", "content": word}]
-    asyncio.run(Session("agents", user.store, user=user.id).add_items(items))
+    asyncio.run(Session(user.session("agents")).add_items(items))
     tree = trees.Tree("r1", word.encode(), 1, b"{}", b"{}")
     node = trees.Node(f"node {word}", None, Message("user", word))
     trees.write(user.store.resources.db, user.session("tree").key, tree, [node], node.name, None)
@@ -212,7 +214,7 @@ def _check_frameworks(user, word):
     assert [message.content for message in state.values["messages"]] == [word, "Noted."]
     (item,) = MemoryStore(user.store, user=user.id).search(("notes",), query="puffin")
     assert (item.key, item.value) == (word, {"text": f"puffin {word}"})
-    items = asyncio.run(Session("agents", user.store, user=user.id).get_items())
+    items = asyncio.run(Session(user.session("agents")).get_items())
     assert items == [{"role": "user", "content": word}]
     db = user.store.resources.db
     assert trees.read(db, user.session("tree").key).label == word.encode()

@@ -262,7 +262,7 @@ def test_an_agents_sdk_file_in_use_is_continued_by_our_session(store, tmp_path):
     report = ada.import_file(path)
     assert (report.format, counts(report)) == ("openai-agents", (0, 0, 1))
     assert (path.read_bytes(), ada.session("s").messages()[0].at) == (before, NOON)
-    assert asyncio.run(Session("s", store, user="ada").get_items()) == ITEMS
+    assert asyncio.run(Session(ada.session("s")).get_items()) == ITEMS
 
 
 def test_each_branch_of_an_advanced_agents_file_is_a_session(scratch, tmp_path):
