@@ -16,6 +16,7 @@ from threadkeep import Agent, Message, SessionBusyError, ThreadkeepError, ToolCa
 from threadkeep.agent.extraction import Extractor
 from threadkeep.memory import turns
 from threadkeep.memory.proposals import Proposal
+from threadkeep.search.large import mirrors
 from threadkeep.testing import FunctionModel
 
 
@@ -46,11 +47,12 @@ def test_erasing_a_user_empties_every_table_and_spares_everyone_else(open_store)
     assert rows_left(store) == set()
 
 
-def test_erasing_a_user_removes_the_mirror_of_a_large_collection(open_store):
-    ada = open_store(embedder="hashing", cache_bytes=1).user("ada")
+def test_erasing_a_user_removes_the_mirror_of_a_large_collection(open_store, monkeypatch):
+    monkeypatch.setattr(mirrors, "BLOCK_REVISIONS", 64)
+    ada = open_store(embedder="hashing", cache_bytes=0).user("ada")
     ada.session("s").append(*[Message("user", f"zqword {n}") for n in range(300)])
     assert ada.memory.search("zqword")
-    assert "tk_mirrors" in rows_left(ada.store)
+    wait_until(lambda: "tk_mirrors" in rows_left(ada.store))
     ada.erase()
     assert rows_left(ada.store) == set()
     assert not traces(ada.store, "zqword")
@@ -210,6 +212,7 @@ def test_indexing_and_embedding_in_flight_add_nothing_after_an_erasure(open_stor
 LIVE = """
 import sys
 from threadkeep import Agent, Store
+from threadkeep.search.large import mirrors
 from threadkeep.testing import FunctionModel
 ada = Store(sys.argv[1], embedder="hashing").user("ada")
 agent = Agent(FunctionModel(lambda request: str(any("zq" in m.text for m in request.messages))))

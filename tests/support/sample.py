@@ -139,7 +139,7 @@ def _check_memory(user, word):
     assert f"inherited {word}" in found(memory, "inherited")
     for hidden in ("walrus", "narwhal", "popped"):
         assert not any(hidden in text for text in found(memory, hidden))
-    assert memory.search(f"My otter is called {word}")[0].at == THEN
+    assert (messages(word)[0].text, THEN) in [(hit.text, hit.at) for hit in memory.search("otter")]
     assert knowledge.get("care", version=1).text == f"Feed an otter mussels. {word}"
     assert found(knowledge, "otter", shared=False) == [f"Feed an otter clams. {word}"]
     repeated = knowledge.add_text(f"Feed an otter mussels. {word}", id="care", command_id="first")

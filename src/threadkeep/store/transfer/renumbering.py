@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from threadkeep.sessions.heads import SPAN
 
-# A recalled turn, as a JSON string in the record of a model call.
-_TURN_REF = re.compile(rb'"([ua]):(memory|turns-\d{1,19}):(\d{1,19})"')
+# A recalled turn or an excerpt of one, as a JSON string in the record of a model call.
+_TURN_REF = re.compile(rb'"((?:\d+-\d+@)?[ua]):(memory|turns-\d{1,19}):(\d{1,19})"')
 
 
 def span_id(old: int, sessions: Mapping[int, int]) -> int | None:
