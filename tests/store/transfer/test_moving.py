@@ -198,7 +198,8 @@ def test_a_copy_that_reads_back_differently_is_undone(full, sqlite_url):
     with Store(sqlite_url, embedder=None) as target:
         with target.resources.db.write() as tx:
             tx.run(
-                "CREATE TRIGGER t AFTER INSERT ON tk_state BEGIN UPDATE tk_state SET value = x'30'; END"
+                "CREATE TRIGGER t AFTER INSERT ON tk_state "
+                "BEGIN UPDATE tk_state SET value = x'30'; END"
             )
         with pytest.raises(StorageError, match="tk_state read back differently"):
             full.copy(sqlite_url)
