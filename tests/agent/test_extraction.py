@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from tests.support.providers import APIS, serve
 from threadkeep import (
     Agent,
     ConfigError,
@@ -11,6 +12,7 @@ from threadkeep import (
     ModelResponse,
     Proposal,
     Source,
+    Store,
     ToolCall,
     Usage,
 )
@@ -195,3 +197,13 @@ def test_deleting_a_session_erases_its_proposals_and_receipts(ada):
     ada.session("s").delete()
     assert ada.memory.list(status=None) == ada.memory.extractions() == []
     assert ada.memory.search("Lisbon", proposals=True) == []
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_every_provider_accepts_the_extractors_request(api):
+    with serve(api) as server, Store(":memory:", embedder=None) as store:
+        server.script(json.dumps({"facts": [LISBON]}))
+        ada = store.user("ada")
+        extract(ada.session("s"), server.model(), fields=["city"])
+        assert not server.rejections
+        assert [fact.key for fact in ada.memory.list(status="proposed")] == ["city"]
