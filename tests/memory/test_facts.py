@@ -211,16 +211,17 @@ def test_shared_facts_are_found_beside_each_users_own(store, memory):
         assert [hit.shared for hit in recall.pinned(tx, memory.scope)] == [False, True]
 
 
-def test_a_recalled_version_still_resolves_but_is_known_to_be_outdated(memory):
+def test_a_recalled_version_still_resolves_but_is_known_to_be_outdated(store, memory):
     fact = memory.add("Lives in Paris", key="city")
-    refs = [memory.search("lives")[0].ref]
+    store.memory.add("Closes at six")
+    refs, shared = [memory.search("lives")[0].ref], memory.search("closes")[0].ref
     memory.update(fact.id, importance=1)
     with memory.index.db.read() as tx:
-        assert recall.outdated(tx, memory.scope, refs) == set()
+        assert recall.outdated(tx, memory.scope, [*refs, shared]) == set()
     memory.add("Lives in Rome", key="city")
     with memory.index.db.read() as tx:
         assert texts(recall.resolve(tx, memory.scope, refs)) == ["Lives in Paris"]
-        assert recall.outdated(tx, memory.scope, refs) == set(refs)
+        assert recall.outdated(tx, memory.scope, [*refs, shared]) == set(refs)
 
 
 def test_bad_input_names_its_cause_and_stores_nothing(memory):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from threadkeep.db import Tx
+from threadkeep.db import Tx, marks
 from threadkeep.hits import Hit, Hits
 from threadkeep.memory import finding, ranges, visibility
 from threadkeep.memory.turns import collection_of
@@ -11,7 +11,12 @@ from threadkeep.scope import Scope
 from threadkeep.search import Index, items
 from threadkeep.sessions.heads import SPAN
 
-_IN_FORCE = "status = 'active' AND valid_to IS NULL AND (expires_at IS NULL OR expires_at > ?)"
+_STILL_TRUE = """
+    SELECT old.user_id, old.id, old.version FROM tk_facts old JOIN tk_facts f
+    ON (f.app, f.user_id, f.id, f.digest) = (old.app, old.user_id, old.id, old.digest)
+    WHERE old.app = ? AND old.user_id IN (?, '') AND f.status = 'active' AND f.valid_to IS NULL
+    AND (f.expires_at IS NULL OR f.expires_at > ?)
+"""
 _PINNED = (
     "SELECT user_id, id, version, expires_at, importance, created_at FROM tk_facts "
     f"WHERE {OWNER} AND pinned = 1 AND valid_to IS NULL AND status = 'active'"
@@ -53,7 +58,7 @@ def pinned(tx: Tx, scope: Scope) -> list[Hit]:
     """The pinned facts of a user and of the app: the most important first, then the oldest."""
     rows = tx.all(f"{_PINNED} UNION {_PINNED}", (scope.app, scope.user, scope.app, ""))
     refs = [
-        items.make_ref(collection_of(Scope(scope.app, user)), f"{id}.{version}")
+        _ref(scope.app, user, id, version)
         for user, id, version, expires_at, *_ in sorted(rows, key=lambda r: (-r[4], r[5], r[1]))
         if expires_at is None or expires_at > tx.now
     ]
@@ -76,16 +81,19 @@ def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
 
 def outdated(tx: Tx, scope: Scope, refs: Iterable[str]) -> set[str]:
     """Those of `refs` that name a fact whose words no longer hold."""
-    stale: set[str] = set()
+    ids: dict[str, str] = {}
     for ref in refs:
         collection, key = items.split_ref(scope, ref)
         if collection == collection_of(collection.scope) and key.startswith("fact_"):
-            id, _, version = key.partition(".")
-            fact = (collection.scope.app, collection.scope.user, id)
-            if not tx.one(
-                f"SELECT 1 FROM tk_facts WHERE {OWNER} AND id = ? AND {_IN_FORCE} AND digest = "
-                f"(SELECT digest FROM tk_facts WHERE {OWNER} AND id = ? AND version = ?)",
-                (*fact, tx.now, *fact, int(version)),
-            ):
-                stale.add(ref)
-    return stale
+            ids[ref] = key.partition(".")[0]
+    if not ids:
+        return set()
+    rows = tx.all(
+        f"{_STILL_TRUE} AND old.id IN ({marks(ids)})",
+        (scope.app, scope.user, tx.now, *ids.values()),
+    )
+    return ids.keys() - {_ref(scope.app, *row) for row in rows}
+
+
+def _ref(app: str, user: str, id: str, version: int) -> str:
+    return items.make_ref(collection_of(Scope(app, user)), f"{id}.{version}")
