@@ -120,7 +120,7 @@ def _best(scores: NDArray[Any], count: int) -> Integers:
 def _nearest(cosines: Floats, allowed: NDArray[np.bool_] | None, count: int) -> Integers:
     """The `count` allowed rows with the highest cosines. Exactly 0 means no vector, or no overlap."""
     rows = _NONE
-    if (stride := min(len(cosines) // _SAMPLE, count // 8) | 1) > 4:
+    if (stride := min(len(cosines) // _SAMPLE, count // 8) | 1) > 4 and len(cosines) > 4 * count:
         # A sample says how high the bar is, which saves sorting the rest.
         place = -2 * count // stride
         above = cosines > max(np.partition(cosines[::stride], place)[place], 0)

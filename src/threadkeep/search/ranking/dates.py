@@ -16,6 +16,7 @@ _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  
 _COUNTS = "a one two three four five six seven eight nine ten".split()  # noqa: SIM905
 _UNIT_DAYS = {"day": 1, "week": 7, "month": 30, "year": 365}
 
+_VERB_MAY = re.compile(r"\bmay(?= [a-zA-Z])")
 _HINT = re.compile(rf"\d|yesterday|today|last|ago|this|{_FULL}")
 _CALENDAR = tuple(
     re.compile(rf"\b{pattern}\b")
@@ -24,10 +25,10 @@ _CALENDAR = tuple(
         rf"{_DAY} (?:of )?{_MONTH},? ?{_YEAR}",
         rf"{_MONTH} {_DAY}(?:, ?| ){_YEAR}",
         rf"{_MONTH},? (?:of )?{_YEAR}",
-        rf"(?:on|of|since) (?:the )?{_DAY} (?:of )?{_MONTH}",
-        rf"(?:on|of|since) {_MONTH} {_DAY}",
+        rf"(?:on|of) (?:the )?{_DAY} (?:of )?{_MONTH}",
+        rf"(?:on|of) {_MONTH} {_DAY}",
         rf"(?:in|during|early|late|mid|last|(?:end|start|beginning|week|month) of) (?P<month>{_FULL})",
-        rf"(?:in|during) {_YEAR}(?! ?(?:ms|[kmg]b|[a-z]+s)\b)",
+        rf"(?:in|during) {_YEAR}(?! ?(?:ms|[kmg]b|[a-z]{(3,)}s)\b)",
     )
 )
 _RELATIVE = re.compile(
@@ -47,7 +48,7 @@ class Period(Struct, frozen=True):
 
 def named_period(text: str, now: int) -> Period | None:
     """The first period that `text` names, where `now` is in microseconds and days are UTC's."""
-    text = text.lower()
+    text = _VERB_MAY.sub("", text).lower() if "may" in text else text.lower()
     if not _HINT.search(text):
         return None
     today = datetime.fromtimestamp(now // 1_000_000, UTC).date()

@@ -45,6 +45,9 @@ _FOREIGN = frozenset(
     não uma qual quem em da het een wat hoe zijn och är vad hvad hva på jak czy się jest nie co
     care și în ce cine cât ve bir bu ne hangi nedir yang apa siapa dengan của là có gì nào""".split()  # noqa: SIM905
 )
+_ENGLISH = analyser.STOP_WORDS - frozenset(
+    "a am an as do i in me no on so to was will her".split()  # noqa: SIM905
+)
 _LATIN = re.compile("[a-z\u00c0-\u024f\u1e00-\u1eff]")
 
 
@@ -76,7 +79,7 @@ class Query(Struct, frozen=True, kw_only=True):
             content = content[: _WORDS // 2] + content[-_WORDS // 2 :]
         keywords: dict[int, float] = {}
         capitalised, specific = {}, set[int]()
-        language, uncased = _language(words, read.isascii()), read[1:] == lower[1:]
+        language, uncased = _language(read, words), read[1:] == lower[1:]
         for word in content:
             terms = analyser.terms_of(word)
             share = (0.5 if language != "english" and _is_slight(word) else 1) / len(terms)
@@ -86,7 +89,10 @@ class Query(Struct, frozen=True, kw_only=True):
                 capitalised[terms[0]] = terms
             if not word.isalpha() or not (uncased or word in read or word == words[0]):
                 specific.update(terms)
-        period, wanted = named_period(lower, now), _WANTED.search(lower)
+        period, wanted = named_period(read, now), _WANTED.search(lower)
+        of_the_past = not _PAST_TENSE.isdisjoint(words)
+        if period and period.start <= now < period.end and not of_the_past:
+            period = None  # "What should I cook today?" is not about what was said today.
         return cls(
             text=text,
             keywords=keywords,
@@ -97,7 +103,7 @@ class Query(Struct, frozen=True, kw_only=True):
             wants=list(_WANTS)[(wanted.lastindex or 1) - 1] if wanted else 0,
             to_assistant=bool(_TO_ASSISTANT.search(lower)),
             wants_newest=period is None and _EARLIER.isdisjoint(words),
-            of_the_past=not _PAST_TENSE.isdisjoint(words),
+            of_the_past=of_the_past,
             small_talk=_SMALL_TALK.issuperset(words),
         )
 
@@ -129,12 +135,16 @@ def _is_slight(word: str) -> bool:
     return word in _FOREIGN or (len(word) <= (1 if word >= "\u3000" else 2) and not word.isdigit())
 
 
-def _language(words: list[str], is_ascii: bool) -> Language:
-    english = sum(len(word) > 2 and word in analyser.STOP_WORDS for word in words)
-    foreign = sum(word in _FOREIGN for word in words)
-    if not is_ascii:
-        latin = [word for word in words if _LATIN.match(word)]
-        if not english and any(word[0].isalpha() and not _LATIN.match(word) for word in words):
+def _language(text: str, words: list[str]) -> Language:
+    """English unless two signs say otherwise: "Los Angeles" and "café" are English too."""
+    english = len(_ENGLISH.intersection(words))
+    signs = len(_FOREIGN.intersection(words))
+    if not text.isascii():
+        letters = [word for word in words if word[0].isalpha()]
+        latin = [word for word in letters if _LATIN.match(word)]
+        if len(letters) - len(latin) > max(english, len(latin) // 2):
             return "other"
-        foreign += sum(not word.isascii() for word in latin) // 2
-    return "latin" if foreign > english else "english"
+        signs += min(sum(not word.isascii() for word in latin), 2)
+    if not english:
+        signs += ("?" in text) + (len(words) > 4 and analyser.STOP_WORDS.isdisjoint(words))
+    return "latin" if signs > max(english, 1) else "english"

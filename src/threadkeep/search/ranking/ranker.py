@@ -46,6 +46,10 @@ def rank(
     if not len(rows):
         return []
     measures = measure(query, table, found, scale)
+    odds = relevance.log_odds(query, table, rows, measures, trust)
+    if "stated" in measures.signals:
+        # Nothing around a fact can speak for it, so it sinks unless it is relevant by itself.
+        measures.signals["beside the point"] = measures.signals["stated"] * np.minimum(odds, 0)
     if plain:
         names, parts = _plain(measures, mode)
     else:
@@ -56,7 +60,6 @@ def rank(
     order = np.lexsort((rows, table.at[rows], merits))[::-1]
     if not found.alone and query.wants_newest:
         order = rivals.newer_first(table, found, measures, merits, order, scale)
-    odds = relevance.log_odds(query, table, rows, measures, trust)
     scores = relevance.scores(odds[order], merits[order])[:k].tolist()
     best = order[:k]
     reasons = [

@@ -26,10 +26,10 @@ def log_odds(
     kinds, size = table.kinds[rows], max(table.size, 1)
     if documents := kinds[0] == DOCUMENT:
         crowd = math.log(min(size / _FULL_DOCUMENTS, 1))
-        coverage, bar = _blend((10.0, 9.8 + 0.6 * crowd), (14.0, 6.0 + 0.25 * crowd), trust)
+        coverage, bar = _blend((10.0, 9.35 + 0.5 * crowd), (14.0, 5.65 + 0.18 * crowd), trust)
     else:
         crowd = math.log(min(max(size, _FEW_MEMORIES), _FULL_MEMORIES) / _FEW_MEMORIES)
-        coverage, bar = _blend((4.0, 4.0), (10.0, 2.5), trust)
+        coverage, bar = _blend((4.0, 4.25), (10.0, 2.5), trust)
     odds = measures.closeness * (7.5 * trust) + (measures.coverage * coverage - bar)
     if documents:
         return odds

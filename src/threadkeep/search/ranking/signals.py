@@ -104,7 +104,6 @@ def _in_conversation(
     return {
         "keywords alone": words[0] * below_best[0],
         "keywords two back": words[2],
-        "vector two back": closeness[2],
         "question's keywords": answers * np.sqrt(words[1]),
         "question's vector": answers * np.maximum(0.7 - below_best[1], 0),
         "session": np.where(groups > 0, best_of_group[groups], match),
