@@ -64,7 +64,7 @@ def measures(chat, question, found):
 
 
 def relevance(store, chats):
-    """How often the best hit passes the default threshold, when it should and when it should not."""
+    """How often a hit passes the default threshold, when it should and when it should not."""
 
     def passes(memory, queries):
         return [any(hit.score >= RELEVANT for hit in memory.search(query)) for query in queries]
@@ -85,6 +85,23 @@ def relevance(store, chats):
             unrelated += passes(memory, everyday.UNRELATED)
         rows.append((source, own, unrelated))
     return [[name, statistics.fmean(own), 1 - statistics.fmean(other)] for name, own, other in rows]
+
+
+def updates(store):
+    """How often the right one of two statements comes first."""
+    rows = []
+    for name, cases, right in (
+        ("replaces", everyday.UPDATES, 1),
+        ("stands beside", everyday.DISTINCT, 0),
+    ):
+        firsts = []
+        for number, case in enumerate(cases):
+            memory = store.user(f"{name} {number}").memory
+            memory.add(case[0])
+            memory.add(case[1])
+            firsts.append(memory.search(case[2])[0].text == case[right])
+        rows.append([f"The newer {name} the older", len(cases), statistics.fmean(firsts)])
+    return rows
 
 
 def main():
@@ -117,7 +134,7 @@ def main():
                 for question, found in zip(chat.questions, lists, strict=True):
                     for row, figure in measures(chat, question, found):
                         figures[chat.source, row][name].append(figure)
-        thresholds = relevance(store, chats)
+        thresholds, pairs = relevance(store, chats), updates(store)
 
     names = [*OURS, *options.peers]
     rows = [
@@ -129,6 +146,7 @@ def main():
     harness.publish("recall-by-kind", header, [row for row in rows if row[1] != "all"])
     header = ["Memory", "Its own questions recall something", "Unrelated requests recall nothing"]
     harness.publish("recall-relevance", header, thresholds)
+    harness.publish("recall-updates", ["Two facts", "Count", "The right one is first"], pairs)
 
 
 if __name__ == "__main__":

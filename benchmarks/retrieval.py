@@ -3,8 +3,8 @@
 Each abstract or paragraph goes in through `store.knowledge.add_text` and comes back through
 `search`, with default settings; a document counts at its best chunk. Peers get whole documents and
 the same embedder. For refusals, every other XQuAD article is indexed and a grounded agent is asked
-all the questions. The few weights for documents were chosen on these sets, so they are in-sample;
-the threshold was set on the even articles.
+all the questions. The few weights and the threshold for documents were chosen on these sets, so all
+figures here are in-sample.
 """
 
 import math

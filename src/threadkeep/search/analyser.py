@@ -45,7 +45,7 @@ _IRREGULAR = {
 _PREFIX = 5
 _LONGEST_WORD = 64
 
-# Scripts in which one character is a syllable or a word. Korean has spaces, but joins its particles.
+# Scripts in which one character is a syllable or a word. Korean has spaces, but joins words.
 _SYLLABIC = "\u3005-\u3007\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u9fff\ua000-\ua48c\uac00-\ud7a3"
 _SYLLABIC += "\uf900-\ufaff\U00020000-\U000323af"
 # Alphabets written without spaces: Thai, Lao, Tibetan, Myanmar and Khmer.
@@ -61,7 +61,7 @@ _STEMMERS = (
 )
 _HEBREW_PARTICLES = re.compile("^ו?[בהכלמש]?(?=...)")
 
-_ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z]+|\+\+|#(?!\w))?")
+_ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z0-9]+|\+\+|#(?!\w))?")
 _CLITIC = re.compile(r"'(?:s|m|d|re|ve|ll)$|^(?:[cdjlmnst]|qu|dell|all|nell|un)'")
 # Joiners, soft hyphens, variation selectors, and the optional vowel signs of Hebrew and Arabic.
 _UNWRITTEN = re.compile(

@@ -131,7 +131,7 @@ def test_the_best_rows_of_a_big_memory_are_found_for_any_k(open_store):
 
 def test_a_hit_explains_what_put_it_first(local):
     say(local.user("ada"), "I cooked risotto", "The train was late")
-    first, second = local.user("ada").memory.search("risotto in January 2024", explain=True)
+    first, second = local.user("ada").memory.search("risotto on 1 January 2024", explain=True)
     assert first.explanation["date"] > second.explanation.get("date", 0)
     assert first.explanation["keywords"] > 0
     assert "keywords" not in second.explanation

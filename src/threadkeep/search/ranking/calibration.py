@@ -31,8 +31,8 @@ class Calibration(Struct, frozen=True):
     """A scale for each group of languages. The defaults are the default embedder's."""
 
     english: Scale = Scale(0.035, 0.469, 1.0)
-    latin: Scale = Scale(0.422, 0.465, 0.0)
-    other: Scale = Scale(0.611, 0.427, 0.0)
+    latin: Scale = Scale(0.422, 0.387, 0.0)
+    other: Scale = Scale(0.611, 0.356, 0.0)
 
 
 def calibrate(name: str, embed: Embed) -> Calibration:
@@ -61,5 +61,5 @@ def _scale(related: Floats, unrelated: Floats) -> Scale:
     usual, noise = float(unrelated.mean()), max(float(unrelated.std()), 0.005)
     gap = float(related.mean()) - usual
     # Trust starts where answers stand out of the noise, and the span keeps noise below relevance.
-    trust = min(max((gap / noise - 1) / 2, 0), 1)
-    return Scale(usual, max(gap, noise * 6), trust)
+    trust = min(max((gap / noise - 1) / 2, 0.0), 1.0)
+    return Scale(usual, max(gap, noise * 5), trust)

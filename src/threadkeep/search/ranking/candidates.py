@@ -111,14 +111,14 @@ def _best(scores: NDArray[Any], count: int) -> Integers:
     if len(scores) <= count:
         return np.arange(len(scores))
     least = np.partition(scores, -count)[-count]
-    places = (scores >= least).nonzero()[0]
+    places: Integers = (scores >= least).nonzero()[0]
     if len(places) > count:
         places = places[scores[places].argsort(kind="stable")[-count:]]
     return places
 
 
 def _nearest(cosines: Floats, allowed: NDArray[np.bool_] | None, count: int) -> Integers:
-    """The `count` allowed rows with the highest cosines. Exactly 0 means no vector, or no overlap."""
+    """The `count` allowed rows with the highest cosines. Exactly 0 stands for no vector."""
     rows = _NONE
     if (stride := min(len(cosines) // _SAMPLE, count // 8) | 1) > 4 and len(cosines) > 4 * count:
         # A sample says how high the bar is, which saves sorting the rest.

@@ -20,7 +20,8 @@ def passages(text: str, kind: Kind, name: str | None = None) -> list[str]:
     """
     if kind == "document" or len(text) <= PASSAGE_CHARACTERS:
         return [text]
-    found, start = [], 0
+    found: list[str] = []
+    start = 0
     while start < len(text) and len(found) < MOST_PASSAGES:
         left = len(text) - start
         end = _end(text, start, left // -(-left // PASSAGE_CHARACTERS))

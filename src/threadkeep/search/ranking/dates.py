@@ -12,6 +12,7 @@ _FULL = "january|february|march|april|may|june|july|august|september|october|nov
 _MONTH = rf"(?P<month>{_FULL}|(?:{'|'.join(_MONTHS)}|sept)\b\.?)"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>(?:19|20)\d\d)"
+_PART = "(?:end|start|beginning|week|month)"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
 _COUNTS = "a one two three four five six seven eight nine ten".split()  # noqa: SIM905
 _UNIT_DAYS = {"day": 1, "week": 7, "month": 30, "year": 365}
@@ -27,7 +28,7 @@ _CALENDAR = tuple(
         rf"{_MONTH},? (?:of )?{_YEAR}",
         rf"(?:on|of) (?:the )?{_DAY} (?:of )?{_MONTH}",
         rf"(?:on|of) {_MONTH} {_DAY}",
-        rf"(?:in|during|early|late|mid|last|(?:end|start|beginning|week|month) of) (?P<month>{_FULL})",
+        rf"(?:in|during|early|late|mid|last|{_PART} of) (?P<month>{_FULL})",
         rf"(?:in|during) {_YEAR}(?! ?(?:ms|[kmg]b|[a-z]{(3,)}s)\b)",
     )
 )

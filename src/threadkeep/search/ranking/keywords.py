@@ -1,7 +1,7 @@
 """BM25 over a table's postings."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,7 +93,7 @@ class Keywords:
         # Each row's postings share one slot, so the sum costs nothing for rows that hold no term.
         slots, order = np.empty(len(self._table.kinds), np.int32), np.arange(len(rows))
         slots[rows] = order
-        sums = np.bincount(slots[rows], scores, len(rows))
+        sums = cast(Floats, np.bincount(slots[rows], scores, len(rows)))
         if self._table.allowed is not None:
             sums *= self._table.allowed[rows]
         kept = (sums > 0).nonzero()[0]

@@ -23,9 +23,10 @@ _WANTS = {
 }
 _WANTED = re.compile("|".join(f"({pattern})" for pattern in _WANTS.values()))
 _TO_ASSISTANT = re.compile(
-    r"\b(?:(?:did|had|have) you|you(?:'ve| had| have)? (?:\w+ly )?(?:said|told|gave|wrote|made|sent"
-    r"|came up|(?!need)\w+ed)|your (?:\w+ )?(?:answer|advice|suggestion|recommendation|reply|idea)s?"
-    r"|(?:the )?assistant|we (?:discussed|talked)|(?:previous|last|earlier) (?:chat|conversation))\b"
+    r"\b(?:(?:did|had|have) you|assistant|we (?:discussed|talked)"
+    r"|you(?:'ve| had| have)? (?:\w+ly )?(?:said|told|gave|wrote|made|sent|came up|(?!need)\w+ed)"
+    r"|your (?:\w+ )?(?:answer|advice|suggestion|recommendation|reply|idea)s?"
+    r"|(?:previous|last|earlier) (?:chat|conversation))\b"
 )
 _EARLIER = frozenset(
     "first originally original initially initial previously before earliest used old".split()  # noqa: SIM905
@@ -43,7 +44,8 @@ _FOREIGN = frozenset(
     mit für im zu auf viele warum el los las que qué cuál cómo quién cuándo dónde del una por para
     es se en de la le les des est une du quel quelle qui où je pour dans il di che della sono
     não uma qual quem em da het een wat hoe zijn och är vad hvad hva på jak czy się jest nie co
-    care și în ce cine cât ve bir bu ne hangi nedir yang apa siapa dengan của là có gì nào""".split()  # noqa: SIM905
+    care și în ce cine cât ve bir bu ne hangi nedir yang apa siapa dengan của là có gì
+    nào""".split()  # noqa: SIM905
 )
 _ENGLISH = analyser.STOP_WORDS - frozenset(
     "a am an as do i in me no on so to was will her".split()  # noqa: SIM905

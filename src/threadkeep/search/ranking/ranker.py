@@ -10,7 +10,7 @@ from threadkeep.search.ranking.calibration import Calibration, Scale
 from threadkeep.search.ranking.candidates import pick
 from threadkeep.search.ranking.query import Query
 from threadkeep.search.ranking.signals import Measures, measure
-from threadkeep.search.ranking.table import Floats, Table
+from threadkeep.search.ranking.table import Floats, Integers, Table
 from threadkeep.search.ranking.weights import weight
 
 Mode: TypeAlias = Literal["hybrid", "keywords", "vectors", "rrf"]
@@ -57,7 +57,7 @@ def rank(
         parts = np.array(list(measures.signals.values()), np.float32)
         parts *= np.array([weight(name, trust, found.alone) for name in names], np.float32)[:, None]
     merits = parts.sum(axis=0)
-    order = np.lexsort((rows, table.at[rows], merits))[::-1]
+    order: Integers = np.lexsort((rows, table.at[rows], merits))[::-1]
     if not found.alone and query.wants_newest:
         order = rivals.newer_first(table, found, measures, merits, order, scale)
     scores = relevance.scores(odds[order], merits[order])[:k].tolist()

@@ -30,7 +30,7 @@ def log_odds(
     else:
         crowd = math.log(min(max(size, _FEW_MEMORIES), _FULL_MEMORIES) / _FEW_MEMORIES)
         coverage, bar = _blend((4.0, 4.25), (10.0, 2.5), trust)
-    odds = measures.closeness * (7.5 * trust) + (measures.coverage * coverage - bar)
+    odds: Floats = measures.closeness * (7.5 * trust) + (measures.coverage * coverage - bar)
     if documents:
         return odds
     odds -= np.where(kinds == TURN, 0.4 + 0.3 * trust, 0.2) * crowd
@@ -51,7 +51,8 @@ def scores(odds: Floats, merits: Floats) -> Floats:
     behind = merits[0] - np.minimum.accumulate(merits)
     lifted = np.maximum.accumulate((odds - np.maximum(behind - 4, 0))[::-1])[::-1]
     # Halving keeps good hits apart, where they would all round to 1.
-    return 1 / (1 + np.exp(np.minimum(behind * 0.05 - lifted * 0.5, 30), dtype=float))
+    against: Floats = np.exp(np.minimum(behind * 0.05 - lifted * 0.5, 30), dtype=float)
+    return 1 / (1 + against)
 
 
 def _blend(full: tuple[float, float], none: tuple[float, float], trust: float) -> list[float]:

@@ -70,6 +70,8 @@ def newer_first(
             return False
         if short and lengths[old] <= _SHORT and flags[new] & traits.CHANGE:
             return True
+        if table.importance[rows[old]] > table.importance[rows[new]]:
+            return False
         covered = by_vector and not lacking and (short or coverage[new] >= _WELL_COVERED)
         limit = _BEHIND_COVERED if covered else _BEHIND
         return bool(alike[old][new] >= _ALIKE and merit[old] - merit[new] < limit)

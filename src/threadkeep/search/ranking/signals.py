@@ -172,4 +172,4 @@ def _feedback(vectors: Floats, rough: Floats) -> Floats:
     best = rough.argsort()[: -_FEEDBACK_ROWS - 1 : -1]
     weights = np.exp((rough[best] - rough[best[0]]) * 4).astype(np.float32)
     likeness: Floats = vectors @ (weights @ vectors[best] / weights.sum())
-    return likeness - likeness.mean()
+    return likeness - float(likeness.mean())

@@ -1,4 +1,4 @@
-"""What each signal counts, with vectors and without. A difference of 1 is a factor e in the odds."""
+"""What each signal counts, with vectors and without. Sums are log odds among candidates."""
 
 from typing import TypeAlias
 
