@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import re
 from collections import Counter, defaultdict
 
@@ -61,10 +62,8 @@ def lancedb_hybrid(texts, embedder, folder):
     return search
 
 
-def mem0(texts, embedder, folder):
-    """mem0 as a plain install gives it, storing each text as it is (`infer=False`)."""
-    import os
-
+def open_mem0(embedder, folder):
+    """mem0 as a plain install gives it, on our embedder."""
     os.environ["MEM0_DIR"] = str(folder / "mem0")
     from mem0 import Memory
 
@@ -92,6 +91,12 @@ def mem0(texts, embedder, folder):
         }
     )
     memory.embedding_model = Shared()
+    return memory
+
+
+def mem0(texts, embedder, folder):
+    """mem0, storing each text as it is (`infer=False`)."""
+    memory = open_mem0(embedder, folder)
     for place, text in enumerate(texts):
         memory.add(text, user_id="user", metadata={"place": place}, infer=False)
 
