@@ -192,13 +192,16 @@ def _add(messages: list[Message], item: Json, began: datetime | None) -> None:
 
 def _key(record: Json, names: tuple[str, ...]) -> str | None:
     """The record's own spelling of the first of these names that it has, as in `sessionId`."""
-    keys = {_folded(key): key for key in record} if isinstance(record, dict) else {}
-    return next((keys[name] for name in map(_folded, names) if name in keys), None)
+    return _spelling(tuple(record), names) if isinstance(record, dict) else None
 
 
-@lru_cache(maxsize=256)
-def _folded(key: str) -> str:
-    return key.strip().lower().replace("_", "")
+@lru_cache(maxsize=256)  # A file's records nearly all have the same keys.
+def _spelling(keys: tuple[str, ...], names: tuple[str, ...]) -> str | None:
+    def folded(key: str) -> str:
+        return key.strip().lower().replace("_", "")
+
+    given = {folded(key): key for key in keys}
+    return next((given[name] for name in map(folded, names) if name in given), None)
 
 
 def _field(record: Json, names: tuple[str, ...]) -> Json:
