@@ -118,15 +118,15 @@ def _best(scores: NDArray[Any], count: int) -> Integers:
 
 
 def _nearest(cosines: Floats, allowed: NDArray[np.bool_] | None, count: int) -> Integers:
-    """The `count` allowed rows with the highest cosines. Exactly 0 stands for no vector."""
+    """The `count` allowed rows with the highest cosines."""
     rows = _NONE
     if (stride := min(len(cosines) // _SAMPLE, count // 8) | 1) > 4 and len(cosines) > 4 * count:
         # A sample says how high the bar is, which saves sorting the rest.
         place = -2 * count // stride
-        above = cosines > max(np.partition(cosines[::stride], place)[place], 0)
+        above = cosines > np.partition(cosines[::stride], place)[place]
         rows = (above if allowed is None else above & allowed).nonzero()[0]
     if len(rows) < count:
-        rows = (cosines != 0 if allowed is None else (cosines != 0) & allowed).nonzero()[0]
+        rows = np.arange(len(cosines)) if allowed is None else allowed.nonzero()[0]
     return rows[_best(cosines[rows], count)]
 
 
