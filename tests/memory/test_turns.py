@@ -245,23 +245,27 @@ _numbers = itertools.count()
 )
 def test_recall_follows_the_transcripts_whatever_is_done_to_them(store, steps):
     user = store.user(f"user{next(_numbers)}")
-    sessions, origin = [user.session("s0")], {}
+    sessions, origin, parents = [user.session("s0")], {}, {}
 
     def check():
         live = {s.id: {m.text for m in s.messages()} for s in sessions if s.info()}
         public = {s.id for s in sessions if s.id in live and not s.info().private}
-        expected = {}
+        expected, possible = set(), {}
         for text, home in origin.items():
-            holders = [name for name, texts in live.items() if text in texts]
-            if allowed := public.intersection([home] if home in holders else holders):
-                expected[text] = allowed
+            holders = {name for name, texts in live.items() if text in texts}
+            possible[text] = public & ({home} if home in holders else holders)
+            # A fork shares the fate of a turn that one of its ancestors still holds.
+            if any(holders.isdisjoint(parents.get(name, ())) for name in possible[text]):
+                expected.add(text)
         hits = user.memory.search("heron", k=100)
-        assert sorted(hit.text for hit in hits) == sorted(expected)
-        assert all(hit.session_id in expected[hit.text] for hit in hits)
+        texts = {hit.text for hit in hits}
+        assert expected <= texts
+        assert len(texts) == len(hits)
+        assert all(hit.session_id in possible[hit.text] for hit in hits)
         for session in sessions[-2:]:
             own = live.get(session.id, set())
             assert {hit.text for hit in user.memory.search("heron", 99, session=session.id)} == own
-            assert own <= {hit.text for hit in recalled(session, "heron")} <= own | set(expected)
+            assert own <= {hit.text for hit in recalled(session, "heron")} <= own | texts
 
     for n, (action, which, where) in enumerate(steps, 1):
         session = sessions[-1 - which % len(sessions)]
@@ -271,6 +275,7 @@ def test_recall_follows_the_transcripts_whatever_is_done_to_them(store, steps):
         elif action == "fork":
             try:
                 sessions.append(session.fork(f"s{n}", at=max(session.revision - where % 3, 0)))
+                parents[f"s{n}"] = [session.id, *parents.get(session.id, ())]
             except InvalidInputError:  # That position has been cleared.
                 continue
         elif action == "private":

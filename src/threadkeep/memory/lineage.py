@@ -1,6 +1,6 @@
 """Which stored entries a session reads, through its ancestors and despite its retractions."""
 
-from threadkeep.db import Tx
+from threadkeep.db import Row, Tx
 from threadkeep.memory import ranges
 from threadkeep.memory.ranges import Ranges
 from threadkeep.sessions.heads import COLUMNS, SPAN, Head
@@ -17,37 +17,94 @@ _INHERITED_RETRACTIONS = f"""{_CHAIN}
     SELECT e.id, e.back_to FROM chain CROSS JOIN tk_entries e WHERE e.back_to IS NOT NULL
     AND e.id > chain.id * {SPAN} AND e.id <= chain.id * {SPAN} + chain.top
 """
-_FORKS = f"""
+_FAMILY = """
     WITH RECURSIVE below (fork) AS (
-        SELECT id FROM tk_sessions WHERE parent = ?
+        SELECT id FROM tk_sessions WHERE id = ?
         UNION ALL
         SELECT s.id FROM below JOIN tk_sessions s ON s.parent = below.fork
     )
-    SELECT {COLUMNS} FROM below JOIN tk_sessions ON id = fork WHERE name IS NOT NULL
+"""
+_FAMILY_RETRACTIONS = f"""{_FAMILY}
+    SELECT e.id, e.back_to FROM below CROSS JOIN tk_entries e WHERE e.back_to IS NOT NULL
+    AND e.id > fork * {SPAN} AND e.id < (fork + 1) * {SPAN}
 """
 _RETRACTIONS = "SELECT id, back_to FROM tk_entries WHERE back_to IS NOT NULL AND id > ? AND id <= ?"
 
 
-def stored(tx: Tx, head: Head, *, inherited: bool = True) -> Ranges:
+def stored(tx: Tx, head: Head) -> Ranges:
     """The entries of a session's log, popped ones too. Ancestors' come first, as in the log."""
     if head.name is None:
         return []
-    chain = [(head.id, head.base, head.revision)]
-    if inherited and head.parent is not None:
-        chain = tx.all(f"{_CHAIN} SELECT id, base, top FROM chain", (head.id,))
     return ranges.union(
-        (id * SPAN + max(base, head.floor), id * SPAN + top) for id, base, top in chain
+        (id * SPAN + max(base, head.floor), id * SPAN + top) for id, base, top in _chain(tx, head)
     )
 
 
-def standing(tx: Tx, head: Head, *, inherited: bool = True) -> Ranges:
+def standing(tx: Tx, head: Head) -> Ranges:
     """The entries that a session reads and has not taken back."""
-    if not (spans := stored(tx, head, inherited=inherited)):
+    if head.parent is None:
+        return kept_by(tx, head, own(head))
+    return _after(stored(tx, head), tx.all(_INHERITED_RETRACTIONS, (head.id,)))
+
+
+def own(head: Head) -> Ranges:
+    """The entries that were written to the session itself."""
+    return ranges.union([(head.row_id(head.base), head.row_id(head.revision))])
+
+
+def ancestors(tx: Tx, head: Head) -> set[int]:
+    return {link[0] for link in _chain(tx, head)} - {head.id}
+
+
+def inherited(tx: Tx, head: Head) -> Ranges:
+    """The entries that stood in a fork when it was made."""
+    chain = [link for link in _chain(tx, head) if link[0] != head.id]
+    spans = ranges.union((id * SPAN + base, id * SPAN + top) for id, base, top in chain)
+    retractions = tx.all(_INHERITED_RETRACTIONS, (head.id,))
+    return _after(spans, [row for row in retractions if row[0] // SPAN != head.id])
+
+
+def kept_by(tx: Tx, head: Head, spans: Ranges) -> Ranges:
+    """Of entries that once stood in a session, those that still do."""
+    return _kept(head, spans, tx.all(_RETRACTIONS, head.id_range))
+
+
+def heirs(tx: Tx, head: Head, spans: Ranges) -> dict[int, Ranges]:
+    """For each fork below a session, which of its dropped entries that fork is the first to keep."""
+    children: dict[int | None, list[Head]] = {}
+    for fork in family(tx, head.id):
+        children.setdefault(fork.parent, []).append(fork)
+    retractions: dict[int, list[Row]] = {}
+    for row in tx.all(_FAMILY_RETRACTIONS, (head.id,)):
+        retractions.setdefault(row[0] // SPAN, []).append(row)
+    found: dict[int, Ranges] = {}
+    waiting = [(head.id, spans)]
+    while waiting:
+        parent, offered = waiting.pop()
+        for fork in children.get(parent, ()):
+            earlier = [row for row in retractions.get(parent, ()) if row[0] % SPAN <= fork.base]
+            given = _after(at_positions(offered, [(0, fork.base)]), earlier)
+            found[fork.id] = kept = _kept(fork, given, retractions.get(fork.id, []))
+            waiting.append((fork.id, ranges.without(given, kept)))
+    return found
+
+
+def _chain(tx: Tx, head: Head) -> list[Row]:
+    if head.parent is None:
+        return [(head.id, head.base, head.revision)]
+    return tx.all(f"{_CHAIN} SELECT id, base, top FROM chain", (head.id,))
+
+
+def _kept(head: Head, spans: Ranges, retractions: list[Row]) -> Ranges:
+    if head.name is None:
         return []
-    if inherited and head.parent is not None:
-        retractions = tx.all(_INHERITED_RETRACTIONS, (head.id,))
-    else:
-        retractions = tx.all(_RETRACTIONS, spans[0])
+    return _after(at_positions(spans, [(head.floor, SPAN - 1)]), retractions)
+
+
+def _after(spans: Ranges, retractions: list[Row]) -> Ranges:
+    """What is left of a log's entries after some of its retractions."""
+    if not retractions:
+        return spans
     taken_back = ranges.union((back_to, id % SPAN) for id, back_to in retractions)
     return ranges.without(spans, at_positions(spans, taken_back))
 
@@ -67,6 +124,7 @@ def storing(spans: Ranges) -> list[int]:
     return sorted({after // SPAN for after, _ in spans})
 
 
-def live_forks(tx: Tx, session: int) -> list[Head]:
-    """The forks of a session, and theirs, that have not been deleted."""
-    return [Head(*row) for row in tx.all(_FORKS, (session,))]
+def family(tx: Tx, session: int) -> list[Head]:
+    """A session, its forks and theirs, the deleted ones too."""
+    sql = f"{_FAMILY} SELECT {COLUMNS} FROM below JOIN tk_sessions ON id = fork"
+    return [Head(*row) for row in tx.all(sql, (session,))]

@@ -10,8 +10,7 @@ from threadkeep.memory import lineage, ranges
 from threadkeep.memory.records import Mention
 from threadkeep.memory.versions import Version
 from threadkeep.scope import Scope
-from threadkeep.sessions import heads
-from threadkeep.sessions.heads import SPAN
+from threadkeep.sessions.heads import SPAN, Head
 
 _BATCH = 200
 _WORD = re.compile(r"[^\W_]+")
@@ -68,12 +67,15 @@ def _readers(db: Database, found: dict[int, list[int]]) -> tuple[Mention, ...]:
     """Every session whose log has those entries: the one that stores them, and its forks."""
     positions: dict[tuple[str, str], list[int]] = {}
     with db.read() as tx:
-        for session, entries in found.items():
-            for head in filter(None, [heads.find_by_id(tx, session)]):
-                for reader in (head, *lineage.live_forks(tx, session)):
-                    spans = lineage.stored(tx, reader)
-                    if held := [e % SPAN for e in entries if ranges.contains(spans, e)]:
-                        positions.setdefault((reader.user_id, reader.name or ""), []).extend(held)
+        readers: dict[int, Head] = {}
+        for session in found:  # Ancestors come first, so each family is read once.
+            if session not in readers:
+                readers |= {head.id: head for head in lineage.family(tx, session)}
+        for reader in readers.values():
+            spans = lineage.stored(tx, reader)
+            entries = (e for session in lineage.storing(spans) for e in found.get(session, ()))
+            if held := [entry % SPAN for entry in entries if ranges.contains(spans, entry)]:
+                positions[reader.user_id, reader.name or ""] = held
     return tuple(
-        Mention(user or None, name, tuple(sorted(held))) for (user, name), held in positions.items()
+        Mention(user or None, name, tuple(held)) for (user, name), held in positions.items()
     )

@@ -131,7 +131,7 @@ def _finish_later(db: Database, scope: Scope, lags: list[Lag]) -> None:
 def _reshape(db: Database, scope: Scope, lags: list[Lag]) -> None:
     with db.write() as tx:
         forks.lock_family(tx, scope)
-        for lag in lags:
+        for lag in sorted(lags, key=lambda lag: lag.session):  # Parents before their forks.
             if (head := heads.find_by_id(tx, lag.session)) is not None:
                 visibility.refresh(tx, head.id)
                 tx.run(

@@ -1,8 +1,8 @@
 """Which indexed turns may be recalled, and under which session's id.
 
 A turn is indexed once, for the session that stores it, and leaves the index only when it is
-erased. It belongs to that session for as long as it stands there, and then to the forks in which
-it still does. Other sessions recall it if it belongs to one that is not private.
+erased. It belongs to that session for as long as it stands there, and then to the nearest forks in
+which it still does. Other sessions recall it if it belongs to one that is not private.
 """
 
 from collections.abc import Collection, Iterable
@@ -15,7 +15,7 @@ from threadkeep.memory import lineage, ranges
 from threadkeep.memory.ranges import Ranges
 from threadkeep.scope import Scope
 from threadkeep.sessions import heads
-from threadkeep.sessions.heads import SPAN
+from threadkeep.sessions.heads import SPAN, Head
 
 _EXCEPTIONS = f"""
     SELECT 'private', id * {SPAN}, id * {SPAN} + revision FROM tk_sessions
@@ -99,7 +99,7 @@ def homes(tx: Tx, entries: Collection[int]) -> dict[int, Home]:
 
 
 def refresh(tx: Tx, session: int) -> None:
-    """Work out again what a session has dropped, and what it keeps of its ancestors' dropped turns.
+    """Work out again what a session has dropped, and who keeps what is dropped at or above it.
 
     The caller holds the lock of its family.
     """
@@ -107,20 +107,38 @@ def refresh(tx: Tx, session: int) -> None:
     tx.run("DELETE FROM tk_dropped_turns WHERE holder = ? AND holder > 0", (session,))
     if (head := heads.find_by_id(tx, session)) is None:
         return
-    own = ranges.union([(head.row_id(head.base), head.row_id(head.revision))])
-    dropped = ranges.without(own, lineage.standing(tx, head, inherited=False))
-    rows = [(0, *span) for span in dropped]
-    for fork in lineage.live_forks(tx, session) if dropped else ():
-        rows += [(fork.id, *span) for span in ranges.common(dropped, lineage.standing(tx, fork))]
-    if head.parent is not None and (standing := lineage.standing(tx, head)):
-        by_ancestors = tx.all(
-            "SELECT after, upto FROM tk_dropped_turns WHERE app = ? AND user_id = ? "
-            "AND session >= ? AND holder = 0",
-            (head.app, head.user_id, standing[0][0] // SPAN),
+    offered, holdings = _offered(tx, head)
+    own = lineage.own(head)
+    kept = lineage.kept_by(tx, head, offered + own)
+    holders = {0: ranges.without(own, kept), session: ranges.without(kept, own)}
+    if passed_on := ranges.without(offered + own, kept):
+        heirs = lineage.heirs(tx, head, passed_on)
+        tx.many(
+            "DELETE FROM tk_dropped_turns WHERE session = ? AND holder = ?",
+            [holding for holding in holdings if holding[1] in heirs],
         )
-        rows += [(session, *span) for span in ranges.common(standing, ranges.union(by_ancestors))]
+        holders |= heirs
     tx.many(
         "INSERT INTO tk_dropped_turns (app, user_id, session, holder, after, upto) "
         "VALUES (?, ?, ?, ?, ?, ?)",
-        [(head.app, head.user_id, a // SPAN, holder, a, z) for holder, a, z in rows],
+        [
+            (head.app, head.user_id, after // SPAN, holder, after, upto)
+            for holder, spans in holders.items()
+            for after, upto in spans
+        ],
     )
+
+
+def _offered(tx: Tx, head: Head) -> tuple[Ranges, set[tuple[int, int]]]:
+    """What a fork inherited and no ancestor keeps, and each (ancestor, holder) on record."""
+    earlier = "FROM tk_dropped_turns WHERE app = ? AND user_id = ? AND session < ?"
+    params = (head.app, head.user_id, head.id)
+    if head.parent is None or not tx.one(f"SELECT 1 {earlier} LIMIT 1", params):
+        return [], set()
+    ancestors = lineage.ancestors(tx, head)
+    sql = f"SELECT session, holder, after, upto {earlier} AND session >= ?"
+    rows = [row for row in tx.all(sql, (*params, min(ancestors))) if row[0] in ancestors]
+    dropped = ranges.union(row[2:] for row in rows if not row[1])
+    unheld = ranges.without(dropped, ranges.union(row[2:] for row in rows if row[1] in ancestors))
+    offered = ranges.common(unheld, lineage.inherited(tx, head)) if unheld else []
+    return offered, {row[:2] for row in rows}

@@ -115,7 +115,7 @@ CREATE TABLE tk_indexed_sessions (
 CREATE INDEX tk_indexed_sessions_of_user ON tk_indexed_sessions (app, user_id);
 
 -- Entry ids (after, upto] that their session has popped, cleared or deleted, but still stores.
--- Holder 0 marks the range. Any other holder is a fork in which that part of it still stands.
+-- Holder 0 marks the range. Any other holder is a nearest fork in which that part still stands.
 CREATE TABLE tk_dropped_turns (
     session BIGINT NOT NULL,
     holder BIGINT NOT NULL,
