@@ -70,7 +70,7 @@ def kept_by(tx: Tx, head: Head, spans: Ranges) -> Ranges:
 
 
 def heirs(tx: Tx, head: Head, spans: Ranges) -> dict[int, Ranges]:
-    """For each fork below a session, which of its dropped entries that fork is the first to keep."""
+    """For each fork below a session, which of these entries that fork is the first to keep."""
     children: dict[int | None, list[Head]] = {}
     for fork in family(tx, head.id):
         children.setdefault(fork.parent, []).append(fork)
