@@ -34,8 +34,9 @@ def test_encodings_line_ends_and_upper_case_extensions_read_alike(encoding, line
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.md", "a.html"])
-def test_invisible_differences_are_dropped(name):
-    data = "\x1b[32mTen\xa0euros\x1b[0m a month.  \n".encode()
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_invisible_differences_are_dropped(name, encoding):
+    data = "\x1b[32mTen\xa0euros\x1b[0m a month.  \n".encode(encoding)
     assert parse(data, name).text == "Ten euros a month."
 
 

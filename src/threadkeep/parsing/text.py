@@ -5,14 +5,14 @@ import re
 from threadkeep.errors import DocumentError
 from threadkeep.parsing.parsed import Parsed
 
-_COLOUR_CODE = re.compile(rb"\x1b\[[0-9;]{0,32}m")
+_COLOUR_CODE = r"\x1b\[[0-9;]{0,32}m"
 
 
 def decode(data: bytes) -> str:
     """The text of a file, with `\\n` for every kind of line end."""
     import chardet
 
-    data = _COLOUR_CODE.sub(b"", data)
+    data = re.sub(_COLOUR_CODE.encode(), b"", data)  # They would pass for binary data.
     encoding = chardet.detect(data, max_bytes=len(data) or 1, prefer_superset=True)["encoding"]
     if encoding is None:
         raise DocumentError("it holds binary data, not text.", "corrupt")
@@ -21,7 +21,7 @@ def decode(data: bytes) -> str:
 
 def tidy(text: str) -> str:
     """`text` without the differences that nobody sees, so that they make no new version."""
-    lines = text.replace("\xa0", " ").replace("\0", "").split("\n")
+    lines = re.sub(_COLOUR_CODE, "", text).replace("\xa0", " ").replace("\0", "").split("\n")
     return "\n".join(map(str.rstrip, lines)).strip()
 
 
