@@ -1,17 +1,18 @@
 """Round trips in a turn, how many turns one server takes, and what works behind PgBouncer.
 
-Round trips are counted by a relay on loopback: each time the client speaks after the server has.
+Round trips are counted by how much longer a call takes when a relay delays each answer by 10 ms.
 For throughput, client processes with four threads each take turns on sessions of their own, with a
 model that answers at once and recall off. The server waits for the disk, and shares the machine.
 """
 
+import asyncio
 import contextlib
 import multiprocessing
 import os
 import re
-import selectors
 import shutil
 import socket
+import statistics
 import subprocess
 import tempfile
 import threading
@@ -21,15 +22,17 @@ from pathlib import Path
 
 import psycopg
 
-from benchmarks.harness import arguments, publish
+from benchmarks.harness import arguments, publish, seconds
 from benchmarks.peers import TEXT
 from benchmarks.remarks import remarks
 from benchmarks.turns import AGENT
 from tests.support import postgres
 from tests.support.agents import calling
 from tests.support.programs import free_port, wait_until
-from threadkeep import Agent, Message, Store, StorageUnavailableError, ToolCall, tool
+from threadkeep import Agent, Message, StorageUnavailableError, Store, ToolCall, tool
 from threadkeep.testing import FunctionModel
+
+DELAY = 0.01
 
 
 def port_of(url):
@@ -37,42 +40,36 @@ def port_of(url):
 
 
 class Relay:
-    """Passes bytes between clients and the server, and counts the round trips."""
+    """Passes bytes between clients and the server, and can hold the server's back for a while."""
 
     def __init__(self, url):
-        self.trips, self._server = 0, ("127.0.0.1", port_of(url))
+        self._delay, self._server = 0, ("127.0.0.1", port_of(url))
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = url.replace(f":{port_of(url)}/", f":{self._listener.getsockname()[1]}/")
-        threading.Thread(target=self._accept, daemon=True).start()
+        threading.Thread(target=asyncio.run, args=[self._serve()], daemon=True).start()
 
-    def _accept(self):
-        while True:
-            threading.Thread(
-                target=self._relay, args=self._listener.accept()[:1], daemon=True
-            ).start()
+    async def _serve(self):
+        await (await asyncio.start_server(self._relay, sock=self._listener)).serve_forever()
 
-    def _relay(self, client):
-        with client, socket.create_connection(self._server) as server:
-            selector, spoke = selectors.DefaultSelector(), server
-            for one, other in ((client, server), (server, client)):
-                one.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                selector.register(one, selectors.EVENT_READ, other)
-            while True:
-                for key, _ in selector.select():
-                    if not (data := key.fileobj.recv(1 << 20)):
-                        return
-                    self.trips += key.fileobj is client and spoke is server
-                    spoke = key.fileobj
-                    key.data.sendall(data)
+    async def _relay(self, from_client, to_client):
+        async def pump(reader, deliver):
+            while data := await reader.read(1 << 20):
+                deliver(data)
+
+        def delayed(data):
+            asyncio.get_running_loop().call_later(self._delay, to_client.write, data)
+
+        from_server, to_server = await asyncio.open_connection(*self._server)
+        await asyncio.gather(pump(from_client, to_server.write), pump(from_server, delayed))
 
     def count(self, call):
-        """The usual count, once connections are open and statements prepared."""
-        counts = []
-        for _ in range(31):
-            before = self.trips
-            call()
-            counts.append(self.trips - before)
-        return sorted(counts)[15]
+        """How many delays a call waits for, once connections are open and statements prepared."""
+        plain = statistics.median(seconds(call) for _ in range(15))
+        self._delay = DELAY
+        slowed = statistics.median(seconds(call) for _ in range(3))
+        time.sleep(2 * DELAY)
+        self._delay = 0
+        return round((slowed - plain) / DELAY)
 
 
 def round_trips(url):
@@ -99,9 +96,9 @@ def round_trips(url):
     publish("round_trips", ["On PostgreSQL", "Round trips"], rows)
 
 
-def _client(url, seconds):
+def _client(url, duration):
     def converse(store):
-        session, count, end = store.user(os.urandom(4).hex()).session(), 0, time.time() + seconds
+        session, count, end = store.user(os.urandom(4).hex()).session(), 0, time.time() + duration
         while time.time() < end:
             AGENT.run(TEXT, session=session)
             count += 1
@@ -119,17 +116,17 @@ def _busy_seconds():
     return (sum(ticks) - ticks[3] - ticks[4]) / os.sysconf("SC_CLK_TCK")
 
 
-def throughput(name, url, admin_url, seconds):
+def throughput(name, url, admin_url, duration):
     def stored():
         with psycopg.connect(admin_url) as admin:
             return admin.execute("SELECT pg_database_size(current_database())").fetchone()[0]
 
     size, busy = stored(), _busy_seconds()
     with multiprocessing.get_context("fork").Pool(2) as pool:
-        counts, spent = zip(*pool.starmap(_client, [(url, seconds)] * 2), strict=True)
+        counts, spent = zip(*pool.starmap(_client, [(url, duration)] * 2), strict=True)
     turns, elsewhere = sum(counts), _busy_seconds() - busy - sum(spent)
     each = [sum(spent) / turns * 1000, elsewhere / turns * 1000, (stored() - size) // turns]
-    return [name, turns / seconds, *each]
+    return [name, turns / duration, *each]
 
 
 @contextlib.contextmanager
@@ -161,14 +158,14 @@ def pgbouncer(url):
 
 
 def main():
-    seconds = 2 if arguments(__doc__).parse_args().quick else 15
+    duration = 2 if arguments(__doc__).parse_args().quick else 15
     server = postgres.Server(postgres.find_binaries(), durable=True)
     try:
         round_trips(server.url)
-        rows = [throughput("Directly", server.url, server.url, seconds)]
+        rows = [throughput("Directly", server.url, server.url, duration)]
         if shutil.which("pgbouncer"):
             with pgbouncer(server.url) as pooled:
-                rows.append(throughput("Through PgBouncer", pooled, server.url, seconds))
+                rows.append(throughput("Through PgBouncer", pooled, server.url, duration))
         else:
             print("Skipped PgBouncer: it is not installed.")
     finally:

@@ -1,16 +1,15 @@
 """The PostgreSQL dialect. Statements are pipelined: only reading a result costs a round trip."""
 
 import hashlib
-import selectors
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.pq import TransactionStatus
 
 from threadkeep.db.base import Database, Params, Query, Row, Tx
+from threadkeep.db.pipeline import Pipeline
 from threadkeep.db.pool import WAIT_SECONDS, Pool
 from threadkeep.errors import ConfigError, StorageError, StorageUnavailableError
 
@@ -40,54 +39,43 @@ _CLOCK_AND_TIMEOUTS = (
 
 @lru_cache(maxsize=1024)
 def _translate(sql: str) -> bytes:
-    return sql.format_map(_WORDS).replace("%", "%%").replace("?", "%s").encode()
+    first, *rest = sql.format_map(_WORDS).split("?")
+    return "".join([first, *(f"${number}{text}" for number, text in enumerate(rest, 1))]).encode()
 
 
 class _PostgresTx(Tx):
-    def __init__(self, connection: psycopg.Connection[Row], pipeline: psycopg.Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, write: bool) -> None:
         super().__init__()
-        self._connection, self._pipeline = connection, pipeline
-        self._clock: psycopg.Cursor[Row] | None = None
-        self._now = 0
-
-    def begin(self, write: bool) -> None:
-        if write:
-            self.run("BEGIN ISOLATION LEVEL READ COMMITTED")
-            self._clock = self._send(_CLOCK_AND_TIMEOUTS)
-        else:
-            self.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        self._pipeline, self._now = pipeline, 0
+        self.run(
+            f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ READ ONLY'}"
+        )
+        self._clock = pipeline.send(_translate(_CLOCK_AND_TIMEOUTS if write else _CLOCK))
 
     @property
     def now(self) -> int:
         # Not a cached_property: on Python 3.11 those share one lock, and this waits for the server.
         if not self._now:
-            self._now = self._rows(self._clock or self._send(_CLOCK))[0][0]
+            self._now = self._pipeline.rows(self._clock)[0][0]
         return self._now
 
     def run(self, sql: str, params: Params = ()) -> None:
-        self._send(sql, params)
+        self._pipeline.send(_translate(sql), params)
 
     def many(self, sql: str, rows: Iterable[Params]) -> None:
-        self._connection.cursor().executemany(_translate(sql), rows)
+        for params in rows:
+            self.run(sql, params)
 
     def all(self, sql: str, params: Params = ()) -> list[Row]:
-        return self._rows(self._send(sql, params))
+        return self._pipeline.rows(self._pipeline.send(_translate(sql), params))
 
     def together(self, *queries: Query) -> list[list[Row]]:
-        cursors = [self._send(sql, params) for sql, params in queries]
-        return [self._rows(cursor) for cursor in reversed(cursors)][::-1]
+        results = [self._pipeline.send(_translate(sql), params) for sql, params in queries]
+        return [self._pipeline.rows(result) for result in results]
 
     def lock(self, *name: str) -> None:
         digest = hashlib.sha256("\0".join(("threadkeep", *name)).encode()).digest()
         self.run("SELECT pg_advisory_xact_lock(?)", (int.from_bytes(digest[:8], signed=True),))
-
-    def _send(self, sql: str, params: Params = ()) -> psycopg.Cursor[Row]:
-        return self._connection.execute(_translate(sql), params, binary=True)
-
-    def _rows(self, cursor: psycopg.Cursor[Row]) -> list[Row]:
-        if cursor.pgresult is None:
-            self._pipeline.sync()
-        return cursor.fetchall()
 
 
 class Postgres(Database):
@@ -107,16 +95,10 @@ class Postgres(Database):
         self._conninfo = make_conninfo("", **options)
         place = ":".join(str(options[key]) for key in ("host", "port") if key in options)
         self.label = f"PostgreSQL at {place or 'the default host'}/{options.get('dbname', '')}"
-        self._pool = Pool(self.connect, _CONNECTIONS)
+        self._pool = Pool(lambda: Pipeline(self.connect()), _CONNECTIONS)
 
     def connect(self) -> psycopg.Connection[Row]:
-        connection = psycopg.connect(self._conninfo, autocommit=True, client_encoding="utf8")
-        # A pooler reports a process id of its own. Behind one, the name of a prepared statement
-        # may be unknown in the next transaction, or stand for another client's statement.
-        serving = connection.execute("SELECT pg_backend_pid()").fetchone()
-        if serving != (connection.info.backend_pid,):
-            connection.prepare_threshold = None
-        return connection
+        return psycopg.connect(self._conninfo, autocommit=True, client_encoding="utf8")
 
     def read(self) -> AbstractContextManager[Tx]:
         return self._transaction(write=False)
@@ -127,42 +109,36 @@ class Postgres(Database):
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Tx]:
         try:
-            connection, pipelined = self._take_live(), ExitStack()
+            pipeline, open = self._take_live(), True
             try:
-                tx = _PostgresTx(connection, pipelined.enter_context(connection.pipeline()))
-                tx.begin(write)
+                tx = _PostgresTx(pipeline, write)
                 yield tx
                 tx.run("COMMIT")
-                pipelined.close()
+                pipeline.wait() if write else pipeline.flush()
+                open = False
             finally:
-                self._release(connection, pipelined)
+                self._release(pipeline, open)
         except psycopg.Error as error:
             raise self.explain(error) from error
         for callback in tx.after_commit:
             callback()
 
-    def _take_live(self) -> psycopg.Connection[Row]:
-        """An idle connection has nothing to read, unless the server has hung up on it."""
+    def _take_live(self) -> Pipeline:
         for _ in range(_CONNECTIONS):
-            connection = self._pool.take()
-            with selectors.DefaultSelector() as selector:
-                selector.register(connection.fileno(), selectors.EVENT_READ)
-                if not selector.select(0):
-                    return connection
-            self._pool.give_back(connection, broken=True)
+            if (pipeline := self._pool.take()).is_live():
+                return pipeline
+            self._pool.give_back(pipeline, broken=True)
         return self._pool.take()
 
-    def _release(self, connection: psycopg.Connection[Row], pipelined: ExitStack) -> None:
+    def _release(self, pipeline: Pipeline, open: bool) -> None:
+        """A broken connection is closed, which ends its transaction too."""
         try:
-            with suppress(psycopg.Error):  # After a failure, which is already being raised.
-                pipelined.close()
-            status = connection.pgconn.transaction_status
-            if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+            if open and not pipeline.broken:
                 with suppress(psycopg.Error):
-                    connection.rollback()
+                    pipeline.send(b"ROLLBACK")
+                    pipeline.wait()
         finally:
-            idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
-            self._pool.give_back(connection, broken=not idle)
+            self._pool.give_back(pipeline, broken=pipeline.broken)
 
     def scrub(self) -> None:
         """The server's own vacuuming and log retention decide when old row versions go."""

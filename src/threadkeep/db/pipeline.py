@@ -1,0 +1,121 @@
+"""One PostgreSQL connection in libpq's pipeline mode.
+
+psycopg's own pipeline waits for the server when it is left, which costs every read transaction a
+round trip for a COMMIT whose answer nobody needs. This one waits only when asked for a result.
+"""
+
+import selectors
+from collections import Counter, deque
+
+import psycopg
+from psycopg import pq
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq.abc import PGresult
+
+from threadkeep.db.base import Params, Row
+
+_PREPARE_AT_USE = 3
+_MOST_PREPARED = 256
+_MOST_IN_FLIGHT = 1_000
+
+Result = list[PGresult]
+"""Empty until the statement's answer has arrived."""
+_Shape = tuple[bytes, tuple[int, ...] | None]
+
+
+class Pipeline:
+    def __init__(self, connection: psycopg.Connection[Row]) -> None:
+        # A pooler reports a process id of its own. Behind one, the name of a prepared statement
+        # may be unknown in the next transaction, or stand for another client's statement.
+        serving = connection.execute("SELECT pg_backend_pid()").fetchone()
+        self._prepares = serving == (connection.info.backend_pid,)
+        self._connection, self._wire = connection, connection.pgconn
+        self._adapter = Transformer(connection)
+        self._uses: Counter[_Shape] = Counter()
+        self._names: dict[_Shape, bytes] = {}
+        self._in_flight: deque[Result] = deque()
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._wire.socket, selectors.EVENT_READ)
+        self._wire.enter_pipeline_mode()
+        self.broken = False
+        """True after an error or an interruption, which leave its state unknown."""
+
+    def send(self, sql: bytes, params: Params = ()) -> Result:
+        if self.broken:
+            raise psycopg.InterfaceError("an earlier statement of the transaction failed")
+        if len(self._in_flight) >= _MOST_IN_FLIGHT:
+            self.wait()
+        adapter, wire = self._adapter, self._wire
+        values = adapter.dump_sequence(params, [PyFormat.AUTO] * len(params))
+        self.broken = True
+        if name := self._prepared((sql, adapter.types)):
+            wire.send_query_prepared(name, values, adapter.formats, pq.Format.BINARY)
+        else:
+            wire.send_query_params(sql, values, adapter.types, adapter.formats, pq.Format.BINARY)
+        self._in_flight.append(result := [])
+        self.broken = False
+        return result
+
+    def rows(self, result: Result) -> list[Row]:
+        if not result:
+            self.wait()
+        self._adapter.set_pgresult(result[0])
+        return self._adapter.load_rows(0, result[0].ntuples, tuple)
+
+    def flush(self) -> None:
+        """Put everything on the wire, without waiting for answers."""
+        self.broken = True
+        self._wire.pipeline_sync()
+        self._in_flight.append([])
+        while self._wire.flush():
+            self._selector.modify(self._wire.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+            self._receive()
+            self._selector.modify(self._wire.socket, selectors.EVENT_READ)
+        self.broken = False
+
+    def wait(self) -> None:
+        """Collect every answer, and raise the first error."""
+        self.flush()
+        self.broken = True
+        while self._in_flight:
+            while self._wire.is_busy():
+                self._receive()
+            if (answer := self._wire.get_result()) is None:
+                if self._wire.status == pq.ConnStatus.BAD:
+                    raise psycopg.OperationalError("the connection was lost")
+                continue  # The end of one statement's answers.
+            if answer.status == pq.ExecStatus.FATAL_ERROR:
+                error = error_from_result(answer)
+                raise error if error.sqlstate else psycopg.OperationalError(str(error))
+            self._in_flight.popleft().append(answer)
+        self.broken = False
+
+    def is_live(self) -> bool:
+        """Whether the server has not hung up while the connection was idle."""
+        try:
+            while self._selector.select(0):
+                self._wire.consume_input()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._selector.close()
+        self._connection.close()
+
+    def _receive(self) -> None:
+        self._selector.select()
+        self._wire.consume_input()
+
+    def _prepared(self, shape: _Shape) -> bytes | None:
+        name = self._names.get(shape)
+        if name is None and self._prepares and len(self._names) < _MOST_PREPARED:
+            if len(self._uses) > 4 * _MOST_PREPARED:
+                self._uses.clear()
+            self._uses[shape] += 1
+            if self._uses[shape] >= _PREPARE_AT_USE:
+                name = self._names[shape] = b"tk_%d" % len(self._names)
+                self._wire.send_prepare(name, *shape)
+                self._in_flight.append([])
+        return name
