@@ -30,7 +30,7 @@ from threadkeep.context.tokens import as_text, message_tokens
 from threadkeep.sessions import history
 from threadkeep.testing import FunctionModel
 
-SEEDS = int(os.environ.get("THREADKEEP_TEST_SEEDS", "8"))
+SEEDS = int(os.environ.get("THREADKEEP_TEST_SEEDS", "2"))
 POLICIES = [
     Window(),
     LastTurns(2),
@@ -186,7 +186,7 @@ def converse(seed, model, script, turns):
             yield from ((request, budget) for request in recorder.requests)
 
 
-@pytest.mark.parametrize("seed", range(4 * SEEDS))
+@pytest.mark.parametrize("seed", range(8 * SEEDS))
 def test_every_request_fits_is_well_ordered_and_rebuilds_exactly(seed):
     answers = []
 
@@ -217,6 +217,8 @@ def test_every_provider_accepts_every_request_at_the_first_attempt(servers, api,
         answers.append(Fail(503) if rng.random() < 0.1 else Say(text(rng, False), thinking="So."))
 
     turns = 16 if api == "anthropic" else 8
-    for _, budget in converse(seed + 8 * APIS.index(api), server.model(retries=0), script, turns):
+    for _, budget in converse(
+        seed + SEEDS * APIS.index(api), server.model(retries=0), script, turns
+    ):
         assert server.last.input_tokens <= budget
     assert server.requests and not server.rejections

@@ -29,6 +29,15 @@ def test_the_summary_and_the_window_together_are_the_whole_history(spy, session,
     assert rows["history", "summarised"].last + 1 == rows["history", "kept"].first
 
 
+def test_a_full_budget_still_keeps_the_recent_messages_verbatim(spy, session):
+    policy = Summarize(names, keep_recent=14, summary_tokens=100)
+    for n in range(30):
+        agent = Agent(spy, history=policy, context_budget=1500, recall=False)
+        agent.run(f"u{n} " + "e" * 300, session=session)
+        assert len(spy.texts) > min(2 * n, 14) and len(seen(spy)) == 2 * n + 1
+    assert spy.texts[0].startswith("<summary>")
+
+
 def test_a_summary_is_written_once_and_serves_other_processes_and_forks(spy, writer, session, chat):
     session.append(*chat(10))
     agent = Agent(spy, history=Summarize(writer, max_messages=12, keep_recent=2), recall=False)

@@ -1,7 +1,7 @@
 """One question to the model: sends the assembled request, recovers, and checks the answer."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +15,7 @@ from threadkeep.agent.turn import Turn
 from threadkeep.artifacts import Artifacts
 from threadkeep.context import Review, grounding
 from threadkeep.context.assembly import Assembled, Assembler, Retry
-from threadkeep.context.recall import SEARCH_TOOL
+from threadkeep.context.recall import SEARCH_TOOL, Recall, Recaller
 from threadkeep.context.recalling import Recalling
 from threadkeep.context.records import Prompt, encode_record
 from threadkeep.context.shrinking import shorten
@@ -35,7 +35,12 @@ from threadkeep.usage import Usage
 
 _OUTPUT_RETRIES = 2
 _OVERFLOW_RETRIES = 8
-_search_spec: list[ToolSpec] = []
+
+
+@cache
+def _search_spec() -> ToolSpec:
+    """The same for every turn, and slow to derive."""
+    return search_tool(Recaller(None, Scope("default"), Recall(), None)).spec
 
 
 class Answer(Struct, frozen=True):
@@ -69,9 +74,10 @@ class Asker:
         """The agent's tools and the built-in ones."""
         tools, recaller = dict(self._spec.tools), self._recalling.recaller
         for builtin in self._prompt.builtins:
-            searches = recaller is not None and builtin.name == SEARCH_TOOL
-            made = search_tool(recaller) if recaller and searches else result_tool(self._results)
-            tools[builtin.name] = made
+            if builtin.name == RESULT_TOOL:
+                tools[RESULT_TOOL] = result_tool(self._results)
+            elif recaller is not None:
+                tools[SEARCH_TOOL] = search_tool(recaller)
         return tools
 
     def prepare_result(self, result: Message) -> Message:
@@ -137,8 +143,7 @@ class Asker:
         if recaller is not None and SEARCH_TOOL not in spec.tools:
             wanted = recaller.options.search_tool
             if self._settings.grounded if wanted is None else wanted:
-                _search_spec[:] = _search_spec or [search_tool(recaller).spec]
-                builtins += _search_spec
+                builtins.append(_search_spec())
         instructions = spec.instructions
         if self._settings.grounded:
             instructions = f"{instructions}\n\n{grounding.INSTRUCTIONS}".lstrip()

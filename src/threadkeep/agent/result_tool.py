@@ -90,8 +90,8 @@ class Results:
         name = id
         if re.fullmatch(r"(result )?[1-9][0-9]{0,9}", id):
             history, position = self._history(), int(id.removeprefix("result "))
-            upto = min(position, history.revision)
-            for entry in log.standing(history.read(position - 1, upto)):
+            items = history.read(position - 1, position) if position <= history.revision else ()
+            for entry in log.standing(items):
                 if results := entry.message.tool_results:
                     text = "\n".join(result.text for result in results)
                     named = text.startswith("[A preview") and _ARTIFACT.search(text, 0, 200)

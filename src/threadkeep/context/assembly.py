@@ -25,6 +25,7 @@ from threadkeep.sessions.history import History, StoredHistory
 _CALIBRATED_FROM = 500
 _PLAUSIBLE_SCALES = (0.5, 4.0)
 _SCAN_BLOCK = 5_000
+_SUMMARY_FRAME = 40
 
 
 class Assembled(Struct):
@@ -246,19 +247,20 @@ class Assembler:
             return fit
         room = fitter.room.limit(False)
         summariser = Summariser(policy, self._model, self._caller, self.count, room)
-        start = layout.start
-        if over:
-            start = _recent(composer.transcript, layout, policy.keep_recent or 0)
-        growth = max(summariser.tokens + 40 - tally.summary, 0)
-        start = fitter.fit(Wish(start, reserve=wish.reserve + growth)).draft.layout.start
+        start = _recent(composer.transcript, wish.start, layout.turn, policy.keep_recent or 0)
+        start = start if over else min(start, layout.start)
+        growth = max(summariser.tokens + _SUMMARY_FRAME - tally.summary, 0)
+        planned = fitter.fit(Wish(start, reserve=wish.reserve + growth))
+        if (start := planned.draft.layout.start) <= wish.start:
+            return planned
         summary = summariser.roll(composer.history, composer.summary, start - 1)
         self._summary_problem = summariser.problem
         if summary is None or summary is composer.summary:
             return fit
         composer.summary = self._rolled = summary
         fitter.base, fitter.unchanged = replace(fitter.base, summarised=True), False
-        # What a summary that stopped short has not reached stays in the window, if it fits.
-        start = max(min(start, summary.upto + 1), layout.start)
+        if summary.upto + 1 < start:  # It stopped short, and the next turn goes on from there.
+            return fitter.fit(replace(wish, start=summary.upto + 1))
         return fitter.fit(Wish(start, reserve=wish.reserve))
 
     def _count_dropped(
@@ -276,15 +278,15 @@ class Assembler:
             tally.dropped_pins = len(history.pinned) - len(layout.pins)
 
 
-def _recent(transcript: Transcript, layout: Layout, messages: int) -> int:
+def _recent(transcript: Transcript, first: int, turn: int, messages: int) -> int:
     """The start of the turn from which on there are at least that many earlier messages."""
     if not messages:
-        return layout.turn
-    for group in reversed(transcript.between(layout.start, layout.turn - 1)):
+        return turn
+    for group in reversed(transcript.between(first, turn - 1)):
         messages -= len(group.messages)
         if messages <= 0 and group.messages[0].role == "user":
             return group.position
-    return layout.start
+    return first
 
 
 def _name(settings: ContextSettings) -> str:

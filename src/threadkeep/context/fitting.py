@@ -167,6 +167,8 @@ class Fitter:
 
     def _relieves(self, uncut: Layout, cut: Layout, start: int, space: int) -> bool:
         """Whether cutting bulky items has freed enough to keep every turn."""
+        if self.last is None:
+            return True
         show, groups = self._composer.show, self._transcript.between(start, cut.turn - 1)
         before = sum(show(group, uncut, {}).tokens for group in groups)
         return before - sum(show(group, cut, {}).tokens for group in groups) >= space // 4

@@ -13,6 +13,7 @@ Counter: TypeAlias = Callable[[str], int]
 
 MESSAGE_TOKENS = 5
 _TOOL_PART_TOKENS = 20
+_SAMPLED_FROM, _SAMPLE = 1_000_000, 1_000
 _IMAGE_TOKENS = 1_600
 _PAGE_TOKENS = 2_300
 _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
@@ -60,6 +61,10 @@ _CLASSES = _table({_LOWER: ord("a"), _UPPER: ord("A"), _DIGITS: ord("0")}, ord("
 
 def estimate_tokens(text: str) -> int:
     """About how many tokens `text` takes, in any script. It is rarely too few."""
+    if len(text) > _SAMPLED_FROM:
+        starts = range(0, len(text) - _SAMPLE, len(text) // 200)
+        sampled = sum(estimate_tokens(text[start : start + _SAMPLE]) for start in starts)
+        return sampled * len(text) // (len(starts) * _SAMPLE)
     data = text.encode(errors="replace")
     classes = data.translate(_CLASSES)
     # Identifiers, hashes and base64 break wherever the kind of character changes.

@@ -93,7 +93,7 @@ class Transcript:
         # A stretch with nothing to send must not be read to its end.
         if self.after <= history.floor or span > 4 * tokens + 4096:
             return False
-        factor = min(max(1.2 * tokens / (self.tokens + 1), 2), 16)
+        factor = min(max(1.2 * tokens / (self.tokens + 1), 2), max(16, tokens // 2_000))
         self.cover(history, self.revision - int(span * factor))
         return True
 
