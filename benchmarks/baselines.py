@@ -49,11 +49,12 @@ def bm25(texts, embedder, folder):
 def lancedb_hybrid(texts, embedder, folder):
     """LanceDB's exact vector search and full-text index, with its default rank fusion."""
     import lancedb
+    from lancedb.index import FTS
 
     pairs = enumerate(zip(texts, embedder.embed(texts), strict=True))
     rows = [{"place": place, "text": text, "vector": vector} for place, (text, vector) in pairs]
     table = lancedb.connect(folder / "lancedb").create_table("texts", rows)
-    table.create_fts_index("text")
+    table.create_index("text", config=FTS())
 
     def search(query):
         hybrid = table.search(query_type="hybrid").vector(embedder.embed([query])[0]).text(query)

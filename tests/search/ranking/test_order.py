@@ -135,3 +135,17 @@ def test_a_hit_explains_what_put_it_first(local):
     assert first.explanation["date"] > second.explanation.get("date", 0)
     assert first.explanation["keywords"] > 0
     assert "keywords" not in second.explanation
+
+
+def test_an_answer_leads_the_times_that_its_question_was_asked(any_store):
+    user = any_store.user("ada")
+    say(user, "My name is Ada", "The train was late", *["What's my name?"] * 9)
+    hits = user.memory.search("What is my name?")
+    assert texts(hits[:2]) == ["My name is Ada", "What's my name?"]
+
+
+def test_a_question_is_still_found_by_its_own_words(any_store):
+    user, question = any_store.user("ada"), "How do I reset my password?"
+    say(user, "I always prefer short answers", "The train was late")
+    user.session("chat").append(Message("user", question), Message("assistant", "Open Settings."))
+    assert user.memory.search(question)[0].text == question

@@ -63,6 +63,7 @@ class Query(Struct, frozen=True, kw_only=True):
     """The terms of its names and numbers."""
     period: Period | None
     language: Language
+    asks: bool
     wants: int
     """The trait that an answer would have: a time for "when", a number for "how many"."""
     to_assistant: bool
@@ -102,6 +103,7 @@ class Query(Struct, frozen=True, kw_only=True):
             specific=specific,
             period=period,
             language=language,
+            asks=bool(words) and (words[0].startswith(("wh", "how")) or read.endswith(("?", "？"))),
             wants=list(_WANTS)[(wanted.lastindex or 1) - 1] if wanted else 0,
             to_assistant=bool(_TO_ASSISTANT.search(lower)),
             wants_newest=period is None and _EARLIER.isdisjoint(words),

@@ -150,6 +150,10 @@ def _of_itself(query: Query, table: Table, found: Candidates, matches: Floats) -
         signals["importance"] = table.importance[rows] - 0.5
     if not query.of_the_past and not found.speakers:
         signals["standing wish"] = flags & (traits.STANDING | traits.ASSISTANT) == traits.STANDING
+    bare = signals["asks"] & (table.lengths[rows] <= len(query.keywords) + 1)
+    if query.asks and np.count_nonzero(bare):
+        # The same question, asked before, matches perfectly and answers nothing.
+        signals["echo"] = bare & (np.count_nonzero(matches, axis=0) == len(query.keywords))
     if query.wants:
         signals["kind of answer"] = flags & query.wants != 0
     if len(found.named):

@@ -34,6 +34,7 @@ CHOSEN: Weights = {
     # Most evidence is in people's own words, but the assistant's best match keeps a place.
     "best reply": (2.5, 2.0),
     "asked of assistant": (0.5, 0.5),
+    "echo": (-4.5, -1.5),
     "stated": (0.5, 0.5),
     "beside the point": (1.0, 1.0),
     "importance": (2.0, 2.0),
