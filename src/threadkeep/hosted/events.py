@@ -37,6 +37,21 @@ def read_tail(db: Database, key: SessionKey, count: int | None) -> tuple[list[by
         return ([], 0) if head is None else (_tail(tx, head, count), head.revision)
 
 
+def read_growth(db: Database, key: SessionKey, seen: Head | None) -> tuple[Head | None, bool, list[bytes]]:
+    """A session's head, whether it has only grown since `seen`, and if so its new messages.
+
+    Otherwise the messages are all of them.
+    """
+    with db.read() as tx:
+        if (head := heads.find(tx, key)) is None:
+            return None, False, []
+        if seen and (seen.id, seen.epoch) == (head.id, head.epoch):
+            added = [row[3] for row in log.read_rows(tx, head, seen.revision, head.revision)]
+            if None not in added:
+                return head, True, added
+        return head, False, _tail(tx, head, None)
+
+
 def read(db: Database, key: SessionKey, count: int | None) -> Snapshot | None:
     with db.read() as tx:
         head = heads.find(tx, key)

@@ -88,7 +88,7 @@ class Writer:
         if len(value.data) <= _INLINE_BYTES:
             return StoredValue(value.type, value.data, False, lists)
         digest = _digest(b"value:" + value.data)
-        if not self._positions([digest]):
+        if not any(_look_up(self._tx, self._head, "position", [digest])):
             self._save([(digest, None, value.data)])
         return StoredValue(value.type, digest, True, lists)
 
@@ -96,18 +96,19 @@ class Writer:
         prefix, digest = self._longest_prefix(new.forms, said)
         pieces = list(prefix.pieces)
         digests = [_digest(form) for form in new.forms[prefix.count :]]
-        positions = self._positions(digests)
+        known = {row[0]: row[1:] for row in _look_up(self._tx, self._head, "position, data", digests)}
         logged: list[bytes] = []
         rows: list[tuple[bytes, int | None, bytes | None]] = []
         for index, key in enumerate(digests, prefix.count):
-            position = positions.get(key)
+            position, data = known.get(key, (None, None))
             # Messages without ids can be equal. One that follows its twin was said again.
             if said and (position is None or _covers(prefix.pieces, position)):
-                logged.append(encode_message(new.message(index), self._tx.now))
-                position = positions[key] = self._head.revision + len(logged)
+                logged.append(data or encode_message(new.message(index), self._tx.now))
+                position = self._head.revision + len(logged)
+                known[key] = position, None
                 rows.append((key, position, None))
-            elif key not in positions:
-                positions[key] = None
+            elif key not in known:
+                known[key] = None, None
                 rows.append((key, None, encode_message(new.message(index), self._tx.now)))
             if position is None:
                 pieces.append(key)
@@ -136,9 +137,6 @@ class Writer:
                     best = prefix
         hasher.update(b"".join(forms[hashed:]))
         return best, hasher.digest()[:16]
-
-    def _positions(self, digests: Sequence[bytes]) -> dict[bytes, int | None]:
-        return dict(_look_up(self._tx, self._head, "position", digests))
 
     def _save(self, rows: Sequence[tuple[bytes, int | None, bytes | None]]) -> None:
         if rows:

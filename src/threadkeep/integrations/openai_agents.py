@@ -4,6 +4,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from threadkeep.awaiting import awaitable
 from threadkeep.errors import ConfigError, ConflictError, ThreadkeepError
 from threadkeep.extras import needs_extra
@@ -11,6 +13,7 @@ from threadkeep.hosted import events
 from threadkeep.integrations import tools
 from threadkeep.messages import encode_message
 from threadkeep.sessions.formats import responses
+from threadkeep.sessions.heads import Head
 from threadkeep.store.session import Session as StoredSession
 from threadkeep.store.user import ScopedView, User
 
@@ -25,6 +28,8 @@ with needs_extra("openai-agents", "The OpenAI Agents adapter"):
     )
 
 _Run = RunContextWrapper[Any] | None
+_encode_lines = msgspec.json.Encoder().encode_lines
+_decode_lines = msgspec.json.Decoder().decode_lines
 
 
 class Session:
@@ -49,7 +54,9 @@ class Session:
             )
         self.session, self.session_id = session, session.id
         self.session_settings: SessionSettings | None = SessionSettings().resolve(session_settings)
-        self._exclusive = exclusive
+        self._exclusive, self._db = exclusive, session.store.resources.db
+        # The whole history as last read, in the form that gives fresh copies soonest.
+        self._history: tuple[Head | None, bytes] = None, b""
         # The revision that each live run last saw, by the id of its context.
         self._seen: dict[int, int] = {}
 
@@ -71,19 +78,29 @@ class Session:
     async def clear_session(self, *, wrapper: _Run = None) -> None:
         """Erase every item."""
         self._seen.clear()
+        self._history = None, b""
         await self.session.aclear()
 
     def _get(self, limit: int | None, run: _Run) -> list[TResponseInputItem]:
         if limit is None and self.session_settings is not None:
             limit = self.session_settings.limit
-        count = None if limit is None or limit < 0 else limit
-        db = self.session.store.resources.db
-        stored, revision = events.read_tail(db, self.session.key, count)
+        if limit is None or limit < 0:
+            items, revision = self._all()
+        else:
+            stored, revision = events.read_tail(self._db, self.session.key, limit)
+            items = responses.to_items(stored)[-limit:]
         if run is not None and self._exclusive and id(run) not in self._seen:
             weakref.finalize(run, self._seen.pop, id(run), None)
             self._seen[id(run)] = revision
-        items = responses.to_items(stored)
-        return items[-count:] if count else items
+        return items
+
+    def _all(self) -> tuple[list[TResponseInputItem], int]:
+        seen, earlier = self._history
+        head, grown, stored = events.read_growth(self._db, self.session.key, seen)
+        added = responses.to_items(stored)
+        earlier = earlier if grown else b""
+        self._history = head, earlier + _encode_lines(added)
+        return _decode_lines(earlier) + added, head.revision if head else 0
 
     def _add(self, items: list[TResponseInputItem], run: _Run) -> None:
         messages = [responses.to_message(item) for item in items]

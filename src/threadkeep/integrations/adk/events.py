@@ -1,12 +1,13 @@
 """ADK's events as Threadkeep's messages."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 import msgspec
 from google.adk.events import Event
 from pydantic import TypeAdapter
 
+from threadkeep.integrations.bulk import building
 from threadkeep.messages import Message, Role, Text, ToolCall, ToolResult
 from threadkeep.sessions.formats.carried import Carrier, item_in, unload
 from threadkeep.store.session import Session
@@ -48,8 +49,11 @@ def to_items(stored: Iterable[bytes]) -> list[Json]:
     return unload(stored, _FORMAT, _nearest_event)
 
 
-def to_events(items: list[Json]) -> list[Event]:
-    return _EVENTS.validate_python(items)
+def to_events(stored: Sequence[bytes], since: float | None) -> list[Event]:
+    with building(len(stored)):
+        return _EVENTS.validate_python(
+            [item for item in to_items(stored) if since is None or item["timestamp"] >= since]
+        )
 
 
 def field_of(message: Message, name: str) -> Json:

@@ -47,7 +47,7 @@ class SessionService(BaseSessionService):
             created = log.create(self._db, key, _split(state or {}, Names(self._store, app_name)))
         except ConflictError as error:
             raise AlreadyExistsError(f"Session with id {name} already exists.") from error
-        return self._describe(app_name, created, [])
+        return self._describe(app_name, created)
 
     def _get(
         self,
@@ -62,13 +62,12 @@ class SessionService(BaseSessionService):
         since = config.after_timestamp if config else None
         count = last if since is None or last is not None else _FIRST_READ
         while found := log.read(self._db, key, None if count is None else max(count, 1)):
-            items = to_items(found.messages)
-            if last is None and count == len(items) and items[0]["timestamp"] >= since:
-                count *= 8
+            cut_short = since is not None and last is None and count == len(found.messages)
+            if cut_short and to_items(found.messages[:1])[0]["timestamp"] >= since:
+                count = 8 * len(found.messages)
                 continue
-            session = self._describe(app_name, found, items)
-            kept = items if since is None else [i for i in items if i["timestamp"] >= since]
-            session.events = [] if last == 0 else to_events(kept)
+            session = self._describe(app_name, found)
+            session.events = [] if last == 0 else to_events(found.messages, since)
             return session
         return None
 
@@ -76,7 +75,7 @@ class SessionService(BaseSessionService):
         user = None if user_id is None else check_id(user_id, "user id")
         names = Names(self._store, app_name)
         sessions = [
-            self._describe(app_name, found, to_items(found.messages))
+            self._describe(app_name, found)
             for found in log.read_all(self._db, self._store.app, user)
             if names.given(found.head.name or "")
         ]
@@ -133,7 +132,7 @@ class SessionService(BaseSessionService):
     def _marker_by_time(self, session: Session, key: SessionKey) -> str | None:
         """A session that was rebuilt from JSON has lost its revision, and has only its time."""
         found = log.read(self._db, key, 1)
-        if found and _updated(found.head, to_items(found.messages)) <= session.last_update_time:
+        if found and _updated(found) <= session.last_update_time:
             return _marker(found.head)
         return None
 
@@ -142,7 +141,7 @@ class SessionService(BaseSessionService):
         name = Names(self._store, app_name).stored(check_id(session_id, "session id").strip())
         return self._store.user(user_id).session(name)
 
-    def _describe(self, app_name: str, found: Snapshot, items: list[Json]) -> Session:
+    def _describe(self, app_name: str, found: Snapshot) -> Session:
         names, states = Names(self._store, app_name), found.states
         shared = _given(states.app, names, "app:") | _given(states.user, names, "user:")
         session = Session(
@@ -150,7 +149,7 @@ class SessionService(BaseSessionService):
             app_name=app_name,
             user_id=found.head.user_id,
             state={**states.session, **shared},
-            last_update_time=_updated(found.head, items),
+            last_update_time=_updated(found),
         )
         session._storage_update_marker = _marker(found.head)
         return session
@@ -160,8 +159,9 @@ def _marker(head: Head) -> str:
     return f"{head.id}:{head.revision}"
 
 
-def _updated(head: Head, items: list[Json]) -> float:
-    return float(items[-1]["timestamp"] if items else head.created_at / 1e6)
+def _updated(found: Snapshot) -> float:
+    last = to_items(found.messages[-1:])
+    return float(last[0]["timestamp"] if last else found.head.created_at / 1e6)
 
 
 def _as_json(state: dict[str, Any]) -> dict[str, Json]:

@@ -11,6 +11,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from threadkeep.errors import InvalidInputError
 from threadkeep.hosted.values import NewList
+from threadkeep.integrations.bulk import building
 from threadkeep.messages import Message, Role
 from threadkeep.sessions.formats.carried import Carrier, unload
 from threadkeep.values import Json, clean_json
@@ -68,7 +69,8 @@ def to_list(messages: Sequence[Any], serde: SerializerProtocol) -> NewList:
 
 
 def from_stored(stored: Sequence[bytes], serde: SerializerProtocol) -> list[Any]:
-    return [_rebuild(item, serde) for item in unload(stored, _FORMAT, lambda _: ())]
+    with building(len(stored)):
+        return [_rebuild(item, serde) for item in unload(stored, _FORMAT, lambda _: ())]
 
 
 def _carry(message: Any, serde: SerializerProtocol) -> Message:

@@ -17,6 +17,7 @@ from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 from threadkeep.awaiting import awaitable
 from threadkeep.errors import ConflictError, SessionArchivedError
 from threadkeep.hosted import trees
+from threadkeep.integrations.bulk import building
 from threadkeep.integrations.scoping import view_of
 from threadkeep.messages import Message, Role
 from threadkeep.scope import SessionKey, check_id
@@ -108,12 +109,14 @@ class ConversationStore(base.ConversationStore):
         if head_id is None:
             return []
         path = trees.read_path(self._db, self._scope, check_id(head_id, "entry id"), limit)
-        items = msgspec.json.encode(unload(path.messages, _FORMAT, lambda _: ()))
-        messages = ModelMessagesTypeAdapter.validate_json(items)
-        return [
-            ConversationEntry(id=str(id), parent_id=parent, message=message)
-            for parent, id, message in zip(path.names, path.names[1:], messages, strict=False)
-        ]
+        with building(len(path.messages)):
+            items = unload(path.messages, _FORMAT, lambda _: ())
+            messages = ModelMessagesTypeAdapter.validate_python(items)
+            del items
+            return [
+                ConversationEntry(id=str(id), parent_id=parent, message=message)
+                for parent, id, message in zip(path.names, path.names[1:], messages, strict=False)
+            ]
 
     def _entry(self, entry_id: str) -> ConversationEntry:
         return self._history(entry_id, limit=1)[0]
