@@ -131,7 +131,9 @@ def scan(
                 (head.id, space, *params, size),
             )
             kept = [row for row in rows if not wanted or wanted(row[0], row[2])][:left]
-            page = _load(tx, head, space, [(*row[:3], *_decode_body(row[3])) for row in kept])
+            page = _load(
+                tx, head, space, [(row[0], row[1], row[2], *_decode_body(row[3])) for row in kept]
+            )
         yield from page
         if len(rows) < size:
             return

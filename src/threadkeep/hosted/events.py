@@ -37,7 +37,9 @@ def read_tail(db: Database, key: SessionKey, count: int | None) -> tuple[list[by
         return ([], 0) if head is None else (_tail(tx, head, count), head.revision)
 
 
-def read_growth(db: Database, key: SessionKey, seen: Head | None) -> tuple[Head | None, bool, list[bytes]]:
+def read_growth(
+    db: Database, key: SessionKey, seen: Head | None
+) -> tuple[Head | None, bool, list[bytes]]:
     """A session's head, whether it has only grown since `seen`, and if so its new messages.
 
     Otherwise the messages are all of them.
@@ -55,7 +57,7 @@ def read_growth(db: Database, key: SessionKey, seen: Head | None) -> tuple[Head 
 def read(db: Database, key: SessionKey, count: int | None) -> Snapshot | None:
     with db.read() as tx:
         head = heads.find(tx, key)
-        return head and Snapshot(head, _tail(tx, head, count), _read_states(tx, head))
+        return Snapshot(head, _tail(tx, head, count), _read_states(tx, head)) if head else None
 
 
 def read_all(db: Database, app: str, user: str | None) -> list[Snapshot]:

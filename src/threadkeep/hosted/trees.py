@@ -114,7 +114,7 @@ def change_details(
 ) -> Tree:
     with db.write() as tx:
         head = heads.find(tx, key, lock=True)
-        tree = head and _check(tx, head, expected)
+        tree = _check(tx, head, expected) if head else None
         if head is None or tree is None:
             raise ConflictError(f"{key.name!r} has been deleted.")
         tree = replace(tree, details=change(tree.details))
@@ -182,9 +182,10 @@ def _position(tx: Tx, head: Head, name: str | None) -> int:
     if name is None:
         return 0
     rows = tx.all("SELECT session, position FROM tk_tree_nodes WHERE name = ?", (name,))
-    if head.id not in (positions := dict(rows)):
-        raise ConflictError(f"{head.name!r} has no message {name!r}. Load it again.")
-    return int(positions[head.id])
+    for session, position in rows:
+        if session == head.id:
+            return int(position)
+    raise ConflictError(f"{head.name!r} has no message {name!r}. Load it again.")
 
 
 def _fork(tx: Tx, key: SessionKey, stem: str) -> Head:

@@ -96,7 +96,9 @@ class Writer:
         prefix, digest = self._longest_prefix(new.forms, said)
         pieces = list(prefix.pieces)
         digests = [_digest(form) for form in new.forms[prefix.count :]]
-        known = {row[0]: row[1:] for row in _look_up(self._tx, self._head, "position, data", digests)}
+        known = {
+            row[0]: row[1:] for row in _look_up(self._tx, self._head, "position, data", digests)
+        }
         logged: list[bytes] = []
         rows: list[tuple[bytes, int | None, bytes | None]] = []
         for index, key in enumerate(digests, prefix.count):

@@ -38,7 +38,7 @@ class RedisLog:
 
     def revision(self) -> int:
         with self._explained():
-            return cast(int, self._client.llen(self.key))
+            return self._client.llen(self.key)
 
     def read(self, start: int, stop: int) -> Sequence[bytes]:
         if start >= stop:

@@ -17,7 +17,7 @@ _MOST_PASSAGES = 20
 def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
     """`remember`, `recall` and `forget`, for a user or for a session's user."""
     if isinstance(owner, Session) and owner.user_id is not None:
-        memory = ModelMemory(owner.store.user(owner.user_id).memory, owner.id)
+        memory = ModelMemory(owner.store.user(owner.user_id).memory, owner.key)
     elif isinstance(owner, User):
         memory = ModelMemory(owner.memory)
     else:
@@ -31,8 +31,6 @@ def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
             key: For something that has one value at a time, a name such as "home_city".
                 Saving under it again replaces the value.
         """
-        if isinstance(owner, Session) and owner.key.private:
-            owner.append()  # Memory sees that a session is private only once it exists.
         return _as_text(memory.save(text, key))
 
     def recall(query: str, limit: int = 5) -> str:

@@ -28,7 +28,8 @@ class ArtifactService(BaseArtifactService):
     def __init__(self, store: Store) -> None:
         self._store = check_store(store)
 
-    def _save(
+    @awaitable
+    def save_artifact(
         self,
         *,
         app_name: str,
@@ -57,7 +58,8 @@ class ArtifactService(BaseArtifactService):
         metadata = {"adk_metadata": custom_metadata or {}, _PART: rest}
         return files.save(name, content, mime_type=mime_type or None, metadata=metadata).version - 1
 
-    def _load(
+    @awaitable
+    def load_artifact(
         self,
         *,
         app_name: str,
@@ -86,33 +88,40 @@ class ArtifactService(BaseArtifactService):
             return None if part == _REWOUND else part
         return None
 
-    def _keys(self, *, app_name: str, user_id: str, session_id: str | None = None) -> list[str]:
+    @awaitable
+    def list_artifact_keys(
+        self, *, app_name: str, user_id: str, session_id: str | None = None
+    ) -> list[str]:
         names, user = Names(self._store, app_name), self._store.user(user_id)
         keys = [_USER + name for info in user.artifacts.list() if (name := names.given(info.name))]
         if session_id is not None:
             keys += [info.name for info in user.session(names.stored(session_id)).artifacts.list()]
         return sorted(keys)
 
-    def _delete(
+    @awaitable
+    def delete_artifact(
         self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
     ) -> None:
         files, name = self._place(app_name, user_id, session_id, filename)
         files.delete(name)
 
-    def _numbers(
+    @awaitable
+    def list_versions(
         self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
     ) -> list[int]:
         files, name = self._place(app_name, user_id, session_id, filename)
         return [info.version - 1 for info in files.versions(name)]
 
-    def _versions(
+    @awaitable
+    def list_artifact_versions(
         self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
     ) -> list[ArtifactVersion]:
         files, name = self._place(app_name, user_id, session_id, filename)
         place = (app_name, user_id, session_id, filename)
         return [_describe(info, *place) for info in files.versions(name)]
 
-    def _version(
+    @awaitable
+    def get_artifact_version(
         self,
         *,
         app_name: str,
@@ -125,15 +134,7 @@ class ArtifactService(BaseArtifactService):
             return None
         files, name = self._place(app_name, user_id, session_id, filename)
         info = files.info(name, None if version is None else version + 1)
-        return info and _describe(info, app_name, user_id, session_id, filename)
-
-    save_artifact = awaitable(_save)
-    load_artifact = awaitable(_load)
-    list_artifact_keys = awaitable(_keys)
-    delete_artifact = awaitable(_delete)
-    list_versions = awaitable(_numbers)
-    list_artifact_versions = awaitable(_versions)
-    get_artifact_version = awaitable(_version)
+        return _describe(info, app_name, user_id, session_id, filename) if info else None
 
     def _place(
         self, app_name: str, user_id: str, session_id: str | None, filename: str

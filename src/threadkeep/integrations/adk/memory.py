@@ -38,15 +38,16 @@ class MemoryService(BaseMemoryService):
         self._store, self._k = check_store(store), check_count(k, "k", 1)
         self._min_relevance = min_relevance
 
-    def _add_session(self, session: Session) -> None:
-        self._add_events(
+    async def add_session_to_memory(self, session: Session) -> None:
+        await self.add_events_to_memory(
             app_name=session.app_name,
             user_id=session.user_id,
             events=session.events,
             session_id=session.id,
         )
 
-    def _add_events(
+    @awaitable
+    def add_events_to_memory(
         self,
         *,
         app_name: str,
@@ -72,9 +73,11 @@ class MemoryService(BaseMemoryService):
                 if session.revision == revision:
                     raise
             else:
-                return forget_rewound(session, new.values())
+                forget_rewound(session, new.values())
+                return
 
-    def _add_memories(
+    @awaitable
+    def add_memory(
         self,
         *,
         app_name: str,
@@ -93,7 +96,8 @@ class MemoryService(BaseMemoryService):
                 metadata={**(custom_metadata or {}), **entry.custom_metadata, _APP: app_name},
             )
 
-    def _search(self, *, app_name: str, user_id: str, query: str) -> SearchMemoryResponse:
+    @awaitable
+    def search_memory(self, *, app_name: str, user_id: str, query: str) -> SearchMemoryResponse:
         names, user, k = Names(self._store, app_name), self._store.user(user_id), self._k
         least = self._min_relevance
         if least is None:
@@ -111,7 +115,8 @@ class MemoryService(BaseMemoryService):
                 return SearchMemoryResponse(memories=memories)
             k = min(k * 8, limits.SEARCH_RESULTS)
 
-    def _delete(self, *, app_name: str, user_id: str, memory_id: str | None = None) -> None:
+    @awaitable
+    def delete_memory(self, *, app_name: str, user_id: str, memory_id: str | None = None) -> None:
         """Erase a fact, or take a turn out of recall. The turn stays in its session."""
         if not memory_id:
             return
@@ -126,12 +131,6 @@ class MemoryService(BaseMemoryService):
                 if memory_id in (field_of(entry.message, "id"), f"{info.id}#{entry.position}"):
                     user.memory.forget_turn(info.id, entry.position)
 
-    add_session_to_memory = awaitable(_add_session)
-    add_events_to_memory = awaitable(_add_events)
-    add_memory = awaitable(_add_memories)
-    search_memory = awaitable(_search)
-    delete_memory = awaitable(_delete)
-
 
 def _memory(user: User, names: Names, hit: Hit) -> MemoryEntry:
     id = (_APP in hit.metadata and hit.key and names.given(hit.key)) or hit.id
@@ -144,6 +143,6 @@ def _memory(user: User, names: Names, hit: Hit) -> MemoryEntry:
         id=id,
         content=types.Content(role=role, parts=[types.Part(text=hit.text)]),
         author=hit.name or hit.role,
-        timestamp=hit.at and hit.at.isoformat(),
+        timestamp=hit.at.isoformat() if hit.at else None,
         custom_metadata={key: value for key, value in hit.metadata.items() if key != _APP},
     )

@@ -33,7 +33,8 @@ class SessionService(BaseSessionService):
     def __init__(self, store: Store) -> None:
         self._store, self._db = check_store(store), store.resources.db
 
-    def _create(
+    @awaitable
+    def create_session(
         self,
         *,
         app_name: str,
@@ -49,7 +50,8 @@ class SessionService(BaseSessionService):
             raise AlreadyExistsError(f"Session with id {name} already exists.") from error
         return self._describe(app_name, created)
 
-    def _get(
+    @awaitable
+    def get_session(
         self,
         *,
         app_name: str,
@@ -71,7 +73,8 @@ class SessionService(BaseSessionService):
             return session
         return None
 
-    def _list(self, *, app_name: str, user_id: str | None = None) -> ListSessionsResponse:
+    @awaitable
+    def list_sessions(self, *, app_name: str, user_id: str | None = None) -> ListSessionsResponse:
         user = None if user_id is None else check_id(user_id, "user id")
         names = Names(self._store, app_name)
         sessions = [
@@ -82,13 +85,16 @@ class SessionService(BaseSessionService):
         sessions.sort(key=lambda session: (session.last_update_time, session.user_id, session.id))
         return ListSessionsResponse(sessions=sessions)
 
-    def _delete(self, *, app_name: str, user_id: str, session_id: str) -> None:
+    @awaitable
+    def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> None:
         self._session(app_name, user_id, session_id).delete()
 
-    def _user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
+    @awaitable
+    def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
         return _given(self._store.user(user_id).state.all(), Names(self._store, app_name), "")
 
-    def _append_all(self, session: Session, events: list[Event]) -> list[Event]:
+    @awaitable
+    def append_events(self, session: Session, events: list[Event]) -> list[Event]:
         whole = [event for event in events if not event.partial]
         if whole:
             self._store_events(session, whole)
@@ -97,16 +103,8 @@ class SessionService(BaseSessionService):
             self._commit_event_to_session(session, self._trim_temp_delta_state(event))
         return list(events)
 
-    def _append(self, session: Session, event: Event) -> Event:
-        return self._append_all(session, [event])[0]
-
-    create_session = awaitable(_create)
-    get_session = awaitable(_get)
-    list_sessions = awaitable(_list)
-    delete_session = awaitable(_delete)
-    get_user_state = awaitable(_user_state)
-    append_event = awaitable(_append)
-    append_events = awaitable(_append_all)
+    async def append_event(self, session: Session, event: Event) -> Event:
+        return (await self.append_events(session, [event]))[0]
 
     def _store_events(self, session: Session, events: list[Event]) -> None:
         stored = self._session(session.app_name, session.user_id, session.id)

@@ -57,7 +57,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         key, space = self._place(config)
         found = checkpoints.get(self._db, key, space, get_checkpoint_id(config) or None)
-        return found and self._tuple(key, found)
+        return self._tuple(key, found) if found else None
 
     def list(
         self,
@@ -197,15 +197,15 @@ class Checkpointer(BaseCheckpointSaver[int]):
             return f"{int(current.partition('.')[0]) + 1:032}.0"
         return (current or 0) + 1
 
-    aget_tuple = awaitable(get_tuple)
-    alist = async_iterable(list)
-    aput = awaitable(put)
-    aput_writes = awaitable(put_writes)
-    adelete_thread = awaitable(delete_thread)
-    acopy_thread = awaitable(copy_thread)
-    adelete_for_runs = awaitable(delete_for_runs)
-    aprune = awaitable(prune)
-    aget_delta_channel_history = awaitable(get_delta_channel_history)
+    aget_tuple = awaitable(get_tuple)  # type: ignore[arg-type]
+    alist = async_iterable(list)  # type: ignore[arg-type]
+    aput = awaitable(put)  # type: ignore[arg-type]
+    aput_writes = awaitable(put_writes)  # type: ignore[arg-type]
+    adelete_thread = awaitable(delete_thread)  # type: ignore[arg-type]
+    acopy_thread = awaitable(copy_thread)  # type: ignore[arg-type]
+    adelete_for_runs = awaitable(delete_for_runs)  # type: ignore[arg-type]
+    aprune = awaitable(prune)  # type: ignore[arg-type]
+    aget_delta_channel_history = awaitable(get_delta_channel_history)  # type: ignore[arg-type]
 
     def _place(self, config: RunnableConfig) -> tuple[SessionKey, str]:
         options = config.get("configurable", {})

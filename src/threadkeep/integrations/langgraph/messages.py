@@ -78,8 +78,8 @@ def _carry(message: Any, serde: SerializerProtocol) -> Message:
     is_dict = type(message) is dict
     fields = message if is_dict else message.__dict__
     known = is_dict or (type(message) in _KNOWN and not message.__pydantic_extra__)
-    whole = known and _is_json(fields)
-    if whole:
+    item: list[Any]
+    if known and _is_json(fields):
         item = [type(message).__name__, fields]
     else:
         moved = {

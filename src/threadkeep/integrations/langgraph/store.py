@@ -77,7 +77,7 @@ class MemoryStore(BaseStore):
             self._shelf(owner).change(owned)
         return results
 
-    abatch = awaitable(batch)
+    abatch = awaitable(batch)  # type: ignore[arg-type]
 
     def _owner(self, namespace: Namespace, user: str | None) -> str | None:
         return None if namespace and namespace[0] in self._shared else user

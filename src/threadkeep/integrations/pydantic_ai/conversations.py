@@ -42,16 +42,19 @@ class ConversationStore(base.ConversationStore):
         self._scope = view_of(store, user).scope
         self._resources, self._db = store.resources, store.resources.db
 
-    def _record_of(self, conversation_id: str) -> ConversationRecord | None:
+    @awaitable
+    def read_record(self, conversation_id: str) -> ConversationRecord | None:
         tree = trees.read(self._db, self._key(conversation_id))
-        return tree and _record(tree)
+        return _record(tree) if tree else None
 
-    def _list(
+    @awaitable
+    def read_records(
         self, *, scope: str | None = None, limit: int | None = None
     ) -> Sequence[ConversationRecord]:
         return [_record(tree) for tree in trees.newest(self._db, self._scope, _label(scope), limit)]
 
-    def _write(
+    @awaitable
+    def write_record(
         self,
         record: ConversationRecord,
         *,
@@ -75,7 +78,8 @@ class ConversationStore(base.ConversationStore):
         with _conflicts(key):
             trees.write(self._db, key, tree, nodes, record.head_id, expected_revision)
 
-    def _write_details(
+    @awaitable
+    def write_details(
         self,
         conversation_id: str,
         details: ConversationDetails,
@@ -96,7 +100,8 @@ class ConversationStore(base.ConversationStore):
         with _conflicts(key):
             return _record(trees.change_details(self._db, key, expected_revision, change))
 
-    def _delete(self, conversation_id: str, *, expected_revision: str) -> None:
+    @awaitable
+    def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         key = self._key(conversation_id)
         with _conflicts(key):
             erasure.delete_session(
@@ -105,7 +110,10 @@ class ConversationStore(base.ConversationStore):
                 check=lambda tx, head: trees.check_revision(tx, head, expected_revision),
             )
 
-    def _history(self, head_id: str | None, *, limit: int | None = None) -> list[ConversationEntry]:
+    @awaitable
+    def read_history(
+        self, head_id: str | None, *, limit: int | None = None
+    ) -> list[ConversationEntry]:
         if head_id is None:
             return []
         path = trees.read_path(self._db, self._scope, check_id(head_id, "entry id"), limit)
@@ -118,16 +126,8 @@ class ConversationStore(base.ConversationStore):
                 for parent, id, message in zip(path.names, path.names[1:], messages, strict=False)
             ]
 
-    def _entry(self, entry_id: str) -> ConversationEntry:
-        return self._history(entry_id, limit=1)[0]
-
-    read_record = awaitable(_record_of)
-    read_records = awaitable(_list)
-    write_record = awaitable(_write)
-    write_details = awaitable(_write_details)
-    delete_record = awaitable(_delete)
-    read_history = awaitable(_history)
-    read_entry = awaitable(_entry)
+    async def read_entry(self, entry_id: str) -> ConversationEntry:
+        return (await self.read_history(entry_id, limit=1))[0]
 
     def _key(self, conversation_id: str) -> SessionKey:
         return SessionKey(self._scope, check_id(conversation_id, "conversation id"))

@@ -65,7 +65,7 @@ class RecallCapability(AbstractCapability[Any]):
     def _gather(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> list[str]:
         resources, scope, name = self._store.resources, self._scope(ctx), ctx.conversation_id
         stored = events.read(resources.db, SessionKey(scope, name), 0) if name else None
-        head = stored and stored.head
+        head = stored.head if stored else None
         earlier = [
             Message("user" if isinstance(message, ModelRequest) else "assistant", _text(message))
             for message in messages[-_EARLIER - 1 : -1]
