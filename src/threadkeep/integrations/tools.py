@@ -66,24 +66,20 @@ def document_search(owner: ScopedView) -> Callable[..., str]:
             limit: The most passages to return.
         """
         k = min(check_count(limit, "limit", 1), _MOST_PASSAGES)
-        return _as_text([describe(hit) for hit in owner.knowledge.search(query, k, shared=True)])
+        return _as_text([_passage(hit) for hit in owner.knowledge.search(query, k, shared=True)])
 
     return search_documents
 
 
-def describe(hit: Hit) -> Json:
-    """A hit and its source, for a model."""
+def _passage(hit: Hit) -> Json:
     shown = {
-        "kind": hit.kind,
         "text": hit.text,
-        "date": hit.kind != "document" and hit.at and hit.at.date().isoformat(),
-        "said_by": hit.name or hit.role,
-        "saved_by": not hit.confirmed and "model",
         "document": hit.document_id,
         "version": hit.version,
         "source": hit.source_uri,
         "heading": " > ".join(hit.heading),
         "page": hit.page,
+        "relevance": round(hit.score, 2),
     }
     return {name: value for name, value in shown.items() if value}
 

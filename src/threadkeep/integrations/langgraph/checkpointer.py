@@ -51,7 +51,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 "cannot take a serde that encrypts or pickles. Encrypt the disk instead."
             )
         super().__init__(serde=serde)
-        self._store, self._user = view_of(store, user).store, user
+        self._store, self._user, self._scope = store, user, view_of(store, user).scope
         self._db = store.resources.db
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -218,7 +218,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
             # Outside a run, LangGraph asks for a subgraph's state with a config of its own making.
             if user is None and "__pregel_task_id" not in options:
                 return self._thread(thread, space).key, space
-        return view_of(self._store, user).session(thread).key, space
+        scope = self._scope if user == self._user else view_of(self._store, user).scope
+        return SessionKey(scope, check_id(thread, "thread id")), space
 
     def _thread(self, thread_id: str, space: str | None = None) -> Session:
         """The session of a thread that LangGraph names without its user."""

@@ -14,10 +14,13 @@ from threadkeep.integrations.langgraph import messages
 _HOLE = "__threadkeep_messages__"
 # Deep enough for a list of `Send`s, each with a tool call and the whole state.
 _DEPTH = 5
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 
 
 def pack(value: Any, serde: SerializerProtocol, *, said: bool) -> NewValue:
     """`said` is for the graph's state, as opposed to its input and its tasks' writes."""
+    if type(value) in _SCALARS:
+        return NewValue(*serde.dumps_typed(value))
     lists: list[NewList] = []
 
     def take(found: Any) -> Any:
@@ -83,6 +86,3 @@ def _swap(value: Any, swap: Callable[[Any], Any], depth: int = _DEPTH) -> Any:
     elif type(value).__name__ == "_DeltaSnapshot":
         return type(value)(inner(value.value))
     return value
-
-
-_SCALARS = frozenset((str, int, float, bool, type(None)))
