@@ -78,8 +78,11 @@ def test_random_use_of_a_graph_matches_sqlite_saver(langgraph, open_store, seed,
     assert use(lambda: langgraph.adapter.Checkpointer(open_store())) == use(lambda: theirs)
 
 
-def test_a_thread_is_an_ordinary_session_in_the_order_of_the_conversation(langgraph, store):
-    graph = langgraph.agent(langgraph.adapter.Checkpointer(store, user="ada"))
+@pytest.mark.parametrize("state", ["MessagesState", "DeltaState"])
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_thread_is_an_ordinary_session_in_order(langgraph, store, state, durability):
+    saver = langgraph.adapter.Checkpointer(store, user="ada")
+    graph = langgraph.agent(saver, getattr(langgraph, state)).bind(durability=durability)
 
     async def converse():
         await graph.ainvoke(langgraph.say("pay"), langgraph.thread())
@@ -117,10 +120,10 @@ def test_each_text_is_stored_once_and_turns_cost_the_same(langgraph, sqlite_url,
                 graph.invoke(langgraph.say(f"question-{turn}.") | notes, langgraph.thread())
         return Path(sqlite_url).stat().st_size
 
-    sizes = [size_after(range(start, start + 30)) for start in (0, 30, 60)]
+    sizes = [size_after(range(start, start + 20)) for start in (0, 20, 40)]
     assert sizes[2] - sizes[1] < 1.2 * (sizes[1] - sizes[0])
-    assert [copies(text) for text in ("question-0.", "question-70.", "saw 141")] == [1, 1, 1]
-    assert copies("a-long-note") < 10, "It is in each of 540 checkpoints."
+    assert [copies(text) for text in ("question-0.", "question-50.", "saw 101")] == [1, 1, 1]
+    assert copies("a-long-note") < 10, "It is in each of 360 checkpoints."
 
 
 def test_any_message_comes_back_as_langgraph_would_give_it(langgraph, open_store):

@@ -141,7 +141,31 @@ def test_a_run_that_another_overtakes_gets_a_conflict(openai, store, stream):
     assert [m.text for m in store.session("a").messages()] == ["first", "second", "its reply"]
     turn("b", another_run, exclusive=False)
     turn("c", lambda session: session.add_items([{"role": "system", "content": "A note"}]))
-    assert [store.session(name).messages()[-1].text for name in "bc"] == ["reply", "reply"]
+    turn("d", lambda session: asyncio.to_thread(openai.run, session, "nested", "its reply"))
+    assert {store.session(name).messages()[-1].text for name in "bcd"} == {"reply"}
+
+
+def test_simultaneous_runs_on_one_object_are_told_apart(openai, store):
+    session, both_started = openai.adapter.Session(store.session("s")), asyncio.Barrier(2)
+
+    @openai.agents.function_tool
+    async def meet() -> str:
+        """Wait for the other run."""
+        await both_started.wait()
+        return "met"
+
+    async def turn(delay):
+        while store.session("s").revision < delay:
+            await asyncio.sleep(0.01)
+        steps = [[openai.function_call("meet", {}, call_id="c")], [openai.assistant_message("ok")]]
+        agent = openai.agents.Agent(name="a", model=openai.ScriptedModel(steps), tools=[meet])
+        return (await openai.agents.Runner.run(agent, "hi", session=session)).final_output
+
+    async def race():
+        return await asyncio.gather(turn(0), turn(1), return_exceptions=True)
+
+    first, second = run(race())
+    assert (type(first), second) == (ConflictError, "ok")
 
 
 def test_a_bad_item_stores_nothing(openai, store):

@@ -1,13 +1,13 @@
 """Snapshots of a graph's state, kept with the session that holds their messages."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from threadkeep.db import Database, Tx
+from threadkeep.db import Database, Tx, marks
 from threadkeep.hosted import values
 from threadkeep.hosted.values import NewValue, StoredValue, Value
 from threadkeep.scope import Scope, SessionKey
@@ -52,9 +52,19 @@ _decode_body = msgspec.msgpack.Decoder(_Body).decode
 _decode_write = msgspec.msgpack.Decoder(Write[StoredValue]).decode
 
 
-def put(db: Database, key: SessionKey, new: Checkpoint[NewValue], run: str | None) -> None:
+def put(
+    db: Database,
+    key: SessionKey,
+    new: Checkpoint[NewValue],
+    run: str | None,
+    replayed: Collection[str],
+) -> None:
+    """`replayed` names the channels whose state is not stored, but made from their writes."""
     with db.write() as tx:
         head, writer = _lock(tx, key, new.space, new.parent)
+        if replayed and new.parent:
+            applied = _writes(tx, head, new.space, [new.parent])[new.parent]
+            writer.say(write.value for _, write in applied if write.channel in replayed)
         # What was said goes first, so that the other values find it in the log.
         order = sorted(new.values, key=lambda name: not new.values[name].said)
         stored = dict.fromkeys(new.values) | {n: writer.store(new.values[n]) for n in order}
@@ -171,15 +181,7 @@ def _load(
     rows: Sequence[tuple[str, str | None, bytes, bytes, dict[str, StoredValue]]],
 ) -> Iterator[Checkpoint[Value]]:
     """Query now, and build each checkpoint only when it is asked for."""
-    writes: dict[str, list[tuple[str, Write[StoredValue]]]] = {row[0]: [] for row in rows}
-    if rows:
-        for name, task, body in tx.all(
-            "SELECT checkpoint, task, body FROM tk_checkpoint_writes "
-            "WHERE session = ? AND space = ? AND checkpoint BETWEEN ? AND ?",
-            (head.id, space, rows[-1][0], rows[0][0]),
-        ):
-            if name in writes:
-                writes[name].append((task, _decode_write(body)))
+    writes = _writes(tx, head, space, [row[0] for row in rows])
     needed = [value for row in rows for value in row[4].values()]
     needed += [write.value for pending in writes.values() for _, write in pending]
     read = values.Reader(tx, head, needed).value
@@ -191,13 +193,27 @@ def _load(
             metadata,
             header,
             {channel: read(value) for channel, value in stored.items()},
-            [
-                (task, Write(w.number, w.path, w.channel, read(w.value)))
-                for task, w in sorted(writes[name], key=lambda p: (p[1].path, p[0], p[1].number))
-            ],
+            [(task, Write(w.number, w.path, w.channel, read(w.value))) for task, w in writes[name]],
         )
         for name, parent, metadata, header, stored in rows
     )
+
+
+def _writes(
+    tx: Tx, head: Head, space: str, names: Sequence[str]
+) -> dict[str, list[tuple[str, Write[StoredValue]]]]:
+    """The writes of each of these checkpoints, in the order in which they apply."""
+    writes: dict[str, list[tuple[str, Write[StoredValue]]]] = {name: [] for name in names}
+    if names:
+        for name, task, body in tx.all(
+            "SELECT checkpoint, task, body FROM tk_checkpoint_writes "
+            f"WHERE session = ? AND space = ? AND checkpoint IN ({marks(names)})",
+            (head.id, space, *names),
+        ):
+            writes[name].append((task, _decode_write(body)))
+    for pending in writes.values():
+        pending.sort(key=lambda pair: (pair[1].path, pair[0], pair[1].number))
+    return writes
 
 
 def spaces(

@@ -92,6 +92,16 @@ class Writer:
             self._save([(digest, None, value.data)])
         return StoredValue(value.type, digest, True, lists)
 
+    def say(self, values: Iterable[StoredValue]) -> None:
+        """Move into the log the messages of stored values that still wait outside it."""
+        lists = (stored for value in values for stored in value.lists)
+        digests = [*{p: None for stored in lists for p in stored.pieces if isinstance(p, bytes)}]
+        found = {row[0]: row[1] for row in _look_up(self._tx, self._head, "data", digests)}
+        waiting = [digest for digest in digests if found.get(digest)]
+        rows = [(key, self._head.revision + n, None) for n, key in enumerate(waiting, 1)]
+        self._log([found[digest] for digest in waiting])
+        self._save(rows)
+
     def _store_list(self, new: NewList, said: bool) -> StoredList:
         prefix, digest = self._longest_prefix(new.forms, said)
         pieces = list(prefix.pieces)
@@ -118,9 +128,7 @@ class Writer:
                 pieces[-1] = (last[0], position)
             else:
                 pieces.append((position - 1, position))
-        if logged:
-            log.append(self._tx, self._head, logged)
-            heads.save(self._tx, self._head)
+        self._log(logged)
         self._save(rows)
         return StoredList(len(new.forms), digest, pieces)
 
@@ -139,6 +147,11 @@ class Writer:
                     best = prefix
         hasher.update(b"".join(forms[hashed:]))
         return best, hasher.digest()[:16]
+
+    def _log(self, messages: Sequence[bytes]) -> None:
+        if messages:
+            log.append(self._tx, self._head, messages)
+            heads.save(self._tx, self._head)
 
     def _save(self, rows: Sequence[tuple[bytes, int | None, bytes | None]]) -> None:
         if rows:

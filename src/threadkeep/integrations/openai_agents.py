@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -28,6 +29,8 @@ with needs_extra("openai-agents", "The OpenAI Agents adapter"):
     )
 
 _Run = RunContextWrapper[Any] | None
+# The runs that the current task works for. A tool's task inherits those of the run that called it.
+_around: ContextVar[tuple[weakref.ref[Any], ...]] = ContextVar("around", default=())
 _encode_lines = msgspec.json.Encoder().encode_lines
 _decode_lines = msgspec.json.Decoder().decode_lines
 
@@ -64,6 +67,10 @@ class Session:
         self, limit: int | None = None, *, wrapper: _Run = None
     ) -> list[TResponseInputItem]:
         """The last `limit` items, or all, oldest first."""
+        if wrapper is not None:
+            _around.set(
+                (*(run for run in _around.get() if run() is not None), weakref.ref(wrapper))
+            )
         return await awaitable(self._get)(limit, wrapper)
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: _Run = None) -> None:
@@ -117,8 +124,7 @@ class Session:
             ) from error
         if expected is not None:
             self._seen[id(run)] = revision
-        elif run is None:
-            self._pass_over(revision - len(messages), revision)
+        self._pass_over(revision - len(messages), revision)
 
     def _pop(self) -> TResponseInputItem | None:
         if (message := self.session.pop()) is None:
@@ -129,10 +135,10 @@ class Session:
         return next(reversed(responses.to_items([encode_message(message, 0)])), None)
 
     def _pass_over(self, before: int, after: int) -> None:
-        """A tool or a hook may write through this object without upsetting its own run."""
-        for run, revision in list(self._seen.items()):
-            if revision == before:
-                self._seen[run] = after
+        """A run's own tools, hooks and nested runs may write through this object."""
+        for run in _around.get():
+            if self._seen.get(id(run())) == before:
+                self._seen[id(run())] = after
 
 
 def memory_tools(user: User | StoredSession) -> list[FunctionTool]:

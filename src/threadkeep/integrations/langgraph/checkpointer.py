@@ -119,8 +119,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 for channel, value in checkpoint["channel_values"].items()
             },
         )
-        run = metadata.get("run_id")
-        checkpoints.put(self._db, key, new, check_id(str(run), "run id") if run else None)
+        run = check_id(str(metadata["run_id"]), "run id") if metadata.get("run_id") else None
+        checkpoints.put(self._db, key, new, run, metadata.get("counters_since_delta_snapshot", ()))
         return _config(key, space, new.name)
 
     def put_writes(
