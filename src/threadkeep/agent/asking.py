@@ -8,16 +8,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.agent.result_tool import RESULT_TOOL, Results, result_spec, result_tool
-from threadkeep.agent.search_tool import search_tool
 from threadkeep.agent.streaming import StreamEvent
 from threadkeep.agent.tools import Tool
 from threadkeep.agent.turn import Turn
 from threadkeep.artifacts import Artifacts
-from threadkeep.context import Review, grounding
+from threadkeep.context import Review
 from threadkeep.context.assembly import Assembled, Assembler, Retry
-from threadkeep.context.recall import SEARCH_TOOL, Recall, Recaller
+from threadkeep.context.recall import SEARCH_TOOL, Recall
 from threadkeep.context.recalling import Recalling
 from threadkeep.context.records import Prompt, encode_record
+from threadkeep.context.references import References
 from threadkeep.context.shrinking import shorten
 from threadkeep.context.tokens import as_text, clip, message_tokens
 from threadkeep.errors import (
@@ -40,6 +40,9 @@ _OVERFLOW_RETRIES = 8
 @cache
 def _search_spec() -> ToolSpec:
     """The same for every turn, and slow to derive."""
+    from threadkeep.agent.search_tool import search_tool
+    from threadkeep.context.recall import Recaller
+
     return search_tool(Recaller(None, Scope("default"), Recall(), None)).spec
 
 
@@ -62,8 +65,8 @@ class Asker:
         history, store = turn.journal.history, turn.store
         self._head = history.head if isinstance(history, StoredHistory) else None
         scope = self._head.scope if self._head else store.scope if store else Scope("default")
-        index = store.resources.index if store else None
-        self._recalling = Recalling(self._settings, index, scope, self._head)
+        references = References(lambda: store.resources.index if store else None, scope)
+        self._recalling = Recalling(self._settings, references, self._head)
         self._prompt = self._make_prompt()
         self._assembler = Assembler(
             self._settings, self._prompt, turn.spec.model, self, self._recalling, turn.journal.first
@@ -77,6 +80,8 @@ class Asker:
             if builtin.name == RESULT_TOOL:
                 tools[RESULT_TOOL] = result_tool(self._results)
             elif recaller is not None:
+                from threadkeep.agent.search_tool import search_tool
+
                 tools[SEARCH_TOOL] = search_tool(recaller)
         return tools
 
@@ -146,6 +151,8 @@ class Asker:
                 builtins.append(_search_spec())
         instructions = spec.instructions
         if self._settings.grounded:
+            from threadkeep.context import grounding
+
             instructions = f"{instructions}\n\n{grounding.INSTRUCTIONS}".lstrip()
         tools = tuple(tool.spec for tool in spec.tools.values())
         return Prompt(instructions, tools, tuple(builtins), spec.output and spec.output.schema)
@@ -220,11 +227,13 @@ class Asker:
 
     def _check_grounding(self, message: Message, assembled: Assembled) -> Message:
         """Record whether the evidence holds, and take out citations of what was never sent."""
-        record, recalling, sent = assembled.record, self._recalling, assembled.refs
+        from threadkeep.context import grounding
+
+        record, references, sent = assembled.record, self._recalling.references, assembled.refs
         citations = grounding.check_citations(message.text, sent)
         relevant = {q.number for q in (*record.layout.quotes, *record.again) if q.answers}
         numbers = sorted(relevant.union(citations.cited))
-        holds = grounding.current(recalling.index, recalling.scope, [sent[n] for n in numbers])
+        holds = grounding.current(references.index(), references.scope, [sent[n] for n in numbers])
         record.stale = tuple(n for n, held in zip(numbers, holds, strict=True) if not held)
         record.grounded = grounding.is_grounded(citations, relevant, record.stale)
         # In JSON, a list of numbers is not a citation.

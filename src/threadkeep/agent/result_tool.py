@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from threadkeep.agent.tools import Tool
 from threadkeep.artifacts import Artifacts
+from threadkeep.artifacts.versions import RESULT_PREFIX
 from threadkeep.context.recall import refs_in
 from threadkeep.context.shrinking import shorten
 from threadkeep.context.tokens import Counter, clip
@@ -20,7 +21,6 @@ from threadkeep.sessions import log
 from threadkeep.sessions.history import History
 
 RESULT_TOOL = "read_result"
-RESULT_PREFIX = "tool-result-"
 
 _DESCRIPTION = (
     "Read a tool result that was cut short: from the character `offset` on, or only the places "

@@ -146,7 +146,10 @@ class Assembler:
         if opening and settings.grounded and not recalling.supported:
             return None
         if reserve > fit.free:
-            fit = fitter.fit(wish := replace(wish, reserve=reserve))
+            roomier = fitter.fit(replace(wish, reserve=reserve))
+            # Only a grounded answer needs its evidence more than the latest exchange.
+            if roomier.draft.tally.history_messages or settings.grounded:
+                fit, wish = roomier, replace(wish, reserve=reserve)
         if isinstance(self._policy, Summarize) and (opening or not fit.extending):
             fit = self._summarise(self._policy, composer, fitter, wish, fit, opening)
         draft = recalling.attach(composer, fit.draft, fit.free) if opening else fit.draft

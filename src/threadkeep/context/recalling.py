@@ -1,43 +1,48 @@
 """Numbers what a turn recalls, and places as much of it in the request as fits."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from threadkeep.context.composing import Composer, Draft
-from threadkeep.context.grounding import current
 from threadkeep.context.policies import NoHistory
 from threadkeep.context.quoting import quote, quotes_block
-from threadkeep.context.recall import Found, Recaller, recall_options, refs_in, resolve_refs
+from threadkeep.context.recall import Found, recall_options, refs_in
 from threadkeep.context.records import Quote, Record
+from threadkeep.context.references import References
 from threadkeep.context.settings import ContextSettings
 from threadkeep.context.transcript import Transcript
 from threadkeep.hits import Hit
-from threadkeep.scope import Scope
-from threadkeep.search import Index
-from threadkeep.search.ranking import RELEVANT
 from threadkeep.sessions.heads import Head
+
+if TYPE_CHECKING:
+    from threadkeep.context.recall import Recaller
 
 _EARLIER_MESSAGES = 12
 
 
 class Recalling:
-    """One turn's quotes. With no `index`, only the agent's own retrievers have any."""
+    """One turn's quotes."""
 
     def __init__(
-        self, settings: ContextSettings, index: Index | None, scope: Scope, head: Head | None
+        self, settings: ContextSettings, references: References, head: Head | None
     ) -> None:
-        self.index, self.scope = index, scope
+        self.references = references
         self.recaller: Recaller | None = None
         if (options := recall_options(settings.recall)) is not None:
+            from threadkeep.context import recall
+
             # A character for each token of room is about a quarter of it.
             if options.max_characters > settings.room:
                 options = replace(options, max_characters=max(settings.room, 10))
-            self.recaller = Recaller(index, scope, options, head)
+            self.recaller = recall.Recaller(references.index(), references.scope, options, head)
         self._turns = not isinstance(settings.history, NoHistory)
         self._found, self._gathered_for = Found(), (-1, -1)
         self._again: tuple[Quote, ...] = ()
         self._outdated: list[Quote] = []
+        self._stale: set[str] = set()
+        self._opening = True
         self.supported = False
         self.numbered = 0
 
@@ -46,21 +51,30 @@ class Recalling:
         return self._found.notes
 
     def resolve(self, refs: Sequence[str]) -> list[Hit | None]:
-        return resolve_refs(self.index, self.scope, refs)
+        """The hits of the window. As a turn opens, the same read tells which no longer hold."""
+        if self.recaller is None or not self._opening:
+            return self.references.resolve(refs)
+        hits = dict(zip(refs, self.references.resolve(refs, current=True), strict=True))
+        stale = [ref for ref, hit in hits.items() if hit is None]
+        hits.update(zip(stale, self.references.resolve(stale), strict=True))
+        self._stale.update(stale)
+        return [hits[ref] for ref in refs]
 
     def so_far(self, transcript: Transcript, latest: Record | None, turn: int) -> tuple[Quote, ...]:
         """The quotes of the turn's earlier requests, and those that its searches have added."""
         self.numbered = latest.numbered if latest else 0
-        if latest is None or latest.layout.turn != turn:
+        self._opening = latest is None or latest.layout.turn != turn
+        if latest is None or self._opening:
             return ()
         self._again, quotes = latest.again, [*latest.layout.quotes]
+        least = self.recaller.options.min_relevance if self.recaller else 0.0
         numbers = {item.ref: item.number for item in (*quotes, *latest.again) if not item.outdated}
         for group in transcript.between(latest.revision + 1, transcript.revision):
             for message, place in zip(group.messages[1:], group.places[1:], strict=True):
                 for ref in refs_in(message.tool_results[0]) or ():
                     if ref not in numbers:
                         numbers[ref] = self.numbered = self.numbered + 1
-                    quotes.append(Quote(place, numbers[ref], ref, RELEVANT))
+                    quotes.append(Quote(place, numbers[ref], ref, least))
         return tuple(quotes)
 
     def gather(self, composer: Composer, draft: Draft) -> int:
@@ -87,7 +101,13 @@ class Recalling:
                 turns=self._turns,
                 held=held,
             )
-            self._outdated = self._no_longer_holding(composer, held, layout.turn)
+        # What no longer holds is part of the prefix, so it stays, and a notice withdraws it.
+        self._outdated = [
+            Quote(layout.turn, item.number, ref, outdated=True)
+            for ref, item in held.items()
+            if ref in self._stale and ref not in self._found.again
+        ]
+        composer.hits.update((found.ref, found.hit) for found in self._found.new)
         self._again = tuple(replace(held[r], pinned=False) for r in self._found.again if r in held)
         self.supported = self._found.supported
         costs = self._costs(composer) + self._notice_costs(composer)
@@ -125,25 +145,9 @@ class Recalling:
         held = {item.number for item, _ in draft.quoted}
         return tuple(item for item in self._again if item.number in held)
 
-    def _no_longer_holding(
-        self, composer: Composer, held: dict[str, Quote], turn: int
-    ) -> list[Quote]:
-        """Notices for what has been superseded or has expired. Its quote stays: it is prefix."""
-        refs = [ref for ref in held if (hit := composer.hits[ref]) and hit.kind != "turn"]
-        holds = current(self.index, self.scope, refs)
-        return [
-            Quote(turn, held[ref].number, ref, outdated=True)
-            for ref, holding in zip(refs, holds, strict=True)
-            if not holding and ref not in self._found.again
-        ]
-
     def _notice_costs(self, composer: Composer) -> list[int]:
         return [composer.quote_tokens(quote(item.number, None, True)) for item in self._outdated]
 
     def _costs(self, composer: Composer) -> list[int]:
-        """Of each new item as later requests will render it too: from its reference."""
-        new = self._found.new
-        if unknown := [found.ref for found in new if found.ref not in composer.hits]:
-            composer.hits.update(zip(unknown, self.resolve(unknown), strict=True))
-        number = self.numbered + len(new)
-        return [composer.quote_tokens(quote(number, composer.hits[found.ref])) for found in new]
+        number = self.numbered + len(self._found.new)
+        return [composer.quote_tokens(quote(number, found.hit)) for found in self._found.new]

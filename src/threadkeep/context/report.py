@@ -127,7 +127,7 @@ def _sent(
             reason += f"; {', '.join(f'[{q.number}]' for q in record.again)} relevant again"
         rows.append(ContextRow("recall", "kept", tally.earlier_quotes, reason))
     for item, tokens in zip(layout.quotes, tally.quotes, strict=False):
-        hit = hits.get(item.ref)
+        hit = (found := hits.get(item.ref)) and replace(found, score=item.score)
         why = "pinned" if item.pinned else f"relevance {item.score:.2f}"
         why = why if item.position == layout.turn else "the model searched for it"
         why = "an earlier quote that no longer holds" if item.outdated else why

@@ -17,7 +17,6 @@ from threadkeep.context.tokens import Counter, as_text, clip
 from threadkeep.errors import ContextOverflowError
 from threadkeep.messages import File, Message, Text, ToolCall, ToolResult
 from threadkeep.models.base import Model, ModelRequest, ModelResponse
-from threadkeep.search import analyser
 from threadkeep.sessions import log
 from threadkeep.sessions.history import History
 from threadkeep.sessions.log import Entry, Retraction
@@ -165,6 +164,8 @@ def extractive_summary(
 
     It prefers what the user said, and sentences with numbers or with words that others lack.
     """
+    from threadkeep.search import analyser
+
     lines = dict.fromkeys(filter(None, previous.split("\n")), 1.5)
     for message in messages:
         speaker, _, said = _line(message).partition(": ")

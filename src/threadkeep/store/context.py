@@ -1,17 +1,16 @@
 """A session's context: past requests and their accounts, and the next request for your own loop."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import msgspec
 
 from threadkeep.awaiting import awaitable
 from threadkeep.context import ContextReport, ContextSettings, HistoryPolicy, Window
 from threadkeep.context.assembly import Assembled, Assembler, Retry
-from threadkeep.context.composing import Resolver
-from threadkeep.context.recall import Recall, resolve_refs
+from threadkeep.context.recall import Recall
 from threadkeep.context.recalling import Recalling
 from threadkeep.context.records import Prompt, encode_record, record_of
+from threadkeep.context.references import References
 from threadkeep.context.replay import rebuild, reviews
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import Message, encode_message
@@ -32,7 +31,7 @@ class SessionContext:
 
     def __init__(self, resources: Resources, key: SessionKey) -> None:
         self._resources, self._key = resources, key
-        self._resolve: Resolver = partial(resolve_refs, resources.index, key.scope)
+        self._references = References(lambda: resources.index, key.scope)
 
     def prepare(
         self,
@@ -60,7 +59,7 @@ class SessionContext:
         )
         stored, spending = self._history(), _Spending()
         prompt = Prompt(clean_text(instructions, "The instructions"), tuple(tools))
-        recalling = Recalling(settings, self._resources.index, self._key.scope, stored.head)
+        recalling = Recalling(settings, self._references, stored.head)
         assembled = Assembler(settings, prompt, None, spending, recalling).assemble(stored, Retry())
         assert assembled is not None
         return NextRequest(self._resources, stored, assembled, spending.usage)
@@ -68,7 +67,7 @@ class SessionContext:
     def report(self, position: int | None = None) -> ContextReport:
         """The account of a model call: by default, the latest."""
         history, entry = self._response(position)
-        report = reviews(history, [entry], self._resolve)[0].report
+        report = reviews(history, [entry], self._references.resolve)[0].report
         assert report is not None
         return report
 
@@ -77,7 +76,7 @@ class SessionContext:
         history, entry = self._response(position)
         record = record_of(entry)
         assert record is not None
-        return rebuild(history, record, self._resolve)
+        return rebuild(history, record, self._references.resolve)
 
     def reports(self, last: int = 100, *, before: int | None = None) -> dict[int, ContextReport]:
         """The accounts of the last model calls, oldest first, by position. `before` pages back."""
@@ -87,7 +86,7 @@ class SessionContext:
         except NotFoundError:
             return {}
         entries = self._responses(history, check_count(last, "last"), upto)
-        found = zip(entries, reviews(history, entries, self._resolve), strict=True)
+        found = zip(entries, reviews(history, entries, self._references.resolve), strict=True)
         return {entry.position: seen.report for entry, seen in found if seen.report}
 
     def _history(self) -> StoredHistory:

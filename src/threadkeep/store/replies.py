@@ -1,13 +1,12 @@
 """The answer to a turn, put together from its run and its messages."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
 from threadkeep.context import ContextReport, Review
-from threadkeep.context.recall import resolve_refs
+from threadkeep.context.references import References
 from threadkeep.context.replay import reviews
 from threadkeep.hits import Hit
 from threadkeep.messages import Message, ToolResult
@@ -99,7 +98,7 @@ def read_reply(resources: Resources, run_id: int) -> Reply:
     history = StoredHistory(resources.db, head)
     entries = run_entries(history, run)
     response = next((entry for entry in reversed(entries) if entry.record), None)
-    resolve = partial(resolve_refs, resources.index, head.scope)
+    resolve = References(lambda: resources.index, head.scope).resolve
     seen = Review() if response is None else reviews(history, [response], resolve)[0]
     details = run.details
     return make_reply(
