@@ -78,8 +78,10 @@ def test_a_narrow_filter_still_returns_k_hits(large):
         "group": (Filter(groups=["group3"]), range(30, 40)),
         "keys": (Filter(keys=[str(n) for n in range(0, 700, 60)]), range(0, 700, 60)),
     }
+    # No cosine is exactly 0, which would mean that an item has nothing in common with the query.
+    everywhere = [1 + n / 7 for n in range(256)]
     for filter, passing in wanted.values():
-        found = find(large, QUERIES[0], filter=filter, mode="vector")
+        found = find(large, QUERIES[0], filter=filter, vector=everywhere)
         assert len(found) == 10
         assert {*found} <= {*map(str, passing)}
 

@@ -1,6 +1,8 @@
 """Reads runs of stored items, and their int8 vectors, as arrays."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -11,9 +13,12 @@ from numpy.typing import NDArray
 from threadkeep.db import Row, Tx
 from threadkeep.search import rows
 from threadkeep.search.heads import Head
+from threadkeep.threads import Task
 
 Array: TypeAlias = NDArray[Any]
 
+_CORES = min(os.cpu_count() or 1, 4)
+_IN_PROCESSOR_CACHE = 6 * 2**20
 _FIELDS = np.dtype(rows.FIELD_TYPES)
 _TERM = np.dtype(rows.TERM_TYPE)
 
@@ -49,16 +54,48 @@ class Probe:
     """A query's vector. Its products are whole numbers, so every way of scanning agrees."""
 
     def __init__(self, vector: Array) -> None:
-        self.values, scales = quantise(vector[None])
-        self.scale = np.float32(scales[0])
+        values = np.rint(vector * (127 / max(float(np.abs(vector).max()), 1e-30)))
+        self.values = values.astype(np.int8)[None]
+        self.scale = np.float32(max(float(values @ values), 1) ** -0.5)
+        self._packed = numkong.dots_pack(self.values)
 
     def cosines(self, values: Array, scales: Array) -> Array:
         if not len(values):
             return np.zeros(0, np.float32)
-        found = np.asarray(numkong.cdist(self.values, values, metric="dot", out_dtype="float32"))[0]
+        if values.nbytes <= _IN_PROCESSOR_CACHE and values.flags.c_contiguous:
+            products = np.asarray(numkong.dots_packed(values, self._packed))
+            found = products[:, 0].astype(np.float32)
+        else:
+            found = self._products(values)
         found *= scales
         found *= self.scale
         return found
+
+    def _products(self, values: Array) -> Array:
+        """A scan from main memory is bound by one core's bandwidth, so other cores take a share.
+
+        The caller never waits for them: it does any part that is not done when it gets there.
+        """
+        step = max(_IN_PROCESSOR_CACHE // 2 // values.shape[1], 1)
+        starts = range(0, len(values), step)
+        unclaimed, parts = list(starts), dict[int, Array]()
+
+        def scan(start: int) -> Array:
+            some = values[start : start + step]
+            return np.asarray(numkong.cdist(self.values, some, metric="dot", out_dtype="float32"))[
+                0
+            ]
+
+        def work() -> None:
+            with suppress(IndexError):
+                while True:
+                    start = unclaimed.pop()
+                    parts[start] = scan(start)
+
+        for _ in range(min(_CORES, len(starts) // 3) - 1):
+            Task(work)
+        work()
+        return np.concatenate([parts[at] if at in parts else scan(at) for at in starts])
 
 
 class Block:

@@ -11,8 +11,8 @@ from threadkeep.errors import EmbedderError
 from threadkeep.models.embedders.base import Embedder
 from threadkeep.search import heads
 from threadkeep.search.blocks import Array
-from threadkeep.search.filling import Fill, Progress, count_missing
-from threadkeep.search.heads import Head
+from threadkeep.search.filling import Fill, Progress
+from threadkeep.search.heads import Head, count_missing
 from threadkeep.search.jobs import Jobs
 from threadkeep.search.ranking import Calibration, calibrate
 from threadkeep.search.records import Collection

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeAlias
 
-from threadkeep.db import Database, Row, Tx, marks
+from threadkeep.db import Database, Row, marks
 from threadkeep.errors import EmbedderError
 from threadkeep.models.embedders.base import Embedder
 from threadkeep.search import blocks, heads
@@ -23,11 +23,6 @@ _LARGEST_BATCH = 2048
 _BATCH_SECONDS = 0.25
 # A text that the embedder refuses is tried again until this many revisions have followed it.
 _RETRIED_REVISIONS = 10_000
-_HAS_VECTOR = "(SELECT 1 FROM tk_vectors v WHERE v.item = i.id AND v.space = ?)"
-_MISSING = (
-    "FROM tk_items i WHERE i.collection = ? AND i.revision > ? AND i.revision <= ? "
-    f"AND i.hidden = 0 AND i.digest IS NOT NULL AND {_HAS_VECTOR} IS NULL"
-)
 _TWIN = (
     "SELECT (SELECT v.vector FROM tk_vectors v WHERE v.item = t.id AND v.space = ?) AS vector "
     "FROM tk_items t WHERE t.collection = i.collection AND t.digest = i.digest"
@@ -35,16 +30,8 @@ _TWIN = (
 _BATCH = (
     "SELECT i.id, i.digest, "
     f"(SELECT vector FROM ({_TWIN}) twins WHERE vector IS NOT NULL LIMIT 1), "
-    f"{SOURCE} {_MISSING} ORDER BY i.revision"
+    f"{SOURCE} {heads.MISSING} ORDER BY i.revision"
 )
-
-
-def count_missing(tx: Tx, head: Head, space: Space | None, most: int = 2**62) -> int:
-    after = head.filled_in(space)
-    if after >= head.revision:
-        return 0
-    params = (head.id, after, head.revision, space.id if space else 0)
-    return int(tx.value(f"SELECT count(*) FROM (SELECT 1 {_MISSING} LIMIT ?) m", (*params, most)))
 
 
 class Fill:
@@ -71,7 +58,7 @@ class Fill:
 
     def run(self, advance: Callable[[int], object] | None = None) -> None:
         """Raises EmbedderError at once if the embedder is down, or last if it refused a text."""
-        after, size = self._head.filled_in(self._space), min(self._embedder.batch_size, 64)
+        after, size = self._head.filled_in(self._space), min(self._embedder.batch_size, 256)
         while after < self._head.revision:
             current_cancellation().check()
             began, upto = time.monotonic(), min(after + size, self._head.revision)

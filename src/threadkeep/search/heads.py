@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from threadkeep.db import Row, Tx
+from threadkeep.db import Database, Row, Tx
+from threadkeep.scope import Scope
 from threadkeep.search.records import Collection
 
 T = TypeVar("T")
@@ -50,10 +51,12 @@ _FIND = (
     f"LEFT JOIN tk_spaces s ON s.app = c.app AND s.active = 1 WHERE {_NAMED}"
 )
 _SAVE = f"UPDATE tk_collections SET {', '.join(f'{name} = ?' for name in _NAMES[1:])} WHERE id = ?"
-
-
-def _names(collection: Collection) -> tuple[str, str, str]:
-    return collection.scope.app, collection.scope.user, collection.name
+MISSING = (
+    "FROM tk_items i WHERE i.collection = ? AND i.revision > ? AND i.revision <= ? "
+    "AND i.hidden = 0 AND i.digest IS NOT NULL "
+    "AND (SELECT 1 FROM tk_vectors v WHERE v.item = i.id AND v.space = ?) IS NULL"
+)
+"""The items of a collection and a range of revisions that lack a vector in a space."""
 
 
 def _head(row: Row) -> Head:
@@ -65,7 +68,7 @@ def _head(row: Row) -> Head:
 
 def find_all(tx: Tx, collections: Sequence[Collection]) -> dict[Collection, Head]:
     """The heads of those collections that exist, in the order given."""
-    named = {_names(collection): collection for collection in collections}
+    named = {collection.names: collection for collection in collections}
     found: dict[Row, Row] = {}
     for some in batches(list(named), 100):
         sql = " UNION ALL ".join([_FIND] * len(some))
@@ -74,12 +77,12 @@ def find_all(tx: Tx, collections: Sequence[Collection]) -> dict[Collection, Head
 
 
 def find(tx: Tx, collection: Collection) -> Head | None:
-    row = tx.one(_FIND, _names(collection))
+    row = tx.one(_FIND, collection.names)
     return None if row is None else _head(row[3:])
 
 
 def lock(tx: Tx, collection: Collection) -> Head | None:
-    row = tx.one(_LOCK, _names(collection))
+    row = tx.one(_LOCK, collection.names)
     return None if row is None else Head(*row)
 
 
@@ -88,7 +91,7 @@ def lock_or_create(tx: Tx, collection: Collection) -> Head:
         tx.run(
             "INSERT INTO tk_collections (app, user_id, name) VALUES (?, ?, ?) "
             "ON CONFLICT DO NOTHING",
-            _names(collection),
+            collection.names,
         )
     return head
 
@@ -103,6 +106,25 @@ def find_space(tx: Tx, app: str, *, active: bool = True) -> Space | None:
         f"SELECT {_SPACE} FROM tk_spaces s WHERE app = ? AND active = ?", (app, int(active))
     )
     return None if row is None else Space(*row)
+
+
+def of_app(db: Database, app: str) -> Iterator[tuple[Collection, Head]]:
+    """Every collection of an app. No transaction is open while the caller has one in hand."""
+    with db.read() as tx:
+        names = tx.all("SELECT user_id, name FROM tk_collections WHERE app = ? ORDER BY id", (app,))
+    for some in batches(names, 100):
+        with db.read() as tx:
+            found = find_all(tx, [Collection(Scope(app, user), name) for user, name in some])
+        yield from found.items()
+
+
+def count_missing(tx: Tx, head: Head, space: Space | None, most: int = 2**62) -> int:
+    """How many items, up to `most`, have no vector in a space."""
+    after = head.filled_in(space)
+    if after >= head.revision:
+        return 0
+    params = (head.id, after, head.revision, space.id if space else 0, most)
+    return int(tx.value(f"SELECT count(*) FROM (SELECT 1 {MISSING} LIMIT ?) m", params))
 
 
 def batches(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:

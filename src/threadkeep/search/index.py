@@ -160,8 +160,6 @@ class Index:
     def _run_with_vectors(
         self, search: "Search", collections: Sequence[Collection], wait: float | None, given: bool
     ) -> Hits:
-        from threadkeep.search.filling import count_missing
-
         assert search.vector is not None
         embedding, filled, cause = self._embedding, False, ""
         checked = None
@@ -174,7 +172,7 @@ class Index:
                 if known and (filled or not behind):
                     if space is not None:
                         _check_size(embedding, space, len(search.vector), given)
-                    missing = any(count_missing(tx, h, space, 1) for h in behind.values())
+                    missing = any(heads.count_missing(tx, h, space, 1) for h in behind.values())
                     found = search.rank(tx, current)
                     hits = None if search.ahead else search.read(tx, found)
                     break
@@ -210,25 +208,30 @@ class Index:
         With `wait`, the work goes on in the background after that many seconds. If the embedder
         fails, nothing is raised, and a later search or fill tries again.
         """
-        if self.embedder is not None and wait is None:
-            with suppress(EmbedderError):
-                self._embedding.fill(collection, progress)
-        with self.db.read() as tx:
-            head = heads.find(tx, collection)
+        head = self._head(collection)
+        if self.embedder and head and head.filled_in(head.space) < head.revision:
+            if wait is not None:
+                self._embedding.fill_within({collection: head}, check_seconds(wait, "wait"))
+            else:
+                with suppress(EmbedderError):
+                    self._embedding.fill(collection, progress)
+            head = self._head(collection)
         if head is None:
             return 0
         dimensions = head.space.dimensions if head.space and self.embedder else 0
         if wait is None and not self.cache.admits(head, dimensions):
             self._mirroring.run(collection)
-        if self.embedder is None or head.filled_in(head.space) >= head.revision:
-            return 0
-        from threadkeep.search.filling import count_missing
+        return self._missing(head) if self.embedder else 0
 
-        if wait is not None:
-            self._embedding.fill_within({collection: head}, check_seconds(wait, "wait"))
+    def _head(self, collection: Collection) -> Head | None:
         with self.db.read() as tx:
-            head = heads.find(tx, collection)
-            return count_missing(tx, head, head.space) if head else 0
+            return heads.find(tx, collection)
+
+    def _missing(self, head: Head) -> int:
+        if head.filled_in(head.space) >= head.revision:
+            return 0
+        with self.db.read() as tx:
+            return heads.count_missing(tx, head, head.space)
 
     def _mirror(self, collection: Collection) -> None:
         from threadkeep.search.large.building import build
@@ -245,15 +248,10 @@ class Index:
         return reindex(self.db, self._embedding, app, progress)
 
     def status(self, app: str) -> IndexStatus:
-        from threadkeep.search.filling import count_missing
-        from threadkeep.search.reindex import collections
-
         items = missing = 0
-        for _, head in collections(self.db, app):
+        for _, head in heads.of_app(self.db, app):
             items += head.size
-            if (head.space or self.embedder) and head.filled_in(head.space) < head.revision:
-                with self.db.read() as tx:
-                    missing += count_missing(tx, head, head.space)
+            missing += self._missing(head) if head.space or self.embedder else 0
         with self.db.read() as tx:
             space, building = heads.find_space(tx, app), heads.find_space(tx, app, active=False)
         model, dimensions = (space.model, space.dimensions) if space else (None, None)

@@ -88,10 +88,6 @@ def by_id(tx: Tx, ids: Sequence[int]) -> dict[int, Row]:
     }
 
 
-def _names(collection: Collection) -> tuple[str, str, str]:
-    return collection.scope.app, collection.scope.user, collection.name
-
-
 def resolve(tx: Tx, scope: Scope, refs: Iterable[str]) -> list[Hit | None]:
     """What each reference names, even if hidden or superseded, or None once it is erased."""
     named = [split_ref(scope, ref) for ref in refs]
@@ -103,7 +99,7 @@ def resolve(tx: Tx, scope: Scope, refs: Iterable[str]) -> list[Hit | None]:
         for collection, keys in wanted.items()
         for some in batches(keys)
         for row in tx.all(
-            f"{_READ}{_IN_COLLECTION} AND i.key IN ({marks(some)})", (*_names(collection), *some)
+            f"{_READ}{_IN_COLLECTION} AND i.key IN ({marks(some)})", (*collection.names, *some)
         )
     }
     return [found.get(name) for name in named]
@@ -115,7 +111,7 @@ def around(tx: Tx, scope: Scope, ref: str, before: int, after: int) -> list[Hit]
     place = tx.one(
         "SELECT collection, group_key, position FROM tk_items i "
         f"WHERE {_IN_COLLECTION} AND key = ?",
-        (*_names(collection), key),
+        (*collection.names, key),
     )
     if place is None or place[1] is None:
         return []

@@ -20,6 +20,11 @@ class Collection(Struct, frozen=True):
     scope: Scope
     name: str
 
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """As `tk_collections` has them."""
+        return self.scope.app, self.scope.user, self.name
+
 
 class Group(Struct, frozen=True, omit_defaults=True):
     """A session, or one version of a document. Its items are each other's neighbours."""

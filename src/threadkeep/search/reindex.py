@@ -3,15 +3,12 @@
 The vectors stored so far are the only record of progress, so any crash can be resumed.
 """
 
-from collections.abc import Iterator
-
 from threadkeep.db import Database, Tx
 from threadkeep.errors import ConflictError
-from threadkeep.scope import Scope
 from threadkeep.search import heads
 from threadkeep.search.embedding import Embedding, counting
-from threadkeep.search.filling import Fill, Progress, count_missing
-from threadkeep.search.heads import Head, Space
+from threadkeep.search.filling import Fill, Progress
+from threadkeep.search.heads import Space, count_missing
 from threadkeep.search.records import Collection
 
 _DELETE_STEP = 20_000
@@ -21,7 +18,7 @@ def reindex(db: Database, embedding: Embedding, app: str, progress: Progress | N
     """Returns how many items were embedded by this call."""
     space = _space_to_build(db, embedding, app)
     missing = total = 0
-    for _, head in collections(db, app):
+    for _, head in heads.of_app(db, app):
         with db.read() as tx:
             missing += count_missing(tx, head, space)
             total += count_missing(tx, head, None)
@@ -30,25 +27,16 @@ def reindex(db: Database, embedding: Embedding, app: str, progress: Progress | N
     reached: dict[int, int] = {}
     # The second pass takes what was written during the first. Searches fill in any later writes.
     for _ in range(2):
-        for collection, head in collections(db, app):
+        for collection, head in heads.of_app(db, app):
             head.filled, head.filled_space = reached.get(head.id, 0), space.id
             spaces = embedding.spaces
             Fill(db, embedding.embedder, spaces, collection, head, space, active=False).run(advance)
             reached[head.id] = head.revision
     with db.write() as tx:
         _switch(tx, app, space)
-    for collection, head in collections(db, app):
+    for collection, head in heads.of_app(db, app):
         _finish(db, collection, space, reached.get(head.id, 0))
     return missing
-
-
-def collections(db: Database, app: str) -> Iterator[tuple[Collection, Head]]:
-    with db.read() as tx:
-        names = tx.all("SELECT user_id, name FROM tk_collections WHERE app = ? ORDER BY id", (app,))
-    for some in heads.batches(names, 100):
-        with db.read() as tx:
-            found = heads.find_all(tx, [Collection(Scope(app, user), name) for user, name in some])
-        yield from found.items()
 
 
 def _space_to_build(db: Database, embedding: Embedding, app: str) -> Space:

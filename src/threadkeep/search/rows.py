@@ -18,6 +18,7 @@ LATEST = 2**62
 
 _FIELDS = "qqqqqqqIiifiB"
 _PACKING = struct.Struct(f"<{_FIELDS}")
+_TERM = struct.Struct("<iB")
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -44,7 +45,7 @@ class Fields(NamedTuple):
 
 FIELD_TYPES = [(name, f"<{code}") for name, code in zip(Fields._fields, _FIELDS, strict=True)]
 TERM_TYPE = [("term", "<i4"), ("count", "u1")]
-TERM_BYTES = 5
+TERM_BYTES = _TERM.size
 TAG_BYTES = 8
 
 
@@ -131,13 +132,17 @@ def _analyse(item: Item, of_metadata: list[int]) -> Prepared:
         item.hidden,
         code_of(f"{item.kind}\0{item.speaker}\0{text}") if wanted else None,
         fields,
-        b"".join([_pack_term(term, min(count, 255)) for term, count in terms.items()]),
+        _pack_terms(terms),
         struct.pack(f"<{len(tags)}q", *sorted(tags)),
         msgspec.json.encode(body),
     )
 
 
-_pack_term = struct.Struct("<iB").pack
+def _pack_terms(terms: Mapping[int, int]) -> bytes:
+    counts: Iterable[int] = terms.values()
+    if max(counts, default=0) > 255:
+        counts = [min(count, 255) for count in counts]
+    return b"".join(map(_TERM.pack, terms, counts))
 
 
 def full_text(context: str, text: str) -> str:
