@@ -1,5 +1,6 @@
 """The cache is invisible: whatever happened, it answers as a new process would."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -13,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tests.search.making import ADA, BOB, corpus, find, put, scored, write
+from tests.search.making import ADA, BOB, corpus, find, put, write
 from threadkeep import Store
 from threadkeep.scope import Scope
-from threadkeep.search import Collection, Group, Index, blocks, cache, items
+from threadkeep.search import Collection, Group, Index, blocks, cache, items, searching
 from threadkeep.search.postings import Postings
 
 TURNS = corpus(24, "turn")
@@ -28,6 +29,28 @@ STEP = st.tuples(
 
 def test_catching_up_equals_loading_afresh(index, monkeypatch):
     monkeypatch.setattr(cache, "forget", lambda collection: None)  # As if others did the writing.
+
+    def ranked_from(index, query):
+        """All that the ranker is told about the rows that it may return, by the item's time."""
+        told.clear()
+        index.search([ADA], query)
+        return dict(told)
+
+    def rank(query, table, *_):
+        rows = range(len(table.at)) if table.allowed is None else table.allowed.nonzero()[0]
+        held = [dict(zip(*table.postings(term), strict=True)) for term in query.terms]
+        told["all"] = table.size, table.mean_length, [len(holders) for holders in held]
+        for row in rows if table.cosines is not None else ():
+            links = table.previous[row], table.following[row]
+            told[table.at[row]] = (
+                table.cosines[row],
+                [holders.get(row) for holders in held],
+                [table.at[link] if link >= 0 else None for link in links],
+            )
+        return []
+
+    told = {}
+    monkeypatch.setattr(searching, "rank", rank)
 
     @settings(max_examples=25)
     @given(st.lists(STEP, max_size=12))
@@ -55,7 +78,7 @@ def test_catching_up_equals_loading_afresh(index, monkeypatch):
                 write(index, items.change, keys=chosen, **changes[action])
         fresh = Index(index.db, "hashing")
         for query in (TURNS[0].text, TURNS[15].text):
-            assert scored(index.search([ADA], query)) == scored(fresh.search([ADA], query))
+            assert ranked_from(index, query) == ranked_from(fresh, query)
         fresh.close()
 
     check()
@@ -96,6 +119,7 @@ def test_many_users_stay_within_the_bound():
         find(index, things[0].text, users[:1])
         tracemalloc.start()
         assert all(find(index, things[0].text, [user])[0] == "0" for user in users)
+        gc.collect()
         held = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         assert 200_000 < held < 440_000

@@ -58,7 +58,7 @@ class Cache:
         while True:
             shard = self._find(collection, head, space, dimensions)
             with shard.lock:
-                if shard.broken:
+                if shard.broken or shard.epoch < head.epoch:
                     self._remove(collection, shard)
                     continue
                 if (head.revision, head.vector_revision) != (shard.revision, shard.vector_revision):
@@ -73,7 +73,6 @@ class Cache:
             if (
                 shard is None
                 or (shard.collection, shard.space) != (head.id, space)
-                or shard.epoch < head.epoch
                 or shard.dead > shard.size // 4 + 64
             ):
                 from threadkeep.search.shard import Shard

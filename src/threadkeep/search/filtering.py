@@ -11,8 +11,6 @@ from threadkeep.search.blocks import Array
 from threadkeep.search.reading import make_ref
 from threadkeep.search.records import Collection, Filter, Span
 
-_NO_FILTER = Filter()
-
 
 class Columns(Protocol):
     size: int
@@ -56,8 +54,6 @@ class Sieve:
 
     def apply(self, items: Columns, mask: Array | None) -> Array | None:
         """Narrow a mask, without changing it. None stands for all the items."""
-        if self.filter == _NO_FILTER:
-            return mask
         for passes in self._tests(items):
             mask = passes if mask is None else mask & passes
         return mask
@@ -72,8 +68,8 @@ class Sieve:
             yield column("at") < filter.until
         for codes in self.needed:
             yield _mask_of(items.tagged(codes), items.size)
-        if self._barred:
-            yield ~_mask_of(items.tagged(self._barred), items.size)
+        if self._barred and len(barred := items.tagged(self._barred)):
+            yield ~_mask_of(barred, items.size)
         if self._groups is not None:
             yield np.isin(column("group"), self._groups)
         if self._keys is not None:

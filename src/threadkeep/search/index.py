@@ -1,41 +1,34 @@
 """The engine's front: checks a search's arguments, and decides how long to wait for vectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.db import Database, Tx
 from threadkeep.errors import ConfigError, EmbedderError, InvalidInputError, StorageError
 from threadkeep.hits import Hits
-from threadkeep.models.embedders.base import Embedder, unit_vectors
+from threadkeep.models.embedders.base import Embedder
 from threadkeep.models.embedders.choice import EmbedderArgument, resolve_embedder
-from threadkeep.search import heads
+from threadkeep.search import arguments, heads
+from threadkeep.search.arguments import Fusion, SearchMode
 from threadkeep.search.cache import Cache
 from threadkeep.search.heads import Head
 from threadkeep.search.jobs import Jobs
 from threadkeep.search.records import Collection, Filter
-from threadkeep.values import check_count, check_seconds, clean_json, clean_text
+from threadkeep.values import check_count, check_seconds
 
 if TYPE_CHECKING:
-    from threadkeep.search.blocks import Array
     from threadkeep.search.embedding import Embedding
     from threadkeep.search.filling import Progress
-    from threadkeep.search.ranking import Mode
     from threadkeep.search.searching import Search
 
-SearchMode: TypeAlias = Literal["hybrid", "keyword", "vector"]
-Fusion: TypeAlias = Literal["score", "rank"]
-
 CACHE_BYTES = 256 * limits.MB
-QUERY_CHARACTERS = 20_000
-"""A longer query is searched by its start and its end."""
-
-_MODES: Mapping[str, "Mode"] = {"hybrid": "hybrid", "keyword": "keywords", "vector": "vectors"}
 _NO_FILTER = Filter()
+_NO_EMBEDDER = "This needs vectors, and the store was opened with no embedder."
 
 
 class IndexStatus(Struct, frozen=True):
@@ -61,14 +54,14 @@ class Index:
         self.embedder: Embedder | None = resolve_embedder(embedder)
         self.cache = Cache(db, check_count(cache_bytes, "cache_bytes"))
         self._owns_embedder = self.embedder is not embedder
-        self._embeddings: dict[None, Embedding] = {}
+        self._embeddings: dict[None, Embedding] = {}  # A dict, for its atomic `setdefault`.
         self._mirroring = Jobs(self._mirror)
 
     @property
     def _embedding(self) -> "Embedding":
         if not self._embeddings:
             if self.embedder is None:
-                raise ConfigError("This needs vectors, and the store was opened with no embedder.")
+                raise ConfigError(_NO_EMBEDDER)
             from threadkeep.search.embedding import Embedding
 
             self._embeddings.setdefault(None, Embedding(self.db, self.embedder))
@@ -99,11 +92,12 @@ class Index:
             max_characters: A hit whose text would take the total past this is left out.
             max_candidates: Consider only this many of the items that pass, the newest first.
         """
-        text = _check_query(query)
-        _check_options(k, mode, fusion, wait, min_relevance, max_characters, max_candidates)
-        filter = _check_filter(filter or _NO_FILTER)
-        by_vector = mode != "keyword" and (self.embedder or mode == "vector" or vector is not None)
-        embedding = self._embedding if by_vector else None
+        text, ranking = arguments.check_query(query), arguments.ranking_mode(mode, fusion)
+        bounds = (min_relevance, max_characters, max_candidates)
+        arguments.check_bounds(k, wait, *bounds)
+        filter = arguments.check_filter(filter or _NO_FILTER)
+        if self.embedder is None and mode != "keyword" and (mode == "vector" or vector is not None):
+            raise ConfigError(_NO_EMBEDDER)
         if not k or (vector is None and not text.strip()):
             return Hits()
         # Looking first spares an empty store the imports and the model.
@@ -113,13 +107,17 @@ class Index:
                     return Hits()
         from threadkeep.search.searching import Search
 
-        ranking = "rrf" if (mode, fusion) == ("hybrid", "rank") else _MODES[mode]
-        bounds = (min_relevance, max_characters, max_candidates)
         search = Search(self.cache, text, k, filter, ranking, *bounds, explain, bool(self.embedder))
-        if embedding is None:
-            hits = self._run(search, collections)
+        if self.embedder is None or mode == "keyword":
+            run = partial(self._run, search, collections)
         else:
-            hits = self._run_or_degrade(search, collections, vector, wait)
+            run = partial(self._run_or_degrade, search, collections, vector, wait)
+        try:
+            hits = run()
+        except StorageError:
+            if not search.large:
+                raise
+            hits = run()  # A mirror's tables may have been dropped under the search's snapshot.
         for collection, revision in search.unmirrored.items():
             self._mirroring.start(collection, revision)
         return hits
@@ -136,7 +134,7 @@ class Index:
             if vector is None:
                 search.vector = embedding.query_vector(search.query.text, wait is not None)
             else:
-                search.vector = _check_vector(vector)
+                search.vector = arguments.check_vector(vector)
             embedding.calibrate()
             search.calibration = embedding.calibration
             return self._run_with_vectors(search, collections, wait, vector is not None)
@@ -264,53 +262,6 @@ class Index:
         self.cache.close()
         if self.embedder is not None and self._owns_embedder:
             self.embedder.close()
-
-
-def _check_query(query: str) -> str:
-    text, half = clean_text(query, "The query"), QUERY_CHARACTERS // 2
-    return text if len(text) <= QUERY_CHARACTERS else f"{text[:half]} {text[-half:]}"
-
-
-def _check_options(
-    k: int,
-    mode: str,
-    fusion: str,
-    wait: float | None,
-    min_relevance: float,
-    max_characters: int | None,
-    max_candidates: int | None,
-) -> None:
-    limits.check("The search", check_count(k, "k"), limits.SEARCH_RESULTS, "results")
-    if mode not in tuple(_MODES):
-        raise InvalidInputError(f"mode must be 'hybrid', 'keyword' or 'vector', not {mode!r}.")
-    if fusion not in ("score", "rank"):
-        raise InvalidInputError(f"fusion must be 'score' or 'rank', not {fusion!r}.")
-    if not isinstance(min_relevance, int | float) or not 0 <= min_relevance <= 1:
-        raise InvalidInputError(f"The least score must be from 0 to 1, not {min_relevance!r}.")
-    if wait is not None:
-        check_seconds(wait, "wait")
-    if max_characters is not None:
-        check_count(max_characters, "max_characters")
-    if max_candidates is not None:
-        check_count(max_candidates, "max_candidates", 1)
-
-
-def _check_filter(filter: Filter) -> Filter:
-    if filter.metadata is None:
-        return filter
-    if not isinstance(filter.metadata, Mapping):
-        found = type(filter.metadata).__name__
-        raise InvalidInputError(f"A metadata filter must be a dict, not {found}.")
-    metadata = clean_json(dict(filter.metadata), "The metadata filter")
-    return msgspec.structs.replace(filter, metadata=metadata)
-
-
-def _check_vector(vector: Sequence[float]) -> "Array":
-    try:
-        unit: Array = unit_vectors([vector])[0]
-    except ValueError as error:
-        raise InvalidInputError(f"The query's vector cannot be used: {error}.") from None
-    return unit
 
 
 def _check_size(embedding: "Embedding", space: heads.Space, size: int, given: bool) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from threadkeep.db import Row, Tx, marks
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit
-from threadkeep.messages import decode_message
+from threadkeep.messages import Message, Text, decode_message
 from threadkeep.scope import Scope
 from threadkeep.search import rows
 from threadkeep.search.heads import batches
@@ -37,6 +37,11 @@ def split_ref(scope: Scope, ref: str) -> tuple[Collection, str]:
     return Collection(scope if parts[0] == "u" else scope.shared, name), parts[2]
 
 
+def said(message: Message) -> str:
+    """A turn's text: its own words, without the results of tools."""
+    return "\n".join([part.text for part in message.parts if isinstance(part, Text)])
+
+
 def to_hit(
     collection: Collection,
     row: Row,
@@ -51,7 +56,7 @@ def to_hit(
         if entry is None:
             return None
         message = decode_message(entry)
-        text, metadata = message.text, message.metadata
+        text, metadata = said(message), message.metadata
     kind = rows.KINDS[fields.kind]
     values: dict[str, Json] = {
         "text": text,

@@ -47,6 +47,8 @@ class Search:
     ahead: bool = False
     """Whether another thread had taken a shard past this search's snapshot."""
 
+    large: bool = False
+    """Whether a collection was too large for the cache."""
     unmirrored: dict[Collection, int] = field(default_factory=dict)
     """The large collections that had to be scanned in part, with their revisions."""
 
@@ -58,6 +60,7 @@ class Search:
         """The best `k` of all the collections together."""
         probe = None if self.vector is None else Probe(self.vector)
         found: list[_Found] = []
+        self.scanned = 0
         order = list(heads)
         if self.max_candidates is not None:
             order.sort(key=lambda collection: heads[collection].size)
@@ -79,6 +82,7 @@ class Search:
             space, dimensions = head.space.id, head.space.dimensions
         probe, sieve = probe if space else None, Sieve(self.filter, collection)
         if not self.cache.admits(head, dimensions):
+            self.large = True
             terms = [*self.query.terms, *self.query.names()]
             candidates = Candidates(tx, head, terms, probe, sieve, self.now)
             if mirrors.is_behind(tx, head, candidates.mirror):

@@ -60,13 +60,14 @@ class Shard:
         return self._views[name]
 
     def tagged(self, codes: Sequence[int]) -> Array:
-        return np.concatenate(
-            [NOTHING[0], *(found for found, _ in self._tags.find(codes).values())]
-        )
+        found = [places for places, _ in self._tags.find(codes).values()]
+        return np.concatenate(found) if found else NOTHING[0]
 
     def catch_up(self, tx: Tx, head: Head) -> None:
         """Read what has changed. If this is interrupted, the shard stays `broken`."""
         self.broken = True
+        # The first to load a shard may have an older snapshot than the one that made it.
+        self.epoch = self.epoch if self.revision else head.epoch
         if self.size and self.space and head.vector_revision > self.vector_revision:
             self._read_vectors(tx, head)
         if head.revision > self.revision:

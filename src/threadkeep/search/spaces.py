@@ -12,6 +12,7 @@ from threadkeep.search import blocks, heads, rows
 from threadkeep.search.blocks import Array
 from threadkeep.search.heads import Space
 from threadkeep.search.ranking import passages
+from threadkeep.search.reading import said
 
 SOURCE = "i.fields, i.body, (SELECT e.message FROM tk_entries e WHERE e.id = i.entry)"
 """The columns that `texts_of` reads."""
@@ -23,7 +24,7 @@ _SAME_MODEL = 0.98
 def texts_of(source: Row) -> list[str]:
     """What to embed for an item."""
     fields, body = rows.unpack_fields(source[0]), rows.decode_body(source[1])
-    text = body.text if source[2] is None else decode_message(source[2]).text
+    text = body.text if source[2] is None else said(decode_message(source[2]))
     text = rows.full_text(body.context, text)
     return passages(text, rows.KINDS[fields.kind], body.speaker) if text.strip() else []
 

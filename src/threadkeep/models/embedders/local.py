@@ -2,11 +2,12 @@
 
 import os
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from threadkeep.errors import ConfigError
+from threadkeep.errors import ConfigError, EmbedderError
 from threadkeep.models.embedders.base import Embedder, Vectors
 from threadkeep.models.embedders.model_files import DEFAULT, Pooling, Recipe, find_recipe
 from threadkeep.threads import Task, after_fork, current_cancellation
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _TEXTS_PER_THREAD = 4
+# A download takes a while to fail, which not every call should pay for.
+_RETRY_SECONDS = 60.0
 
 
 class LocalEmbedder(Embedder):
@@ -46,15 +49,26 @@ class LocalEmbedder(Embedder):
         self.name = folder.resolve().name if folder.is_dir() else self._source
         self._key = (str(folder.resolve()) if folder.is_dir() else self._source, *options)
         self._loaded: _Model | None = None
+        self._failure: tuple[float, str] | None = None
 
     @property
     def _model(self) -> "_Model":
         if self._loaded is None:
             with _loading[0]:
-                self._loaded = _models.get(self._key) or _Model(find_recipe(*self._key))
-                if self.identified:
-                    _models[self._key] = self._loaded
+                self._loaded = self._loaded or _models.get(self._key) or self._load()
         return self._loaded
+
+    def _load(self) -> "_Model":
+        if self._failure is not None and time.monotonic() < self._failure[0]:
+            raise EmbedderError(self._failure[1])
+        try:
+            model = _Model(find_recipe(*self._key))
+        except EmbedderError as error:
+            self._failure = time.monotonic() + _RETRY_SECONDS, str(error)
+            raise
+        if self.identified:
+            _models[self._key] = model
+        return model
 
     @property
     def max_tokens(self) -> int:

@@ -13,6 +13,7 @@ from threadkeep.search.large import mirrors, sketches
 from threadkeep.search.large.columns import StoredBlock
 from threadkeep.search.large.mirrors import Mirror
 from threadkeep.search.large.shortlist import Best, Shortlist
+from threadkeep.search.records import Span
 from threadkeep.search.shard import Shard
 
 _SHORTLIST = 200
@@ -20,6 +21,7 @@ _ROUGH = 5
 """Sketches pick this many times the shortlist, and the real vectors then choose."""
 _SCAN_ROWS = 4096
 _MATCH_BUDGET = 20_000
+_LISTED = 20_000
 _WEIGHED_TERMS = 24
 _WITH_NEIGHBOURS = 100
 # Tool calls and their results take positions between two turns.
@@ -136,7 +138,34 @@ class Candidates:
             answers.append((found, shortlist.size))
         passed = self._consider(shortlist, [id for ids, _ in answers for id in ids])
         self.scanned += len(passed)
-        return all(len(ids) < asked or len(passed.intersection(ids)) >= k for ids, asked in answers)
+        if all(len(ids) < asked or len(passed.intersection(ids)) >= k for ids, asked in answers):
+            return True
+        if (listed := self._listed(mirror)) is not None:
+            self.scanned += len(self._consider(shortlist, list(listed - passed)))
+        return listed is not None
+
+    def _listed(self, mirror: Mirror) -> set[int] | None:
+        """The mirrored items that a filter names one by one, if it does and they are few."""
+        filter = self._sieve.filter
+        if filter.groups is not None:
+            column, names, spans = "group_key", filter.groups, list[Span]()
+        elif filter.keys is not None:
+            column, names = "key", filter.keys
+            spans = [(0, rows.LATEST)] if filter.entries is None else list(filter.entries)
+        else:
+            return None
+        tests: list[tuple[str, Sequence[object]]] = [
+            *((f"{column} IN ({marks(some)})", some) for some in batches(list(names))),
+            *(("entry > ? AND entry <= ?", span) for span in spans),
+        ]
+        listed: set[int] = set()
+        for test, params in tests:
+            sql = f"SELECT id FROM tk_items WHERE collection = ? AND revision <= ? AND {test}"
+            params = (self._head.id, mirror.revision, *params, _LISTED + 1)
+            listed.update(id for (id,) in self._tx.all(f"{sql} LIMIT ?", params))
+            if len(listed) > _LISTED:
+                return None
+        return listed
 
     def _consider(self, shortlist: Shortlist, ids: Sequence[int]) -> set[int]:
         """Look at some items exactly, and return those that pass the filter."""

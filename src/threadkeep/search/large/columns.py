@@ -57,8 +57,9 @@ class StoredBlock:
         self.size = len(self.ids)
 
     def _read(self, parts: Sequence[str]) -> bytes:
-        sql = f"SELECT data FROM tk_blocks WHERE mirror = ? AND number = ? AND part IN ({marks(parts)})"
-        return b"".join([data for (data,) in self._tx.all(sql, (*self._key, *parts))])
+        sql = "SELECT data FROM tk_blocks WHERE mirror = ? AND number = ? AND part IN "
+        found = self._tx.all(f"{sql}({marks(parts)})", (*self._key, *parts))
+        return b"".join([data for (data,) in found])
 
     def _postings(self, name: str, dtype: np.dtype[Any], keys: Iterable[int]) -> Array:
         parts = sorted({f"{name}{key % _BUCKETS[name]}" for key in keys})

@@ -1,0 +1,151 @@
+"""The local embedder with the real default model, and the choice of an embedder."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support.programs import free_port
+from threadkeep import Store
+from threadkeep.errors import ConfigError, EmbedderError, EmbedderMismatchError
+from threadkeep.models.embedders import model_files
+from threadkeep.models.embedders.base import Embedder
+from threadkeep.models.embedders.choice import resolve_embedder
+from threadkeep.models.embedders.local import LocalEmbedder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Makes a model folder of that name from the default model, with further JSON files."""
+    recipe = model_files.find_recipe(model_files.DEFAULT, None, None, None, None)
+
+    def make(name, files=()):
+        (place := tmp_path / name).mkdir()
+        (place / "model.onnx").symlink_to(recipe.weights)
+        (place / "tokenizer.json").symlink_to(recipe.tokenizer)
+        for file, content in dict(files).items():
+            (place / file).parent.mkdir(exist_ok=True)
+            (place / file).write_text(json.dumps(content))
+        return place
+
+    return make
+
+
+def test_the_default_model_knows_meanings():
+    dog, puppy, tax = LocalEmbedder().embed(
+        ["I walk my dog", "The puppy needs exercise", "Tax is due"]
+    )
+    assert dog @ puppy > dog @ tax + 0.2
+
+
+def test_a_vector_does_not_depend_on_its_batch():
+    texts = ["short", "a much longer text " * 200, "", "\0 中文", *map(str, range(12))]
+    together = LocalEmbedder().embed(texts)
+    assert all(
+        (LocalEmbedder().embed([t])[0] == v).all() for t, v in zip(texts, together, strict=True)
+    )
+
+
+def test_max_tokens_is_exactly_what_is_read():
+    embedder = LocalEmbedder()
+    almost = "cat " * (embedder.max_tokens - 1)
+    assert embedder.count_tokens(almost * 3) == 3 * (embedder.max_tokens - 1)
+    a, b, c = embedder.embed([almost + "dog", almost + "tax", almost + "dog tax"])
+    assert (a != b).any() and (a == c).all()
+
+
+def test_pooling_and_prefixes_follow_the_models_files_or_family(folder):
+    plain = LocalEmbedder()
+    prompts = {"config_sentence_transformers.json": {"prompts": {"query": "query: "}}}
+    for place in (folder("prompted", prompts), folder("e5-small-v2")):
+        asked = resolve_embedder(place).embed(["a fox"], query=True)
+        assert (asked == plain.embed(["query: a fox"])).all()
+    assert (resolve_embedder(str(place)).embed(["a fox"]) == plain.embed(["passage: a fox"])).all()
+    first = folder("first", {"1_Pooling/config.json": {"pooling_mode_cls_token": True}})
+    pooled = resolve_embedder(first).embed(["a fox"])
+    assert (pooled == LocalEmbedder(pooling="cls").embed(["a fox"])).all()
+    assert (pooled != plain.embed(["a fox"])).any()
+
+
+def test_a_folder_is_judged_by_its_vectors(folder, sqlite_url):
+    with Store(sqlite_url) as store:
+        store.memory.add("The pool times out after thirty seconds")
+        assert store.memory.search("connection limit", mode="vector")
+    with Store(sqlite_url, embedder=folder("copy")) as store:
+        assert store.memory.search("connection limit", mode="vector")
+    other = LocalEmbedder(folder("other"), pooling="cls")
+    with Store(sqlite_url, embedder=other) as store, pytest.raises(EmbedderMismatchError):
+        store.memory.search("pool")
+
+
+def test_a_cached_model_needs_no_network():
+    LocalEmbedder().load()
+    code = (
+        "import socket; socket.socket.connect = socket.getaddrinfo = None\n"
+        "from threadkeep.models.embedders.local import LocalEmbedder\n"
+        "assert LocalEmbedder().embed(['a fox']).shape == (1, 384)"
+    )
+    nowhere = {**os.environ, "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    subprocess.run([sys.executable, "-c", code], check=True, env=nowhere)
+
+
+def test_a_failed_download_leaves_keywords_and_is_not_repeated_at_once(monkeypatch):
+    def fail(*arguments):
+        tries.append(arguments)
+        raise OSError("no route")
+
+    tries = []
+    monkeypatch.setattr(model_files, "_download", fail)
+    with Store(":memory:", embedder="nobody/nothing") as store:
+        store.memory.add("a red fox")
+        for query in ("fox", "red"):
+            hits = store.memory.search(query)
+            assert len(hits) == 1 and "Cannot download" in hits.degraded
+    assert len(tries) == 1
+
+
+def test_a_bad_model_folder_is_named(folder, tmp_path):
+    with pytest.raises(ConfigError, match="tokenizer.json"):
+        LocalEmbedder(tmp_path).load()
+    (broken := folder("broken") / "model.onnx").unlink()
+    broken.write_text("not a model")
+    with pytest.raises(ConfigError, match="Cannot load"):
+        LocalEmbedder(broken.parent).load()
+
+
+@pytest.mark.parametrize("argument", ["", "minilm", "/no/such/folder", 5, ["local"]])
+def test_an_unknown_embedder_is_refused_at_once(argument):
+    with pytest.raises(ConfigError, match="as an embedder"):
+        Store(":memory:", embedder=argument)
+
+
+def test_a_function_may_be_async():
+    async def embed(text):
+        return [3, 4]
+
+    assert np.allclose(resolve_embedder(embed).embed(["a"]), [[0.6, 0.8]])
+
+
+@pytest.mark.parametrize("answer", [None, [], "ab", [[1.0]], [float("inf")], {"a": 1}])
+def test_a_bad_vector_is_an_embedder_error(answer):
+    with pytest.raises(EmbedderError, match="bad answer"):
+        resolve_embedder(lambda text: answer).embed(["a"])
+
+
+def test_batches_respect_count_and_tokens_and_keep_order():
+    class Limited(Embedder):
+        name, batch_size, batch_tokens = "limited", 3, 10
+
+        def count_tokens(self, text):
+            return int(text)
+
+        def embed_batch(self, texts, *, query):
+            sent.append([*map(int, texts)])
+            return [[1, int(text)] for text in texts]
+
+    sent = []
+    Limited().embed([str(n) for n in (1, 1, 1, 1, 9, 20, 5, 5)])
+    assert sent == [[1, 1, 1], [1, 9], [20], [5, 5]]
