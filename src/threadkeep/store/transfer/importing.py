@@ -11,7 +11,7 @@ from pathlib import Path
 
 from threadkeep import limits
 from threadkeep.db import Tx
-from threadkeep.errors import InvalidInputError
+from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.messages import Message, encode_message
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import forks, heads, log
@@ -155,7 +155,11 @@ class _Importer:
             stem = pending.key.name.encode()[: limits.ID_BYTES - 16].decode(errors="ignore")
             key = SessionKey(key.scope, f"{stem} ({number})")
         # As a fork, the turns that the two have in common are stored and recalled once.
-        head = forks.fork(tx, closest[1], key.name, closest[2]) if closest else heads.lock(tx, key)
+        head = (
+            forks.fork(tx, closest[1], key.name, closest[2]) if closest else heads.create(tx, key)
+        )
+        if head is None:
+            raise ConflictError(f"The session {key.name!r} was begun during the import. Repeat it.")
         heads.write_metadata(tx, head, pending.metadata)
         began = min((to_micros(m.at) for m in messages if m.at), default=self._now)
         heads.update(
