@@ -74,6 +74,16 @@ class Asker(Struct, frozen=True):
     """Whether it also sees the user's latest message and what follows, wherever they are."""
 
 
+class _Sight(Struct, frozen=True):
+    """What the asking session holds, what is hidden, and what is not indexed yet."""
+
+    session: int
+    stored: Ranges
+    own: Ranges
+    hidden: visibility.Hidden
+    lags: list[turns.Lag]
+
+
 class _Plan(Struct):
     collections: list[Collection]
     filter: Filter
@@ -96,16 +106,15 @@ def find(
     db, began = index.db, time.monotonic()
 
     with db.read() as tx:
-        head = _head(tx, scope, asker.session)
-        if head and asker.skip_latest and (latest := fields.latest_user_entry(tx, head)):
-            asker = replace(asker, held=[(latest % SPAN - 1, SPAN - 1)])
-        lags = _lags(tx, scope, head, asker) if "turn" in kinds else []
-        plan = None if lags else _plan(tx, scope, kinds, options, head, asker)
-    complete = True
-    if plan is None:
-        complete = turns.catch_up(db, scope, lags, wait and wait / 2)
+        if isinstance(asker.session, str):
+            asker = _by_id(tx, SessionKey(scope, asker.session), asker)
+        sight = _look(tx, scope, asker)
+        plan = _plan(tx, scope, kinds, options, sight, asker)
+    lags = [] if "turn" not in kinds or _can_wait(sight, asker) else sight.lags
+    complete = turns.catch_up(db, scope, lags, wait and wait / 2)
+    if any(lag.reshaped for lag in lags):
         with db.read() as tx:
-            plan = _plan(tx, scope, kinds, options, head, asker)
+            plan = _plan(tx, scope, kinds, options, _look(tx, scope, asker), asker)
 
     bounds: dict[str, Any] = {name: v for name, v in options.items() if name in _PASSED_ON}
     left = wait and max(wait - (time.monotonic() - began), 0)
@@ -157,24 +166,43 @@ def _kinds(kind: object) -> list[Any]:
     return kinds
 
 
-def _head(tx: Tx, scope: Scope, session: int | str | None) -> Head | None:
-    if isinstance(session, str):
-        return heads.find(tx, SessionKey(scope, session))
-    head = None if session is None else heads.find_by_id(tx, session)
-    return head if head and head.scope == scope else None
+def _by_id(tx: Tx, key: SessionKey, asker: Asker) -> Asker:
+    if (head := heads.find(tx, key)) is None:
+        return replace(asker, session=None)
+    if asker.skip_latest and (latest := fields.latest_user_entry(tx, head)):
+        asker = replace(asker, held=[(latest % SPAN - 1, SPAN - 1)])
+    return replace(asker, session=head.id)
 
 
-def _lags(tx: Tx, scope: Scope, head: Head | None, asker: Asker) -> list[turns.Lag]:
-    if scope.user:
-        lags = turns.behind(tx, scope)
-    else:
-        lags = turns.behind(tx, scope, lineage.storing(lineage.stored(tx, head))) if head else []
-    if head and len(lags) == 1 and (lag := lags[0]).session == head.id and not lag.reshaped:
-        # This search could return none of them, so a turn need not pay a commit for them yet.
-        unheld = ranges.without([(lag.indexed, lag.revision)], asker.held)
-        if not unheld and lag.revision - lag.indexed < _DEFERRED_TURNS:
-            return []
-    return lags
+def _look(tx: Tx, scope: Scope, asker: Asker) -> _Sight:
+    """It takes one round trip, unless the session is a fork."""
+    session = asker.session if isinstance(asker.session, int) else 0
+    queries = [
+        visibility.hidden_query(scope),
+        turns.behind_query(scope if scope.user else [session]),
+    ]
+    if session:
+        queries += [heads.by_id(session, lock=False), lineage.retractions_query(session)]
+    hidden, lags, *about = tx.together(*queries)
+    stored: Ranges = []
+    own: Ranges = []
+    if about and about[0] and (head := Head(*about[0][0])).scope == scope:
+        stored = lineage.stored(tx, head)
+        own = lineage.despite(stored, about[1])
+    if not scope.user and (storing := lineage.storing(stored)) != [session]:
+        lags = tx.all(*turns.behind_query(storing)) if storing else []
+    return _Sight(session, stored, own, visibility.read_hidden(hidden), turns.read_lags(lags))
+
+
+def _can_wait(sight: _Sight, asker: Asker) -> bool:
+    """Whether the asker holds all that is not indexed, so that it need not pay a commit yet."""
+    return all(
+        lag.session == sight.session
+        and not lag.reshaped
+        and lag.revision - lag.indexed < _DEFERRED_TURNS
+        and not ranges.without([(lag.indexed, lag.revision)], asker.held)
+        for lag in sight.lags
+    )
 
 
 def _plan(
@@ -182,23 +210,17 @@ def _plan(
     scope: Scope,
     kinds: list[Any],
     options: SearchOptions,
-    head: Head | None,
+    sight: _Sight,
     asker: Asker,
 ) -> _Plan:
     only = options.get("session") is not None
     scopes = [scope, scope.shared] if scope.user and options.get("shared", True) else [scope]
     collections = [collection_of(searched) for searched in scopes]
-    own = lineage.standing(tx, head) if head else []
-    excluded = lineage.at_positions(own, asker.held)
-    withheld: list[str] = []
-    if scope.user:
-        hidden = visibility.hidden(tx, scope)
-        excluded += hidden.forgotten + ranges.without(hidden.turns, own)
-        if head and own != (stored := lineage.stored(tx, head)):
-            excluded += ranges.without(stored, own)
-        withheld = _facts_from(tx, scope, ranges.without(hidden.private, own), "AND confirmed = 0")
-    elif own and "turn" in kinds:
-        excluded += visibility.forgotten(tx, scope)
+    own, hidden = sight.own, sight.hidden
+    excluded = hidden.forgotten + lineage.at_positions(own, asker.held)
+    excluded += ranges.without(ranges.union(hidden.turns + sight.stored), own)
+    withheld = _facts_from(tx, scope, ranges.without(hidden.private, own), "AND confirmed = 0")
+    if not scope.user and "turn" in kinds:
         collections += [collection_of(scope, session) for session in lineage.storing(own)]
 
     tags: dict[str, Json] = {}
@@ -242,7 +264,7 @@ def _facts_from(tx: Tx, scope: Scope, entries: Ranges, condition: str = "") -> l
 
 def _with_neighbours(tx: Tx, scope: Scope, hit: Hit, reach: int, plan: _Plan) -> Hit:
     """Add the turns around a hit in its session's log, which in a fork may be its parent's."""
-    head = _head(tx, scope, hit.session_id) if reach else None
+    head = heads.find(tx, SessionKey(scope, hit.session_id)) if hit.session_id else None
     if head is None:
         return hit
     entry = entry_of(scope, hit)

@@ -1,6 +1,7 @@
 """Which stored entries a session reads, through its ancestors and despite its retractions."""
 
 from threadkeep.db import Row, Tx
+from threadkeep.db.base import Query
 from threadkeep.memory import ranges
 from threadkeep.memory.ranges import Ranges
 from threadkeep.sessions.heads import COLUMNS, SPAN, Head
@@ -42,9 +43,12 @@ def stored(tx: Tx, head: Head) -> Ranges:
 
 def standing(tx: Tx, head: Head) -> Ranges:
     """The entries that a session reads and has not taken back."""
-    if head.parent is None:
-        return kept_by(tx, head, own(head))
-    return _after(stored(tx, head), tx.all(_INHERITED_RETRACTIONS, (head.id,)))
+    return despite(stored(tx, head), tx.all(*retractions_query(head.id)))
+
+
+def retractions_query(session: int) -> Query:
+    """The retractions in a session's log, with those that it inherited."""
+    return _INHERITED_RETRACTIONS, (session,)
 
 
 def own(head: Head) -> Ranges:
@@ -60,8 +64,8 @@ def inherited(tx: Tx, head: Head) -> Ranges:
     """The entries that stood in a fork when it was made."""
     chain = [link for link in _chain(tx, head) if link[0] != head.id]
     spans = ranges.union((id * SPAN + base, id * SPAN + top) for id, base, top in chain)
-    retractions = tx.all(_INHERITED_RETRACTIONS, (head.id,))
-    return _after(spans, [row for row in retractions if row[0] // SPAN != head.id])
+    retractions = tx.all(*retractions_query(head.id))
+    return despite(spans, [row for row in retractions if row[0] // SPAN != head.id])
 
 
 def kept_by(tx: Tx, head: Head, spans: Ranges) -> Ranges:
@@ -83,7 +87,7 @@ def heirs(tx: Tx, head: Head, spans: Ranges) -> dict[int, Ranges]:
         parent, offered = waiting.pop()
         for fork in children.get(parent, ()):
             earlier = [row for row in retractions.get(parent, ()) if row[0] % SPAN <= fork.base]
-            given = _after(at_positions(offered, [(0, fork.base)]), earlier)
+            given = despite(at_positions(offered, [(0, fork.base)]), earlier)
             found[fork.id] = kept = _kept(fork, given, retractions.get(fork.id, []))
             waiting.append((fork.id, ranges.without(given, kept)))
     return found
@@ -98,10 +102,10 @@ def _chain(tx: Tx, head: Head) -> list[Row]:
 def _kept(head: Head, spans: Ranges, retractions: list[Row]) -> Ranges:
     if head.name is None:
         return []
-    return _after(at_positions(spans, [(head.floor, SPAN - 1)]), retractions)
+    return despite(at_positions(spans, [(head.floor, SPAN - 1)]), retractions)
 
 
-def _after(spans: Ranges, retractions: list[Row]) -> Ranges:
+def despite(spans: Ranges, retractions: list[Row]) -> Ranges:
     """What is left of a log's entries after some of its retractions."""
     if not retractions:
         return spans

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.db import Database, Row, Tx
-from threadkeep.db.base import marks
+from threadkeep.db.base import Query, marks
 from threadkeep.errors import StorageError
 from threadkeep.memory import visibility
 from threadkeep.messages import Message, Text, decode_message
@@ -82,12 +82,20 @@ def spoken_text(message: Message) -> str:
     return "" if text.isspace() else text
 
 
-def behind(tx: Tx, scope: Scope, sessions: Sequence[int] | None = None) -> list[Lag]:
-    """The sessions to catch up on, of a scope or among `sessions`, latest first."""
-    if sessions is None:
-        rows = tx.all(f"{_BEHIND} AND s.app = ? AND s.user_id = ?", (scope.app, scope.user))
-    else:
-        rows = tx.all(f"{_BEHIND} AND s.id IN ({marks(sessions)})", sessions) if sessions else []
+def behind(tx: Tx, scope: Scope) -> list[Lag]:
+    """The sessions of a scope to catch up on."""
+    return read_lags(tx.all(*behind_query(scope)))
+
+
+def behind_query(of: Scope | Sequence[int]) -> Query:
+    """Finds those to catch up on, among a scope's sessions or those with these ids."""
+    if isinstance(of, Scope):
+        return f"{_BEHIND} AND s.app = ? AND s.user_id = ?", (of.app, of.user)
+    return f"{_BEHIND} AND s.id IN ({marks(of)})", of
+
+
+def read_lags(rows: list[Row]) -> list[Lag]:
+    """The result of `behind_query`, the latest first."""
     return sorted((Lag(*row) for row in rows), key=lambda lag: -lag.updated_at)
 
 

@@ -9,14 +9,17 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from threadkeep.db import Tx
-from threadkeep.db.base import marks
+from threadkeep.db import Row, Tx
+from threadkeep.db.base import Query, marks
 from threadkeep.memory import lineage, ranges
 from threadkeep.memory.ranges import Ranges
 from threadkeep.scope import Scope
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SPAN, Head
 
+_FORGOTTEN = (
+    "SELECT 'forgotten', entry - 1, entry FROM tk_forgotten_turns WHERE app = ? AND user_id = ?"
+)
 _EXCEPTIONS = f"""
     SELECT 'private', id * {SPAN}, id * {SPAN} + revision FROM tk_sessions
     WHERE app = ? AND user_id = ? AND private = 1
@@ -25,8 +28,7 @@ _EXCEPTIONS = f"""
         d.after, d.upto
     FROM tk_dropped_turns d LEFT JOIN tk_sessions s ON s.id = d.holder
     WHERE d.app = ? AND d.user_id = ?
-    UNION ALL
-    SELECT 'forgotten', entry - 1, entry FROM tk_forgotten_turns WHERE app = ? AND user_id = ?
+    UNION ALL {_FORGOTTEN}
 """
 
 
@@ -47,8 +49,14 @@ class Home(Struct, frozen=True):
     private: bool
 
 
-def hidden(tx: Tx, scope: Scope) -> Hidden:
-    rows = tx.all(_EXCEPTIONS, (scope.app, scope.user) * 3)
+def hidden_query(scope: Scope) -> Query:
+    """With no user, a session sees no other's turns anyway, so only forgotten ones matter."""
+    owner = (scope.app, scope.user)
+    return (_EXCEPTIONS, owner * 3) if scope.user else (_FORGOTTEN, owner)
+
+
+def read_hidden(rows: list[Row]) -> Hidden:
+    """The result of `hidden_query`."""
     if not rows:
         return Hidden([], [], [])
     private, dropped, kept, kept_privately, gone = (
@@ -61,11 +69,7 @@ def hidden(tx: Tx, scope: Scope) -> Hidden:
 
 def forgotten(tx: Tx, scope: Scope) -> Ranges:
     """The turns that the host has taken out of recall for everyone."""
-    rows = tx.all(
-        "SELECT entry FROM tk_forgotten_turns WHERE app = ? AND user_id = ?",
-        (scope.app, scope.user),
-    )
-    return ranges.union((entry - 1, entry) for (entry,) in rows)
+    return read_hidden(tx.all(_FORGOTTEN, (scope.app, scope.user))).forgotten
 
 
 def forget(tx: Tx, scope: Scope, entries: Iterable[int]) -> None:
