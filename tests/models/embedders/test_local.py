@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
 
-from tests.support.programs import free_port
 from threadkeep import Store
 from threadkeep.errors import ConfigError, EmbedderError, EmbedderMismatchError
 from threadkeep.models.embedders import model_files
@@ -81,15 +83,49 @@ def test_a_folder_is_judged_by_its_vectors(folder, sqlite_url):
         store.memory.search("pool")
 
 
-def test_a_cached_model_needs_no_network():
-    LocalEmbedder().load()
-    code = (
-        "import socket; socket.socket.connect = socket.getaddrinfo = None\n"
-        "from threadkeep.models.embedders.local import LocalEmbedder\n"
-        "assert LocalEmbedder().embed(['a fox']).shape == (1, 384)"
-    )
-    nowhere = {**os.environ, "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
-    subprocess.run([sys.executable, "-c", code], check=True, env=nowhere)
+def test_a_hub_model_downloads_once_with_a_progress_bar(folder, tmp_path):
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(self.path)
+            file = place / self.path.partition("/resolve/")[2].partition("/")[2]
+            self.content = file.read_bytes() if file.is_file() else b""
+            self.send_response(200 if self.content else 404)
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", f'"{zlib.crc32(self.content)}"')
+            self.send_header("Content-Length", str(len(self.content)))
+            if not self.content:
+                self.send_header("X-Error-Code", "EntryNotFound")
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(self.content)
+
+    def embed():
+        code = (
+            "from threadkeep import LocalEmbedder\n"
+            "print(LocalEmbedder('some/model').embed(['a fox'])[0].tolist())"
+        )
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path / "home"),
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "TQDM_POSITION": "-1",  # Draws the bar although this is no terminal.
+        }
+        done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return json.loads(done.stdout), done.stderr
+
+    asked, place = [], folder("hub", {"1_Pooling/config.json": {"pooling_mode_cls_token": True}})
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        vector, shown = embed()
+        asked.clear()
+        again = embed()
+        hub.shutdown()
+    assert b"100%" in shown
+    assert vector == LocalEmbedder(pooling="cls").embed(["a fox"])[0].tolist()
+    assert (again[0], asked) == (vector, [])
 
 
 def test_a_failed_download_leaves_keywords_and_is_not_repeated_at_once(monkeypatch):
