@@ -182,7 +182,7 @@ class Memory:
         """
         with self._db.write() as tx:
             erased = erasure.erase_fact(tx, self.scope, id)
-        self._db.scrub()
+        erasure.remove_copies(self._db)
         if not erased:
             raise versions.not_found(id)
         count = sum(version.id == id for version in erased)

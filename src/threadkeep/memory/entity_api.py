@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from threadkeep.awaiting import awaitable
-from threadkeep.memory import entities, finding, versions
+from threadkeep.memory import entities, erasure, finding, versions
 from threadkeep.memory.records import Entity
 from threadkeep.paging import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, check_id
@@ -68,7 +68,7 @@ class Entities:
             versions.lock(tx, self._scope)
             if entity := entities.find(tx, self._scope, name):
                 entities.erase(tx, self._scope, entity.id)
-        self._db.scrub()
+        erasure.remove_copies(self._db)
         return entity is not None
 
     aadd = awaitable(add)

@@ -1,12 +1,12 @@
 """Removes from memory what an erased session, user or fact had put there."""
 
-from threadkeep.db import Tx
+from threadkeep.db import Database, Tx
 from threadkeep.memory import versions, visibility
 from threadkeep.memory.turns import collection_of
 from threadkeep.memory.versions import OWNER, Version
 from threadkeep.scope import Scope
 from threadkeep.search import items
-from threadkeep.sessions import forks, heads
+from threadkeep.sessions import forks, heads, history
 from threadkeep.sessions.heads import SPAN, Head
 
 TABLES = (
@@ -78,6 +78,12 @@ def erase_fact(tx: Tx, scope: Scope, id: str) -> list[Version]:
     sources = {version.source_entry for version in found if version.source_entry is not None}
     visibility.forget(tx, scope, [entry for source in sources for entry in _exchange(tx, source)])
     return found
+
+
+def remove_copies(db: Database) -> None:
+    """Once an erasure has committed, clear the quotes cached here and the database's files."""
+    history.evict()
+    db.scrub()
 
 
 def _exchange(tx: Tx, entry: int) -> list[int]:
