@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from threadkeep import Agent, File, Message, Opaque, Text, Thinking, ToolCall, ToolResult, tool
 from threadkeep.agent.extraction import Extractor
 from threadkeep.memory.proposals import Proposal
+from threadkeep.store.tokens import Tokens
 from threadkeep.testing import FunctionModel
 
 THEN = datetime(2024, 5, 6, 7, 8, 9, 123456, UTC)
@@ -51,6 +52,7 @@ def fill(user, word):
     _fill_runs(user, word)
     _fill_frameworks(user, word)
     user.memory.catch_up()
+    Tokens(user.store).create(user.id)
 
 
 def check(user, word):

@@ -20,6 +20,7 @@ from threadkeep.scope import Scope, SessionKey
 from threadkeep.search import items
 from threadkeep.sessions import forks, heads, history, state
 from threadkeep.sessions.heads import Head
+from threadkeep.store import tokens
 from threadkeep.store.resources import Resources
 from threadkeep.store.transfer.users import has_data
 
@@ -81,6 +82,7 @@ def erase_user(resources: Resources, scope: Scope) -> bool:
         memory.erase_scope(tx, scope)
         documents.erase_scope(tx, scope)
         items.erase_scope(tx, scope)
+        tokens.erase_scope(tx, scope)
         # By id: on PostgreSQL a session may have been begun since, and that one stays whole.
         tx.many("DELETE FROM tk_entries WHERE id BETWEEN ? AND ?", [h.id_range for h in sessions])
         tx.many("DELETE FROM tk_sessions WHERE id = ?", [(head.id,) for head in sessions])
