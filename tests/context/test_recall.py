@@ -5,6 +5,7 @@ import pytest
 from threadkeep import ConfigError, Hit, InvalidInputError, Message
 from threadkeep.context.followups import follow_up
 from threadkeep.context.recall import Recall, Recaller, resolve_refs
+from threadkeep.search.ranking import RELEVANT
 
 RUNBOOK = "A pool timeout means that every connection is busy. Raise max_size on each replica."
 ASKED = [Message("user", "What is a pool timeout?"), Message("assistant", "Busy connections.")]
@@ -189,3 +190,7 @@ def test_a_turn_does_not_wait_for_a_stalled_embedder(open_store):
 def test_bad_options_are_refused_at_once(options):
     with pytest.raises((ConfigError, InvalidInputError)):
         Recall(**options)
+
+
+def test_the_default_cut_off_is_the_rankers():
+    assert Recall().min_relevance == RELEVANT

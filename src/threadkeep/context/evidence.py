@@ -6,6 +6,7 @@ for a hit from outside the store, "=" and the hit itself as JSON.
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -13,10 +14,10 @@ from msgspec.structs import replace
 
 from threadkeep.db import Tx
 from threadkeep.hits import Hit
-from threadkeep.knowledge import searching
-from threadkeep.memory import recall as memory
 from threadkeep.scope import Scope
-from threadkeep.search import Index, analyser
+
+if TYPE_CHECKING:
+    from threadkeep.search import Index
 
 _BY_VALUE = "="
 _EXCERPT = re.compile(r"([0-9]{1,12})-([0-9]{1,12})@")
@@ -53,7 +54,7 @@ def split_ref(ref: str) -> tuple[str, tuple[int, int] | None]:
 
 
 def resolve_refs(
-    index: Index | None, scope: Scope, refs: Sequence[str], *, current: bool = False
+    index: "Index | None", scope: Scope, refs: Sequence[str], *, current: bool = False
 ) -> list[Hit | None]:
     """The hits as they were recalled, or None for each that has been erased.
 
@@ -63,6 +64,8 @@ def resolve_refs(
     stored = list({whole: None for whole, _ in parts if not whole.startswith(_BY_VALUE)})
     found: dict[str, Hit | None] = {}
     if stored and index is not None:
+        from threadkeep.memory import recall as memory
+
         with index.db.read() as tx:
             found = dict(zip(stored, memory.resolve(tx, scope, stored), strict=True))
             if current:
@@ -75,6 +78,9 @@ def resolve_refs(
 
 
 def _outdated(tx: Tx, scope: Scope, hits: list[Hit]) -> list[str]:
+    from threadkeep.knowledge import searching
+    from threadkeep.memory import recall as memory
+
     passages = [hit for hit in hits if hit.kind == "document"]
     facts = [hit.ref or "" for hit in hits if hit.kind == "fact"]
     stale = [hit.ref or "" for hit in searching.outdated(tx, scope, passages)]
@@ -97,6 +103,8 @@ def _excerpt(hit: Hit, start: int, end: int) -> Hit:
 
 def _best_span(text: str, query: str, characters: int) -> tuple[int, int]:
     """The span that starts a little before the sentence with most of the query's terms."""
+    from threadkeep.search import analyser
+
     wanted, characters = analyser.term_counts(query[:2000]).keys(), max(characters, 0)
     searched = min(len(text), _SEARCHED_CHARACTERS)
     ends = {match.end() for match in _SENTENCE_END.finditer(text, 0, searched)}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from threadkeep.context.recall import Found, resolve_refs
+from threadkeep.context.evidence import resolve_refs
 from threadkeep.scope import Scope
 from threadkeep.search import Index
 
@@ -35,15 +35,6 @@ class Citations(Struct, frozen=True):
     """Numbers that name no source that was sent."""
     text: str
     """The answer without its unknown citations."""
-
-
-def supported(found: Found) -> bool:
-    """Whether there is evidence to answer from.
-
-    A past turn is none, or a question would vouch for itself the second time that it is asked.
-    Nor is a fact that a model saved, or one that is merely pinned.
-    """
-    return found.supported
 
 
 def current(index: Index | None, scope: Scope, refs: Sequence[str]) -> list[bool]:

@@ -1,27 +1,29 @@
-"""Gathers the evidence for a turn from memory, documents and retrievers."""
+"""Gathers the evidence for a turn from memory, documents and retrievers.
+
+What searches is imported on first use, since a program with no recall never needs it.
+"""
 
 import logging
 import time
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, zip_longest
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.context.evidence import Evidence, evidence_of, resolve_refs, split_ref
-from threadkeep.context.followups import follow_up
 from threadkeep.context.retrievers import Retrieval, Retriever
 from threadkeep.errors import ConfigError
 from threadkeep.hits import Hit
-from threadkeep.knowledge import documents
-from threadkeep.knowledge.searching import RERANKED, Reranker, document_filter, rerank
-from threadkeep.memory import recall as memory
 from threadkeep.messages import Message, ToolResult
 from threadkeep.scope import Scope
-from threadkeep.search import Index
-from threadkeep.search.ranking import RELEVANT
 from threadkeep.sessions.heads import Head
 from threadkeep.values import Json, check_count, check_seconds, clean_text
+
+if TYPE_CHECKING:
+    from threadkeep.knowledge import Reranker
+    from threadkeep.search import Index
 
 __all__ = [
     "SEARCH_TOOL",
@@ -53,14 +55,15 @@ class Recall(Struct, frozen=True, kw_only=True):
     max_items: int = 8
     """Pinned facts come on top of these."""
     max_characters: int = 8_000
-    min_relevance: float = RELEVANT
+    min_relevance: float = 0.5
+    """The default is the score from which the ranker takes a hit to bear on its query."""
     namespaces: str | Sequence[str] | None = None
     """Use only the documents in these."""
     where: dict[str, Json] | None = None
     """Use only the documents with this metadata."""
     retrievers: Sequence[Retriever] = ()
     retriever_timeout: float = 10.0
-    reranker: Reranker | None = None
+    reranker: "Reranker | None" = None
     """Chooses among the relevant hits."""
     catch_up_seconds: float = 0.25
     """How long a turn waits for missing vectors. What still has none is found by keyword."""
@@ -75,7 +78,10 @@ class Recall(Struct, frozen=True, kw_only=True):
         check_count(self.max_characters, "max_characters", 10)
         check_seconds(self.catch_up_seconds, "catch_up_seconds")
         check_seconds(self.retriever_timeout, "retriever_timeout")
-        document_filter(self.namespaces, where=self.where)
+        if self.namespaces is not None or self.where is not None:
+            from threadkeep.knowledge.searching import document_filter
+
+            document_filter(self.namespaces, where=self.where)
         if not isinstance(self.min_relevance, int | float) or not 0 <= self.min_relevance <= 1:
             raise ConfigError(f"min_relevance must be from 0 to 1, not {self.min_relevance!r}.")
         if not isinstance(self.retrievers, Sequence) or not all(
@@ -98,7 +104,10 @@ class Found(Struct):
     notes: list[str] = []
     """What went wrong, for the report. They hold no user's text."""
     supported: bool = False
-    """Whether any of it is a relevant document, or a fact that no model made up."""
+    """Whether any of it is a relevant document, or a fact that no model made up.
+
+    A past turn is not, or a question would vouch for itself the second time that it is asked.
+    """
 
 
 def recall_options(value: bool | Recall) -> Recall | None:
@@ -123,11 +132,11 @@ class Recaller:
     """Recall for one turn. With no `index`, it has only the retrievers."""
 
     def __init__(
-        self, index: Index | None, scope: Scope, options: Recall, session: Head | None
+        self, index: "Index | None", scope: Scope, options: Recall, session: Head | None
     ) -> None:
         self.options = options
         self._index, self._scope, self._session = index, scope, session
-        self._k = max(2 * options.max_items, RERANKED if options.reranker else 0)
+        self._k = options.max_items * (4 if options.reranker else 2)
         self._window_start, self._turns = 0, True
 
     def gather(
@@ -163,6 +172,9 @@ class Recaller:
         self, question: str, earlier: Sequence[Message], notes: list[str]
     ) -> tuple[str, list[Hit]]:
         """The question made to stand alone, and its hits, best first."""
+        from threadkeep.context.followups import follow_up
+        from threadkeep.knowledge.searching import rerank
+
         options = self.options
         deadline = time.monotonic() + options.catch_up_seconds
         follow = follow_up(question, earlier)
@@ -189,6 +201,10 @@ class Recaller:
         return query, hits
 
     def _search(self, query: str, deadline: float, notes: list[str]) -> list[Hit]:
+        from threadkeep.knowledge import documents
+        from threadkeep.knowledge.searching import document_filter
+        from threadkeep.memory import recall as memory
+
         index, options, session = self._index, self.options, self._session
         if index is None or not query.strip():
             return []
@@ -228,6 +244,8 @@ class Recaller:
         return _by_turns(sorted(filter(None, results), key=lambda hits: -hits[0].score))
 
     def _pinned(self) -> list[Hit]:
+        from threadkeep.memory import recall as memory
+
         if self._index is None or not self.options.memory:
             return []
         with self._index.db.read() as tx:

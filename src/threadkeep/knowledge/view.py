@@ -22,6 +22,7 @@ from threadkeep.paging import Page
 from threadkeep.parsing import Parsed
 from threadkeep.scope import Scope, check_id
 from threadkeep.search import Index
+from threadkeep.sessions import history
 from threadkeep.values import Json, check_count, clean_text
 
 _ONE_DOCUMENT_ONLY = ("source_uri", "title", "expected_version", "command_id")
@@ -201,6 +202,7 @@ class Knowledge:
             documents.lock(tx, self._scope)
             if stored := documents.find_one(tx, self._scope, namespace, name):
                 documents.erase(tx, self._scope, stored)
+        history.evict()  # Any session may have quoted it.
         self._index.db.scrub()  # Also if nothing was left: an earlier call may have died here.
         return stored is not None
 
