@@ -4,7 +4,8 @@ Each BEAM chat is replayed as one session under a 32,000-token budget, by a mode
 recorded answers and reports four bytes of UTF-8 as a token. A cache is simulated as providers run
 it: the messages that repeat the previous request's prefix, if they come to 1,024 tokens, are read
 at 0.1 of the input price, and the rest is written at 1.25. The sliding window sends as many of the
-latest turns as fit the same budget, and recalls nothing.
+latest turns as fit the same budget, and recalls nothing. Recall has its defaults, except that
+it waits for vectors, which in a real chat are made while the user reads.
 
 Each probing question is then asked on a fork of the finished chat. One of its evidence messages
 has arrived if the window holds it or a recalled item quotes from it. "Whole" counts only the share
@@ -17,7 +18,7 @@ import statistics
 from datetime import UTC, datetime
 
 from benchmarks.harness import arguments, publish
-from threadkeep import Agent, LastTurns, Message, ModelResponse, Store, Usage, Window
+from threadkeep import Agent, LastTurns, Message, ModelResponse, Recall, Store, Usage, Window
 from threadkeep.testing import FunctionModel
 
 READ, WRITE, LEAST_CACHED = 0.1, 1.25, 1024
@@ -28,7 +29,7 @@ POLICIES = {
         "count_tokens": lambda text: len(text.encode()) // 4,
     },
     "Window(), recall off": {"history": Window(), "recall": False},
-    "Window(), recall on (default)": {"history": Window()},
+    "Window(), recall on": {"history": Window(), "recall": Recall(catch_up_seconds=60)},
 }
 
 
@@ -90,7 +91,7 @@ def replay(session, options, messages, questions):
         fork = session.fork()
         rows = agent.run(question, session=fork).context.rows
         start = min(row.first for row in rows if row.sent and row.kind in ("history", "turn"))
-        request = "\n".join(provider.previous)
+        request = " ".join(" ".join(provider.previous).split())
         fork.delete()
         found = [share(*places[id], start, request) for id in ids if id in places]
         if found:
@@ -102,9 +103,7 @@ def share(position, text, start, request):
     """How much of a message is in the request. Outside the window, 200 characters must match."""
     if position >= start:
         return 1.0
-    text, request = (
-        (" ".join(t.split()) for t in (text, request)) if "\n[" in text else (text, request)
-    )
+    text = " ".join(text.split())
     if text in request:
         return 1.0
     starts = range(0, max(len(text) - 200, 0) + 1, 50)

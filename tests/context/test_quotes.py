@@ -108,3 +108,10 @@ def test_a_log_with_no_user_message_still_gives_a_request_that_fits(session):
     prepared = session.context.prepare(budget=1000)
     assert prepared.messages[-1].text.startswith("note 299") and len(prepared.messages) > 5
     assert prepared.report.used <= 875
+
+
+def test_recall_does_not_push_out_the_latest_exchange(spy, store, session):
+    store.user("ada").memory.add("The locker code is 4417 " + "and so on " * 10)
+    session.append(Message("user", "e" * 260), Message("assistant", "a" * 260))
+    Agent(spy, context_budget=200).run("locker code", session=session)
+    assert spy.texts == ["e" * 260, "a" * 260, "locker code"]

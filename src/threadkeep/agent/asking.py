@@ -155,7 +155,8 @@ class Asker:
 
             instructions = f"{instructions}\n\n{grounding.INSTRUCTIONS}".lstrip()
         tools = tuple(tool.spec for tool in spec.tools.values())
-        return Prompt(instructions, tools, tuple(builtins), spec.output and spec.output.schema)
+        schema = spec.output.schema if spec.output else None
+        return Prompt(instructions, tools, tuple(builtins), schema)
 
     @cached_property
     def _results(self) -> Results:
