@@ -1,0 +1,94 @@
+"""The one shape of every error, and which status each of the library's errors gets."""
+
+import logging
+import re
+from collections.abc import Mapping
+from http import HTTPStatus
+
+import msgspec
+from fastapi.exceptions import RequestValidationError
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from threadkeep import errors
+from threadkeep.values import clean_text
+
+_log = logging.getLogger("threadkeep")
+_STATUSES = {
+    errors.LimitError: 413,
+    errors.InvalidInputError: 422,
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
+
+
+class Problem(Struct, frozen=True):
+    """`code` is for programs, such as "session_busy". `message` says what happened."""
+
+    code: str
+    message: str
+    run_id: str | None = None
+
+
+class ErrorBody(Struct, frozen=True):
+    """The body of every response with a status of 400 or more."""
+
+    error: Problem
+
+
+class Refusal(Exception):
+    """Ends a request with an error."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        run_id: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, {**_HEADERS.get(status, {}), **(headers or {})}
+        self.body = ErrorBody(Problem(code, clean_text(message), run_id))
+
+    def response(self) -> Response:
+        body = msgspec.json.encode(self.body)
+        return Response(body, self.status, self.headers, "application/json")
+
+
+def code_of(class_name: str) -> str:
+    """`SessionBusyError` has the code "session_busy"."""
+    return re.sub(r"(?<=.)([A-Z])", r"_\1", class_name.removesuffix("Error")).lower()
+
+
+def refusal_for(error: Exception) -> Refusal:
+    """Only a caller's own mistakes are explained. The rest may name paths and hosts."""
+    match error:
+        case Refusal():
+            return error
+        case HTTPException(__cause__=Refusal() as cause):  # Raised while reading the body.
+            return cause
+        case HTTPException():
+            code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "_")
+            return Refusal(error.status_code, code, str(error.detail), headers=error.headers)
+        case RequestValidationError():
+            found = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()[:5]]
+            return Refusal(422, "invalid_input", " ".join(found))
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            run_id = getattr(error, "run_id", None)
+            return Refusal(status, code_of(type(error).__name__), str(error), run_id)
+    if isinstance(error, errors.StorageUnavailableError):
+        _log.warning("%s", error)
+        return Refusal(503, "storage_unavailable", "The database is not available. Try again.")
+    _log.error("A request failed.", exc_info=error)
+    code = (
+        code_of(type(error).__name__) if isinstance(error, errors.ThreadkeepError) else "internal"
+    )
+    return Refusal(500, code, "The server could not do that. Its log says why.")

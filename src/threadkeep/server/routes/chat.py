@@ -1,0 +1,144 @@
+"""Takes a turn, and follows a run's reply."""
+
+import hashlib
+from typing import Annotated, Any, Literal
+
+from fastapi import Header, Request
+from pydantic import Base64Bytes, Field
+from starlette.responses import Response
+
+from threadkeep.artifacts.collection import check_mime_type
+from threadkeep.errors import InvalidInputError, LimitError
+from threadkeep.messages import File, Message
+from threadkeep.runs.records import ACTIVE_STATES
+from threadkeep.scope import check_id
+from threadkeep.server import events, shapes
+from threadkeep.server.access import Caller, Serving, Who
+from threadkeep.server.endpoints import Body, Endpoints, Wait, respond
+from threadkeep.server.events import Cursor
+from threadkeep.server.following import Follower
+from threadkeep.server.problems import Refusal
+from threadkeep.server.service import Service
+from threadkeep.server.shapes import ChatReply
+
+api = Endpoints("chat")
+
+_EVENTS = {"text/event-stream": {"schema": {"type": "string", "description": "Of ChatEvent."}}}
+LastEventId = Annotated[
+    str | None,
+    Header(alias="Last-Event-ID", description="Go on with a stream from after this event."),
+]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        description="The command id. Repeating it returns, or resumes, the same turn.",
+    ),
+]
+
+
+class Attachment(Body):
+    """A file, sent whole. The server fetches no URL and opens no path for a client."""
+
+    mime_type: str
+    data: Base64Bytes
+    name: str | None = None
+
+
+class ChatRequest(Body):
+    message: str
+    session_id: str | None = None
+    """Defaults to a new session."""
+    user: str | None = None
+    """For an admin: whose turn it is. With none, the session belongs to no user."""
+    agent: str | None = None
+    """Defaults to the server's first."""
+    stream: bool | None = None
+    """Answer with server-sent events, as `Accept: text/event-stream` also does."""
+    if_busy: Literal["queue", "reject"] | None = None
+    private: bool | None = None
+    """Keep this session out of what others recall."""
+    metadata: dict[str, Any] | None = None
+    files: list[Attachment] = Field(default_factory=list)
+
+
+@api("POST", "/chat", waits=True, content=_EVENTS)
+async def chat(
+    request: Request,
+    service: Serving,
+    caller: Who,
+    body: ChatRequest,
+    wait: Wait = 600,
+    command_id: IdempotencyKey = None,
+    last_event_id: LastEventId = None,
+) -> ChatReply | Response:
+    """Take a turn. It is stored before anything is answered, and goes on if you disconnect."""
+    if last_event_id:
+        cursor = Cursor.parse(last_event_id)
+        return events.stream(await Follower.find(service, caller, cursor.run_id), caller, cursor)
+    follower = await _submit(service, caller, body, command_id)
+    if body.stream or "text/event-stream" in request.headers.get("accept", ""):
+        return events.stream(follower, caller, None)
+    reply = shapes.reply(await follower.wait(request, wait), follower.session_id, caller)
+    if reply.state == "failed":
+        raise Refusal(502, reply.error or "run", reply.text, reply.run_id)
+    return _answer(reply)
+
+
+@api("GET", "/runs/{run_id}/reply", waits=True)
+async def get_reply(
+    request: Request, service: Serving, caller: Who, run_id: str, wait: Wait = 0
+) -> ChatReply | Response:
+    """A run's reply once it has ended or paused, or as it stands. Looking never resumes it."""
+    follower = await Follower.find(service, caller, run_id)
+    return _answer(shapes.reply(await follower.wait(request, wait), follower.session_id, caller))
+
+
+@api("GET", "/runs/{run_id}/stream", content=_EVENTS)
+async def stream_run(
+    service: Serving, caller: Who, run_id: str, last_event_id: LastEventId = None
+) -> Response:
+    """A run as server-sent events, until it ends or pauses."""
+    cursor = Cursor.parse(last_event_id) if last_event_id else None
+    if cursor is not None and cursor.run_id != run_id:
+        raise InvalidInputError(f"Last-Event-ID belongs to {cursor.run_id}, not to this run.")
+    return events.stream(await Follower.find(service, caller, run_id), caller, cursor)
+
+
+async def _submit(
+    service: Service, caller: Caller, body: ChatRequest, command_id: str | None
+) -> Follower:
+    view, agent = caller.view(service.store, body.user), service.agent(body.agent)
+    name = body.session_id
+    if command_id is not None:
+        check_id(command_id, "Idempotency-Key")
+        if name is None:  # A command id counts within its session, so a retry must find it.
+            name = hashlib.sha256(command_id.encode()).hexdigest()[:24]
+    session = view.session(name, private=bool(body.private))
+    files = [
+        File(check_mime_type(file.mime_type), file.data, name=file.name) for file in body.files
+    ]
+    message = Message("user", body.message, files, metadata=body.metadata)
+    feed = service.open_turn(caller.user)
+    try:
+        handle = await agent.asubmit(
+            message,
+            session=session,
+            command_id=command_id,
+            if_busy=body.if_busy or "queue",
+            on_event=feed,
+            max_queued=service.max_queued - 1,
+        )
+    except BaseException as error:
+        feed.end()
+        if isinstance(error, LimitError):  # All else has been checked, so it is the queue's.
+            text = f"The session has its limit of {service.max_queued:,} unfinished turns."
+            raise Refusal(429, "queue_full", f"{text} Wait for one to end.") from error
+        raise
+    followed = service.feeds.attach(handle.id, feed)
+    fresh = followed is feed and not handle.repeated
+    return Follower(service, handle, session.id, agent.name, followed, fresh)
+
+
+def _answer(reply: ChatReply) -> Response:
+    return respond(reply, 202 if reply.state in ACTIVE_STATES else 200)

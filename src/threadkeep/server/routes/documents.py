@@ -1,0 +1,110 @@
+"""Documents. A client sends their bytes or their text: nothing here takes a path."""
+
+from typing import Annotated, Any
+
+from fastapi import Query
+from pydantic import AwareDatetime
+
+from threadkeep.knowledge import Document, Receipt
+from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE
+from threadkeep.server import shapes
+from threadkeep.server.access import View, Who
+from threadkeep.server.endpoints import (
+    PAGE,
+    After,
+    Body,
+    Endpoints,
+    Limit,
+    Upload,
+    Version,
+    existing,
+)
+from threadkeep.server.routes.chat import IdempotencyKey
+from threadkeep.server.routes.searching import Search
+from threadkeep.server.shapes import Found, Listing
+
+api = Endpoints("documents")
+
+
+class NewDocument(Body):
+    text: str
+    """Plain text or Markdown."""
+    id: str | None = None
+    namespace: str | None = None
+    title: str | None = None
+    source_uri: str | None = None
+    """What citations show. It is never fetched."""
+    metadata: dict[str, Any] | None = None
+    expires_at: AwareDatetime | None = None
+    expected_version: int | None = None
+
+
+class DocumentSearch(Search):
+    namespace: list[str] | None = None
+    ids: list[str] | None = None
+    where: dict[str, Any] | None = None
+    """Metadata that a document must have."""
+
+
+@api("POST", "/documents/search")
+def search_documents(view: View, caller: Who, body: DocumentSearch) -> Found:
+    """The passages that best match."""
+    return shapes.found(view.knowledge.search(**body.options(caller)), caller)
+
+
+@api("GET", "/documents")
+def list_documents(
+    view: View, namespace: str | None = None, limit: Limit = PAGE, after: After = None
+) -> Listing[Document]:
+    """Documents by id, without their text."""
+    page = view.knowledge.list(namespace=namespace, limit=limit, after=after)
+    return shapes.listing_as(page, shapes.document)
+
+
+@api("POST", "/documents")
+def add_document(view: View, body: NewDocument, command_id: IdempotencyKey = None) -> Receipt:
+    """Add text as a document, or as a new version of one."""
+    given = {name: value for name, value in body.given().items() if value is not None}
+    return view.knowledge.add_text(**given, command_id=command_id)
+
+
+@api("POST", "/documents/upload", upload=True)
+def upload_document(
+    view: View,
+    data: Upload,
+    filename: Annotated[str, Query(description="Says what type it is, and is the default id.")],
+    id: str | None = None,
+    namespace: str = DEFAULT_NAMESPACE,
+    command_id: IdempotencyKey = None,
+) -> Receipt:
+    """Add the file whose bytes are the request's body."""
+    return view.knowledge.add_bytes(
+        data, filename=filename, id=id, namespace=namespace, command_id=command_id
+    )
+
+
+@api("GET", "/document")
+def get_document(
+    view: View, id: str, namespace: str = DEFAULT_NAMESPACE, version: Version = None
+) -> Document:
+    """A document with its text."""
+    stored = view.knowledge.get(id, version, namespace=namespace)
+    return shapes.document(existing(stored, f"document {id!r}"))
+
+
+@api("GET", "/document/versions")
+def list_document_versions(
+    view: View, id: str, namespace: str = DEFAULT_NAMESPACE
+) -> list[Document]:
+    """Every version of a document, oldest first."""
+    versions = existing(view.knowledge.versions(id, namespace=namespace), f"document {id!r}")
+    return [shapes.document(version) for version in versions]
+
+
+@api("DELETE", "/document")
+def delete_document(
+    view: View, id: str, namespace: str = DEFAULT_NAMESPACE, erase: bool = False
+) -> None:
+    """Take it out of search. With `erase`, remove every version for good, also from old runs."""
+    found = (view.knowledge.erase if erase else view.knowledge.delete)(id, namespace=namespace)
+    existing(found, f"document {id!r}")

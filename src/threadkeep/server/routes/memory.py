@@ -1,0 +1,116 @@
+"""Facts, entities and past turns."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, Field
+
+from threadkeep.memory import Entity, Fact, Forgotten
+from threadkeep.memory.records import Status
+from threadkeep.server import shapes
+from threadkeep.server.access import View, Who
+from threadkeep.server.endpoints import PAGE, After, Body, Endpoints, Limit, existing
+from threadkeep.server.routes.searching import Search
+from threadkeep.server.shapes import Found, Listing
+
+api = Endpoints("memory")
+
+
+class _FactFields(Body):
+    key: str | None = None
+    """What it is about. Only the latest fact with a key holds."""
+    category: str | None = None
+    importance: Annotated[float, Field(ge=0, le=1)] | None = None
+    pinned: bool | None = None
+    """Whether it reaches the model on every turn."""
+    entities: list[str] | None = None
+    metadata: dict[str, Any] | None = None
+    expires_at: AwareDatetime | None = None
+
+
+class NewFact(_FactFields):
+    text: str
+
+
+class FactChange(_FactFields):
+    """Only what is given changes, and null clears a field."""
+
+    text: str | None = None
+    expected_version: int | None = None
+
+
+class MemorySearch(Search):
+    kind: list[Literal["turn", "fact", "entity"]] | None = None
+    category: str | None = None
+    session: str | None = None
+    entity: str | None = None
+    metadata: dict[str, Any] | None = None
+    as_of: AwareDatetime | None = None
+    proposals: bool | None = None
+
+
+@api("POST", "/memory/search")
+def search_memory(view: View, caller: Who, body: MemorySearch) -> Found:
+    """The facts, entities and past turns that best match."""
+    return shapes.found(view.memory.search(**body.options(caller)), caller)
+
+
+@api("GET", "/memory/facts")
+def list_facts(
+    view: View,
+    status: Literal[Status, "any"] = "active",
+    category: str | None = None,
+    limit: Limit = PAGE,
+    after: After = None,
+) -> Listing[Fact]:
+    """Facts, newest first."""
+    wanted = None if status == "any" else status
+    page = view.memory.list(status=wanted, category=category, limit=limit, after=after)
+    return shapes.listing(page)
+
+
+@api("POST", "/memory/facts")
+def add_fact(view: View, body: NewFact) -> Fact:
+    """Remember a fact. An exact repeat changes nothing."""
+    return view.memory.add(**body.given())
+
+
+@api("GET", "/memory/facts/{fact_id}")
+def get_fact(view: View, fact_id: str) -> Fact:
+    """A fact's latest version, whatever its status."""
+    return existing(view.memory.get(fact_id), f"fact {fact_id!r}")
+
+
+@api("PATCH", "/memory/facts/{fact_id}")
+def update_fact(view: View, fact_id: str, body: FactChange) -> Fact:
+    """Change a fact, as a new version."""
+    return view.memory.update(fact_id, **body.given())
+
+
+@api("DELETE", "/memory/facts/{fact_id}")
+def forget_fact(view: View, fact_id: str) -> Forgotten:
+    """Erase a fact with all its versions. The result names the transcripts that hold its words."""
+    return view.memory.forget(fact_id)
+
+
+@api("GET", "/memory/facts/{fact_id}/history")
+def get_fact_history(view: View, fact_id: str) -> list[Fact]:
+    """Every version of a fact, oldest first."""
+    return existing(view.memory.history(fact_id), f"fact {fact_id!r}")
+
+
+@api("POST", "/memory/facts/{fact_id}/{change}")
+def review_fact(
+    view: View,
+    fact_id: str,
+    change: Literal["confirm", "retract", "restore", "undo"],
+    expected_version: int | None = None,
+) -> Fact:
+    """Vouch for a fact, take it out of recall, bring it back, or undo a model's change to it."""
+    fact: Fact = getattr(view.memory, change)(fact_id, expected_version=expected_version)
+    return fact
+
+
+@api("GET", "/memory/entities")
+def list_entities(view: View, limit: Limit = PAGE, after: After = None) -> Listing[Entity]:
+    """Entities, by name."""
+    return shapes.listing(view.memory.entities.list(limit=limit, after=after))

@@ -1,0 +1,144 @@
+"""Runs, and the decisions that they wait for."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from threadkeep.awaiting import awaitable
+from threadkeep.paging import page_of, read_cursor
+from threadkeep.runs.audit import Event
+from threadkeep.runs.overview import RunInfo
+from threadkeep.runs.records import RunState
+from threadkeep.server import shapes
+from threadkeep.server.access import Caller, Serving, UserId, View, Who
+from threadkeep.server.endpoints import PAGE, After, Body, Endpoints, Limit
+from threadkeep.server.following import runs_of
+from threadkeep.server.service import Service
+from threadkeep.server.shapes import Listing
+from threadkeep.store import browsing
+from threadkeep.store.browsing import Waiting
+from threadkeep.store.handles import RunHandle
+
+api = Endpoints("runs")
+
+
+class Decision(Body):
+    action: str | None = None
+    """The id of the pending call. It can be left out if only one waits."""
+    digest: str | None = None
+    """Refuses the decision if the call has other arguments than those that you saw."""
+
+
+class Denial(Decision):
+    reason: str | None = None
+    """What the model is told."""
+
+
+class Answer(Decision):
+    text: str
+
+
+class Reconciliation(Decision):
+    result: Any
+    is_error: bool | None = None
+
+
+@api("GET", "/runs")
+def list_runs(
+    service: Serving,
+    caller: Who,
+    user: UserId = None,
+    session_id: str | None = None,
+    state: RunState | None = None,
+    unfinished: bool = False,
+    limit: Limit = PAGE,
+    after: After = None,
+) -> Listing[RunInfo]:
+    """Runs by session, newest first. An admin who names no user or session gets everyone's."""
+    runs = runs_of(service, caller, user)
+    if session_id is not None:
+        runs = caller.view(service.store, user).session(session_id).runs
+    page = runs.list(state=state, unfinished=unfinished, limit=limit, after=after)
+    return shapes.listing_as(page, partial(shapes.run, caller=caller))
+
+
+@api("GET", "/runs/{run_id}")
+def get_run(service: Serving, caller: Who, run_id: str) -> RunInfo:
+    """A run's stored record."""
+    return shapes.run(runs_of(service, caller).get(run_id).info(), caller)
+
+
+@api("GET", "/runs/{run_id}/events", admin="read the audit")
+def list_events(
+    service: Serving, run_id: str, limit: Limit = PAGE, after: After = None
+) -> Listing[Event]:
+    """A run's audit events, oldest first."""
+    events = service.store.runs.get(run_id).events(0 if after is None else read_cursor(after, int))
+    return shapes.listing(page_of(list(events), limit, lambda e: e, lambda e: e.sequence))
+
+
+@api("POST", "/runs/{run_id}/cancel")
+def cancel_run(service: Serving, caller: Who, run_id: str) -> RunInfo:
+    """End a run now, and free its session. One that has ended stays as it is."""
+    handle = runs_of(service, caller).get(run_id)
+    handle.cancel()
+    return shapes.run(handle.info(), caller)
+
+
+@api("GET", "/approvals")
+def list_approvals(view: View, limit: Limit = PAGE, after: After = None) -> Listing[Waiting]:
+    """The calls that wait for an approval, an answer or reconciliation, by session."""
+    return shapes.listing(browsing.waiting(view, limit, after))
+
+
+@api("POST", "/runs/{run_id}/approve")
+async def approve(service: Serving, caller: Who, run_id: str, body: Decision) -> RunInfo:
+    """Let a call run. Only for an admin, or a user who may approve their own."""
+    if not caller.may_approve:
+        caller.require_admin("approve a call")
+    return await _decide(service, caller, run_id, body, RunHandle.approve)
+
+
+@api("POST", "/runs/{run_id}/deny")
+async def deny(service: Serving, caller: Who, run_id: str, body: Denial) -> RunInfo:
+    """Refuse a call."""
+    decide = partial(RunHandle.deny, reason=body.reason or "")
+    return await _decide(service, caller, run_id, body, decide)
+
+
+@api("POST", "/runs/{run_id}/answer")
+async def answer(service: Serving, caller: Who, run_id: str, body: Answer) -> RunInfo:
+    """Answer a tool's question."""
+    return await _decide(service, caller, run_id, body, partial(RunHandle.answer, text=body.text))
+
+
+@api("POST", "/runs/{run_id}/reconcile", admin="say how a call ended")
+async def reconcile(service: Serving, caller: Who, run_id: str, body: Reconciliation) -> RunInfo:
+    """Supply the result of a call whose outcome is unknown. The tool is not run."""
+    decide = partial(RunHandle.reconcile, result=body.result, is_error=bool(body.is_error))
+    return await _decide(service, caller, run_id, body, decide)
+
+
+@api("POST", "/runs/{run_id}/retry", admin="have a call run again")
+async def retry(service: Serving, caller: Who, run_id: str, body: Decision) -> RunInfo:
+    """Have a call whose outcome is unknown run again."""
+    return await _decide(service, caller, run_id, body, RunHandle.retry)
+
+
+async def _decide(
+    service: Service, caller: Caller, run_id: str, body: Decision, decide: Callable[..., None]
+) -> RunInfo:
+    """The last decision continues the run here, if this server has its agent."""
+    handle = await runs_of(service, caller).aget(run_id)
+    info, pending = await handle.ainfo(), await handle.apending()
+    feed = service.feeds.open(caller.user, pending[0].call_id if pending else None)
+    continues = False
+    try:
+        if agent := service.agents.get(info.agent):
+            handle = await agent.ahandle(run_id, store=service.store, on_event=feed)
+        await awaitable(decide)(handle, action=body.action, digest=body.digest, by=caller.signature)
+        info = await handle.ainfo()
+        continues = agent is not None and info.state in ("queued", "running")
+    finally:
+        service.feeds.attach(run_id, feed) if continues else feed.end()
+    return shapes.run(info, caller)

@@ -1,0 +1,29 @@
+"""What searches of memory and of documents both take."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, Field
+
+from threadkeep.server.access import Caller
+from threadkeep.server.endpoints import Body
+
+
+class Search(Body):
+    query: str
+    k: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """How many hits. The default is 10."""
+    mode: Literal["hybrid", "keyword", "vector"] | None = None
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
+    min_relevance: Annotated[float, Field(ge=0, le=1)] | None = None
+    shared: bool | None = None
+    """For an admin: whether a search of a user's data covers the app's too."""
+    explain: bool | None = None
+    """Fill each hit's `explanation` with the signals behind its score."""
+
+    def options(self, caller: Caller) -> dict[str, Any]:
+        """An agent may be limited to some of the shared data, so a user cannot search it all."""
+        if self.shared:
+            caller.require_admin("search shared data")
+        given = {name: value for name, value in self.given().items() if value is not None}
+        return given | {"shared": bool(self.shared)}

@@ -1,0 +1,181 @@
+"""Sessions: their transcripts, forks and state, and what their model calls were sent."""
+
+from typing import Annotated, Any
+
+from fastapi import Query
+from msgspec import Struct
+from msgspec.structs import replace
+
+from threadkeep.context import ContextReport
+from threadkeep.models.base import ToolSpec
+from threadkeep.paging import page_of, read_cursor
+from threadkeep.runs.overview import SessionStatus
+from threadkeep.server import shapes
+from threadkeep.server.access import Caller, Conversation, View, Who
+from threadkeep.server.endpoints import PAGE, After, Body, Endpoints, Limit, existing
+from threadkeep.server.shapes import ChatMessage, Listing
+from threadkeep.sessions.heads import SessionInfo
+from threadkeep.store import browsing
+from threadkeep.store.browsing import Branch
+from threadkeep.store.session import Session
+from threadkeep.values import Json
+
+api = Endpoints("sessions")
+
+_SEE_CONTEXT = "see what a model was sent"
+Position = Annotated[
+    int | None, Query(ge=1, description="That of the call's response. Defaults to the latest.")
+]
+
+
+class SessionDetail(Struct, frozen=True):
+    """A session, whether it is busy, and where it was forked from."""
+
+    info: SessionInfo
+    status: SessionStatus
+    origin: Branch | None
+
+
+class ModelCall(Struct, frozen=True):
+    """The account of the call whose response is at `position`."""
+
+    position: int
+    report: ContextReport
+
+
+class SentRequest(Struct, frozen=True):
+    """Exactly what a model was sent, except that erased quotes are tombstones."""
+
+    instructions: str
+    tools: list[ToolSpec]
+    messages: list[ChatMessage]
+
+
+class SessionChange(Body):
+    archived: bool | None = None
+    private: bool | None = None
+    metadata: dict[str, Any] | None = None
+    """Merged in. A value of null removes its key."""
+
+
+class ForkRequest(Body):
+    id: str | None = None
+    at: int | None = None
+    """The position of the last message to keep. Defaults to all of them."""
+
+
+class StateChange(Body):
+    values: dict[str, Any]
+
+
+@api("GET", "/sessions")
+def list_sessions(
+    view: View, archived: bool = False, limit: Limit = PAGE, after: After = None
+) -> Listing[SessionInfo]:
+    """Sessions, most recently written first. An admin who names no user gets everyone's."""
+    return shapes.listing(view.sessions(archived=archived, limit=limit, after=after))
+
+
+@api("GET", "/session")
+def get_session(session: Conversation) -> SessionDetail:
+    """One session, with its pending calls."""
+    return SessionDetail(_info(session), session.status(), browsing.origin(session))
+
+
+@api("PATCH", "/session")
+def update_session(session: Conversation, body: SessionChange) -> SessionInfo:
+    """Archive it, make it private or change its metadata."""
+    _info(session)
+    if body.metadata is not None:
+        session.update_metadata(body.metadata)
+    if body.private is not None:
+        session.set_private(body.private)
+    if body.archived is not None:
+        session.archive() if body.archived else session.unarchive()
+    return _info(session)
+
+
+@api("DELETE", "/session")
+def delete_session(session: Conversation) -> None:
+    """Erase it with its state, artifacts and runs. Its forks keep what they share with it."""
+    existing(session.delete(), f"session {session.id!r}")
+
+
+@api("GET", "/session/messages")
+def list_messages(
+    session: Conversation, caller: Who, limit: Limit = PAGE, after: After = None
+) -> Listing[ChatMessage]:
+    """The transcript, newest first."""
+    _info(session)
+    entries = session.entries(limit + 1, before=_before(after))[::-1]
+    return shapes.listing_as(
+        page_of(entries, limit, lambda entry: entry, lambda entry: entry.position),
+        lambda entry: shapes.message(entry.message, caller, entry.position, bool(entry.record)),
+    )
+
+
+@api("GET", "/session/forks")
+def list_forks(session: Conversation, limit: Limit = PAGE, after: After = None) -> Listing[Branch]:
+    """The sessions that branch off at one of this one's own messages."""
+    _info(session)
+    return shapes.listing(browsing.forks(session, limit, after))
+
+
+@api("POST", "/session/forks")
+def fork_session(session: Conversation, body: ForkRequest) -> SessionInfo:
+    """Make a session that starts with this one's messages. None is copied."""
+    _info(session)
+    return _info(session.fork(body.id, body.at))
+
+
+@api("GET", "/session/calls", admin=_SEE_CONTEXT)
+def list_model_calls(
+    session: Conversation, caller: Who, limit: Limit = PAGE, after: After = None
+) -> Listing[ModelCall]:
+    """The accounts of its model calls, newest first."""
+    _info(session)
+    reports = [*session.context.reports(limit + 1, before=_before(after)).items()][::-1]
+    return shapes.listing(
+        page_of(reports, limit, lambda r: ModelCall(r[0], _shown(r[1], caller)), lambda r: r[0])
+    )
+
+
+@api("GET", "/session/context", admin=_SEE_CONTEXT)
+def get_context(session: Conversation, caller: Who, position: Position = None) -> ContextReport:
+    """What one model call was sent and what was left out, in tokens and with the reasons."""
+    return _shown(session.context.report(position), caller)
+
+
+@api("GET", "/session/request", admin=_SEE_CONTEXT)
+def get_request(session: Conversation, caller: Who, position: Position = None) -> SentRequest:
+    """One model call's request, word for word."""
+    sent = session.context.request(position)
+    messages = [shapes.message(message, caller) for message in sent.messages]
+    return SentRequest(sent.instructions, list(sent.tools), messages)
+
+
+@api("GET", "/state", admin="read state")
+def get_state(view: View, session_id: str | None = None) -> dict[str, Json]:
+    """The state of a session, a user or the app."""
+    return (view if session_id is None else view.session(session_id)).state.all()
+
+
+@api("PATCH", "/state", admin="change state")
+def update_state(view: View, body: StateChange, session_id: str | None = None) -> dict[str, Json]:
+    """Set some keys of the state of a session, a user or the app."""
+    state = (view if session_id is None else view.session(session_id)).state
+    state.update(body.values)
+    return state.all()
+
+
+def _info(session: Session) -> SessionInfo:
+    return existing(session.info(), f"session {session.id!r}")
+
+
+def _before(after: str | None) -> int | None:
+    return None if after is None else read_cursor(after, int)
+
+
+def _shown(report: ContextReport, caller: Caller) -> ContextReport:
+    rows = (replace(row, hit=row.hit and shapes.hit(row.hit, caller)) for row in report.rows)
+    return replace(report, rows=tuple(rows))

@@ -1,0 +1,103 @@
+"""The server itself, its users and their tokens."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Struct
+from pydantic import Field
+from starlette.responses import Response
+
+from threadkeep.server import downloads, shapes
+from threadkeep.server.access import Serving, Who
+from threadkeep.server.endpoints import BYTES, PAGE, After, Body, Endpoints, Limit
+from threadkeep.server.shapes import Listing
+from threadkeep.store.tokens import NewToken, TokenInfo, Tokens
+
+api = Endpoints("users")
+
+
+class Health(Struct, frozen=True):
+    status: Literal["ok"]
+
+
+class Identity(Struct, frozen=True):
+    """Who is calling, and the agents that they can talk to."""
+
+    user: str | None
+    admin: bool
+    may_approve: bool
+    agents: list[str]
+
+
+class UserInfo(Struct, frozen=True):
+    id: str
+
+
+class TokenRequest(Body):
+    user: str
+    label: str | None = None
+    may_approve: bool | None = None
+    expires_in: Annotated[float, Field(gt=0)] | None = None
+    """In seconds. By default it lasts until it is revoked."""
+
+
+@api("GET", "/health")
+def get_health(service: Serving) -> Health:
+    """Whether the server takes turns and reaches its database. It needs no token."""
+    service.check_open()
+    with service.store.resources.db.read() as tx:
+        tx.value("SELECT 1")
+    return Health("ok")
+
+
+@api("GET", "/me")
+async def get_identity(service: Serving, caller: Who) -> Identity:
+    """Who your credentials say that you are."""
+    may_approve = caller.admin or caller.may_approve
+    return Identity(caller.user, caller.admin, may_approve, list(service.agents))
+
+
+@api("GET", "/users", admin="list users")
+def list_users(service: Serving, limit: Limit = PAGE, after: After = None) -> Listing[UserInfo]:
+    """The users who have any data, by id."""
+    page = service.store.users(limit=limit, after=after)
+    return shapes.listing_as(page, lambda user: UserInfo(user.id))
+
+
+@api("GET", "/user/export", admin="export a user", content=BYTES)
+def export_user(service: Serving, user: str) -> Response:
+    """Everything that a user has, as a zip file."""
+    with tempfile.TemporaryDirectory() as folder:
+        service.store.user(user).export(path := Path(folder, "export.zip"))
+        # The open file outlives its name, so nothing is left behind however the download ends.
+        size, chunks = path.stat().st_size, downloads.chunks_of(path.open("rb"))
+    return downloads.attachment(f"{user}.zip", size, chunks)
+
+
+@api("DELETE", "/user", admin="erase a user")
+def erase_user(service: Serving, user: str) -> None:
+    """Remove everything that a user has, for good, and their tokens."""
+    service.store.user(user).erase()
+
+
+@api("GET", "/tokens", admin="list tokens")
+def list_tokens(
+    service: Serving, user: str | None = None, limit: Limit = PAGE, after: After = None
+) -> Listing[TokenInfo]:
+    """All tokens or one user's, without their secrets."""
+    return shapes.listing(Tokens(service.store).list(user, limit=limit, after=after))
+
+
+@api("POST", "/tokens", admin="make tokens")
+def create_token(service: Serving, body: TokenRequest) -> NewToken:
+    """Make a user's token. An admin's is made only on the command line."""
+    return Tokens(service.store).create(
+        body.user, label=body.label, may_approve=bool(body.may_approve), expires_in=body.expires_in
+    )
+
+
+@api("DELETE", "/tokens/{token_id}", admin="revoke tokens")
+def revoke_token(service: Serving, token_id: str) -> TokenInfo:
+    """Refuse a token from its next request on."""
+    return Tokens(service.store).revoke(token_id)

@@ -1,0 +1,104 @@
+"""What one server holds: the store, its agents, their workers and the turns under way."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from threadkeep.agent.agent import Agent
+from threadkeep.errors import NotFoundError
+from threadkeep.server.feeds import Feed, Feeds
+from threadkeep.server.problems import Refusal
+from threadkeep.store.app import Store
+from threadkeep.threads import Task
+
+_WORKER_RUNS = 32
+_SHARE_OF_ONE_USER = 0.1
+
+
+class Service:
+    def __init__(
+        self,
+        store: Store,
+        agents: Mapping[str, Agent],
+        *,
+        work: bool,
+        max_queued: int,
+        max_turns: int,
+        grace: float,
+    ) -> None:
+        self.store, self.agents, self.max_queued, self.grace = store, agents, max_queued, grace
+        self.feeds = Feeds()
+        self.deadline: float | None = None
+        """When a server that is shutting down stops waiting for its turns."""
+        self._work, self._max_turns = work, max_turns
+        self._stop = threading.Event()
+        self._workers: list[Task[int]] = []
+        self._unsubscribe: Callable[[], None] | None = None
+
+    def agent(self, name: str | None) -> Agent:
+        """The agent of that name, or the first."""
+        if name is not None and name not in self.agents:
+            known = ", ".join(self.agents)
+            raise NotFoundError(f"This server has no agent {name!r}. Use one of: {known}.")
+        return self.agents[name or next(iter(self.agents))]
+
+    def open_turn(self, user: str | None) -> Feed:
+        """Make room for one more turn of a user or an admin, or refuse it."""
+        self.check_open()
+        turns, share = self.feeds.under_way(), max(int(self._max_turns * _SHARE_OF_ONE_USER), 1)
+        if len(turns) >= self._max_turns:
+            message = f"The server has its limit of {self._max_turns:,} turns under way. Try again."
+            raise Refusal(503, "overloaded", message)
+        if user is not None and sum(feed.user == user for feed in turns) >= share:
+            message = f"You have your limit of {share:,} turns under way. Wait for one to end."
+            raise Refusal(429, "too_many_turns", message)
+        return self.feeds.open(user)
+
+    def check_open(self) -> None:
+        if self.deadline is not None:
+            raise Refusal(503, "shutting_down", "The server is shutting down. Try again.")
+
+    def start(self) -> None:
+        """Begin to take the runs that are queued or abandoned, unless that has begun."""
+        if self._unsubscribe is None:
+            self._unsubscribe = self.store.subscribe(self.feeds.on_commit)
+            self._stop = threading.Event()
+            self._workers = [
+                Task(
+                    partial(agent.work, self.store, concurrency=_WORKER_RUNS, stop=self._stop),
+                    _report_failure,
+                )
+                for agent in self.agents.values()
+                if self._work
+            ]
+
+    def wind_down(self) -> None:
+        """Take no more turns, and give those under way their grace."""
+        self.deadline = self.deadline or time.monotonic() + self.grace
+        self._stop.set()
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.deadline is not None and time.monotonic() >= self.deadline
+
+    async def stop(self) -> None:
+        """Wait for the turns under way. What outlasts the grace is left for another server."""
+        self.wind_down()
+        while not self.out_of_time and (
+            self.feeds.under_way() or not all(worker.wait(0) for worker in self._workers)
+        ):
+            await asyncio.sleep(0.02)
+        for worker in self._workers:
+            worker.cancellation.request()
+        if self._unsubscribe is not None:
+            self._unsubscribe()
+        self._unsubscribe = self.deadline = None
+
+
+def _report_failure(worker: Task[Any]) -> None:
+    if isinstance(worker.error, Exception):
+        logging.getLogger("threadkeep").warning("The server's worker stopped: %s", worker.error)

@@ -1,0 +1,161 @@
+"""The library's records as a caller may see them: without the server's paths and internals."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import PureWindowsPath
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+from pydantic_core import to_jsonable_python
+
+from threadkeep.hits import Hit, Hits
+from threadkeep.knowledge import Document
+from threadkeep.messages import Message, Opaque, Part, Role, Thinking, ToolResult
+from threadkeep.paging import Page
+from threadkeep.runs.actions import PendingAction
+from threadkeep.runs.overview import RunInfo
+from threadkeep.runs.records import RunState
+from threadkeep.server.access import Caller
+from threadkeep.server.problems import code_of
+from threadkeep.store.replies import Reply
+from threadkeep.usage import Usage
+from threadkeep.values import Json
+
+T = TypeVar("T")
+S = TypeVar("S")
+
+_PATH = re.compile(r"/|file:|[A-Za-z]:[/\\]|\\\\")
+_RUN_FAILED = "The run failed. An admin can see why."
+
+
+class Listing(Struct, Generic[T], frozen=True):
+    """One page. If `next` is not null, pass it as `after` to get the following one."""
+
+    items: list[T]
+    next: str | None
+
+
+class Found(Struct, frozen=True):
+    """The hits of a search, best first. `degraded` says why it could use only keywords."""
+
+    hits: list[Hit]
+    scanned: int
+    degraded: str | None
+
+
+class Citation(Struct, frozen=True):
+    """A recalled item, which the text cites as `[number]`. `source` is a short label for it."""
+
+    number: int
+    source: str
+    hit: Hit
+
+
+class ChatReply(Struct, frozen=True):
+    """How a turn ended, or why it waits. `text` is the answer if `state` is "succeeded"."""
+
+    text: str
+    state: RunState
+    run_id: str
+    session_id: str
+    citations: list[Citation]
+    grounded: bool
+    pending: list[PendingAction]
+    usage: Usage
+    error: str | None
+    output: Json
+
+
+class ChatMessage(Struct, frozen=True):
+    """A message. `model_call` says that its context can be asked for by its `position`."""
+
+    position: int | None
+    role: Role
+    text: str
+    parts: list[Part]
+    name: str | None
+    at: datetime | None
+    metadata: dict[str, Json]
+    model_call: bool
+
+
+def listing(page: Page[T]) -> Listing[T]:
+    return Listing(list(page), page.next)
+
+
+def listing_as(page: Page[S], show: Callable[[S], T]) -> Listing[T]:
+    return Listing([show(item) for item in page], page.next)
+
+
+def hit(found: Hit, caller: Caller) -> Hit:
+    """A file's id is its path. A user sees only the name of a shared one."""
+    name = found.document_id
+    if name and not caller.admin and _PATH.match(name):
+        name = PureWindowsPath(name).name
+    return replace(found, document_id=name, source_uri=_address(found.source_uri))
+
+
+def found(hits: Hits, caller: Caller) -> Found:
+    degraded = hits.degraded
+    if degraded and not caller.admin:
+        degraded = "Some items could be found only by keyword."
+    return Found([hit(each, caller) for each in hits], hits.scanned, degraded)
+
+
+def document(stored: Document) -> Document:
+    return replace(stored, source_uri=_address(stored.source_uri))
+
+
+def run(info: RunInfo, caller: Caller) -> RunInfo:
+    return info if caller.admin or not info.error else replace(info, error=_RUN_FAILED)
+
+
+def reply(stored: Reply, session_id: str, caller: Caller) -> ChatReply:
+    cited = {citable.number: hit(citable.hit, caller) for citable in stored.citations}
+    return ChatReply(
+        _RUN_FAILED if stored.state == "failed" and not caller.admin else stored.text,
+        stored.state,
+        stored.run_id,
+        session_id,
+        [Citation(number, each.source, each) for number, each in cited.items()],
+        stored.grounded,
+        stored.pending,
+        stored.usage,
+        stored.error and code_of(stored.error),
+        to_jsonable_python(stored.output, fallback=str),
+    )
+
+
+def result(stored: ToolResult, caller: Caller) -> ToolResult:
+    """A tool's exception can name paths and hosts."""
+    hidden = stored.is_error and not caller.admin
+    return replace(stored, content="The call failed, or was denied.") if hidden else stored
+
+
+def message(
+    stored: Message, caller: Caller, position: int | None = None, model_call: bool = False
+) -> ChatMessage:
+    if not caller.admin:
+        stored = stored.with_parts(
+            [
+                replace(result(part, caller) if isinstance(part, ToolResult) else part, extra=None)
+                for part in stored.parts
+                if not isinstance(part, Thinking | Opaque)
+            ]
+        )
+    return ChatMessage(
+        position,
+        stored.role,
+        stored.text,
+        list(stored.parts),
+        stored.name,
+        stored.at,
+        stored.metadata or {},
+        model_call,
+    )
+
+
+def _address(uri: str | None) -> str | None:
+    return None if uri is None or _PATH.match(uri) else uri
