@@ -1,0 +1,21 @@
+// One part of a message: words, thinking, a tool call or its result, or a file.
+
+import { badge, h, pretty } from "./dom.js";
+
+export function partView(part) {
+  const folded = (label, text, open) => h("details.part", { open }, h("summary", label), h("pre", text));
+  switch (part.kind) {
+    case "text":
+      return h("p.said", { dir: "auto" }, part.text);
+    case "thinking":
+      return folded("Thinking", part.text);
+    case "tool_call":
+      return folded(["Calls ", h("code", part.name)], pretty(part.arguments ?? {}), true);
+    case "tool_result":
+      return folded([h("code", part.name || "The tool"), part.is_error ? badge("error", "bad") : " returned"], pretty(part.content), true);
+    case "file":
+      return h("p", badge(`file: ${part.name ?? part.mime_type}`));
+    default:
+      return folded(`Data of ${part.source}`, pretty(part.data));
+  }
+}
