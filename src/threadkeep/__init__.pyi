@@ -84,6 +84,7 @@ from .store.context import NextRequest
 from .store.handles import RunHandle
 from .store.replies import Reply
 from .store.session import Session
+from .store.tokens import NewToken, TokenInfo, Tokens
 from .store.transfer.reports import Check, CopyReport, DoctorReport, ExportReport, ImportReport
 from .store.user import User
 from .usage import Usage
@@ -150,6 +151,7 @@ __all__ = [
     "ModelMemory",
     "ModelRequest",
     "ModelResponse",
+    "NewToken",
     "NextRequest",
     "NoHistory",
     "NotFoundError",
@@ -192,6 +194,8 @@ __all__ = [
     "Thinking",
     "ThinkingBindingError",
     "ThreadkeepError",
+    "TokenInfo",
+    "Tokens",
     "Tool",
     "ToolCall",
     "ToolContext",

@@ -39,6 +39,12 @@ def page_of(
 def read_cursor(after: str, shape: type[T]) -> T:
     """The key that `page_of` put in a cursor."""
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(after), type=shape)
+        key = msgspec.json.decode(base64.urlsafe_b64decode(after), type=shape)
+        for part in key if isinstance(key, tuple) else (key,):
+            if (isinstance(part, str) and "\0" in part) or (
+                isinstance(part, int) and abs(part) >> 63
+            ):
+                raise ValueError("No database holds such a key.")
+        return key
     except (ValueError, TypeError, msgspec.DecodeError) as error:
         raise InvalidInputError("`after` must be the `next` value of an earlier page.") from error

@@ -10,6 +10,16 @@ from threadkeep.scope import Scope, SessionKey
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import Head
 
+_STORING = """
+    WITH RECURSIVE chain (id, parent, base) AS (
+        SELECT id, parent, base FROM tk_sessions WHERE id = ?
+        UNION ALL
+        SELECT s.id, s.parent, s.base
+        FROM chain JOIN tk_sessions s ON s.id = chain.parent WHERE chain.base >= ?
+    )
+    SELECT id FROM chain WHERE base < ?
+"""
+
 
 def lock_family(tx: Tx, scope: Scope) -> None:
     """Forking and freeing touch several sessions. Take this before locking any of them."""
@@ -27,13 +37,13 @@ def fork(tx: Tx, source: Head, name: str, at: int) -> Head:
     if head is None:
         raise ConflictError(f"The session {name!r} already exists. Give the fork another id.")
     # Pointing at the ancestor that stores position `at` keeps empty links out of every chain.
-    parent: Head | None = source if at > source.floor else None
-    while parent is not None and parent.parent is not None and at <= parent.base:
-        parent = heads.find_by_id(tx, parent.parent)
+    parent = source.id if at > source.floor else None
+    if parent is not None and at <= source.base:
+        parent = tx.value(_STORING, (source.id, at, at))
     heads.update(
         tx,
         head,
-        parent=parent and parent.id,
+        parent=parent,
         base=at,
         revision=at,
         floor=source.floor,

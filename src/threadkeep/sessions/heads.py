@@ -192,19 +192,20 @@ def list_sessions(
     if user is not None:
         where.append("user_id = ?")
         params.append(user)
-    if archived is not None:
-        where.append("archived = ?")
-        params.append(int(archived))
     if after is not None:
         where.append("(updated_at, id) < (?, ?)")
         params += read_cursor(after, tuple[int, int])
-    rows = tx.all(
+    sql = (
         f"SELECT metadata, {COLUMNS} FROM tk_sessions WHERE {' AND '.join(where)} "
-        "ORDER BY updated_at DESC, id DESC LIMIT ?",
-        (*params, fetch_size(limit)),
+        "AND archived = ? ORDER BY updated_at DESC, id DESC LIMIT ?"
     )
+    # Each kind is one range of an index. Both kinds are two ranges, merged here.
+    kinds = (0, 1) if archived is None else (int(archived),)
+    found = tx.together(*((sql, (*params, kind, fetch_size(limit))) for kind in kinds))
+    listed = [(Head(*row[1:]), row[0]) for rows in found for row in rows]
+    listed.sort(key=lambda row: (row[0].updated_at, row[0].id), reverse=True)
     return page_of(
-        [(Head(*row[1:]), row[0]) for row in rows],
+        listed,
         limit,
         lambda row: describe(row[0], msgspec.json.decode(row[1])),
         lambda row: (row[0].updated_at, row[0].id),

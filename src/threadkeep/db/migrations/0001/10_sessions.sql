@@ -33,8 +33,8 @@ CREATE TABLE tk_sessions (
     metadata {blob} NOT NULL
 );
 CREATE UNIQUE INDEX tk_sessions_by_name ON tk_sessions (app, user_id, name);
-CREATE INDEX tk_sessions_of_user ON tk_sessions (app, user_id, updated_at, id);
-CREATE INDEX tk_sessions_of_app ON tk_sessions (app, updated_at, id);
+CREATE INDEX tk_sessions_of_user ON tk_sessions (app, user_id, archived, updated_at, id);
+CREATE INDEX tk_sessions_of_app ON tk_sessions (app, archived, updated_at, id);
 CREATE INDEX tk_sessions_forks ON tk_sessions (parent) WHERE parent IS NOT NULL;
 CREATE INDEX tk_sessions_unindexed ON tk_sessions (app, user_id) WHERE unindexed = 1;
 
