@@ -1,6 +1,5 @@
 """Messages and their parts, as immutable values, and the form in which they are stored."""
 
-import mimetypes
 import os
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -82,6 +81,8 @@ class File(_Part, frozen=True, tag="file"):
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], mime_type: str | None = None) -> "File":
         """Read a file. The MIME type follows its extension unless given."""
+        import mimetypes
+
         source = Path(path)
         try:
             limits.check(f"The file {source}", source.stat().st_size, limits.MESSAGE_BYTES)

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from queue import SimpleQueue
 
 import pytest
 
@@ -69,6 +70,13 @@ def test_a_failed_command_is_not_resumed_once_the_conversation_has_moved_on(stor
         healthy.run("first", session="s", command_id="c")
     assert not raised.value.retryable
     assert texts(store.session("s")) == ["first", "second", "SECOND"]
+
+
+def test_a_submitted_run_that_fails_still_ends_its_events(store):
+    events = SimpleQueue()
+    agent = Agent(FunctionModel(lambda request: 1 / 0), store=store)
+    agent.submit("hi", session="s", on_event=events.put)
+    assert events.get(timeout=60).reply.error == "ModelError"
 
 
 def test_turns_queue_in_order_and_see_those_before(store, open_store):

@@ -4,13 +4,12 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 
 from threadkeep import limits
 from threadkeep.agent import streaming
 from threadkeep.agent.attendant import Attendant
 from threadkeep.agent.background import Background
-from threadkeep.agent.extraction import Extractor
 from threadkeep.agent.loop import drive
 from threadkeep.agent.spec import AgentSpec, collect_tools
 from threadkeep.agent.streaming import Emit, StreamEvent
@@ -34,6 +33,9 @@ from threadkeep.store.replies import Reply, make_reply
 from threadkeep.store.session import Session
 from threadkeep.threads import current_cancellation
 from threadkeep.values import check_count, check_seconds, clean_text
+
+if TYPE_CHECKING:
+    from threadkeep.agent.extraction import Extractor
 
 IfBusy: TypeAlias = Literal["queue", "reject"]
 
@@ -88,7 +90,7 @@ class Agent:
         recall: bool | Recall = True,
         grounded: bool = False,
         output: Any = None,
-        extract: Extractor | Model | str | Callable[..., Any] | None = None,
+        extract: "Extractor | Model | str | Callable[..., Any] | None" = None,
         store: Store | None = None,
         max_steps: int = 25,
         model_timeout: float = 600.0,
@@ -100,8 +102,10 @@ class Agent:
             from threadkeep.agent.schemas import Output
 
             output = Output(output)
-        if not (extract is None or isinstance(extract, Extractor)):
-            extract = Extractor(extract)
+        if extract is not None:
+            from threadkeep.agent.extraction import Extractor
+
+            extract = extract if isinstance(extract, Extractor) else Extractor(extract)
         self.store, self.extractor = store, extract
         self.spec = AgentSpec(
             name=check_id(name, "agent name"),

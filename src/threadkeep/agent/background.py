@@ -2,18 +2,19 @@
 
 import logging
 from dataclasses import dataclass
-from functools import partial
 
 from threadkeep.agent import streaming
 from threadkeep.agent.attendant import Attendant
 from threadkeep.agent.spec import AgentSpec
 from threadkeep.agent.streaming import Emit
-from threadkeep.errors import ThreadkeepError
+from threadkeep.errors import RunError, ThreadkeepError
 from threadkeep.runs.commands import Command
 from threadkeep.runs.queue import Standstill, Verdict
 from threadkeep.store.handles import RunHandle
-from threadkeep.store.replies import Reply
+from threadkeep.store.replies import Reply, read_reply
 from threadkeep.store.session import Session
+
+_log = logging.getLogger("threadkeep")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,12 @@ class Background:
         return self.spec.with_output(reply)
 
     def _start(self, attendant: Attendant, run_id: int, verdict: Verdict | None) -> None:
-        attend = partial(attendant.attend, run_id, verdict)
+        def attend(emit: Emit | None = None) -> Reply:
+            try:
+                return attendant.attend(run_id, verdict, emit)
+            except RunError as error:
+                _log.warning("%s failed: %s", error.run_id, error)
+                return read_reply(self.session.store.resources, run_id)
 
         def work() -> None:
             try:
@@ -46,8 +52,8 @@ class Background:
                 else:
                     streaming.report(attend, self.on_event)
             except ThreadkeepError as error:
-                logging.getLogger("threadkeep").warning("A submitted run stopped: %s", error)
+                _log.warning("A submitted run stopped: %s", error)
             except Exception:
-                logging.getLogger("threadkeep").exception("A submitted run stopped.")
+                _log.exception("A submitted run stopped.")
 
         self.session.store.resources.runtime.start(work)

@@ -17,6 +17,7 @@ from threadkeep.search import Index, IndexStatus
 from threadkeep.search.index import CACHE_BYTES
 from threadkeep.store.resources import Resources
 from threadkeep.store.runs import AppRuns
+from threadkeep.store.tokens import Tokens
 from threadkeep.store.transfer.reports import CopyReport, DoctorReport, Progress
 from threadkeep.store.transfer.users import list_users
 from threadkeep.store.user import ScopedView, User
@@ -72,6 +73,11 @@ class Store(ScopedView):
     @property
     def runs(self) -> AppRuns:
         return AppRuns(self.resources, self.scope)
+
+    @property
+    def tokens(self) -> Tokens:
+        """The tokens that the HTTP server accepts."""
+        return Tokens(self)
 
     def user(self, id: str) -> User:
         """A user's sessions, memory, documents, artifacts and state."""

@@ -20,7 +20,6 @@ from threadkeep.sessions import forks, heads, log, state
 from threadkeep.sessions.heads import Head, SessionInfo
 from threadkeep.sessions.log import Entry
 from threadkeep.sessions.state import State
-from threadkeep.store import erasure
 from threadkeep.store.context import SessionContext
 from threadkeep.store.runs import Runs
 from threadkeep.usage import Usage
@@ -195,14 +194,18 @@ class Session:
 
     def clear(self) -> None:
         """Erase its messages, and keep the rest. Refused while a run is unfinished."""
-        erasure.clear_session(self._resources, self.key)
+        from threadkeep.store.erasure import clear_session
+
+        clear_session(self._resources, self.key)
 
     def delete(self) -> bool:
         """Erase it with its state, artifacts and runs, and say whether it existed.
 
         Its forks keep the messages that they share with it.
         """
-        return erasure.delete_session(self._resources, self.key)
+        from threadkeep.store.erasure import delete_session
+
+        return delete_session(self._resources, self.key)
 
     def _lock(self, tx: Tx, expected_revision: int | None) -> Head:
         head = heads.lock(tx, self.key)

@@ -5,19 +5,18 @@ from typing import TYPE_CHECKING
 
 from threadkeep.artifacts import Artifacts
 from threadkeep.awaiting import awaitable
-from threadkeep.knowledge import Knowledge
-from threadkeep.memory import Memory
 from threadkeep.paging import Page
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.sessions.state import State
-from threadkeep.store import erasure
 from threadkeep.store.runs import Runs
 from threadkeep.store.session import Session
 from threadkeep.store.transfer.reports import ExportReport, ImportReport, Progress
 
 if TYPE_CHECKING:
+    from threadkeep.knowledge import Knowledge
+    from threadkeep.memory import Memory
     from threadkeep.store.app import Store
 
 
@@ -32,13 +31,17 @@ class ScopedView:
         return State(self.store.resources.db, self.scope)
 
     @property
-    def memory(self) -> Memory:
+    def memory(self) -> "Memory":
         """Facts, entities and past turns. The app's are shared with all its users."""
+        from threadkeep.memory import Memory
+
         return Memory(self.store.resources.index, self.scope)
 
     @property
-    def knowledge(self) -> Knowledge:
+    def knowledge(self) -> "Knowledge":
         """Documents. Every user's agent can recall the app's."""
+        from threadkeep.knowledge import Knowledge
+
         return Knowledge(self.store.resources.index, self.scope)
 
     @property
@@ -108,7 +111,9 @@ class User(ScopedView):
 
     def erase(self) -> bool:
         """Remove everything that they have, for good, and say whether there was anything."""
-        return erasure.erase_user(self.store.resources, self.scope)
+        from threadkeep.store.erasure import erase_user
+
+        return erase_user(self.store.resources, self.scope)
 
     aexport = awaitable(export)
     aerase = awaitable(erase)
