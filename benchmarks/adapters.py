@@ -3,7 +3,8 @@
 A turn runs the framework's real runner with a model that answers at once, on 10 or 10,000 stored
 messages of 200 characters, and loads the last 20 of them or all. "Storage" is the store's share:
 the same loads and saves without the runner. Figures are medians in milliseconds, taken in turns.
-At 10 messages, each sample has a conversation of its own.
+At 10 messages, each sample has a conversation of its own. Store and session objects are kept
+between turns, as is our OpenAI Agents session's copy of the history.
 
 Every store commits with WAL and synchronous=FULL, and PostgreSQL with fsync. ADK's file is put in
 WAL mode and kept open, and pydantic-ai's store (from pydantic-ai-harness) gets one lasting

@@ -5,15 +5,12 @@ A driver is given a path for the framework's store, or a `Store`. `seed` fills a
 `last` limits the history that is loaded.
 """
 
-import os
 import sqlite3
 import uuid
 
 from benchmarks import peers
 from benchmarks.peers import TEXT, chat
 from threadkeep import Store
-
-os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
 
 
 def connection(path, **options):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.cli import threadkeep
 from threadkeep import Store
 
 SAID = "My parrot is called xyzzyplugh"
@@ -50,9 +51,12 @@ def test_it_is_recalled_for_its_user_alone_and_moves_with_them(agent, store, tmp
     assert SAID not in repr(agent.say(store, "Once more"))
 
 
-def test_erasing_the_user_leaves_nothing_in_the_file(agent, sqlite_url, copies):
+def test_the_cli_shows_it_and_erasing_the_user_leaves_nothing(agent, sqlite_url, copies):
     with Store(sqlite_url, embedder=None) as store:
         agent.say(store, SAID)
+        (session,) = store.user("ada").sessions()
+        shown = threadkeep("sessions show --user ada", session.id, "--db", sqlite_url)
+        assert SAID in shown.stdout
         store.user("ada").memory.search("parrot")
         store.user("ada").erase()
     assert copies("xyzzyplugh") == 0
