@@ -46,7 +46,7 @@ _WEIGHTS = _table(
         punctuation.encode(): 28,
         b" ": 9,
         b"\n\t": 24,
-        _span(0xC2, 0xCD): 80,  # Latin with accents
+        _span(0xC2, 0xCD): 110,  # Latin with accents
         _span(0xCE, 0xDF): 50,  # Greek, Hebrew, Arabic
         _span(0xD0, 0xD3): 26,  # Cyrillic
         b"\xe0": 64,  # Indic, Thai
