@@ -40,7 +40,10 @@ def _source(hit: Hit) -> str:
     if hit.kind == "turn":
         return f"earlier message from {hit.name or hit.role or 'someone'}"
     if hit.kind != "document":
-        return f"{hit.kind}{' saved by the assistant, unconfirmed' * (not hit.confirmed)}"
+        if hit.confirmed:
+            return hit.kind
+        key = f", key {hit.key[:_LABEL_CHARACTERS]}" if hit.key else ""
+        return f"{hit.kind} saved by the assistant, unconfirmed (id {hit.id}{key})"
     name = hit.document_id or hit.source_uri or ""
     # A file's folders say nothing to the model, and something about the host.
     name = PureWindowsPath(name).name if re.match(r"/|file:|[A-Za-z]:\\", name) else name
