@@ -82,9 +82,8 @@ class Probe:
 
         def scan(start: int) -> Array:
             some = values[start : start + step]
-            return np.asarray(numkong.cdist(self.values, some, metric="dot", out_dtype="float32"))[
-                0
-            ]
+            products = numkong.cdist(self.values, some, metric="dot", out_dtype="float32")
+            return np.asarray(products).ravel()
 
         def work() -> None:
             with suppress(IndexError):

@@ -109,7 +109,7 @@ class Cache:
         for some in batches(held):
             sql = f"SELECT id, epoch FROM tk_collections WHERE id IN ({marks(some)})"
             with self._db.read() as tx:
-                epochs = dict(tx.all(sql, [shard.collection for _, shard in some]))
+                epochs: dict[int, int] = dict(tx.all(sql, [shard.collection for _, shard in some]))
             for collection, shard in some:
                 if epochs.get(shard.collection) != shard.epoch:
                     self._remove(collection, shard)

@@ -89,7 +89,8 @@ class Search:
                 self.unmirrored[collection] = head.revision
             shard = candidates.find(self.k, most)
             self.scanned += candidates.scanned
-            allowed, cosines = shard.allowed(sieve, self.now), probe and shard.cosines(probe)
+            allowed = shard.allowed(sieve, self.now)
+            cosines = shard.cosines(probe) if probe else None
             held = candidates.frequencies
             return self._best(collection, head, shard, cosines, allowed, lambda t: held.get(t, 0))
         with self.cache.open(tx, collection, head, space, dimensions) as shard:
@@ -103,9 +104,8 @@ class Search:
             self.scanned += count
             if not count:
                 return []
-            return self._best(
-                collection, head, shard, probe and shard.cosines(probe, first), allowed
-            )
+            cosines = shard.cosines(probe, first) if probe else None
+            return self._best(collection, head, shard, cosines, allowed)
 
     def _best(
         self,

@@ -91,7 +91,7 @@ class Shard:
 
     def _read_vectors(self, tx: Tx, head: Head) -> None:
         for start in range(self.vector_revision, head.vector_revision, SEGMENT_ROWS):
-            stored = dict(
+            stored: dict[int, bytes] = dict(
                 tx.all(
                     "SELECT item, vector FROM tk_vectors "
                     "WHERE collection = ? AND space = ? AND revision > ? AND revision <= ?",
@@ -121,8 +121,8 @@ class Shard:
             for name, old in self._columns.items():
                 self._columns[name] = np.empty(room, old.dtype)
                 self._columns[name][: self.size] = old[: self.size]
-            old, self._vectors = self._vectors, np.empty((room, self._dimensions), np.int8)
-            self._vectors[: self.size] = old[: self.size]
+            vectors, self._vectors = self._vectors, np.empty((room, self._dimensions), np.int8)
+            self._vectors[: self.size] = vectors[: self.size]
 
     def append(self, block: Block) -> None:
         """Add rows. The caller then links them."""

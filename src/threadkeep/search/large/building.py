@@ -21,7 +21,7 @@ _INDEXED_STEP = 256
 def build(db: Database, collection: Collection) -> None:
     with db.read() as tx:
         head = heads.find(tx, collection)
-        mirror = head and mirrors.find(tx, head)
+        mirror = mirrors.find(tx, head) if head else None
         if head is None or not mirrors.is_behind(tx, head, mirror):
             return
     # Indexing many rows at once is far quicker than adding them to a graph.
