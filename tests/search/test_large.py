@@ -6,10 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.search.making import ADA, corpus, find, keys, put, write
+from threadkeep import Store
 from threadkeep.db import vectors
 from threadkeep.models.embedders.hashing import HashingEmbedder
 from threadkeep.search import Filter, heads, items
 from threadkeep.search.large import candidates, mirrors
+from threadkeep.threads import Task
 
 ITEMS = corpus(700)
 QUERIES = [" ".join(item.text.split()[:4]) for item in ITEMS[::70]]
@@ -117,6 +119,25 @@ def test_erasure_reaches_the_mirror(large):
     with large.db.read() as tx:
         assert not tx.one("SELECT 1 FROM tk_mirrors")
         assert not any(tx.one("{table_exists}", (table,)) for table in tables)
+
+
+def test_erasure_does_not_wait_for_an_index_build(postgres_url):
+    with Store(postgres_url, embedder="hashing", cache_bytes=0) as store:
+        index = store.resources.index
+        put(index, *ITEMS)
+        # A concurrent build cannot finish while an older snapshot is open.
+        with index.db.read() as old:
+            old.one("SELECT 1 FROM tk_items")
+            builder = Task(lambda: index.fill(ADA))
+            building = "SELECT 1 FROM pg_stat_progress_create_index WHERE relid = to_regclass(?)"
+            while True:
+                with index.db.read() as tx:
+                    if tx.one(building, ("tk_mirror_1",)):
+                        break
+                assert not builder.wait(0.02)
+            write(index, items.drop)
+            builder.result()
+        assert find(index, ITEMS[0].text) == []
 
 
 def test_a_reindex_replaces_the_mirror(large, open_index):

@@ -22,6 +22,8 @@ EXACT_ROWS = 20_000
 
 _SKETCH = f"('x' || encode(?, 'hex'))::bit({BITS})"
 _GRAPH_BYTES = 800
+# With a table's oid, names the lock of its index build. It keeps clear of an application's locks.
+_BUILD_LOCK = int.from_bytes(b"tkmi")
 
 
 class Entry(Struct, frozen=True):
@@ -95,6 +97,15 @@ class Tables:
         tx.run(f"CREATE TABLE {self._terms} (term INTEGER PRIMARY KEY, items BIGINT NOT NULL)")
 
     def drop(self, tx: Tx) -> None:
+        # A concurrent index build waits for this transaction, so waiting for it would deadlock.
+        table = f"to_regclass('{self._items}')::oid"
+        while tx.value(f"SELECT pg_try_advisory_xact_lock({_BUILD_LOCK}, {table}::int)") is False:
+            tx.all(
+                "SELECT pg_cancel_backend(pid) FROM pg_locks WHERE locktype = 'advisory' "
+                f"AND granted AND classid = {_BUILD_LOCK} AND objid = {table} AND objsubid = 2 "
+                "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+            )
+            tx.all("SELECT 1 FROM pg_sleep(0.02)")
         tx.run(f"DROP TABLE IF EXISTS {self._items}, {self._terms}")
 
     def add(self, tx: Tx, entries: Iterable[Entry], frequencies: Mapping[int, int]) -> None:
@@ -127,7 +138,7 @@ class Tables:
         )
 
     def build_indexes(self, db: Database, size: int) -> bool:
-        """Index the rows without blocking writers. Returns False if another process is at it."""
+        """Index the rows without blocking writers. Returns False if it is left to another call."""
         import psycopg
 
         postgres, table = cast("Postgres", db), self._items
@@ -144,7 +155,8 @@ class Tables:
                     cursor = connection.execute(sql.encode())
                     return (cursor.fetchone() or [None])[0] if cursor.description else None
 
-                if not run(f"SELECT pg_try_advisory_lock('{table}'::regclass::oid::bigint)"):
+                key = f"{_BUILD_LOCK}, to_regclass('{table}')::oid::int"
+                if not run(f"SELECT pg_try_advisory_lock({key})"):
                     return False
                 # A graph that does not fit this memory is built many times slower. Parallel
                 # workers would take it from shared memory, which containers keep small.
@@ -163,8 +175,9 @@ class Tables:
                         run(f"DROP INDEX IF EXISTS {name}")
                         run(f"CREATE INDEX CONCURRENTLY {name} ON {table} USING {method}")
                 run(f"ANALYZE {table}, {self._terms}, tk_items, tk_vectors")
-                run("RESET ALL")
                 run("SELECT pg_advisory_unlock_all()")
+        except psycopg.errors.QueryCanceled:
+            return False
         except psycopg.Error as error:
             raise postgres.explain(error) from error
         return True

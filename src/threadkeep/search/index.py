@@ -218,7 +218,8 @@ class Index:
             return 0
         dimensions = head.space.dimensions if head.space and self.embedder else 0
         if wait is None and not self.cache.admits(head, dimensions):
-            self._mirroring.run(collection)
+            with suppress(StorageError):  # A mirror only saves time, and a search will retry.
+                self._mirroring.run(collection)
         return self._missing(head) if self.embedder else 0
 
     def _head(self, collection: Collection) -> Head | None:
