@@ -79,3 +79,10 @@ def test_a_follow_up_gets_the_new_version_of_an_edited_document(store, ada):
     store.knowledge.add_text("A pool timeout is a bug. Upgrade.", id="runbook")
     reply = agent.run("and how do I fix it?", session=ada.session("one"))
     assert [hit.version for hit in reply.sources] == [2]
+
+
+@pytest.mark.parametrize("answer", ["The sources do not say.", "Busy [7].", "Busy[7]."])
+def test_an_answer_that_cites_no_source_is_not_grounded(ada, answer):
+    agent = Agent(FunctionModel(lambda request: answer), grounded=True)
+    reply = agent.run("pool timeout", session=ada.session())
+    assert (reply.grounded, [hit.document_id for hit in reply.sources]) == (False, ["runbook"])

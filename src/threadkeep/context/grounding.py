@@ -74,9 +74,18 @@ def check_citations(text: str, sent: Collection[int]) -> Citations:
 
 
 def is_grounded(
-    citations: Citations, relevant: Collection[int], stale: Collection[int] = ()
+    citations: Citations,
+    relevant: Collection[int],
+    stale: Collection[int] = (),
+    *,
+    must_cite: bool = True,
 ) -> bool:
-    """Whether an answer had current evidence, and cites nothing unknown or `stale`."""
+    """Whether an answer had current evidence, cites a source, and cites none unknown or `stale`.
+
+    One with no citation may be "the sources do not say", or come from the model's own knowledge.
+    """
+    if must_cite and not citations.cited:
+        return False
     if citations.unknown or any(number in stale for number in citations.cited):
         return False
     return any(number not in stale for number in relevant)
