@@ -116,6 +116,8 @@ def test_a_models_bad_json_is_retried_and_its_usage_is_recorded(ada):
     (receipt,) = ada.memory.extractions()
     assert (receipt.state, receipt.attempts, len(receipt.facts)) == ("succeeded", 3, 1)
     assert receipt.usage == Usage(30, 15, requests=3)
+    Agent(ANSWER, recall=False).run(SAID, session=ada.session("plain"))
+    assert ada.session("s").usage == ada.session("plain").usage + receipt.usage
     assert "city: Where they live" in requests[0].instructions
     assert "rich" not in requests[0].messages[0].text
 

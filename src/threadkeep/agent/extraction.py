@@ -142,8 +142,10 @@ class Extractor:
             answer = self._in_time(partial(self._ask, excerpts)) if excerpts else []
             if isinstance(answer, ModelResponse):
                 if answer.usage is not None:
-                    usage = outcome.usage + replace(answer.usage, requests=1)
-                    outcome = replace(outcome, usage=usage)
+                    spent = replace(answer.usage, requests=1)
+                    outcome = replace(outcome, usage=outcome.usage + spent)
+                    with db.write() as tx:
+                        receipts.charge(tx, claim, spent)
                 answer = answer.message.text
             accepted, refused = self._in_time(partial(self._judge, answer, excerpts))
             with db.write() as tx:

@@ -91,6 +91,13 @@ def readable(tx: Tx, claim: Claim) -> list[Entry]:
     return [e for e in entries if e.run == claim.run % SPAN and ranges.contains(allowed, e.id)]
 
 
+def charge(tx: Tx, claim: Claim, usage: Usage) -> None:
+    """Add a model call to its session's usage, unless that has been cleared or deleted."""
+    head = heads.find_by_id(tx, claim.session, lock=True)
+    if head is not None and head.epoch == claim.epoch:
+        heads.update(tx, head, usage=msgspec.json.encode(head.total_usage + usage))
+
+
 def deliver(tx: Tx, claim: Claim, accepted: list[Accepted], outcome: Outcome) -> None:
     """Store the proposals and close the receipt, unless the claim or their sources have gone."""
     if (head := heads.find_by_id(tx, claim.session)) is None:
