@@ -182,3 +182,15 @@ def test_a_session_that_is_not_stored_yet_may_save_unless_it_is_private(ada):
     with pytest.raises(ThreadkeepError, match="private"):
         ModelMemory(ada.memory, ada.session("diary", private=True).key).save("A secret")
     assert [(fact.text, fact.source) for fact in ada.memory.list()] == [("Likes tea", None)]
+
+
+@pytest.mark.parametrize("erase", ["delete", "clear"])
+def test_erasing_a_private_session_does_not_release_what_it_withheld(ada, erase):
+    session = ada.session("s")
+    id = call(session, "save", text="Sees a therapist").content["id"]
+    said = ada.memory.get(id).valid_from
+    call(session, "correct", id=id, text="Sees a therapist weekly")
+    session.set_private()
+    getattr(session, erase)()
+    assert ada.memory.search("therapist") == ada.memory.search("therapist", as_of=said) == []
+    assert ada.memory.restore(id).text == ada.memory.search("therapist")[0].text

@@ -19,6 +19,7 @@ TABLES = (
     "tk_indexed_sessions",
     "tk_dropped_turns",
 )
+_SOURCED = "source_entry > ? AND source_entry <= ?"
 
 
 def erase_scope(tx: Tx, scope: Scope) -> None:
@@ -37,6 +38,8 @@ def erase_turns(tx: Tx, head: Head, erased: list[tuple[int, int]]) -> None:
     scope = head.scope
     versions.lock(tx, scope)
     for span in erased:
+        if head.private:
+            _withdraw_unconfirmed(tx, scope, span)
         _erase_provenance(tx, scope, span)
         tx.run("DELETE FROM tk_forgotten_turns WHERE entry > ? AND entry <= ?", span)
     tx.run("DELETE FROM tk_extractions WHERE id >= ? AND id <= ?", head.id_range)
@@ -51,13 +54,23 @@ def erase_turns(tx: Tx, head: Head, erased: list[tuple[int, int]]) -> None:
         visibility.refresh(tx, session)
 
 
+def _withdraw_unconfirmed(tx: Tx, scope: Scope, span: tuple[int, int]) -> None:
+    """Only its source keeps a private session's fact out of recall, and that is about to go."""
+    rows = tx.all(
+        f"UPDATE tk_facts SET status = 'retracted' WHERE {OWNER} AND {_SOURCED} "
+        "AND status = 'active' AND confirmed = 0 RETURNING id, version",
+        (scope.app, scope.user, *span),
+    )
+    items.erase(tx, collection_of(scope), keys=[f"{id}.{number}" for id, number in rows])
+
+
 def _erase_provenance(tx: Tx, scope: Scope, span: tuple[int, int]) -> None:
-    sourced = "source_entry > ? AND source_entry <= ?"
-    for version in versions.select(tx, scope, f"{sourced} AND valid_to IS NULL", span):
+    for version in versions.select(tx, scope, f"{_SOURCED} AND valid_to IS NULL", span):
         if version.status in ("proposed", "rejected"):
             versions.erase(tx, scope, version.id)
     tx.run(
-        f"UPDATE tk_facts SET source_entry = NULL, source_quote = NULL WHERE {OWNER} AND {sourced}",
+        "UPDATE tk_facts SET source_entry = NULL, source_quote = NULL "
+        f"WHERE {OWNER} AND {_SOURCED}",
         (scope.app, scope.user, *span),
     )
 
