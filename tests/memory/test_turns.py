@@ -17,7 +17,7 @@ from threadkeep import (
     ToolCall,
     ToolResult,
 )
-from threadkeep.memory import recall, turns
+from threadkeep.memory import backlog, recall, turns
 from threadkeep.sessions import heads
 
 
@@ -171,8 +171,29 @@ def test_a_huge_message_is_left_to_the_background(ada, monkeypatch):
     session = say(ada.session("s"), "heron first", "filler " * 100_000, "heron last")
     monkeypatch.setattr(turns, "_finish_later", lambda *_: None)
     hits = recalled(session, "heron", wait=60)
-    assert (found(hits), bool(hits.degraded)) == ([("s", "heron first")], True)
+    assert (found(hits), bool(hits.degraded)) == ([("s", "heron first"), ("s", "heron last")], True)
+    assert not recalled(session, "filler", wait=60)
     assert len(ada.memory.search("heron", min_relevance=0.3)) == 2
+    assert len(ada.memory.search("filler", min_relevance=0.3)) == 1
+
+
+def test_a_turn_finds_by_keyword_what_it_had_no_time_to_index(ada, monkeypatch):
+    filler = [f"My crane number {n}" for n in range(400)]
+    say(ada.session("diary", private=True), "Herons are my secret")
+    old = say(ada.session("old"), *filler, "My favourite bird is the HERON", *filler)
+    old.append(*[Message("tool", parts=[ToolResult("id", "heron noise")])] * 40)
+    say(old, "heron popped").pop()
+    monkeypatch.setattr(turns, "_finish_later", lambda *_: None)
+    monkeypatch.setattr(backlog, "_SECONDS", 60)
+    hits = recalled(ada.session("new"), "herons", wait=0, min_relevance=0.3)
+    assert found(hits) == [("old", "My favourite bird is the HERON")]
+    assert found(ada.memory.search("herons", min_relevance=0.3)) == found(hits)
+
+
+def test_a_hit_leaves_out_the_tool_results_that_its_message_holds(ada):
+    parts = [ToolResult("id", "secret noise"), Text("It is a heron")]
+    ada.session("s").append(Message("user", parts=parts))
+    assert found(ada.memory.search("heron")) == [("s", "It is a heron")]
 
 
 def test_searches_and_appends_at_once_lose_no_turn(open_store):

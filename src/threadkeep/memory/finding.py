@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit, Hits
-from threadkeep.memory import entities, fields, lineage, ranges, turns, visibility
+from threadkeep.memory import backlog, entities, fields, lineage, ranges, turns, visibility
 from threadkeep.memory.ranges import Ranges
 from threadkeep.memory.records import Entity
 from threadkeep.memory.turns import collection_of
@@ -72,6 +72,8 @@ class Asker(Struct, frozen=True):
     refs: tuple[str, ...] = ()
     skip_latest: bool = False
     """Whether it also sees the user's latest message and what follows, wherever they are."""
+    scan_backlog: bool = False
+    """Whether turns that there was no time to index are still looked through for its words."""
 
 
 class _Sight(Struct, frozen=True):
@@ -112,6 +114,8 @@ def find(
         plan = _plan(tx, scope, kinds, options, sight, asker)
     lags = [] if "turn" not in kinds or _can_wait(sight, asker) else sight.lags
     complete = turns.catch_up(db, scope, lags, wait and wait / 2)
+    if not complete and asker.scan_backlog:
+        backlog.index_matches(db, scope, lags, query)
     if any(lag.reshaped for lag in lags):
         with db.read() as tx:
             plan = _plan(tx, scope, kinds, options, _look(tx, scope, asker), asker)

@@ -50,7 +50,7 @@ def search(
         "min_relevance": min_relevance,
         "max_characters": max_characters,
     }
-    asker = finding.Asker(session, ranges.union(seen), tuple(exclude_refs))
+    asker = finding.Asker(session, ranges.union(seen), tuple(exclude_refs), scan_backlog=True)
     return finding.find(index, scope, query, k, options, asker)
 
 

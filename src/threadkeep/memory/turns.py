@@ -13,9 +13,10 @@ from threadkeep.db import Database, Row, Tx
 from threadkeep.db.base import Query, marks
 from threadkeep.errors import StorageError
 from threadkeep.memory import visibility
-from threadkeep.messages import Message, Text, decode_message
+from threadkeep.messages import Message, decode_message
 from threadkeep.scope import Scope
 from threadkeep.search import Collection, Group, Item, items
+from threadkeep.search.reading import said
 from threadkeep.sessions import forks, heads
 from threadkeep.sessions.heads import SPAN
 from threadkeep.threads import Task, after_fork, current_cancellation
@@ -25,7 +26,7 @@ from threadkeep.values import to_micros
 _LARGE_BATCH = 4_000, 4 * limits.MB
 _SMALL_BATCH = 200, 64 * limits.KB
 # A larger message could overrun a deadline by itself.
-_HEAVY_BYTES = 512 * limits.KB
+HEAVY_BYTES = 512 * limits.KB
 
 _BEHIND = f"""
     SELECT s.id, coalesce(p.indexed, s.base), s.revision,
@@ -78,8 +79,7 @@ def spoken_text(message: Message) -> str:
         return ""
     if message.role not in ("user", "assistant"):
         return ""
-    text = "\n".join(part.text for part in message.parts if isinstance(part, Text))
-    return "" if text.isspace() else text
+    return "" if (text := said(message)).isspace() else text
 
 
 def behind(tx: Tx, scope: Scope) -> list[Lag]:
@@ -162,7 +162,7 @@ def _index_batch(
     with db.read() as tx:
         if not (pieces := _read_pieces(tx, queue, *bounds, heavy)):
             return
-    prepared = [items.prepare(_items(piece)) for piece in pieces]
+    prepared = [items.prepare(to_items(piece.rows)) for piece in pieces]
     with db.write() as tx:
         # Erasure takes this lock too, so what is found to exist below is not being erased.
         forks.lock_family(tx, scope)
@@ -188,7 +188,7 @@ def _read_pieces(
         for id, length in tx.all(
             f"SELECT id, coalesce(length(message), 0) {_SPAN} ORDER BY id", span
         ):
-            if heavy is not None and length > _HEAVY_BYTES:
+            if heavy is not None and length > HEAVY_BYTES:
                 upto = id - origin - 1
                 break
             if (size := size - length) <= 0:
@@ -203,10 +203,10 @@ def _read_pieces(
     return pieces
 
 
-def _items(piece: _Piece) -> list[Item]:
-    # The group holds no name. `visibility.homes` gives it, because it can pass to a fork.
-    group, found = Group(str(piece.lag.session)), []
-    for id, data in piece.rows:
+def to_items(rows: Sequence[Row]) -> list[Item]:
+    """The turns among some (id, message) rows of `tk_entries`."""
+    found = []
+    for id, data in rows:
         try:
             message = data and decode_message(data)
         except StorageError as error:
@@ -219,7 +219,8 @@ def _items(piece: _Piece) -> list[Item]:
                     "turn",
                     text,
                     entry=id,
-                    group=group,
+                    # It holds no name. `visibility.homes` gives that, as it can pass to a fork.
+                    group=Group(str(id // SPAN)),
                     position=id % SPAN,
                     at=None if message.at is None else to_micros(message.at),
                     role=message.role,
