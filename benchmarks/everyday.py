@@ -114,3 +114,37 @@ DISTINCT = [
     ("The wifi password is tulip", "I changed my email password", "What is the wifi password?"),
 ]
 """As above, but the question is answered by the earlier statement."""
+
+
+UNSEEN_UPDATES = [
+    ("We host on Heroku", "We moved everything to AWS", "Where do we host?"),
+    ("Uses an iPhone", "Switched to a Pixel", "Which phone does she use?"),
+    ("The standup is at 9", "Standup moved to 10:30", "When is the standup?"),
+    ("Is single", "Got married in June", "Is he single?"),
+    ("Works as a nurse", "Became a teacher", "What does she work as?"),
+    ("Is on the free plan", "Upgraded to Pro", "Which plan is he on?"),
+    ("We bill through Stripe", "We switched to Adyen", "Who handles our billing?"),
+    ("Email is ada@old.com", "Email address: ada@new.org", "What is her email?"),
+    ("The team has 5 people", "The team grew to 9", "How big is the team?"),
+    ("Speaks to us in German", "Now prefers English", "Which language should we speak?"),
+    ("Runs Python 3.9", "Upgraded to Python 3.12", "Which Python version do they run?"),
+    ("Smokes a pack a day", "Quit smoking", "Does he smoke?"),
+    ("The office is in Leeds", "The office relocated to York", "Where is the office?"),
+    ("Our CI is Jenkins", "We now build with GitHub Actions", "Which CI do we use?"),
+]
+
+UNSEEN_DISTINCT = [
+    ("We use MySQL", "We migrated to Slack", "Which database do we use?"),
+    ("I use Vim as my editor", "I switched to decaf", "Which editor do I use?"),
+    ("Drives a Honda", "Moved to Lisbon", "What car does she drive?"),
+    ("Lives in Porto", "Works in Madrid", "Where does she live?"),
+    ("Is allergic to nuts", "Is not allergic to cats", "Can she eat nuts?"),
+    ("Has a son called Max", "Has a new puppy called Bo", "What is the son called?"),
+    ("The budget is $5,000", "The deadline was extended", "What is the budget?"),
+    ("Plays the piano", "Started running", "Which instrument does he play?"),
+    ("Likes hiking", "Likes chess", "Does he like hiking?"),
+    ("We use MySQL", "We use Redis for caching", "Which database do we use?"),
+    ("Works at Acme", "Her husband now works at Globex", "Where does she work?"),
+    ("Is on the Pro plan", "Upgraded her laptop", "Which plan is she on?"),
+]
+"""Like `UPDATES` and `DISTINCT`, but no rule or threshold was chosen by them."""

@@ -91,8 +91,10 @@ def updates(store):
     """How often the right one of two statements comes first."""
     rows = []
     for name, cases, right in (
-        ("replaces", everyday.UPDATES, 1),
-        ("stands beside", everyday.DISTINCT, 0),
+        ("replaces the older", everyday.UPDATES, 1),
+        ("stands beside the older", everyday.DISTINCT, 0),
+        ("replaces the older, held out", everyday.UNSEEN_UPDATES, 1),
+        ("stands beside the older, held out", everyday.UNSEEN_DISTINCT, 0),
     ):
         firsts = []
         for number, case in enumerate(cases):
@@ -100,7 +102,7 @@ def updates(store):
             memory.add(case[0])
             memory.add(case[1])
             firsts.append(memory.search(case[2])[0].text == case[right])
-        rows.append([f"The newer {name} the older", len(cases), statistics.fmean(firsts)])
+        rows.append([f"The newer {name}", len(cases), statistics.fmean(firsts)])
     return rows
 
 

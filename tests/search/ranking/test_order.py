@@ -56,6 +56,27 @@ def test_a_newer_statement_leads_only_if_it_is_about_the_same_thing(
     assert local.user("ada").memory.search(query)[0].text == (new if replaced else old)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "query", "replaced"),
+    [
+        ("We use MySQL", "We migrated to PostgreSQL", "Which database do we use?", True),
+        (
+            "My favourite colour is blue",
+            "Green is the colour I like best",
+            "Favourite colour?",
+            True,
+        ),
+        ("The budget is $5,000", "We have 8,000 dollars of budget", "What is the budget?", True),
+        ("We use MySQL", "We migrated to Slack", "Which database do we use?", False),
+        ("The wifi password is tulip", "I changed my email password", "The wifi password?", False),
+    ],
+)
+def test_a_fact_is_replaced_in_other_words_too(local, old, new, query, replaced):
+    memory = local.user("ada").memory
+    memory.add_many([old, new])
+    assert memory.search(query)[0].text == (new if replaced else old)
+
+
 def test_an_answer_is_found_by_the_words_of_its_question(any_store):
     user = any_store.user("ada")
     say(user, "The printer is out of toner", "I need a plumber", "Lunch was fine")

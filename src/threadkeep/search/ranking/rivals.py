@@ -6,7 +6,7 @@ from threadkeep.search.ranking import traits
 from threadkeep.search.ranking.calibration import Scale
 from threadkeep.search.ranking.candidates import Candidates
 from threadkeep.search.ranking.signals import Measures
-from threadkeep.search.ranking.table import ENTITY, Floats, Integers, Table, unit
+from threadkeep.search.ranking.table import ENTITY, FACT, Floats, Integers, Table, unit
 
 # Any of the top ten may displace one of the top three.
 _TOP, _DISPLACED = 10, 3
@@ -18,6 +18,10 @@ _BEHIND, _BEHIND_COVERED = 1.5, 3.0
 _WELL_COVERED = 0.4
 # Up to this many terms, a statement is about one thing only.
 _SHORT = 12
+# For two short facts, in units of closeness. A rewording is this alike and at most this much
+# further from the query. A change that leaves its subject unsaid is this alike and this close.
+_REWORDED, _REWORDED_FURTHER = 1.25, 0.3
+_UNSAID_ALIKE, _UNSAID_CLOSE = 0.6, 0.55
 
 
 def newer_first(
@@ -43,11 +47,13 @@ def newer_first(
     else:
         alike = [[_ALIKE * (covered > 0) for covered in coverage]] * min(len(top), _DISPLACED)
     ages = list(zip(table.at[rows].tolist(), rows.tolist(), strict=True))
+    facts = ((table.kinds[rows] == FACT) & (table.lengths[rows] <= _SHORT) & by_vector).tolist()
     pairs = [
         (old, new)
         for old, to_others in enumerate(alike)
         for new in range(old + 1, len(top))
-        if to_others[new] >= _ALIKE_CHANGED and ages[new] > ages[old]
+        if (to_others[new] >= _ALIKE_CHANGED or (facts[old] and facts[new]))
+        and ages[new] > ages[old]
     ]
     if not pairs:
         return order
@@ -68,10 +74,19 @@ def newer_first(
             or (short and flags[new] & traits.ASKS)
         ):
             return False
-        if short and lengths[old] <= _SHORT and flags[new] & traits.CHANGE:
+        changed, both_facts = flags[new] & traits.CHANGE, facts[old] and facts[new]
+        if changed and short and lengths[old] <= _SHORT and alike[old][new] >= _ALIKE_CHANGED:
             return True
+        # "We migrated to PostgreSQL". With only some of the query's words, as in "I changed my
+        # email password", it would name a subject of its own.
+        if changed and both_facts and not held[new]:
+            return bool(likeness[old, new] >= _UNSAID_ALIKE and closeness[new] >= _UNSAID_CLOSE)
         if table.importance[rows[old]] > table.importance[rows[new]]:
             return False
+        if both_facts and alike[old][new] >= _ALIKE:
+            near = closeness[old] - closeness[new] < _REWORDED_FURTHER
+            if not lacking or (near and likeness[old, new] >= _REWORDED):
+                return True
         covered = by_vector and not lacking and (short or coverage[new] >= _WELL_COVERED)
         limit = _BEHIND_COVERED if covered else _BEHIND
         return bool(alike[old][new] >= _ALIKE and merit[old] - merit[new] < limit)
