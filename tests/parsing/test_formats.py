@@ -250,3 +250,10 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(data, name):
         damaged[data.draw(st.integers(0, len(damaged) - 1))] = data.draw(st.integers(0, 255))
     with contextlib.suppress(DocumentError):
         assert isinstance(parse(bytes(damaged), name).text, str)
+
+
+def test_a_docx_of_too_many_paragraphs_is_refused_before_it_is_converted(monkeypatch):
+    monkeypatch.setattr("mammoth.convert_to_html", None)
+    with pytest.raises(DocumentError, match="100,000 paragraphs") as caught:
+        parse(docx(paragraph("x") * 100_001), "long.docx")
+    assert caught.value.cause == "too_large"
