@@ -1,3 +1,4 @@
+import pydantic
 import pytest
 
 from threadkeep import Agent, Recall, ToolCall
@@ -86,3 +87,24 @@ def test_an_answer_that_cites_no_source_is_not_grounded(ada, answer):
     agent = Agent(FunctionModel(lambda request: answer), grounded=True)
     reply = agent.run("pool timeout", session=ada.session())
     assert (reply.grounded, [hit.document_id for hit in reply.sources]) == (False, ["runbook"])
+
+
+def test_structured_output_is_grounded_without_citations(ada):
+    class Cause(pydantic.BaseModel):
+        busy: bool
+
+    agent = Agent(FunctionModel(lambda request: '{"busy": true}'), grounded=True, output=Cause)
+    assert agent.run("pool timeout", session=ada.session()).grounded
+
+
+def test_an_entity_that_changed_meanwhile_no_longer_holds(ada):
+    def model(request):
+        ada.memory.entities.add("Atlas", attributes={"owner": next(owners)})
+        return "It is Bo's [1]."
+
+    owners, agent = iter(["Bo", "Cy"]), Agent(FunctionModel(model), grounded=True)
+    ada.memory.entities.add("Atlas", attributes={"owner": "Bo"})
+    assert agent.run("Who owns Atlas?", session=ada.session("one")).grounded
+    ada.session("one").delete()
+    reply = agent.run("Who owns Atlas?", session=ada.session("two"))
+    assert (reply.grounded, reply.sources) == (False, [])

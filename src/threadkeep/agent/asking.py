@@ -236,7 +236,9 @@ class Asker:
         numbers = sorted(relevant.union(citations.cited))
         holds = grounding.current(references.index(), references.scope, [sent[n] for n in numbers])
         record.stale = tuple(n for n, held in zip(numbers, holds, strict=True) if not held)
-        record.grounded = grounding.is_grounded(citations, relevant, record.stale)
+        record.grounded = grounding.is_grounded(
+            citations, relevant, record.stale, must_cite=self._spec.output is None
+        )
         # In JSON, a list of numbers is not a citation.
         if not citations.unknown or self._spec.output is not None:
             return message

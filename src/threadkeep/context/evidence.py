@@ -82,7 +82,7 @@ def _outdated(tx: Tx, scope: Scope, hits: list[Hit]) -> list[str]:
     from threadkeep.memory import recall as memory
 
     passages = [hit for hit in hits if hit.kind == "document"]
-    facts = [hit.ref or "" for hit in hits if hit.kind == "fact"]
+    facts = [hit.ref or "" for hit in hits if hit.kind in ("fact", "entity")]
     stale = [hit.ref or "" for hit in searching.outdated(tx, scope, passages)]
     return [*stale, *memory.outdated(tx, scope, facts)]
 

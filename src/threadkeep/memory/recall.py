@@ -17,6 +17,10 @@ _STILL_TRUE = """
     WHERE old.app = ? AND old.user_id IN (?, '') AND f.status = 'active' AND f.valid_to IS NULL
     AND (f.expires_at IS NULL OR f.expires_at > ?)
 """
+_LATEST_ENTITIES = (
+    "SELECT user_id, id, version FROM tk_entities WHERE app = ? AND user_id IN (?, '') "
+    "AND latest = 1"
+)
 _PINNED = (
     "SELECT user_id, id, version, expires_at, importance, created_at FROM tk_facts "
     f"WHERE {OWNER} AND pinned = 1 AND valid_to IS NULL AND status = 'active'"
@@ -80,17 +84,18 @@ def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
 
 
 def outdated(tx: Tx, scope: Scope, refs: Iterable[str]) -> set[str]:
-    """Those of `refs` that name a fact whose words no longer hold."""
+    """Those of `refs` that name a fact or an entity whose words no longer hold."""
     ids: dict[str, str] = {}
     for ref in refs:
         collection, key = items.split_ref(scope, ref)
-        if collection == collection_of(collection.scope) and key.startswith("fact_"):
+        if collection == collection_of(collection.scope) and key.startswith(("fact_", "entity_")):
             ids[ref] = key.partition(".")[0]
     if not ids:
         return set()
     rows = tx.all(
-        f"{_STILL_TRUE} AND old.id IN ({marks(ids)})",
-        (scope.app, scope.user, tx.now, *ids.values()),
+        f"{_STILL_TRUE} AND old.id IN ({marks(ids)}) "
+        f"UNION ALL {_LATEST_ENTITIES} AND id IN ({marks(ids)})",
+        (scope.app, scope.user, tx.now, *ids.values(), scope.app, scope.user, *ids.values()),
     )
     return ids.keys() - {_ref(scope.app, *row) for row in rows}
 
