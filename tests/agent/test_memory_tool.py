@@ -33,6 +33,20 @@ def call(session, action, said="Go on", **arguments):
     return reply.tool_results[0]
 
 
+def searched(session, words, said="Go on"):
+    """What a model is shown when it searches."""
+
+    def model(request):
+        if request.messages[-1].role != "tool":
+            return ToolCall("memory", {"action": "search", "text": words})
+        shown.append(request.messages[-1].text)
+        return "Done"
+
+    shown = []
+    Agent(FunctionModel(model), tools=[memory_tool], recall=False).run(said, session=session)
+    return shown[0]
+
+
 @pytest.fixture
 def ada(store):
     return store.user("ada")
@@ -52,11 +66,25 @@ def test_a_search_takes_its_words_in_any_order_and_skips_the_question(ada):
     fact = ada.memory.add("Deploys the billing service from Dublin")
     for words in ("Dublin billing", "billing Dublin"):
         session = ada.session()
-        result = call(session, "search", "billing in Dublin?", text=words)
-        assert [(hit["id"], hit["saved_by"]) for hit in result.content] == [
-            (fact.id, "application")
-        ]
+        shown = searched(session, words, "billing in Dublin?")
+        assert fact.text in shown
+        assert "billing in Dublin?" not in shown
         session.delete()
+    [hit] = ModelMemory(ada.memory).search("Dublin billing")
+    assert (hit["id"], hit["saved_by"]) == (fact.id, "application")
+
+
+def test_what_a_search_showed_goes_with_its_source(ada):
+    old, session = ada.session("old"), ada.session("s")
+    old.append(Message("user", "My locker code is zq77marker"))
+    id = ModelMemory(ada.memory).save("The locker is number xk55marker", "locker")["id"]
+    shown = searched(session, "locker")
+    assert all(part in shown for part in ("zq77marker", "xk55marker", id))
+    old.delete()
+    assert ada.memory.forget(id).transcripts == ()
+    seen = []
+    Agent(FunctionModel(lambda r: seen.extend(r.messages) or "Fine")).run("Hi", session=session)
+    assert not any("marker" in message.text for message in (*seen, *session.messages()))
 
 
 def test_a_models_changes_can_be_undone_one_by_one(ada):
@@ -98,7 +126,7 @@ def test_a_private_session_or_one_with_no_user_writes_nothing(store, ada):
     private = ada.session("s", private=True)
     assert "private" in call(private, "save", text="A secret").text
     assert "no user" in call(store.session("s"), "save", text="A secret").text
-    assert call(private, "search", text="tea").content[0]["text"] == "Likes tea"
+    assert "Likes tea" in searched(private, "tea")
     assert len(ada.memory.list(status=None)) == 1
     assert store.memory.list(status=None) == []
 

@@ -3,13 +3,15 @@
 from typing import Literal
 
 from threadkeep.agent.tools import ToolContext, tool
+from threadkeep.context.evidence import evidence_of
+from threadkeep.context.recall import MEMORY_TOOL, as_result
 from threadkeep.errors import InvalidInputError
-from threadkeep.memory import ModelMemory
+from threadkeep.memory.for_models import HIT_CHARACTERS, ModelMemory
 from threadkeep.values import Json
 
 
 # A repeat of any action changes nothing, so a call may be run again after a crash.
-@tool(name="memory", repeatable=True)
+@tool(name=MEMORY_TOOL, repeatable=True)
 def memory_tool(
     context: ToolContext,
     action: Literal["save", "search", "correct", "forget"],
@@ -25,7 +27,7 @@ def memory_tool(
     search: find facts and past conversations by the words in `text`.
     correct: replace the words of the fact `id` with `text`.
     forget: withdraw the fact `id`.
-    Search first to learn a fact's id. Facts saved by the application cannot be changed.
+    Search to learn a fact's id. One that shows no id is the application's, and cannot change.
     """
     session = context.session
     memory = ModelMemory((context.user or context.store).memory, session.key)
@@ -37,7 +39,7 @@ def memory_tool(
         case "save":
             return memory.save(text, key, category)
         case "search":
-            return memory.search(text) or "Nothing was found."
+            return as_result(evidence_of(hit, text, HIT_CHARACTERS) for hit in memory.hits(text))
         case "correct":
             return memory.correct(id, text)
         case "forget":

@@ -3,7 +3,7 @@
 from typing import Any
 
 from threadkeep.agent.tools import Tool
-from threadkeep.context.recall import SEARCH_TOOL, Recaller
+from threadkeep.context.recall import SEARCH_TOOL, Recaller, as_result
 
 _DESCRIPTION = (
     "Search the documents and memory for more sources. Use it when the sources that you have "
@@ -12,9 +12,7 @@ _DESCRIPTION = (
 
 
 def search_tool(recaller: Recaller) -> Tool[..., Any]:
-    """The tool. Its result holds references only, so the log keeps no copy of erasable text."""
-
     def search(query: str) -> dict[str, list[str]]:
-        return {"recalled": [evidence.ref for evidence in recaller.search(query).new]}
+        return as_result(recaller.search(query).new)
 
     return Tool(search, SEARCH_TOOL, _DESCRIPTION, repeatable=True)

@@ -26,18 +26,21 @@ if TYPE_CHECKING:
     from threadkeep.search import Index
 
 __all__ = [
+    "MEMORY_TOOL",
     "SEARCH_TOOL",
     "Evidence",
     "Found",
     "Recall",
     "Recaller",
     "Retriever",
+    "as_result",
     "recall_options",
     "refs_in",
     "resolve_refs",
 ]
 
 SEARCH_TOOL = "search_knowledge"
+MEMORY_TOOL = "memory"
 
 _log = logging.getLogger("threadkeep")
 # One long turn must not crowd out the rest, and a scrap of one helps nobody.
@@ -120,9 +123,15 @@ def recall_options(value: bool | Recall) -> Recall | None:
 _DEFAULT = Recall()
 
 
+def as_result(found: Iterable[Evidence]) -> dict[str, list[str]]:
+    """What a built-in search returns: references only, so the log has no copy of erasable text."""
+    return {"recalled": [evidence.ref for evidence in found]}
+
+
 def refs_in(result: ToolResult) -> list[str] | None:
-    """The references that a call of the search tool found. None for any other result."""
-    if result.name != SEARCH_TOOL or result.is_error or not isinstance(result.content, dict):
+    """The references that a built-in search found. None for any other result."""
+    searches = result.name in (SEARCH_TOOL, MEMORY_TOOL)
+    if not searches or result.is_error or not isinstance(result.content, dict):
         return None
     refs = result.content.get("recalled")
     return refs if isinstance(refs, list) and all(isinstance(ref, str) for ref in refs) else None

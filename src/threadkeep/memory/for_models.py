@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from threadkeep.awaiting import awaitable
 from threadkeep.errors import InvalidInputError
-from threadkeep.hits import Hit
+from threadkeep.hits import Hit, Hits
 from threadkeep.memory import fields, finding, versions
 from threadkeep.memory.api import Memory
 from threadkeep.memory.changes import Editor
@@ -15,7 +15,7 @@ from threadkeep.sessions import heads
 from threadkeep.values import Json, check_count
 
 _MOST_HITS = 20
-_HIT_CHARACTERS = 1_500
+HIT_CHARACTERS = 1_500
 # A model that asks can judge a near miss, so the bar is lower than that of a turn's recall.
 _SEARCH: finding.SearchOptions = {"wait": 10, "min_relevance": 0.35}
 
@@ -52,10 +52,13 @@ class ModelMemory:
 
     def search(self, query: str, k: int = 5) -> list[Json]:
         """The facts, entities and past turns that best match the words, in any order."""
+        return [_for_model(hit) for hit in self.hits(query, k)]
+
+    def hits(self, query: str, k: int = 5) -> Hits:
+        """What `search` finds, as hits."""
         k = min(check_count(k, "k", 1), _MOST_HITS)
         asker = finding.Asker(self._session.name if self._session else None, skip_latest=True)
-        hits = finding.find(self._index, self._scope, query, k, _SEARCH, asker)
-        return [_for_model(hit) for hit in hits]
+        return finding.find(self._index, self._scope, query, k, _SEARCH, asker)
 
     def _edit(
         self, text: str | None, options: FactOptions, change: Callable[[Editor, Fields], Version]
@@ -76,6 +79,7 @@ class ModelMemory:
     acorrect = awaitable(correct)
     aforget = awaitable(forget)
     asearch = awaitable(search)
+    ahits = awaitable(hits)
 
 
 def _shown(editor: Editor, id: str) -> str:
@@ -87,8 +91,8 @@ def _shown(editor: Editor, id: str) -> str:
 
 def _for_model(hit: Hit) -> Json:
     text = hit.text
-    if len(text) > _HIT_CHARACTERS:
-        text = text[:_HIT_CHARACTERS] + "…"
+    if len(text) > HIT_CHARACTERS:
+        text = text[:HIT_CHARACTERS] + "…"
     editable = hit.kind == "fact" and not hit.confirmed
     shown = {
         "kind": hit.kind,
