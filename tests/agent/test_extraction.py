@@ -209,3 +209,9 @@ def test_every_provider_accepts_the_extractors_request(api):
         extract(ada.session("s"), server.model(), fields=["city"])
         assert not server.rejections
         assert [fact.key for fact in ada.memory.list(status="proposed")] == ["city"]
+
+
+@pytest.mark.parametrize("options", [{"fields": 5}, {"sources": None}])
+def test_names_that_are_no_list_are_refused(options):
+    with pytest.raises(ConfigError, match="lists of names"):
+        Extractor(lambda excerpts: [], **options)

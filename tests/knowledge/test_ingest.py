@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.documents import pdf
-from threadkeep import DocumentError, Embedder, EmbedderError, InvalidInputError
+from threadkeep import DocumentError, Embedder, EmbedderError, InvalidInputError, ThreadkeepError
 from threadkeep.knowledge import files, ingest
 
 
@@ -207,3 +207,12 @@ def test_a_failed_embedding_does_not_undo_the_ingest(open_store, folder, embedde
     assert (report.added, report.unembedded) == (2, 2)
     assert knowledge.search("queues")[0].title == "Beta"
     assert open_store(embedder=embedder).knowledge.add(folder).unembedded == 0
+
+
+def test_a_callback_that_is_no_function_is_refused_before_any_work(store, tmp_path):
+    (tmp_path / "note.txt").write_text("Hello")
+    with pytest.raises(ThreadkeepError, match="progress must be a function"):
+        store.knowledge.add(tmp_path / "note.txt", progress=True)
+    with pytest.raises(ThreadkeepError, match="reranker must be a function"):
+        store.knowledge.search("hello", reranker="bge")
+    assert store.knowledge.list() == []

@@ -219,6 +219,8 @@ class Extractor:
 
 
 def _listed(names: Iterable[str]) -> list[str]:
+    if not isinstance(names, Iterable):
+        raise ConfigError(f"fields and sources are lists of names, not {type(names).__name__}.")
     return [names] if isinstance(names, str) else list(names)
 
 

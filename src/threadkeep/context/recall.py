@@ -91,8 +91,10 @@ class Recall(Struct, frozen=True, kw_only=True):
             isinstance(retriever, Retriever) for retriever in self.retrievers
         ):
             raise ConfigError("retrievers must be a list of objects with retrieve(query, k, user).")
-        if self.reranker is not None and not callable(self.reranker):
-            raise ConfigError("reranker must be a function of a query and a list of texts.")
+        if self.reranker is not None:
+            from threadkeep.knowledge.searching import check_reranker
+
+            check_reranker(self.reranker)
         if not clean_text(self.refusal, "The refusal").strip():
             raise ConfigError("The refusal is blank. Give it some text.")
 

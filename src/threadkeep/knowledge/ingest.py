@@ -37,6 +37,8 @@ class Ingest:
         password: str | None,
         progress: Callable[[IngestProgress], object] | None,
     ) -> None:
+        if progress is not None and not callable(progress):
+            raise InvalidInputError("progress must be a function that is given an IngestProgress.")
         self._writer, self._options = writer, options
         self._password, self._progress = password, progress
         self._report = IngestReport()

@@ -39,6 +39,11 @@ def document_filter(
     )
 
 
+def check_reranker(reranker: Reranker | None) -> None:
+    if reranker is not None and not callable(reranker):
+        raise ConfigError("reranker must be a function of a query and a list of texts.")
+
+
 def rerank(reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[tuple[float, int]]:
     """The reranker's score and the place in `hits` of each hit, best first."""
     if not hits:

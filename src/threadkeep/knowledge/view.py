@@ -16,7 +16,13 @@ from threadkeep.knowledge import documents, files, listing
 from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE, AddOptions, Draft, Options
 from threadkeep.knowledge.ingest import Ingest
 from threadkeep.knowledge.records import Document, IngestProgress, IngestReport, Receipt
-from threadkeep.knowledge.searching import RERANKED, Reranker, document_filter, rerank
+from threadkeep.knowledge.searching import (
+    RERANKED,
+    Reranker,
+    check_reranker,
+    document_filter,
+    rerank,
+)
 from threadkeep.knowledge.writing import Writer
 from threadkeep.paging import Page
 from threadkeep.parsing import Parsed
@@ -138,6 +144,7 @@ class Knowledge:
             max_characters, max_candidates: Bound the text returned and the chunks scanned.
             explain: Fill each hit's `explanation`.
         """
+        check_reranker(reranker)
         wider = min(max(RERANKED, 3 * check_count(k, "k")), max(k, limits.SEARCH_RESULTS))
         scopes = dict.fromkeys([self._scope, self._scope.shared] if shared else [self._scope])
         hits = self._index.search(
