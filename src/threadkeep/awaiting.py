@@ -55,7 +55,9 @@ def awaitable(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
             await ended.wait()
         except asyncio.CancelledError:
             task.cancellation.request()
-            await ended.wait()
+            while not ended.is_set():
+                with suppress(asyncio.CancelledError):
+                    await ended.wait()
             raise
         return task.result()
 
@@ -103,7 +105,10 @@ def _wait(value: Awaitable[T], loop: "AbstractEventLoop") -> T:
     async def run() -> T:
         _awaiting_loop.set(None)
         _depth.set(_depth.get() + 1)
-        return await value
+        try:
+            return await value
+        except SystemExit as error:  # It would stop the loop, which others share.
+            raise RuntimeError(f"It called sys.exit({error.code!r}).") from error
 
     future = asyncio.run_coroutine_threadsafe(run(), loop)
     try:

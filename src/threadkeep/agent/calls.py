@@ -1,6 +1,7 @@
 """Runs the tool calls of one response side by side, saving each result as it completes."""
 
 import time
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,12 @@ from threadkeep.agent.streaming import StreamEvent
 from threadkeep.agent.tools import Question, Tool, ToolContext
 from threadkeep.agent.turn import Turn
 from threadkeep.awaiting import resolve
-from threadkeep.errors import InvalidInputError
+from threadkeep.errors import InvalidInputError, StorageUnavailableError, ThreadkeepError
 from threadkeep.messages import File, Message, ToolCall, encode_message, new_call_id
 from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
 from threadkeep.runs.audit import digest
 from threadkeep.runs.journal import Step
-from threadkeep.threads import Task
+from threadkeep.threads import Cancelled, Task
 from threadkeep.values import clean_text
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ _UNSETTLED = (
     "Not run: an earlier call to this tool with the same arguments may already have taken "
     "effect, and an operator has not checked it yet. Tell the user."
 )
+
+_RETRY_SECONDS = 0.1
 
 Ending = Message | Question
 
@@ -79,9 +82,28 @@ class ToolRound:
                     if not running:
                         return
                     self._save_next(running, ended)
+        except (Cancelled, KeyboardInterrupt) as error:
+            # Ctrl-C can land between a call's start and its entry in `running`.
+            self._save_what_is_known(running, complete=isinstance(error, Cancelled))
+            raise
         finally:
             for task in running:
                 task.cancellation.request()
+
+    def _save_what_is_known(
+        self, running: dict[Task[Ending], tuple[Action, float]], complete: bool
+    ) -> None:
+        """On the way out, leave only the calls that are really under way with no outcome."""
+        started = {a.id: a for a in self._journal.actions.values() if a.state == "started"}
+        with suppress(ThreadkeepError):
+            for task, (action, _) in running.items():
+                ended = task.wait(0) and task.error is None and not task.cancellation.requested
+                if started.pop(action.id, None) and ended:
+                    step = _ending_step(action, task.result())
+                    step.unless_saved = action
+                    self._turn.commit(step)
+            if complete and started:
+                self._turn.commit(Step(actions=[a.to("ready") for a in started.values()]))
 
     def _startable(self, running: list[Action]) -> list[Action]:
         """The calls to start now, with their intent on record."""
@@ -103,18 +125,31 @@ class ToolRound:
         try:
             task = ended.get(timeout=max(running[first_due][1] - time.monotonic(), 0))
         except Empty:
+            action = running[first_due][0]
             first_due.cancellation.request()
-            self._save(*_timed_out(running.pop(first_due)[0]))
+            self._save(action, Step(results=[_timed_out(action)]))
+            del running[first_due]
             return
         if task in running:
-            self._save(running.pop(task)[0], task.result())
+            action = running[task][0]
+            self._save(action, _ending_step(action, task.result()))
+            del running[task]
 
-    def _save(self, action: Action, ending: Ending) -> None:
-        if isinstance(ending, Question):
-            self._turn.commit(Step(actions=[action.to("input", question=ending.text)]))
-        else:
-            self._turn.commit(Step(results=[(action, ending)]))
-            self._turn.emit(StreamEvent("tool_result", result=ending.tool_results[0]))
+    def _save(self, action: Action, step: Step) -> None:
+        """Only this process knows how the call ended, so it outwaits a short outage."""
+        deadline = time.monotonic() + self._journal.patience
+        while True:
+            try:
+                self._turn.commit(step)
+                break
+            except StorageUnavailableError:
+                if time.monotonic() >= deadline:
+                    raise
+                step.unless_saved = action
+                time.sleep(_RETRY_SECONDS)
+                self._journal.cancellation.check()
+        for _, result in step.results:
+            self._turn.emit(StreamEvent("tool_result", result=result.tool_results[0]))
 
     def _check(self, call: ToolCall) -> tuple[Tool[..., Any], "Arguments"]:
         tools = self._asker.tools
@@ -136,7 +171,7 @@ class ToolRound:
             with tracing.span("execute_tool", call.name, attributes):
                 tool, arguments = self._check(call)
                 value = resolve(tool.parameters.bind(arguments, context)())
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # Such as from argparse, inside the tool.
             return _failure(action, error)
         if isinstance(value, Question):
             return Question(clean_text(str(value.text)))
@@ -146,6 +181,12 @@ class ToolRound:
         except Exception as error:
             return action.result(f"The call was carried out, but its result is lost: {error}")
         return result
+
+
+def _ending_step(action: Action, ending: Ending) -> Step:
+    if isinstance(ending, Question):
+        return Step(actions=[action.to("input", question=ending.text)])
+    return Step(results=[(action, ending)])
 
 
 def _result(action: Action, value: object) -> Message:
@@ -159,7 +200,7 @@ def _result(action: Action, value: object) -> Message:
     return result.with_parts([*result.parts, *files])
 
 
-def _failure(action: Action, error: Exception) -> Message:
+def _failure(action: Action, error: BaseException) -> Message:
     named = "" if type(error) is InvalidInputError else f"{type(error).__name__}: "
     return action.result(f"{named}{error}"[:10_000], is_error=True)
 

@@ -41,10 +41,15 @@ class Step(Struct, kw_only=True):
     outcome: Outcome | None = None
     also: Sequence[Callable[[Tx, Head, Run], object]] = ()
     """Further writes, for a run in the database, that must commit with the step."""
+    unless_saved: Action | None = None
+    """Skip the step if this call's ending is stored: a commit that raised may have gone through."""
 
 
 class Journal(ABC):
     """One run, as its driver sees it."""
+
+    patience = 0.0
+    """For how many seconds a tool's result is offered again to a database that is down."""
 
     def __init__(
         self, run_id: str, salt: bytes, first: int, steps: int, open_calls: list[Action]
@@ -93,6 +98,7 @@ class DurableJournal(Journal):
     def __init__(self, ledger: Ledger, run: Run, owner: int, open_calls: list[Action]) -> None:
         super().__init__(run.public_id, ledger.head.salt, run.first, run.details.steps, open_calls)
         self.runtime, self.owner = ledger.runtime, owner
+        self.patience = self.runtime.leases.micros / 1e6
         self._written: list[Entry] = []
         self._observe(ledger, run)
 
@@ -132,6 +138,8 @@ class DurableJournal(Journal):
         with lock_run(self.runtime, self.run.id) as (ledger, run):
             self._check_owner(run)
             ledger.lease(run, self.owner)
+            if step.unless_saved is not None and step.unless_saved not in ledger.actions(run):
+                step = Step()
             if step.usage is not None:
                 ledger.spend(run, step.usage)
             for kind, data in step.notes:
