@@ -72,7 +72,7 @@ class Parameters:
             raise InvalidInputError(f"Invalid arguments: {_explain(error)}") from error
         values = {name: getattr(checked, field) for field, name in self._names.items()}
         given = checked.model_dump(by_alias=True, exclude_unset=True, exclude_defaults=True)
-        canonical = msgspec.json.encode(to_json(given), order="sorted")
+        canonical = msgspec.json.encode(to_json(_sets_in_order(given)), order="sorted")
         return Arguments((checked.model_extra or {}) | values, canonical)
 
     def bind(self, arguments: Arguments, context: object) -> Callable[[], object]:
@@ -113,6 +113,17 @@ def to_json(value: object) -> Json:
     """What a tool returned, as JSON. An object that has no such form becomes its `str()`."""
     data = pydantic_core.to_jsonable_python(value, bytes_mode="base64", fallback=str)
     return msgspec.json.decode(pydantic_core.to_json(data, inf_nan_mode="strings"))
+
+
+def _sets_in_order(value: object) -> object:
+    """A set's order differs from one process to the next, and a call's digest must not."""
+    if isinstance(value, dict):
+        return {key: _sets_in_order(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_sets_in_order(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted((to_json(_sets_in_order(item)) for item in value), key=repr)
+    return value
 
 
 def _explain(error: pydantic.ValidationError) -> str:
