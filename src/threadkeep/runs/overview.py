@@ -3,8 +3,10 @@
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from threadkeep.db import Database, Tx, marks
+from threadkeep.messages import ToolCall
 from threadkeep.paging import Page, fetch_size, page_of, read_cursor
 from threadkeep.runs import actions, records
 from threadkeep.runs.actions import PendingAction
@@ -123,6 +125,24 @@ def list_runs(tx: Tx, wanted: RunFilter, limit: int | None, after: str | None) -
         lambda row: describe(records.from_row(row[2:]), row[0], row[1], tx.now),
         lambda row: row[2],
     )
+
+
+def erase_text(tx: Tx, head: Head) -> None:
+    """Erase what the finished runs of a locked session hold of its conversation.
+
+    A call whose outcome is unknown keeps its digest, so it is still not made again.
+    """
+    in_session = "WHERE id BETWEEN ? AND ?"
+    # A turn that was cancelled before it began still holds its message.
+    tx.run(f"UPDATE tk_runs SET input = NULL {in_session} AND input IS NOT NULL", head.id_range)
+    sql = f"SELECT {records.COLUMNS} FROM tk_runs {in_session} AND state = 'failed'"
+    for run in map(records.from_row, tx.all(sql, head.id_range)):
+        if outcome := run.details.outcome:  # An error may quote a message.
+            run.details.outcome = replace(outcome, note="The run failed. Its error was erased.")
+            records.save(tx, run)
+    for action in actions.of_session(tx, head.id):
+        call = ToolCall(action.call.name, "[erased]", action.call.id)
+        actions.save(tx, head.id, replace(action, call=call))
 
 
 def prune(db: Database, app: str, age_micros: int) -> int:

@@ -15,7 +15,7 @@ from threadkeep.errors import SessionBusyError
 from threadkeep.hosted import erasure as hosted
 from threadkeep.knowledge import documents
 from threadkeep.memory import erasure as memory
-from threadkeep.runs import records
+from threadkeep.runs import overview, records
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.search import items
 from threadkeep.sessions import forks, heads, history, state
@@ -56,11 +56,7 @@ def clear_session(resources: Resources, key: SessionKey) -> None:
                 f"Cannot clear {key.name!r}: {line[0].public_id} has not finished. "
                 "Wait for it or cancel it first."
             )
-        # A turn that was cancelled before it began still holds its message.
-        tx.run(
-            "UPDATE tk_runs SET input = NULL WHERE id BETWEEN ? AND ? AND input IS NOT NULL",
-            head.id_range,
-        )
+        overview.erase_text(tx, head)
         versions.erase_results(tx, head)
         _erase_log(tx, head, delete=False)
 
