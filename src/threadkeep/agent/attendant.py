@@ -12,7 +12,7 @@ from threadkeep.agent.spec import AgentSpec
 from threadkeep.agent.streaming import Emit
 from threadkeep.agent.turn import Turn
 from threadkeep.errors import LeaseLostError, RunError, SessionPausedError, ThreadkeepError
-from threadkeep.runs import commands, decisions, queue
+from threadkeep.runs import commands, decisions, queue, records
 from threadkeep.runs.commands import Admission, Command
 from threadkeep.runs.journal import DurableJournal, Step
 from threadkeep.runs.queue import Blocked, Claimant, Standstill, Verdict
@@ -47,7 +47,21 @@ class Attendant:
         self.claimant = Claimant(spec.name, spec.signature, self._token, allow_changes)
 
     def admit(self, command: Command, *, start: bool) -> Admission:
-        return commands.admit(self._runtime, self._session.key, command, self.claimant, start=start)
+        key = self._session.key
+        try:
+            return commands.admit(self._runtime, key, command, self.claimant, start=start)
+        except KeyboardInterrupt as error:
+            # Most of the time goes on the commit, and Ctrl-C is raised once that has ended.
+            with suppress(ThreadkeepError):
+                with self._runtime.db.read() as tx:
+                    line = records.in_line(tx.all(*records.open_in(key)))
+                # A run ahead that it had claimed is someone else's, and is only released.
+                held = [run.id for run in line if run.owner == self._token]
+                for run_id in held[:-1]:
+                    queue.release(self._runtime, run_id, self._token)
+                for run_id in held[-1:]:
+                    self._let_go(run_id, error)
+            raise
 
     def attend(self, run_id: int, verdict: Verdict | None, emit: Emit | None = None) -> Reply:
         """Return the run's reply once it has ended or paused. Raise its error if it failed."""
@@ -89,9 +103,11 @@ class Attendant:
         """Drive a run that nobody here waits for. Its failure is only on its own record."""
         try:
             self._drive(journal, None, False)
-        except RunError as error:
-            logging.getLogger("threadkeep").warning("%s failed: %s", journal.run_id, error)
-        except BaseException:
+        except BaseException as error:
+            recorded = isinstance(error, ThreadkeepError) and journal.run.state == "failed"
+            if recorded or isinstance(error, RunError):
+                logging.getLogger("threadkeep").warning("%s failed: %s", journal.run_id, error)
+                return
             with suppress(ThreadkeepError):
                 queue.release(self._runtime, journal.run.id, self._token)
             raise

@@ -6,7 +6,13 @@ from threadkeep.agent.calls import ToolRound, with_unique_call_ids
 from threadkeep.agent.streaming import StreamEvent
 from threadkeep.agent.turn import Turn
 from threadkeep.context import Review
-from threadkeep.errors import LeaseLostError, RunError, StepLimitError
+from threadkeep.errors import (
+    LeaseLostError,
+    RunError,
+    StepLimitError,
+    StorageError,
+    ThreadkeepError,
+)
 from threadkeep.runs.journal import Step
 from threadkeep.runs.records import Outcome
 
@@ -28,15 +34,25 @@ def drive(turn: Turn) -> Review | None:
     with tracing.span("invoke_agent", turn.spec.name, attributes):
         try:
             return _steps(turn)
-        except LeaseLostError:
+        except (LeaseLostError, StorageError):
             raise
-        except RunError as error:
-            error.run_id = turn.journal.run_id
-            note = str(error).encode(errors="replace").decode()
-            turn.commit(
-                Step(outcome=Outcome("failed", note, type(error).__name__, error.retryable))
-            )
+        except ThreadkeepError as error:
+            _fail(turn, error)
             raise
+        except Exception as error:  # From the user's code, such as a token counter.
+            failure = RunError(f"The run failed: {type(error).__name__}: {error}")
+            failure.retryable = True
+            _fail(turn, failure)
+            raise failure from error
+
+
+def _fail(turn: Turn, error: ThreadkeepError) -> None:
+    """End the run. Left open, it would hold its waiters, and workers would retry it for ever."""
+    resumable = True
+    if isinstance(error, RunError):
+        error.run_id, resumable = turn.journal.run_id, error.retryable
+    note = str(error).encode(errors="replace").decode()
+    turn.commit(Step(outcome=Outcome("failed", note, type(error).__name__, resumable)))
 
 
 def _steps(turn: Turn) -> Review | None:

@@ -50,12 +50,17 @@ def admit(
         verdict: Verdict = Standstill.WAITING
         if run.finished_at is not None:
             verdict = Standstill.SETTLED
-        elif start:
+        elif start and not (run.first and not repeated and _changed(run, claimant)):
             verdict = queue.take_turn(ledger, line, run.id, claimant)
         if not repeated and not run.first:
             ledger.note(run, "run_queued", agent=run.agent)
         ledger.flush()
     return Admission(run, verdict, repeated)
+
+
+def _changed(run: Run, claimant: Claimant) -> bool:
+    """Refusing to resume here would roll back the user's answer, so that is left to the claim."""
+    return run.details.signature != claimant.signature
 
 
 def _digest(ledger: Ledger, command: Command, agent: str) -> str:
@@ -100,6 +105,8 @@ def _reopen(ledger: Ledger, run: Run, line: list[Run]) -> None:
         if last.message.role == "assistant":  # What had been streamed when it was cut off.
             log.retract(ledger.tx, head, last.position - 1)
             run.last = head.revision
+    elif records.read_input(ledger.tx, run) is None:  # The session has been cleared.
+        return
     run.state, run.finished_at, run.details.outcome = "queued", None, None
     ledger.lease(run, None)
     ledger.note(run, "run_reopened")

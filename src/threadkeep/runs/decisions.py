@@ -86,7 +86,11 @@ def _settle_late(
         ended = "failed" if result.tool_results[0].is_error else "took effect"
         text = f"{call} was checked: it {ended}. Its result was: {result.text}"
     data: dict[str, Json] = about(action) | {"by": decision.by}
+    outcome = run.details.outcome
+    resumable = outcome is not None and outcome.resumable and run.last == ledger.head.revision
     ledger.write_aside(run, Message("system", text), (decision.event, data))
+    if resumable:  # Settling its call does not move the conversation on.
+        run.last = ledger.head.revision
 
 
 def cancel(runtime: Runtime, run_id: int, outcome: Outcome, owner: int | None = None) -> bool:

@@ -106,6 +106,7 @@ def _claim(ledger: Ledger, run: Run, claimant: Claimant) -> DurableJournal:
             open_calls.append(found)
     else:
         message = ledger.inputs.get(run.id) or records.read_input(ledger.tx, run)
+        assert message is not None  # A run whose message was erased is never reopened.
         ledger.write(run, message, ("run_started", {"agent": run.agent}))
     run.state, run.details.signature = "running", claimant.signature
     ledger.lease(run, claimant.token)

@@ -167,8 +167,8 @@ def save(tx: Tx, run: Run, input: bytes | None = None) -> None:
     )
 
 
-def read_input(tx: Tx, run: Run) -> bytes:
-    message: bytes = tx.value("SELECT input FROM tk_runs WHERE id = ?", (run.id,))
+def read_input(tx: Tx, run: Run) -> bytes | None:
+    message: bytes | None = tx.value("SELECT input FROM tk_runs WHERE id = ?", (run.id,))
     return message
 
 

@@ -29,6 +29,9 @@ class Driver(Protocol):
 
     def with_output(self, reply: Reply) -> Reply: ...
 
+    def raise_if_refused(self) -> None:
+        """Say, once, that the agent has changed and so will not drive the run."""
+
 
 class RunHandle:
     """Follows and steers a run. `repeated` says that `submit()` found its command id in use.
@@ -75,6 +78,8 @@ class RunHandle:
                     reply = read_reply(self._resources, self._run)
                     if reply.state not in records.ACTIVE_STATES:
                         return self._driver.with_output(reply) if self._driver else reply
+                elif self._driver is not None:
+                    self._driver.raise_if_refused()
                 if (left := limit - (time.monotonic() - began)) <= 0:
                     raise WaitTimeoutError(
                         f"{self.id} has not ended after {timeout} s. It goes on: wait again, "
