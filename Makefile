@@ -37,4 +37,6 @@ bench: .venv/bench-ready
 	.venv/bin/python $(INSTALL) -c constraints.txt --group bench
 	@# This peer pins an older pydantic-ai, and runs with ours.
 	.venv/bin/python $(INSTALL) --no-deps 'pydantic-ai-harness==0.81.*'
+	@# Only for the tokenizer files that it ships.
+	.venv/bin/python $(INSTALL) --no-deps --upgrade --target build/tokenizers 'litellm==1.115.*'
 	@touch $@

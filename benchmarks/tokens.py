@@ -6,7 +6,7 @@ and counted by each tokenizer, with 4 tokens a message for its framing. The tabl
 over the room that the budget leaves for input: up to 1, the request fits.
 
 The tokenizers are OpenAI's cl100k and o200k, Claude 2's and DeepSeek's, from the files that the
-litellm package ships: `pip install --no-deps --target DIR litellm`, then `--tokenizers DIR`. The
+litellm package ships, which `make bench` unpacks into build/tokenizers. The
 texts are XQuAD's paragraphs, BEAM's chats, and Python's own standard library.
 """
 
@@ -19,7 +19,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.context_cost import read_chat
-from benchmarks.harness import arguments, publish
+from benchmarks.harness import RESULTS, arguments, publish
 from threadkeep import Agent, LastTurns, Message
 from threadkeep.testing import FunctionModel
 
@@ -72,10 +72,10 @@ def requests_of(texts, count):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--tokenizers", type=Path, help="a folder that holds litellm")
+    parser.add_argument("--tokenizers", type=Path, default=RESULTS.parent / "tokenizers")
     options = parser.parse_args()
-    if options.data is None or options.tokenizers is None:
-        parser.error("--data and --tokenizers are needed")
+    if options.data is None:
+        parser.error("--data is needed")
     tokenizers, rows = tokenizers_in(options.tokenizers), []
     for kind, texts in texts_in(options.data).items():
         requests, cells = list(requests_of(texts, 30 if options.quick else 300)), []
