@@ -22,6 +22,7 @@ from pathlib import Path
 from benchmarks.harness import arguments, cell, publish, seconds
 from benchmarks.remarks import remarks
 from tests.support import postgres
+from tests.support.serving import client, serve_command
 from threadkeep import Agent, Message, Store
 from threadkeep.threads import Task
 
@@ -109,8 +110,38 @@ def command_line(store, url, folder, stack):
     }
 
 
+def over_http(store, url, folder, stack):
+    _, started = stack.enter_context(serve_command("--db", url, cwd=folder))
+    http = stack.enter_context(client(started["url"], started["token"]))
+    ada, session = "user=ada", "user=ada&session_id=s"
+
+    def send(method, path, content=None, **body):
+        http.request(method, f"/api/{path}", content=content, json=body or None).raise_for_status()
+
+    return {
+        "A turn with recall": lambda: send(
+            "POST", "chat", message=next(SAID), session_id="s", user="ada"
+        ),
+        "Read the last 20": lambda: send("GET", f"session/messages?{session}&limit=20"),
+        "List 20 sessions": lambda: send("GET", f"sessions?{ada}&limit=20"),
+        "Set state": lambda: send("PATCH", f"state?{session}", values={"key": next(SAID)}),
+        "Add a fact": lambda: send("POST", f"memory/facts?{ada}", text=next(SAID)),
+        "Search memory": lambda: send("POST", f"memory/search?{ada}", query=next(SAID)),
+        "Add a document": lambda: send("POST", "documents", text=next(SAID)),
+        "Search documents": lambda: send("POST", "documents/search", query=next(SAID)),
+        "Save 1 MB": lambda: send("POST", f"artifacts?{ada}&name=blob", BLOB),
+        "Load 1 MB": lambda: send("GET", f"artifact?{ada}&name=blob"),
+        "Fork": lambda: send("POST", f"session/forks?{session}", at=100),
+    }
+
+
 # Each with the number of times that a call is made.
-INTERFACES = {"Blocking": (blocking, 21), "Async": (awaited, 21), "CLI": (command_line, 3)}
+INTERFACES = {
+    "Blocking": (blocking, 21),
+    "Async": (awaited, 21),
+    "HTTP": (over_http, 21),
+    "CLI": (command_line, 3),
+}
 
 
 def median_ms(call, times):
