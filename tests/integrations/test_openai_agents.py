@@ -119,7 +119,7 @@ def test_it_continues_a_conversation_that_it_did_not_write(openai, store):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_run_that_another_overtakes_gets_a_conflict(openai, store, stream):
+def test_an_overtaken_run_gets_a_conflict_only_on_an_exclusive_session(openai, store, stream):
     def turn(name, interrupt, **options):
         session = openai.adapter.Session(store.session(name), **options)
 
@@ -136,17 +136,24 @@ def test_a_run_that_another_overtakes_gets_a_conflict(openai, store, stream):
         rival = openai.adapter.Session(session.session)
         await asyncio.to_thread(openai.run, rival, "second", "its reply")
 
-    with pytest.raises(ConflictError, match="Another run wrote"):
-        turn("a", another_run)
+    with pytest.raises(ConflictError, match="Another run wrote") as refused:
+        turn("a", another_run, exclusive=True)
+    assert [item["type"] for item in refused.value.items] == [
+        "function_call",
+        "function_call_output",
+    ]
     assert [m.text for m in store.session("a").messages()] == ["first", "second", "its reply"]
-    turn("b", another_run, exclusive=False)
-    turn("c", lambda session: session.add_items([{"role": "system", "content": "A note"}]))
-    turn("d", lambda session: asyncio.to_thread(openai.run, session, "nested", "its reply"))
+    turn("b", another_run)
+    said = [m.text for m in store.session("b").messages()]
+    assert said == ["first", "second", "its reply", "", "done", "reply"]
+    turn("c", lambda own: own.add_items([{"role": "system", "content": "A note"}]), exclusive=True)
+    turn("d", lambda own: asyncio.to_thread(openai.run, own, "nested", "its reply"), exclusive=True)
     assert {store.session(name).messages()[-1].text for name in "bcd"} == {"reply"}
 
 
 def test_simultaneous_runs_on_one_object_are_told_apart(openai, store):
-    session, both_started = openai.adapter.Session(store.session("s")), asyncio.Barrier(2)
+    session = openai.adapter.Session(store.session("s"), exclusive=True)
+    both_started = asyncio.Barrier(2)
 
     @openai.agents.function_tool
     async def meet() -> str:
@@ -165,7 +172,7 @@ def test_simultaneous_runs_on_one_object_are_told_apart(openai, store):
         return await asyncio.gather(turn(0), turn(1), return_exceptions=True)
 
     first, second = run(race())
-    assert (type(first), second) == (ConflictError, "ok")
+    assert (type(first), second) == (openai.adapter.OvertakenError, "ok")
 
 
 def test_a_bad_item_stores_nothing(openai, store):

@@ -35,12 +35,18 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 _decode_lines = msgspec.json.Decoder().decode_lines
 
 
+class OvertakenError(ConflictError):
+    """Another run wrote to an exclusive session. `items` are those that were refused."""
+
+    items: list[TResponseInputItem]
+
+
 class Session:
     """Takes the place of `SQLiteSession`: `Session(store.user("ada").session("ticket-812"))`.
 
     Args:
-        exclusive: Whether a run raises `ConflictError` if another wrote to the conversation after
-            it read the history. With False, the items of simultaneous runs interleave.
+        exclusive: By default simultaneous runs all store their items, as in `SQLiteSession`. With
+            True, a run raises `OvertakenError` if another wrote after it read the history.
     """
 
     def __init__(
@@ -48,7 +54,7 @@ class Session:
         session: StoredSession,
         session_settings: SessionSettings | None = None,
         *,
-        exclusive: bool = True,
+        exclusive: bool = False,
     ) -> None:
         if not isinstance(session, StoredSession):
             raise ConfigError(
@@ -67,7 +73,7 @@ class Session:
         self, limit: int | None = None, *, wrapper: _Run = None
     ) -> list[TResponseInputItem]:
         """The last `limit` items, or all, oldest first."""
-        if wrapper is not None:
+        if wrapper is not None and self._exclusive:
             _around.set(
                 (*(run for run in _around.get() if run() is not None), weakref.ref(wrapper))
             )
@@ -117,11 +123,13 @@ class Session:
         except ConflictError as error:
             if type(error) is not ConflictError:
                 raise
-            raise ConflictError(
-                f"Another run wrote to the session {self.session_id!r} during this one, whose "
-                "latest items were not stored. Run a session's turns one at a time, or pass "
-                "exclusive=False to let them interleave."
-            ) from error
+            overtaken = OvertakenError(
+                f"Another run wrote to the exclusive session {self.session_id!r} during this one, "
+                "whose latest items were not stored. To keep them, pass this error's `items` to "
+                "add_items."
+            )
+            overtaken.items = list(items)
+            raise overtaken from error
         if expected is not None:
             self._seen[id(run)] = revision
         self._pass_over(revision - len(messages), revision)
