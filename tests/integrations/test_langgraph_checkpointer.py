@@ -212,6 +212,30 @@ def test_a_users_subgraph_state_can_be_read_and_resumed(langgraph, store):
     assert langgraph.texts(values) == [m.text for m in store.user("ada").session("t").messages()]
 
 
+def test_a_subgraph_with_its_own_memory_never_shows_another_users_state(langgraph, store):
+    def graph(**user):
+        saver = langgraph.adapter.Checkpointer(store, **user)
+        return langgraph.one_node(langgraph.agent(True), saver)
+
+    graph().invoke(langgraph.say("Ada's secret"), langgraph.thread(user_id="ada"))
+    bob = langgraph.thread(user_id="bob")
+    graph().invoke(langgraph.say("hello"), bob, interrupt_before=["node"])
+    with pytest.raises(InvalidInputError, match="Several users"):
+        graph().get_state(bob, subgraphs=True)
+    assert graph(user="bob").get_state(bob, subgraphs=True).tasks[0].state.values == {}
+
+
+def test_a_thread_whose_checkpoints_are_all_gone_is_still_erased(langgraph, store):
+    saver = langgraph.adapter.Checkpointer(store)
+    config = langgraph.thread(user_id="ada") | {"metadata": {"run_id": "r"}}
+    langgraph.agent(saver).invoke(langgraph.say("secret"), config)
+    store.user("bob").session("t").state["not"] = "a thread"
+    saver.delete_for_runs(["r"])
+    assert list(saver.list(None)) == []
+    saver.delete_thread("t")
+    assert [info.user for info in store.sessions()] == ["bob"]
+
+
 @pytest.mark.parametrize("state", ["MessagesState", "DeltaState"])
 def test_a_pruned_copy_outlives_its_source(langgraph, store, state):
     saver = langgraph.adapter.Checkpointer(store)

@@ -232,6 +232,17 @@ def spaces(
     return [(SessionKey(Scope(app, user_id), name), space) for user_id, name, space in rows]
 
 
+def owners(db: Database, app: str, thread: str) -> list[str]:
+    """The users whose session of that name a graph has written to, even with no checkpoint left."""
+    held = " OR ".join(f"EXISTS (SELECT 1 FROM {name} WHERE session = s.id)" for name in _COLUMNS)
+    with db.read() as tx:
+        rows = tx.all(
+            f"SELECT user_id FROM tk_sessions s WHERE app = ? AND name = ? AND ({held})",
+            (app, thread),
+        )
+    return [user for (user,) in rows]
+
+
 def copy(db: Database, source: SessionKey, name: str) -> None:
     """Give a new session the same checkpoints. It is a fork, so no message is copied."""
     with db.write() as tx:

@@ -225,8 +225,12 @@ class Checkpointer(BaseCheckpointSaver[int]):
         """The session of a thread that LangGraph names without its user."""
         name, user = check_id(str(thread_id), "thread id"), self._user
         if user is None:
-            places = checkpoints.spaces(self._db, self._store.app, None, name)
-            owners = {key.scope.user for key, found in places if space in (None, found)}
+            # Only a namespace that holds a task's id tells one user's thread from another's.
+            if space and ":" in space:
+                places = checkpoints.spaces(self._db, self._store.app, None, name)
+                owners = [key.scope.user for key, found in places if found == space]
+            else:
+                owners = checkpoints.owners(self._db, self._store.app, name)
             if len(owners) > 1:
                 raise InvalidInputError(
                     f"Several users have a thread {name!r}. "
