@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from threadkeep import Store
+from threadkeep import InvalidInputError, Store
 
 
 def test_the_agent_sends_what_it_would_with_the_in_memory_store(pydantic_ai, open_store):
@@ -154,3 +154,7 @@ def test_recall_follows_the_runs_user(pydantic_ai, store):
         run(agent.run("What is my parrot called?", user_id=user)) for user in ("ada", "bob", None)
     ]
     assert ["Kiwi" in reply.output for reply in replies] == [True, False, False]
+    capabilities = [pydantic_ai.adapter.RecallCapability(store, user="ada")]
+    adas = pydantic_ai.Agent(pydantic_ai.FunctionModel(echo), capabilities=capabilities)
+    with pytest.raises(InvalidInputError, match="for the user 'ada'"):
+        run(adas.run("What is my parrot called?", user_id="bob"))

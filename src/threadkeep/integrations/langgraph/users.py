@@ -2,17 +2,10 @@
 
 from langchain_core.runnables import RunnableConfig
 
-from threadkeep.errors import InvalidInputError
+from threadkeep.integrations.scoping import agreed_user
 
 
 def user_of(config: RunnableConfig | None, bound: str | None) -> str | None:
     """`configurable.user_id`, or else the user that the adapter was made for."""
     given = config.get("configurable", {}).get("user_id") if config else None
-    if given is None:
-        return bound
-    if bound not in (None, str(given)):
-        raise InvalidInputError(
-            f"This adapter is for the user {bound!r}, but configurable.user_id is {given!r}. "
-            "Leave out one of the two."
-        )
-    return str(given)
+    return agreed_user(bound, given, "configurable.user_id")

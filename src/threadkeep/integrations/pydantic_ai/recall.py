@@ -14,7 +14,7 @@ from threadkeep.awaiting import awaitable
 from threadkeep.context.quoting import quote, quotes_block
 from threadkeep.context.recall import Recall, Recaller, recall_options, resolve_refs
 from threadkeep.hosted import events
-from threadkeep.integrations.scoping import view_of
+from threadkeep.integrations.scoping import agreed_user, view_of
 from threadkeep.messages import Message
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.store.app import Store
@@ -59,7 +59,7 @@ class RecallCapability(AbstractCapability[Any]):
         return replace(request_context, messages=shown)
 
     def _scope(self, ctx: RunContext[Any]) -> Scope:
-        return view_of(self._store, self._user or ctx.user_id).scope
+        return view_of(self._store, agreed_user(self._user, ctx.user_id, "the run's user_id")).scope
 
     def _gather(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> list[str]:
         resources, scope, name = self._store.resources, self._scope(ctx), ctx.conversation_id
