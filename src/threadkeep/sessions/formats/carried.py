@@ -29,7 +29,8 @@ class Carrier:
         self.item: Json = clean_json(item, f"The {format} item")
         self.parts: list[Part] = []
         self._format = format
-        self._holes: list[Path] = []
+        # Lists, not tuples: plain JSON is checked several times faster.
+        self._holes: list[list[str | int]] = []
 
     def text(self, *path: str | int) -> None:
         """Move a text, unless it is empty or something else is there."""
@@ -79,7 +80,7 @@ class Carrier:
         """A hole marked "" takes its value back as JSON text. An empty path is no hole."""
         if path:
             _holder(self.item, path)[path[-1]] = mark
-        self._holes.append(path)
+        self._holes.append(list(path))
         self.parts.append(part)
 
 
