@@ -215,3 +215,13 @@ def test_every_provider_accepts_the_extractors_request(api):
 def test_names_that_are_no_list_are_refused(options):
     with pytest.raises(ConfigError, match="lists of names"):
         Extractor(lambda excerpts: [], **options)
+
+
+def test_a_quote_may_not_cut_a_word_or_a_number(ada):
+    found = [
+        {"text": "Is 3", "quote": "I am 3"},
+        {"text": "Is able to drive", "quote": "able to drive"},
+        {"text": "Is 35", "quote": "I am 35"},
+    ]
+    extract(ada.session("s"), lambda excerpts: found, "I am 35, and unable to drive.")
+    assert [fact.text for fact in ada.memory.list(status="proposed")] == ["Is 35"]

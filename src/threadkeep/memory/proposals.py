@@ -15,6 +15,7 @@ from threadkeep.sessions.log import Entry
 from threadkeep.values import Json, clean_json
 
 _NUMBER = re.compile(r"\d+")
+_WORD_CHARACTER = re.compile("[a-z0-9]")
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 _JSON_START = re.compile(r"[\[{]")
 _JSON_STARTS_TRIED = 20
@@ -118,7 +119,7 @@ def check(
     if fields is not None and key not in fields:
         return "field_not_allowed"
     quote = _plain(read.quote)
-    source = next((excerpt for excerpt in sources if quote in _plain(excerpt.text)), None)
+    source = next((excerpt for excerpt in sources if _quotes(quote, _plain(excerpt.text))), None)
     if not quote or source is None:
         return "quote_not_found"
     if not _supports(quote, _plain(read.text)):
@@ -129,6 +130,13 @@ def check(
 def _plain(text: str) -> str:
     folded = unicodedata.normalize("NFKC", text).casefold().translate(_STRAIGHT_QUOTES)
     return " ".join(folded.split())
+
+
+def _quotes(quote: str, text: str) -> bool:
+    """Whether it occurs without cutting a word or a number, as "I am 3" cuts "I am 35"."""
+    start = "(?<![a-z0-9])" if _WORD_CHARACTER.match(quote[:1]) else ""
+    end = "(?![a-z0-9])" if _WORD_CHARACTER.match(quote[-1:]) else ""
+    return quote in text and re.search(start + re.escape(quote) + end, text) is not None
 
 
 def _supports(quote: str, text: str) -> bool:
