@@ -244,3 +244,13 @@ def test_bad_input_names_its_cause_and_stores_nothing(memory):
     with pytest.raises(NotFoundError, match="no session"):
         memory.add("x", source=Source("missing", 1))
     assert memory.list(status=None) == memory.entities.list() == []
+
+
+def test_a_fact_comes_before_the_turn_that_it_superseded(ada):
+    ada.session("s").append(Message("user", "My home city is Paris"))
+    ada.memory.add("Home is Paris", key="city", source=Source("s"))
+    ada.memory.add("Home is Rome", key="city")
+    hits = ada.memory.search("What is my home city?")
+    assert [hit.text for hit in hits] == ["Home is Rome", "My home city is Paris"]
+    assert hits[0].score >= hits[1].score
+    assert "Paris" in ada.memory.search("What was my home city originally?")[0].text

@@ -34,7 +34,7 @@ def index_matches(db: Database, scope: Scope, lags: Sequence[Lag], query: str) -
         return
     chosen = f"FROM tk_entries WHERE id IN ({marks(best)})"
     with db.read() as tx:
-        stored = dict(tx.all(f"SELECT id, message {chosen}", best))
+        stored: dict[int, bytes] = dict(tx.all(f"SELECT id, message {chosen}", best))
     found = turns.to_items([(id, stored.get(id)) for id in best])[:_TURNS]
     prepared = dict(zip((item.entry or 0 for item in found), items.prepare(found), strict=True))
     with db.write() as tx:

@@ -10,7 +10,16 @@ from msgspec.structs import replace
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit, Hits
-from threadkeep.memory import backlog, entities, fields, lineage, ranges, turns, visibility
+from threadkeep.memory import (
+    backlog,
+    entities,
+    fields,
+    lineage,
+    ranges,
+    successors,
+    turns,
+    visibility,
+)
 from threadkeep.memory.ranges import Ranges
 from threadkeep.memory.records import Entity
 from threadkeep.memory.turns import collection_of
@@ -127,6 +136,7 @@ def find(
         with db.read() as tx:
             # Privacy is checked again: another process may have indexed more since the plan.
             hits[:] = filter(None, with_sessions(tx, scope, hits, plan.own))
+            successors.put_first(tx, scope, query, hits)
             for i, hit in enumerate(hits):
                 if hit.kind == "turn" and only:
                     hits[i] = hit = replace(hit, session_id=only)
