@@ -13,8 +13,6 @@ _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 _BODY = "word/document.xml"
 _LATE_ROW = re.compile(rb'<w:gridBefore w:val="([1-9][0-9]?)" ?/>.{0,2000}?</w:trPr>', re.DOTALL)
-# Reading costs far more for a paragraph or a cell than for any other element.
-_ELEMENTS_PER_PARAGRAPH = 10
 _STYLES = "p[style-name='Title'] => h1:fresh"
 
 
@@ -69,7 +67,6 @@ def _check_archive(data: bytes) -> None:
     from xml.parsers import expat
 
     depth = elements = paragraphs = 0
-    most_paragraphs = limits.DOCUMENT_ELEMENTS // _ELEMENTS_PER_PARAGRAPH
 
     def enter(name: str, _: object) -> None:
         nonlocal depth, elements, paragraphs
@@ -77,7 +74,7 @@ def _check_archive(data: bytes) -> None:
         paragraphs += name.rpartition(":")[2] == "p"
         check_limit(depth, limits.DOCUMENT_NESTING, "levels of nesting", "too_deep")
         check_limit(elements, limits.DOCUMENT_ELEMENTS, "elements")
-        check_limit(paragraphs, most_paragraphs, "paragraphs and table cells")
+        check_limit(paragraphs, limits.DOCUMENT_PARAGRAPHS, "paragraphs and table cells")
 
     def leave(_: str) -> None:
         nonlocal depth
