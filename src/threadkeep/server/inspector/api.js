@@ -7,7 +7,9 @@ export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
 export const dropToken = () => sessionStorage.removeItem(TOKEN);
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const randomId = () =>
-  Array.from(crypto.getRandomValues(new Uint8Array(8)), (n) => n.toString(16).padStart(2, "0")).join("");
+  Array.from(crypto.getRandomValues(new Uint8Array(8)), (n) =>
+    n.toString(16).padStart(2, "0"),
+  ).join("");
 
 export const query = (values = {}) =>
   new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));
@@ -42,12 +44,21 @@ export async function download(path, params, name) {
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }
 
+let streams = new AbortController();
+
+// Lets go of the streams of a page that is being replaced. Their runs go on.
+export function dropStreams() {
+  streams.abort();
+  streams = new AbortController();
+}
+
 // Yields a run's events up to "done", and takes the stream up again if it drops.
 export async function* events(method, path, body) {
   const headers = { Accept: "text/event-stream", "Idempotency-Key": randomId() };
+  const { signal } = streams;
   for (let attempt = 0; ; attempt++) {
     try {
-      for await (const [id, event] of frames(await send(method, path, {}, body, headers))) {
+      for await (const [id, event] of frames(await send(method, path, {}, body, headers), signal)) {
         if (event.kind === "error") throw new Error(event.error.message);
         if (id !== headers["Last-Event-ID"]) attempt = 0;
         headers["Last-Event-ID"] = id;
@@ -56,17 +67,18 @@ export async function* events(method, path, body) {
       }
       throw new Error("The connection dropped. The run goes on: reload to see it.");
     } catch (error) {
+      if (signal.aborted && !error.status) return;
       if (error.status < 500 || attempt >= RECONNECTS) throw error;
       await new Promise((resume) => setTimeout(resume, 250 * (attempt + 1)));
     }
   }
 }
 
-async function* frames(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+async function* frames(response, signal) {
+  const reader = response.body.pipeThrough(new TextDecoderStream(), { signal }).getReader();
   let rest = "";
   try {
-    for (let read; !(read = await reader.read()).done; ) {
+    for (let read; !(read = await reader.read()).done;) {
       const blocks = (rest + read.value).split("\n\n");
       rest = blocks.pop();
       for (const block of blocks) {

@@ -27,12 +27,27 @@ export function tokenChart(key, firstPage, choose) {
     const calls = items.toReversed().map(measure);
     const sum = (name) => calls.reduce((total, call) => total + call[name], 0);
     const counted = items.some((call) => call.report.usage);
-    fill(section,
-      h("div.row", h("h2.grows", "Tokens for each call"),
-        h("span.muted", counted ? `${Math.round((100 * sum("cached")) / (sum("input") || 1))}% of input was cached` : "estimated: the model gave no counts")),
+    fill(
+      section,
+      h(
+        "div.row",
+        h("h2.grows", "Tokens for each call"),
+        h(
+          "span.muted",
+          counted
+            ? `${Math.round((100 * sum("cached")) / (sum("input") || 1))}% of input was cached`
+            : "estimated: the model gave no counts",
+        ),
+      ),
       plot(calls, choose),
-      h("div.row.muted", Object.entries(SERIES).map(([name, text]) => h("span", h(`span.swatch.of-${name}`), ` ${text}`)),
-        next && button("Earlier calls", showEarlier, "small")));
+      h(
+        "div.row.muted",
+        Object.entries(SERIES).map(([name, text]) =>
+          h("span", h(`span.swatch.of-${name}`), ` ${text}`),
+        ),
+        next && button("Earlier calls", showEarlier, "small"),
+      ),
+    );
   }
   section.mark = (position) => {
     chosen = position;
@@ -68,11 +83,33 @@ function plot(calls, choose) {
       return choose(calls[to].position);
     }
     let below = 0;
-    return h("g", { role: "button", "aria-label": said, "data-call": call.position, onclick: () => choose(call.position), onkeydown },
+    return h(
+      "g",
+      {
+        role: "button",
+        "aria-label": said,
+        "data-call": call.position,
+        onclick: () => choose(call.position),
+        onkeydown,
+      },
       h("title", said),
       h("rect.column", { x, y: 0, width: step, height: HEIGHT, rx: 3 }),
-      Object.keys(SERIES).map((name) => h(`rect.of-${name}`, { x: x + step * 0.18, width: step * 0.64, height: y(0) - y(call[name]), y: y((below += call[name])) })),
-      place % Math.ceil(calls.length / 12) === 0 && h("text", { x: x + step / 2, y: HEIGHT - 5, "text-anchor": "middle" }, `#${call.position}`));
+      Object.keys(SERIES).map((name) =>
+        h(`rect.of-${name}`, {
+          x: x + step * 0.18,
+          width: step * 0.64,
+          height: y(0) - y(call[name]),
+          y: y((below += call[name])),
+        }),
+      ),
+      place % Math.ceil(calls.length / 12) === 0 &&
+        h("text", { x: x + step / 2, y: HEIGHT - 5, "text-anchor": "middle" }, `#${call.position}`),
+    );
   });
-  return h("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "group", "aria-label": "Tokens for each call" }, grid, bars);
+  return h(
+    "svg",
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "group", "aria-label": "Tokens for each call" },
+    grid,
+    bars,
+  );
 }

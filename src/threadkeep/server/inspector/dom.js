@@ -15,7 +15,8 @@ export function h(selector, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), reporting(value));
     else if (name === "style") Object.assign(element.style, value);
-    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+    else if (value != null && value !== false)
+      element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);
 }
@@ -53,7 +54,11 @@ export const empty = (text) => h("p.empty", text);
 export const heading = (title, note, ...tools) =>
   h("div.heading", h("div", h("h1", title), h("p.muted", note)), h("div.row", tools));
 export const select = (attributes, options, chosen) =>
-  h("select", attributes, options.map((value) => h("option", { value, selected: value === chosen }, value)));
+  h(
+    "select",
+    attributes,
+    options.map((value) => h("option", { value, selected: value === chosen }, value)),
+  );
 
 export function form(selector, submit, ...children) {
   let busy = false;
@@ -72,7 +77,8 @@ export function form(selector, submit, ...children) {
 
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const pretty = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+export const pretty = (value) =>
+  typeof value === "string" ? value : JSON.stringify(value, null, 2);
 const TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 export const time = (at) => at && h("time", { datetime: at, title: at }, TIME.format(new Date(at)));
 
@@ -83,9 +89,15 @@ export const stateBadge = (state) =>
 // `columns` maps each heading to its cell. One that starts with "#" holds numbers.
 export function table(columns, items) {
   const cell = (tag, name) => tag + (name[0] === "#" || name === "Actions" ? ".end" : "");
-  const head = Object.keys(columns).map((name) => h(cell("th", name), { scope: "col" }, name.replace("#", "")));
+  const head = Object.keys(columns).map((name) =>
+    h(cell("th", name), { scope: "col" }, name.replace("#", "")),
+  );
   const body = h("tbody");
-  const row = (item) => h("tr", Object.entries(columns).map(([name, show]) => h(cell("td", name), [show(item)])));
+  const row = (item) =>
+    h(
+      "tr",
+      Object.entries(columns).map(([name, show]) => h(cell("td", name), [show(item)])),
+    );
   const add = (more) => body.append(...more.map(row));
   add(items);
   return Object.assign(h("div.card.scrolls", h("table", h("thead", h("tr", head)), body)), { add });
@@ -119,8 +131,18 @@ export function dialog(title, content, verb, action, kind = "primary") {
       fill(problem, error.message);
     }
   }
-  const buttons = [button(verb ? "Cancel" : "Close", () => box.close()), verb && h(`button.${kind}`, verb)];
-  const body = form("form.stack", submit, h("h2", title), content, problem, h("div.row.last", buttons));
+  const buttons = [
+    button(verb ? "Cancel" : "Close", () => box.close()),
+    verb && h(`button.${kind}`, verb),
+  ];
+  const body = form(
+    "form.stack",
+    submit,
+    h("h2", title),
+    content,
+    problem,
+    h("div.row.last", buttons),
+  );
   const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, body);
   document.body.append(box);
   box.showModal();
@@ -128,4 +150,8 @@ export function dialog(title, content, verb, action, kind = "primary") {
 
 // A button that asks before something that cannot be undone, then draws the page again.
 export const destroy = (verb, consequence, action) =>
-  button(verb, () => dialog(`${verb}?`, h("p", consequence), verb, () => action().then(refresh), "danger"), "quiet.risky");
+  button(
+    verb,
+    () => dialog(`${verb}?`, h("p", consequence), verb, () => action().then(refresh), "danger"),
+    "quiet.risky",
+  );

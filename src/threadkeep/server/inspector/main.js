@@ -1,6 +1,6 @@
 // Signs in, and draws the page that the address names: #/page?user=...
 
-import { dropToken, get, hasToken, keepToken } from "./api.js";
+import { dropStreams, dropToken, get, hasToken, keepToken } from "./api.js";
 import { approvals, runs, sessions, users } from "./browse.js";
 import { button, field, fill, form, go, h, href } from "./dom.js";
 import { artifacts, documents } from "./files.js";
@@ -30,26 +30,46 @@ async function draw() {
     drawHeader(name, params, me);
     content = await PAGES[name](params, me);
   } catch (error) {
-    content = error.status === 401 ? signIn() : h("p.empty.problem", { role: "alert" }, error.message);
+    content =
+      error.status === 401 ? signIn() : h("p.empty.problem", { role: "alert" }, error.message);
   }
   if (mine !== drawing) return;
   document.title = `${title(name)} · Threadkeep`;
+  dropStreams();
+  const typed = main.querySelector("[data-keep]");
   fill(main, content);
+  const box = main.querySelector("[data-keep]");
+  if (box && box.dataset.keep === typed?.dataset.keep) box.value = typed.value;
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
   main.firstElementChild.dispatchEvent(new Event("shown"));
 }
 
 function drawHeader(name, params, me) {
   const current = name === "session" ? "sessions" : name;
-  const listed = Object.keys(PAGES).filter((page) => page !== "session" && (me.admin || page !== "users"));
+  const listed = Object.keys(PAGES).filter(
+    (page) => page !== "session" && (me.admin || page !== "users"),
+  );
   const tab = (page) =>
-    h("a", { href: href(page, { user: params.user }), "aria-current": page === current && "page" }, title(page));
+    h(
+      "a",
+      { href: href(page, { user: params.user }), "aria-current": page === current && "page" },
+      title(page),
+    );
   fill(document.querySelector("nav"), listed.map(tab));
-  const choice = h("input", { name: "user", value: params.user, placeholder: "the whole app", autocomplete: "off" });
+  const choice = h("input", {
+    name: "user",
+    value: params.user,
+    placeholder: "the whole app",
+    autocomplete: "off",
+  });
   fill(
     document.getElementById("account"),
     me.admin
-      ? form("form", ({ user }) => go(current, { user }), h("label.row", h("span.muted", "User"), choice))
+      ? form(
+          "form",
+          ({ user }) => go(current, { user }),
+          h("label.row", h("span.muted", "User"), choice),
+        )
       : h("span.muted", me.user),
     hasToken() && button("Sign out", () => (dropToken(), draw())),
   );
@@ -66,7 +86,10 @@ function signIn() {
     h("h1", "Sign in"),
     h("p.muted", "The server printed a token at its first start. For another, run:"),
     h("pre", "threadkeep tokens create --admin"),
-    field("Token", h("input", { name: "token", type: "password", required: true, autofocus: true })),
+    field(
+      "Token",
+      h("input", { name: "token", type: "password", required: true, autofocus: true }),
+    ),
     refused && h("p.problem", { role: "alert" }, "That token is unknown, expired or revoked."),
     h("button.primary", "Sign in"),
   );
@@ -79,7 +102,8 @@ function setTheme(theme) {
 
 setTheme(localStorage.getItem("threadkeep.theme") ?? "system");
 document.getElementById("theme").addEventListener("click", () => {
-  const next = { system: "dark", dark: "light" }[document.documentElement.dataset.theme] ?? "system";
+  const next =
+    { system: "dark", dark: "light" }[document.documentElement.dataset.theme] ?? "system";
   localStorage.setItem("threadkeep.theme", next);
   setTheme(next);
 });

@@ -3,7 +3,8 @@
 import { badge, h, pretty } from "./dom.js";
 
 export function partView(part) {
-  const folded = (label, text, open) => h("details.part", { open }, h("summary", label), h("pre", text));
+  const folded = (label, text, open) =>
+    h("details.part", { open }, h("summary", label), h("pre", text));
   switch (part.kind) {
     case "text":
       return h("p.said", { dir: "auto" }, part.text);
@@ -12,7 +13,11 @@ export function partView(part) {
     case "tool_call":
       return folded(["Calls ", h("code", part.name)], pretty(part.arguments ?? {}), true);
     case "tool_result":
-      return folded([h("code", part.name || "The tool"), part.is_error ? badge("error", "bad") : " returned"], pretty(part.content), true);
+      return folded(
+        [h("code", part.name || "The tool"), part.is_error ? badge("error", "bad") : " returned"],
+        pretty(part.content),
+        true,
+      );
     case "file":
       return h("p", badge(`file: ${part.name ?? part.mime_type}`));
     default:
