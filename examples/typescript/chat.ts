@@ -2,7 +2,7 @@ import { EventSourceParserStream } from "eventsource-parser/stream";
 import createClient from "openapi-fetch";
 import type { components, paths } from "./api.js";
 
-const api = createClient<paths>({
+const api = createClient<paths, "application/json">({
   baseUrl: process.env.THREADKEEP_URL ?? "http://127.0.0.1:8000",
   headers: { Authorization: `Bearer ${process.env.THREADKEEP_TOKEN}` },
 });

@@ -23,7 +23,17 @@ from threadkeep.server.shapes import ChatReply
 
 api = Endpoints("chat")
 
-_EVENTS = {"text/event-stream": {"schema": {"type": "string", "description": "Of ChatEvent."}}}
+_DATA = {
+    "type": "string",
+    "contentMediaType": "application/json",
+    "contentSchema": {"$ref": "#/components/schemas/ChatEvent"},
+}
+_EVENTS = {
+    "text/event-stream": {
+        "schema": {"type": "string"},
+        "itemSchema": {"type": "object", "properties": {"id": {"type": "string"}, "data": _DATA}},
+    }
+}
 LastEventId = Annotated[
     str | None,
     Header(alias="Last-Event-ID", description="Go on with a stream from after this event."),
