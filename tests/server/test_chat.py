@@ -230,6 +230,15 @@ def test_a_token_that_may_approve_approves_only_its_users_calls(serve):
 
 
 @sqlite_only
+def test_an_admin_resumes_a_run_whose_agent_has_changed(serve):
+    server, run, _ = paused_refund(serve)
+    server.store.runs.get(run.rpartition("/")[2]).deny(reason="no")
+    changed = serve(calling(), agent={"instructions": "New."}, work=False).admin
+    assert refused(changed.post(f"{run}/resume")) == (409, "agent_changed")
+    assert ok(changed.post(f"{run}/resume?allow_changes=true"))["text"] == "Denied: no"
+
+
+@sqlite_only
 def test_a_user_can_deny_their_own_call(serve):
     server, run, paid = paused_refund(serve)
     ok(server.ada.post(f"{run}/deny", json={"reason": "not now"}))

@@ -8,9 +8,10 @@ from fastapi import FastAPI, HTTPException
 
 from tests.support.agents import calling, echo
 from tests.support.serving import client, events, ok, refused, serving
-from threadkeep import Agent, ConfigError, ToolCall
+from threadkeep import Agent, ConfigError, Message, Thinking, ToolCall
 from threadkeep.server import Caller, create_app
 from threadkeep.store.tokens import Tokens
+from threadkeep.testing import FunctionModel
 
 sqlite_only = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
 HELLO = {"message": "hello", "session_id": "s"}
@@ -123,6 +124,17 @@ def test_a_client_cannot_name_a_path_and_a_user_learns_none(serve, tmp_path):
     # The model's own words, in the latest message, are its own affair.
     assert tmp_path.name not in str([citation, result, transcript[1:]])
     assert tmp_path.name in server.admin.get("/api/session/messages?user=ada&session_id=s").text
+
+
+@sqlite_only
+def test_a_user_is_shown_no_thinking_and_no_system_message(serve):
+    server = serve(FunctionModel(lambda _: [Thinking("unsaid"), "said"]))
+    server.store.user("ada").session("s").append(Message("system", "unsaid"))
+    stream = server.ada.post("/api/chat", json=HELLO | {"stream": True}).text
+    path = "/api/session/messages?user=ada&session_id=s"
+    assert '"said"' in stream and "unsaid" not in stream + server.ada.get(path).text
+    stream = server.admin.get("/api/runs/run_1_1/stream").text
+    assert "unsaid" in stream and server.admin.get(path).text.count("unsaid") == 3
 
 
 @sqlite_only

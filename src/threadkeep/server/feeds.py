@@ -4,7 +4,6 @@ Feeds only make things quicker. Whoever follows a run can get all of it from the
 """
 
 import asyncio
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakSet, WeakValueDictionary
@@ -12,7 +11,6 @@ from weakref import WeakSet, WeakValueDictionary
 from msgspec import Struct
 
 from threadkeep.agent.streaming import StreamEvent
-from threadkeep.runs.audit import Event
 from threadkeep.store.replies import Reply
 from threadkeep.values import clean_text
 
@@ -86,8 +84,6 @@ class Feeds:
     def __init__(self) -> None:
         self._all: WeakSet[Feed] = WeakSet()
         self._by_run: WeakValueDictionary[str, Feed] = WeakValueDictionary()
-        # A run can fail before its feed knows its id.
-        self._stopped: deque[str] = deque(maxlen=256)
 
     def open(self, user: str | None, follows: str | None = None) -> Feed:
         self._all.add(feed := Feed(user, follows))
@@ -101,17 +97,8 @@ class Feeds:
         if earlier := self.live(run_id):
             return earlier
         self._by_run[run_id] = feed
-        if run_id in self._stopped.copy():
-            feed.commits += 1
         return feed
 
     def live(self, run_id: str) -> Feed | None:
         feed = self._by_run.get(run_id)
         return None if feed is None or feed.ended else feed
-
-    def on_commit(self, event: Event) -> None:
-        """A run that fails sends its feed no last event, so the audit tells of it."""
-        if event.kind == "run_finished" and event.data["state"] == "failed":
-            self._stopped.append(event.run_id)
-            if feed := self._by_run.get(event.run_id):
-                feed.end()

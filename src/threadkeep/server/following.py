@@ -61,7 +61,9 @@ class Follower:
     async def follow(self, pieces: bool, until: float = float("inf")) -> AsyncGenerator[Progress]:
         """Yield at each change and each poll. The last is settled, or the time has run out."""
         feed = self.feed or Feed(None, None)
-        stored, commits = None, 0 if self.fresh else -1
+        # A feed ends with the reply. Only the steps before it may have to be read.
+        told = self.feed is not None and (self.fresh or not pieces)
+        stored, commits = None, 0 if told else -1
         began = looked = time.monotonic()
         with feed.reading(pieces) as changed:
             while True:
@@ -69,8 +71,8 @@ class Follower:
                 # Taken before the read, so that it is never ahead of what is stored.
                 draft, now = feed.draft, time.monotonic()
                 poll = min(max((now - began) / 10, _SHORTEST_POLL), _LONGEST_POLL)
-                poll = _POLL_WITH_FEED if self.fresh and not feed.ended else poll
-                if feed.reply is not None and self.fresh:
+                poll = _POLL_WITH_FEED if told and not feed.ended else poll
+                if feed.reply is not None and feed.reply.state not in ACTIVE_STATES:
                     stored = feed.reply
                 elif commits != feed.commits or now >= min(looked + poll, until):
                     commits, looked = feed.commits, now

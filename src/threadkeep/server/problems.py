@@ -84,6 +84,8 @@ def refusal_for(error: Exception) -> Refusal:
         if isinstance(error, kind):
             run_id = getattr(error, "run_id", None)
             return Refusal(status, code_of(type(error).__name__), str(error), run_id)
+    if isinstance(error, errors.MissingExtraError):  # The import's own error follows in brackets.
+        return Refusal(501, "missing_extra", str(error).partition(" (")[0])
     if isinstance(error, errors.StorageUnavailableError):
         _log.warning("%s", error)
         return Refusal(503, "storage_unavailable", "The database is not available. Try again.")

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,6 @@ class Service:
         self._work, self._max_turns = work, max_turns
         self._stop = threading.Event()
         self._workers: list[Task[int]] = []
-        self._unsubscribe: Callable[[], None] | None = None
 
     def agent(self, name: str | None) -> Agent:
         """The agent of that name, or the first."""
@@ -64,8 +63,7 @@ class Service:
 
     def start(self) -> None:
         """Begin to take the runs that are queued or abandoned, unless that has begun."""
-        if self._unsubscribe is None:
-            self._unsubscribe = self.store.subscribe(self.feeds.on_commit)
+        if self._work and not self._workers:
             self._stop = threading.Event()
             self._workers = [
                 Task(
@@ -73,7 +71,6 @@ class Service:
                     _report_failure,
                 )
                 for agent in self.agents.values()
-                if self._work
             ]
 
     def wind_down(self) -> None:
@@ -94,9 +91,7 @@ class Service:
             await asyncio.sleep(0.02)
         for worker in self._workers:
             worker.cancellation.request()
-        if self._unsubscribe is not None:
-            self._unsubscribe()
-        self._unsubscribe = self.deadline = None
+        self._workers, self.deadline = [], None
 
 
 def _report_failure(worker: Task[Any]) -> None:

@@ -106,7 +106,7 @@ export async function runs({ user, state }, me) {
     heading(
       "Runs",
       "Each turn of an agent, and how it ended.",
-      field("State", select({ onchange }, STATES, state)),
+      field("State", select({ id: "state", onchange }, STATES, state)),
     ),
     await pagedTable("runs", { user, state }, "There are no such runs.", {
       Run: (run) => h("code", run.id),

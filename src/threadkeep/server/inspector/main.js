@@ -37,10 +37,11 @@ async function draw() {
   document.title = `${title(name)} · Threadkeep`;
   dropStreams();
   const typed = main.querySelector("[data-keep]");
+  const chooser = document.activeElement.closest("select[id]")?.id;
   fill(main, content);
   const box = main.querySelector("[data-keep]");
   if (box && box.dataset.keep === typed?.dataset.keep) box.value = typed.value;
-  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+  (main.querySelector(chooser ? `#${chooser}` : "[autofocus]") ?? main).focus({ preventScroll: true });
   main.firstElementChild.dispatchEvent(new Event("shown"));
 }
 
@@ -108,6 +109,10 @@ document.getElementById("theme").addEventListener("click", () => {
   setTheme(next);
 });
 document.getElementById("skip").addEventListener("click", () => main.focus());
-addEventListener("hashchange", () => (main.scrollTo(0, 0), draw()));
+addEventListener("hashchange", () => {
+  document.querySelector("dialog")?.close();
+  main.scrollTo(0, 0);
+  draw();
+});
 addEventListener("refresh", draw);
 draw();

@@ -34,7 +34,7 @@ export async function memory({ user, status = "any" }) {
       user
         ? `The facts about ${user}.`
         : "The facts that all users share. Choose a user to see theirs.",
-      field("Status", select({ onchange }, STATUSES, status)),
+      field("Status", select({ id: "status", onchange }, STATUSES, status)),
     ),
     form(
       "form.card.row.tools",

@@ -8,7 +8,7 @@ from pydantic import Base64Bytes, Field
 from starlette.responses import Response
 
 from threadkeep.artifacts.collection import check_mime_type
-from threadkeep.errors import InvalidInputError, LimitError
+from threadkeep.errors import InvalidInputError, LimitError, RunError
 from threadkeep.messages import File, Message
 from threadkeep.runs.records import ACTIVE_STATES
 from threadkeep.scope import check_id
@@ -17,7 +17,7 @@ from threadkeep.server.access import Caller, Serving, Who
 from threadkeep.server.endpoints import Body, Endpoints, Wait, respond
 from threadkeep.server.events import Cursor
 from threadkeep.server.following import Follower
-from threadkeep.server.problems import Refusal
+from threadkeep.server.problems import Refusal, code_of
 from threadkeep.server.service import Service
 from threadkeep.server.shapes import ChatReply
 
@@ -30,7 +30,6 @@ _DATA = {
 }
 _EVENTS = {
     "text/event-stream": {
-        "schema": {"type": "string"},
         "itemSchema": {"type": "object", "properties": {"id": {"type": "string"}, "data": _DATA}},
     }
 }
@@ -102,6 +101,20 @@ async def get_reply(
     """A run's reply once it has ended or paused, or as it stands. Looking never resumes it."""
     follower = await Follower.find(service, caller, run_id)
     return _answer(shapes.reply(await follower.wait(request, wait), follower.session_id, caller))
+
+
+@api("POST", "/runs/{run_id}/resume", admin="resume a run")
+def resume_run(
+    service: Serving, caller: Who, run_id: str, allow_changes: bool = False
+) -> ChatReply:
+    """Continue a run, and wait for it. `allow_changes` accepts other tools or instructions."""
+    info = service.store.runs.get(run_id).info()
+    agent = service.agent(info.agent)
+    try:
+        reply = agent.resume(run_id, store=service.store, allow_changes=allow_changes)
+    except RunError as error:
+        raise Refusal(502, code_of(type(error).__name__), str(error), run_id) from error
+    return shapes.reply(reply, info.session_id, caller)
 
 
 @api("GET", "/runs/{run_id}/stream", content=_EVENTS)

@@ -105,13 +105,16 @@ def delete_session(session: Conversation) -> None:
 def list_messages(
     session: Conversation, caller: Who, limit: Limit = PAGE, after: After = None
 ) -> Listing[ChatMessage]:
-    """The transcript, newest first."""
+    """The transcript, newest first. Only an admin gets its system messages and its thinking."""
     _info(session)
     entries = session.entries(limit + 1, before=_before(after))[::-1]
-    return shapes.listing_as(
-        page_of(entries, limit, lambda entry: entry, lambda entry: entry.position),
-        lambda entry: shapes.message(entry.message, caller, entry.position, bool(entry.record)),
-    )
+    page = page_of(entries, limit, lambda entry: entry, lambda entry: entry.position)
+    shown = [
+        shapes.message(entry.message, caller, entry.position, bool(entry.record))
+        for entry in page
+        if caller.admin or entry.message.role != "system"
+    ]
+    return Listing(shown, page.next)
 
 
 @api("GET", "/session/forks")
