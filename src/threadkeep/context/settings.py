@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from threadkeep.context.policies import HistoryPolicy, Window
 from threadkeep.context.recall import Recall, recall_options
+from threadkeep.context.tokens import Counter, OwnCounter, estimate_tokens
 from threadkeep.errors import ConfigError
 from threadkeep.values import check_count
 
@@ -32,10 +33,14 @@ class ContextSettings(Struct, frozen=True, kw_only=True):
                     f"max_output_tokens ({self.max_output_tokens:,}) leaves no room for the "
                     f"request in context_budget ({self.budget:,}). Raise context_budget."
                 )
-        if self.count_tokens is not None and not callable(self.count_tokens):
-            raise ConfigError("count_tokens must be a function from a text to a number.")
+        if self.count_tokens is not None:
+            OwnCounter(self.count_tokens).check()
         if recall_options(self.recall) is None and self.grounded:
             raise ConfigError("A grounded agent answers from what it recalls. Turn recall on.")
+
+    @property
+    def count(self) -> Counter:
+        return estimate_tokens if self.count_tokens is None else OwnCounter(self.count_tokens)
 
     @property
     def reserved(self) -> int:

@@ -1,5 +1,7 @@
 """Estimates tokens with no tokenizer, erring on the high side. `benchmarks/tokens.py` checks it."""
 
+import logging
+import math
 import re
 from collections.abc import Callable
 from string import ascii_lowercase, ascii_uppercase, digits, punctuation
@@ -7,6 +9,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from threadkeep.errors import ConfigError
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall
 
 Counter: TypeAlias = Callable[[str], int]
@@ -74,6 +77,31 @@ def estimate_tokens(text: str) -> int:
         breaks += classes.count(b"a0") + classes.count(b"0a") + classes.count(b" 0") // 2
         breaks += classes.count(b"A0") + classes.count(b"0A")
     return max(-(-sum(data.translate(_WEIGHTS)) // _UNIT) + breaks, -(-len(text) // 4))
+
+
+class OwnCounter(msgspec.Struct, frozen=True):
+    """The caller's counter, made to give a whole number for any text."""
+
+    function: Callable[[str], float]
+
+    def check(self) -> None:
+        try:
+            if math.ceil(self.function("Hello, world")) < 0:
+                raise ValueError("The count is negative")
+        except Exception as error:
+            raise ConfigError(
+                "count_tokens must be a function from a text to its number of tokens, such as "
+                f"lambda text: len(encode(text)). Trying it gave {type(error).__name__}: {error}."
+            ) from error
+
+    def __call__(self, text: str) -> int:
+        try:
+            return math.ceil(self.function(text))
+        except Exception as error:  # Some refuse special tokens, which a session may well hold.
+            logging.getLogger("threadkeep").warning(
+                "count_tokens raised %s, so that text is estimated.", type(error).__name__
+            )
+            return estimate_tokens(text)
 
 
 def as_text(value: object) -> str:
