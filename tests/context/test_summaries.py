@@ -1,6 +1,6 @@
 import pytest
 
-from threadkeep import Agent, Message, ModelError, ModelResponse, Summarize, Usage
+from threadkeep import Agent, Message, ModelError, ModelResponse, Summarize, Usage, estimate_tokens
 from threadkeep import extractive_summary as extractive
 from threadkeep.sessions import history
 
@@ -71,12 +71,12 @@ def test_a_summary_that_uses_up_the_sessions_tokens_ends_the_run(spy, writer, se
 
 
 def test_a_backlog_is_summarised_in_pieces_that_fit(spy, writer, session, chat):
-    session.append(*chat(200, 200))
+    session.append(*chat(160, 200))
     agent = Agent(spy, history=Summarize(writer), context_budget=2000, recall=False)
     assert "not summarised yet" in str(agent.run("one", session=session).context)
     assert "not summarised yet" not in str(agent.run("two", session=session).context)
     read = "".join(request.messages[0].text for request in writer.requests)
-    assert all(read.count(f"user: u{n} ") == 1 for n in range(180))
+    assert all(read.count(f"user: u{n} ") == 1 for n in range(140))
     assert max(len(request.messages[0].text) for request in writer.requests) < 4 * 1750
 
 
@@ -105,3 +105,36 @@ def test_the_extractive_summary_keeps_facts_over_chatter():
     first = extractive([Message("user", "Hi. My order number is 88231."), *chatter], "", 120)
     second = extractive([Message("user", "Ship it to Lisbon by Friday."), *chatter], first, 120)
     assert "88231" in second and "Lisbon" in second and len(second) <= 120
+
+
+def test_a_summary_is_not_paid_for_again_when_the_answer_fails(spy, writer, session, chat):
+    session.append(*chat(10))
+    writer.script, spy.script = ["The gist"], [ModelError("503"), ModelError("503")]
+    agent = Agent(spy, history=Summarize(writer, max_messages=8), recall=False)
+    for _ in range(2):
+        with pytest.raises(ModelError):
+            agent.run("one", session=session, command_id="c")
+    agent.run("one", session=session, command_id="c")
+    assert len(writer.requests) == 1 and "The gist" in spy.texts[0]
+    history.evict()
+    assert session.context.request() == spy.requests[-1]
+
+
+@pytest.mark.parametrize("budget", [2000, 32_000])
+def test_the_summarisers_request_fits_the_budget_and_has_room_to_think(
+    spy, writer, session, chat, budget
+):
+    session.append(*chat(400, 200))
+    Agent(spy, history=Summarize(writer), context_budget=budget).run("one", session=session)
+    for request in writer.requests:
+        sent = estimate_tokens(request.instructions) + estimate_tokens(request.messages[0].text)
+        assert budget // 8 <= request.max_output_tokens <= budget - sent
+    assert writer.requests
+
+
+def test_a_summary_that_is_too_long_keeps_its_newest_end(spy, session, chat):
+    session.append(*chat(200))
+    policy = Summarize(names, max_messages=4, keep_recent=2, summary_tokens=100)
+    Agent(spy, history=policy, recall=False).run("one", session=session)
+    assert "u0 a0" in spy.texts[0] and "u198 a198" in spy.texts[0]
+    assert estimate_tokens(spy.texts[0]) < 140

@@ -12,6 +12,7 @@ from threadkeep import (
     Message,
     ModelResponse,
     NoHistory,
+    Summarize,
     Thinking,
     ThinkingBindingError,
     ToolCall,
@@ -236,3 +237,33 @@ def test_the_cache_is_bounded_by_bytes(spy, store, monkeypatch):
 def test_settings_that_cannot_work_are_refused_at_once(spy, options):
     with pytest.raises(ConfigError):
         Agent(spy, **options)
+
+
+@pytest.mark.parametrize(
+    "policy", [None, LastTurns(1), NoHistory(), Summarize(lambda messages, previous: "Gist")]
+)
+def test_the_system_messages_that_open_a_conversation_stay(spy, session, chat, policy):
+    earlier = [Message("system", "Answer in French."), Message("system", "Be brief.")]
+    earlier += chat(100, 100)
+    session.append(*earlier)
+    agent = Agent(spy, history=policy, context_budget=1000, recall=False)
+    for options in ({"messages": earlier}, {"session": session}, {"session": session}):
+        agent.run("now", **options)
+        assert spy.texts[:2] == ["Answer in French.", "Be brief."] and "u0 " not in spy.text
+    assert session.context.request() == spy.requests[-1]
+
+
+def test_an_opening_system_message_that_was_taken_back_stays_out(spy, session, chat):
+    session.append(Message("system", "Answer in French."), *chat(6))
+    while session.pop():
+        pass
+    session.append(*chat(100))
+    Agent(spy, history=LastTurns(1), recall=False).run("now", session=session)
+    assert spy.texts == ["u99", "a99", "now"]
+
+
+def test_the_cache_does_not_take_back_what_was_erased_while_it_was_in_use(spy, session, chat):
+    session.append(*chat(5))
+    policy = Summarize(lambda messages, previous: session.clear() or "Gist", max_messages=2)
+    session.context.prepare(history=policy)
+    assert not history._cache.slots

@@ -18,6 +18,7 @@ from threadkeep.context.recall import SEARCH_TOOL, Recall
 from threadkeep.context.recalling import Recalling
 from threadkeep.context.records import Prompt, encode_record
 from threadkeep.context.references import References
+from threadkeep.context.report import refusal, refusal_review
 from threadkeep.context.shrinking import shorten
 from threadkeep.context.tokens import as_text, clip, message_tokens
 from threadkeep.errors import (
@@ -114,8 +115,8 @@ class Asker:
             if message.tool_calls:
                 return Answer(message, encode_record(assembled.record), Review())
             if (problem := self._output_problem(message, response.truncated)) is None:
-                if self._settings.grounded:
-                    message = self._check_grounding(message, assembled)
+                if assembled.quotes or self._settings.grounded:
+                    message = self._check_citations(message, assembled)
                 return Answer(message, encode_record(assembled.record), assembled.review())
             if (wrong_outputs := wrong_outputs + 1) > _OUTPUT_RETRIES:
                 raise OutputError(
@@ -224,17 +225,26 @@ class Asker:
         assert self._recalling.recaller is not None
         self._turn.note("answer_refused")
         text = self._recalling.recaller.options.refusal
-        return Answer(Message("assistant", text, extra={"recall": False}), None, Review())
+        message = refusal(text, self._settings.budget, self._recalling.notes)
+        return Answer(message, None, refusal_review(message))
 
-    def _check_grounding(self, message: Message, assembled: Assembled) -> Message:
-        """Record whether the evidence holds, and take out citations of what was never sent."""
+    def _check_citations(self, message: Message, assembled: Assembled) -> Message:
+        """Record what the answer cites.
+
+        If it must be grounded, record too whether the evidence holds, and take out citations of
+        what was never sent.
+        """
         from threadkeep.context import grounding
 
-        record, references, sent = assembled.record, self._recalling.references, assembled.refs
+        record, references, sent = assembled.record, self._recalling.references, assembled.quotes
         citations = grounding.check_citations(message.text, sent)
-        relevant = {q.number for q in (*record.layout.quotes, *record.again) if q.answers}
+        relevant = {item.number for item in record.found if item.answers}
+        record.cited = tuple(sent[n] for n in citations.cited if n not in relevant)
+        if not self._settings.grounded:
+            return message
         numbers = sorted(relevant.union(citations.cited))
-        holds = grounding.current(references.index(), references.scope, [sent[n] for n in numbers])
+        refs = [sent[n].ref for n in numbers]
+        holds = grounding.current(references.index(), references.scope, refs)
         record.stale = tuple(n for n, held in zip(numbers, holds, strict=True) if not held)
         record.grounded = grounding.is_grounded(
             citations, relevant, record.stale, must_cite=self._spec.output is None

@@ -9,17 +9,16 @@ from threadkeep.context.composing import Composer, Draft
 from threadkeep.context.fitting import Fit, Fitter, Room, Wish
 from threadkeep.context.policies import LastTurns, Summarize, Window
 from threadkeep.context.recalling import Recalling
-from threadkeep.context.records import Layout, Prompt, Record, Summary, record_of
+from threadkeep.context.records import Layout, Prompt, Quote, Record, Summary, record_of
 from threadkeep.context.report import Review, review_of
 from threadkeep.context.settings import ContextSettings
 from threadkeep.context.summaries import Caller, Summariser
-from threadkeep.context.tokens import estimate_tokens
 from threadkeep.context.transcript import Transcript
 from threadkeep.errors import ContextBudgetError
 from threadkeep.hits import Hit
 from threadkeep.models.base import Model, ModelRequest
 from threadkeep.sessions import log
-from threadkeep.sessions.history import History, StoredHistory
+from threadkeep.sessions.history import History, StoredHistory, read_standing
 
 # On a shorter request, a provider's fixed overhead would pass for a ratio.
 _CALIBRATED_FROM = 500
@@ -34,8 +33,8 @@ class Assembled(Struct):
     request: ModelRequest
     record: Record
     hits: dict[str, Hit | None]
-    refs: dict[int, str]
-    """By the number of their quote."""
+    quotes: dict[int, Quote]
+    """By their number. A notice that one no longer holds takes its place."""
     summary: Summary | None
     floor: int
 
@@ -66,7 +65,7 @@ class Assembler:
     ) -> None:
         self._settings, self._prompt, self._model, self._caller = settings, prompt, model, caller
         self._recalling, self._turn, self._policy = recalling, turn, settings.history
-        self.count = settings.count_tokens or estimate_tokens
+        self.count = settings.count
         self._policy_name = _name(settings)
         self._transcript: Transcript | None = None
         self._rolled: Summary | None = None
@@ -100,6 +99,8 @@ class Assembler:
         if self._turn is None:
             while not known.openers and known.tokens <= room and known.widen(history, room):
                 pass
+            if not known.openers and known.latest is not None:
+                known.cover(history, known.latest[1].layout.turn)
             ends = known.openers[-1:] or [group.position for group in known.groups[-1:]]
             self._turn = ends[0] if ends else history.revision + 1
         known.cover(history, self._turn)
@@ -116,19 +117,20 @@ class Assembler:
         composer.correction = retry.correction
         position, latest = transcript.latest or self._far_record(history, transcript)
         stored = composer.summary_of(latest) if latest else None
-        composer.summary = self._rolled or stored
+        composer.summary = self._rolled or self._unsaved(transcript, stored, turn) or stored
         same_prompt = latest is not None and composer.prompt_of(latest) == self._prompt
         near = latest is not None and transcript.latest is not None
         last = latest if near and latest and latest.policy == self._policy_name else None
         if last is not None and last.layout.start <= turn:
             transcript.cover(history, last.layout.start)
         opening = latest is None or latest.layout.turn != turn
+        pins = tuple(sorted({*transcript.preamble(history), *history.pinned}))
         base = Layout(
             turn,
             turn,
             recalling.so_far(transcript, latest, turn),
             strip=history.revision,
-            pins=tuple(history.pinned),
+            pins=pins,
             summarised=isinstance(self._policy, Summarize) and composer.summary is not None,
         )
         unchanged = (
@@ -156,6 +158,9 @@ class Assembler:
         if opening and settings.grounded and not recalling.supported:
             return None
         self._count_dropped(history, transcript, draft, latest)
+        draft.tally.dropped_pins = len(pins) - len(draft.layout.pins)
+        if self._rolled is not None and self._model is not None:
+            transcript.memo["rolled"] = (self._policy, stored, self._rolled)
         summary: Summary | int | None = composer.summary
         if latest is not None and stored is not None and summary is stored:
             summary = latest.summary if isinstance(latest.summary, int) else position
@@ -184,9 +189,17 @@ class Assembler:
             notes=(*recalling.notes, *filter(None, [self._summary_problem])),
         )
         transcript.trim(draft.layout.start)
-        refs = {item.number: item.ref for item, _ in draft.quoted}
+        quotes = {item.number: item for item, _ in draft.quoted}
         request = composer.request(draft, record)
-        return Assembled(request, record, composer.hits, refs, composer.summary, history.floor)
+        return Assembled(request, record, composer.hits, quotes, composer.summary, history.floor)
+
+    def _unsaved(self, transcript: Transcript, stored: Summary | None, turn: int) -> Summary | None:
+        """The summary that this process paid for in a turn that then got no response."""
+        match transcript.memo.get("rolled"):
+            case (policy, base, Summary(upto=upto) as rolled):
+                if policy == self._policy and base == stored and upto < turn:
+                    return rolled
+        return None
 
     def _far_record(self, history: History, transcript: Transcript) -> tuple[int, Record | None]:
         """The latest record, when much has been appended since. Only a summary is worth the way."""
@@ -194,15 +207,10 @@ class Assembler:
         while upto > history.floor:
             items = history.read(after := max(upto - _SCAN_BLOCK, history.floor), upto)
             for entry in reversed(log.standing(items)):
-                if (record := record_of(entry)) and self._stands(history, entry.position):
+                if (record := record_of(entry)) and _stands(history, entry.position):
                     return entry.position, record
             upto = after
         return 0, None
-
-    @staticmethod
-    def _stands(history: History, position: int) -> bool:
-        items = history.read(position - 1, min(position + _SCAN_BLOCK, history.revision))
-        return any(entry.position == position for entry in log.standing(items)[:1])
 
     def _room(self, last: Record | None, retry: Retry) -> Room:
         tokens = self._settings.room
@@ -249,7 +257,9 @@ class Assembler:
         if self._summary_problem or not (over or layout.start > wish.start):
             return fit
         room = fitter.room.limit(False)
-        summariser = Summariser(policy, self._model, self._caller, self.count, room)
+        summariser = Summariser(
+            policy, self._model, self._caller, self.count, room, self._settings.reserved
+        )
         start = _recent(composer.transcript, wish.start, layout.turn, policy.keep_recent or 0)
         start = start if over else min(start, layout.start)
         growth = max(summariser.tokens + _SUMMARY_FRAME - tally.summary, 0)
@@ -277,8 +287,10 @@ class Assembler:
         elif unread := transcript.after - history.floor:
             tally.dropped = unread * transcript.tokens // max(transcript.revision - first + 1, 1)
         tally.dropped += sum(group.tokens for group in transcript.between(first, layout.start - 1))
-        if layout.squeezed:
-            tally.dropped_pins = len(history.pinned) - len(layout.pins)
+
+
+def _stands(history: History, position: int) -> bool:
+    return any(read_standing(history, position - 1, position))
 
 
 def _recent(transcript: Transcript, first: int, turn: int, messages: int) -> int:

@@ -1,7 +1,8 @@
 """Turns a layout into messages. Sending a request and rebuilding it both go through here."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import TypeAlias, cast
 
 from msgspec import Struct
@@ -77,11 +78,13 @@ class Composer:
             tally.dropped_tools = builtins
         else:
             tally.tools += builtins
-        if layout.summarised and self.summary is not None:
-            message, tally.summary = self._summary_message(self.summary)
-            messages.append(message)
         if layout.pins:
             tally.pins = self.add(self._pinned_groups(layout), layout, {}, messages, tally)
+        if layout.summarised and self.summary is not None:
+            message, tally.summary = self._summary_message(self.summary)
+            # Only at the very start do system messages join the instructions.
+            opening = takewhile(lambda pinned: pinned.role == "system", messages)
+            messages.insert(len([*opening]), message)
         quoted = self._quoted(layout, tally)
         blocks: dict[int, list[str]] = {}
         for item, text in quoted:
@@ -114,7 +117,7 @@ class Composer:
             tools=[*prompt.tools] if draft.layout.bare else [*prompt.tools, *prompt.builtins],
             output_schema=prompt.output_schema,
             max_output_tokens=record.reserved,
-            evidence=evidence(record, self.hits),
+            evidence=evidence(record.found, self.hits),
             question=asked[0].messages[0].text if asked else "",
             cache=record.cache,
         )
@@ -273,12 +276,12 @@ def record_at(history: History, position: int) -> Record | None:
     return next(map(record_of, log.standing(history.read(position - 1, position))), None)
 
 
-def evidence(record: Record, hits: dict[str, Hit | None]) -> list[Citable]:
-    """The quotes that bear on a record's turn, best first, with the scores that they had."""
+def evidence(quotes: Iterable[Quote], hits: dict[str, Hit | None]) -> list[Citable]:
+    """The quotes that have not been erased, best first, with the scores that they had."""
     best: dict[int, Citable] = {}
-    for item in sorted((*record.layout.quotes, *record.again), key=lambda q: (q.pinned, -q.score)):
+    for item in sorted(quotes, key=lambda q: (q.pinned, -q.score)):
         hit = hits.get(item.ref)
-        if hit is not None and not item.outdated and item.number not in record.stale:
+        if hit is not None and not item.outdated:
             best.setdefault(item.number, Citable(item.number, replace(hit, score=item.score)))
     return list(best.values())
 

@@ -146,6 +146,13 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     grounded: bool = False
     stale: tuple[int, ...] = ()
     """The numbers of quotes that no longer held when the answer came."""
+    cited: tuple[Quote, ...] = ()
+    """The quotes that the answer cites, though they were not found for its question."""
+
+    @property
+    def found(self) -> tuple[Quote, ...]:
+        """The quotes that were recalled for its turn, anew or again."""
+        return (*self.layout.quotes, *self.again)
 
 
 encode_record = msgspec.json.Encoder().encode

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from threadkeep.context.composing import Composer, Resolver
 from threadkeep.context.records import Prompt, Record, record_of
-from threadkeep.context.report import Review, review_of
+from threadkeep.context.report import Review, refusal_review, review_of
 from threadkeep.context.tokens import estimate_tokens
 from threadkeep.context.transcript import Transcript
 from threadkeep.models.base import ModelRequest
@@ -13,15 +13,17 @@ from threadkeep.sessions.log import Entry
 
 
 def reviews(history: History, responses: Sequence[Entry], resolve: Resolver) -> list[Review]:
-    """The account of each response's call. It is empty for a response that has no record."""
+    """The account of each response's call. It has no rows for a response with no record."""
     records = [record_of(entry) for entry in responses]
-    quotes = (q for record in records if record for q in (*record.layout.quotes, *record.again))
+    quotes = (q for record in records if record for q in (*record.found, *record.cited))
     refs = list({item.ref: None for item in quotes})
     hits = dict(zip(refs, resolve(refs), strict=True))
     composer = Composer(history, Transcript(estimate_tokens, history.floor), Prompt(), resolve)
     return [
-        review_of(record, history.floor, composer.summary_of(record), hits) if record else Review()
-        for record in records
+        review_of(record, history.floor, composer.summary_of(record), hits)
+        if record
+        else refusal_review(entry.message)
+        for entry, record in zip(responses, records, strict=True)
     ]
 
 

@@ -1,14 +1,16 @@
 """The account of one model call, made from its record."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, TypeAlias
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.context.composing import evidence
 from threadkeep.context.records import Record, Summary
 from threadkeep.hits import Hit
+from threadkeep.messages import Message
 from threadkeep.models.base import Citable
 from threadkeep.usage import Usage
 
@@ -42,6 +44,7 @@ class ContextReport(Struct, frozen=True):
 
     `used` is the sum of the rows that were sent. With `reserved`, the room for the output, it is
     within `budget`. `usage` is what the provider counted, cached tokens too, if it said.
+    If no model was called, there are no rows, and `notes` says so.
     """
 
     budget: int
@@ -58,6 +61,8 @@ class ContextReport(Struct, frozen=True):
         return iter(self.rows)
 
     def __str__(self) -> str:
+        if not self.rows:
+            return "\n".join(self.notes)
         table = [("item", "action", "tokens", "reason")]
         for row in self.rows:
             tokens = f"{row.tokens:,}" if row.sent else f"({row.tokens:,})"
@@ -76,7 +81,7 @@ class ContextReport(Struct, frozen=True):
 class Review(Struct, frozen=True):
     """What a reply tells about the model call that ended its run."""
 
-    report: ContextReport | None = None
+    report: ContextReport = ContextReport(0, 0, 0, (), notes=("No model was called.",))
     citations: list[Citable] = []
     grounded: bool = False
 
@@ -100,7 +105,25 @@ def review_of(
         record.truncated,
         record.notes,
     )
-    return Review(report, evidence(record, hits), record.grounded)
+    sources = evidence((item for item in record.found if item.answers), hits)
+    sources += evidence(record.cited, hits)
+    return Review(report, [s for s in sources if s.number not in record.stale], record.grounded)
+
+
+def refusal_review(message: Message) -> Review:
+    """The account of a refusal, from what `refusal` put in its message. Empty for any other."""
+    try:
+        return Review(msgspec.convert((message.extra or {})["report"], ContextReport))
+    except (KeyError, msgspec.ValidationError):
+        return Review()
+
+
+def refusal(text: str, budget: int, notes: Iterable[str]) -> Message:
+    """A grounded agent's refusal. With no model call there is no record to hold its report."""
+    why = "No model was called: no relevant document or confirmed fact was found that fits."
+    report = ContextReport(budget, 0, 0, (), notes=(why, *notes))
+    extra = {"recall": False, "report": msgspec.to_builtins(report)}
+    return Message("assistant", text, extra=extra)
 
 
 def _sent(

@@ -6,6 +6,7 @@ extended turn by turn and one that is read afresh give the same requests.
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from operator import attrgetter
 
 from threadkeep.context.recall import refs_in
@@ -13,12 +14,13 @@ from threadkeep.context.records import Quote, Record, record_of
 from threadkeep.context.tokens import Counter, message_tokens
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.sessions import log
-from threadkeep.sessions.history import History, footprint
+from threadkeep.sessions.history import History, footprint, read_standing
 from threadkeep.sessions.log import Entry
 
 UNMEASURED = 2**62
 _NO_RESULT = "No result was recorded for this call. It may or may not have been carried out."
 _FIRST_SPAN = 64
+_PREAMBLE_ENTRIES = 8
 _position = attrgetter("position")
 
 
@@ -45,6 +47,7 @@ class Transcript:
     def __init__(self, count: Counter, after: int) -> None:
         self.count = count
         self.memo: dict[object, object] = {}
+        self._preamble: list[int] | None = None
         self._reset(after)
 
     def _reset(self, after: int) -> None:
@@ -113,6 +116,23 @@ class Transcript:
                 for id, calls in self._open.items()
                 if (left := [call for call in calls if call[0].position > after])
             }
+
+    def preamble(self, history: History) -> list[int]:
+        """The positions of the system messages that open the conversation."""
+        if self._preamble is None:
+            upto = min(history.floor + _PREAMBLE_ENTRIES, self.revision)
+            if self.after <= history.floor:
+                first = [(g.position, g.messages[0].role) for g in self.between(0, upto)]
+            else:
+                entries = log.standing(history.read(history.floor, upto))
+                if any(entry.message.role == "system" for entry in entries):
+                    entries = [*read_standing(history, history.floor, upto)]
+                first = [(entry.position, entry.message.role) for entry in entries]
+            found = [place for place, _ in takewhile(lambda item: item[1] == "system", first)]
+            if len(found) == len(first) and upto == self.revision:
+                return found  # More may follow.
+            self._preamble = found
+        return self._preamble
 
     def index(self, position: int) -> int:
         """Of the first group at or after `position`."""

@@ -6,7 +6,7 @@ has decoded, and needs only the head that a turn reads anyway to know that it st
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,6 +19,7 @@ from threadkeep.threads import after_fork
 
 CACHE_BYTES = 128 * limits.MB
 _RECENT_ENTRIES = 64
+_BLOCK = 2_000
 
 
 class History(Protocol):
@@ -43,6 +44,7 @@ class StoredHistory:
     def __init__(self, db: Database, head: Head) -> None:
         self._db, self.head = db, head
         self.floor, self.revision = head.floor, head.revision
+        self._evictions = _cache.evictions
 
     @property
     def pinned(self) -> Sequence[int]:
@@ -66,7 +68,26 @@ class StoredHistory:
         """Cache what was made of the entries, which takes about `size` bytes."""
         with _cache.lock:
             _cache.remove(self._db, self.head)
-            _cache.add(self._db, self.head, _Slot(self.head.epoch, decoded, [], size))
+            if self._evictions == _cache.evictions:  # Or it may hold what has been erased since.
+                _cache.add(self._db, self.head, _Slot(self.head.epoch, decoded, [], size))
+
+
+def read_standing(history: History, after: int, upto: int) -> Iterator[Entry]:
+    """The entries in (after, upto] that stand. A retraction may come long after what it undoes."""
+    while after < upto:
+        end = min(after + _BLOCK, upto)
+        back_to = min([end, *_retractions(history, end)])
+        yield from (e for e in log.standing(history.read(after, end)) if e.position <= back_to)
+        after = end
+
+
+def _retractions(history: History, after: int) -> Iterator[int]:
+    # Each takes back one message, so a block without any ends the search.
+    while after < history.revision:
+        items = history.read(after, min(after := after + _BLOCK, history.revision))
+        if not (found := [item.back_to for item in items if isinstance(item, Retraction)]):
+            return
+        yield from found
 
 
 def footprint(entry: Entry) -> int:
@@ -91,6 +112,7 @@ def evict(db: Database | None = None) -> None:
     Erasure forgets all, since any session may quote what was erased, through any `Store`.
     """
     with _cache.lock:
+        _cache.evictions += 1
         for key in [key for key in _cache.slots if db is None or key[0] is db]:
             _cache.size -= _cache.slots.pop(key).size
 
@@ -112,7 +134,7 @@ class _Cache:
     def reset(self) -> None:
         self.lock = threading.Lock()
         self.slots: OrderedDict[tuple[Database, int], _Slot] = OrderedDict()
-        self.size = 0
+        self.size = self.evictions = 0
 
     def remove(self, db: Database, head: Head) -> _Slot | None:
         slot = self.slots.pop((db, head.id), None)

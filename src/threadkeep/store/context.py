@@ -1,6 +1,6 @@
 """A session's context: past requests and their accounts, and the next request for your own loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -21,7 +21,7 @@ from threadkeep.sessions.history import StoredHistory
 from threadkeep.sessions.log import Entry
 from threadkeep.store.resources import Resources
 from threadkeep.usage import Usage
-from threadkeep.values import check_count, clean_text
+from threadkeep.values import check_count, clean_json, clean_text
 
 _BLOCK = 500
 
@@ -37,7 +37,7 @@ class SessionContext:
         self,
         *,
         instructions: str = "",
-        tools: Sequence[ToolSpec] = (),
+        tools: Iterable[ToolSpec] = (),
         history: HistoryPolicy | None = None,
         budget: int = 32_000,
         max_output_tokens: int | None = None,
@@ -48,8 +48,6 @@ class SessionContext:
 
         The options are `Agent`'s. `Summarize()` with no summarizer uses `extractive_summary`.
         """
-        if not all(isinstance(tool, ToolSpec) for tool in tools):
-            raise InvalidInputError("Each tool must be a ToolSpec, such as tool(function).spec.")
         settings = ContextSettings(
             history=Window() if history is None else history,
             budget=budget,
@@ -58,7 +56,7 @@ class SessionContext:
             recall=recall,
         )
         stored, spending = self._history(), _Spending()
-        prompt = Prompt(clean_text(instructions, "The instructions"), tuple(tools))
+        prompt = Prompt(clean_text(instructions, "The instructions"), _checked(tools))
         recalling = Recalling(settings, self._references, stored.head)
         assembled = Assembler(settings, prompt, None, spending, recalling).assemble(stored, Retry())
         assert assembled is not None
@@ -67,9 +65,7 @@ class SessionContext:
     def report(self, position: int | None = None) -> ContextReport:
         """The account of a model call: by default, the latest."""
         history, entry = self._response(position)
-        report = reviews(history, [entry], self._references.resolve)[0].report
-        assert report is not None
-        return report
+        return reviews(history, [entry], self._references.resolve)[0].report
 
     def request(self, position: int | None = None) -> ModelRequest:
         """Exactly what a model call was sent, except that erased quotes are tombstones."""
@@ -87,7 +83,7 @@ class SessionContext:
             return {}
         entries = self._responses(history, check_count(last, "last"), upto)
         found = zip(entries, reviews(history, entries, self._references.resolve), strict=True)
-        return {entry.position: seen.report for entry, seen in found if seen.report}
+        return {entry.position: seen.report for entry, seen in found}
 
     def _history(self) -> StoredHistory:
         with self._resources.db.read() as tx:
@@ -124,6 +120,17 @@ class SessionContext:
     areports = awaitable(reports)
 
 
+def _checked(tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
+    """Copies that equal what their record reads back as, or each request would seem to differ."""
+    try:
+        fields = clean_json([msgspec.structs.asdict(tool) for tool in tools], "A ToolSpec")
+        return msgspec.convert(fields, tuple[ToolSpec, ...])
+    except (TypeError, msgspec.ValidationError) as error:
+        raise InvalidInputError(
+            f"tools must be a list of ToolSpec, such as [tool(function).spec]: {error}."
+        ) from error
+
+
 class NextRequest:
     """What to send to your model. Give its response to `save`, so that the next one extends it."""
 
@@ -134,7 +141,6 @@ class NextRequest:
         self._record, self._spent = assembled.record, spent
         self.request, self.messages = assembled.request, list(assembled.request.messages)
         seen = assembled.review()
-        assert seen.report is not None
         self.report, self.citations = seen.report, seen.citations
 
     def save(self, response: Message | str, usage: Usage | None = None) -> int:

@@ -36,12 +36,12 @@ class Reply(Struct, frozen=True, kw_only=True):
     messages: list[Message]
     """The turn's own messages, from the user's to the answer."""
     sources: list[Hit]
-    """The relevant evidence in the request, best first."""
+    """The relevant evidence in the request, best first, then whatever else the answer cites."""
     citations: list[Citable]
     """The same, each with the `number` that the text cites it by."""
     grounded: bool
-    context: ContextReport | None
-    """What the last model call was sent. None if there was no call."""
+    context: ContextReport
+    """What the last model call was sent. It has no rows if there was no call."""
     pending: list[PendingAction]
     error: str | None = None
     """For a failed run, the name of the error's class."""
@@ -97,9 +97,9 @@ def read_reply(resources: Resources, run_id: int) -> Reply:
         pending = overview.pending(tx, head.id, run.public_id)
     history = StoredHistory(resources.db, head)
     entries = run_entries(history, run)
-    response = next((entry for entry in reversed(entries) if entry.record), None)
+    responses = [entry for entry in entries if entry.record] or entries  # A refusal has no record.
     resolve = References(lambda: resources.index, head.scope).resolve
-    seen = Review() if response is None else reviews(history, [response], resolve)[0]
+    seen = reviews(history, responses[-1:], resolve)[0] if responses else Review()
     details = run.details
     return make_reply(
         run.public_id, run.state, details.outcome, details.usage, entries, seen, pending
