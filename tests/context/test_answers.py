@@ -2,7 +2,16 @@ import re
 
 import pytest
 
-from threadkeep import Agent, Message, ModelError, ModelResponse, OutputError, Thinking, ToolCall
+from threadkeep import (
+    Agent,
+    Message,
+    ModelError,
+    ModelResponse,
+    OutputError,
+    Thinking,
+    ToolCall,
+    Usage,
+)
 
 
 def dump() -> str:
@@ -76,3 +85,20 @@ def test_an_empty_answer_is_stored_and_never_sent(spy, session):
     spy.script = [""]
     assert [Agent(spy).run(text, session=session).text for text in ("one", "two")] == ["", "OK"]
     assert spy.texts == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        ["Hi"],
+        [Message("user", "Hi")],
+        [Message("assistant", "Hi"), {"input_tokens": 1}],
+        [Message("assistant", "Hi"), Usage(1.5, 2)],
+        [Message("assistant", "Hi"), Usage(None, None)],
+    ],
+)
+def test_a_malformed_response_fails_its_own_turn_only(spy, session, fields):
+    spy.script = [lambda request: ModelResponse(*fields)]
+    with pytest.raises(ModelError, match="must be a"):
+        Agent(spy).run("one", session=session)
+    assert Agent(spy).run("two", session=session).usage == session.usage

@@ -1,6 +1,14 @@
 import pytest
 
-from threadkeep import Agent, ConfigError, InvalidInputError, Message, Summarize
+from threadkeep import (
+    Agent,
+    ConfigError,
+    HttpReranker,
+    InvalidInputError,
+    Message,
+    RemoteEmbedder,
+    Summarize,
+)
 from threadkeep.models.base import ToolSpec
 
 
@@ -36,3 +44,10 @@ def test_prepare_takes_tools_from_any_iterable_and_names_bad_ones(session):
     for tools in (None, [len], [ToolSpec("look", "", {"a": object()})], [ToolSpec(1, "", {})]):
         with pytest.raises(InvalidInputError, match="ToolSpec"):
             session.context.prepare(tools=tools)
+
+
+def test_a_timeout_that_is_no_number_is_refused_at_once():
+    with pytest.raises(InvalidInputError, match="timeout"):
+        HttpReranker("http://127.0.0.1:1", timeout="5")
+    with pytest.raises(InvalidInputError, match="timeout"):
+        RemoteEmbedder("ollama:m", timeout="5")

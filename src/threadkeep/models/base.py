@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
+from msgspec.structs import astuple, force_setattr
 
+from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit
 from threadkeep.messages import Message
 from threadkeep.usage import Usage
@@ -52,6 +54,17 @@ class ModelResponse(Struct, frozen=True):
     usage: Usage | None = None
     truncated: bool = False
     """Whether the model stopped because it ran out of room for output."""
+
+    def __post_init__(self) -> None:
+        """A model may be anyone's, and what it returns is stored."""
+        if not isinstance(self.message, Message) or self.message.role != "assistant":
+            raise InvalidInputError("A response must be a Message with the role 'assistant'.")
+        if self.usage is not None and not (
+            isinstance(self.usage, Usage)
+            and all(type(count) is int and count >= 0 for count in astuple(self.usage))
+        ):
+            raise InvalidInputError(f"usage must be a Usage of whole numbers, not {self.usage!r}.")
+        force_setattr(self, "truncated", bool(self.truncated))
 
 
 class Delta(Struct, frozen=True):

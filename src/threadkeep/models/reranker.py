@@ -10,7 +10,7 @@ from threadkeep.errors import ModelError
 from threadkeep.models.endpoints import Endpoint, check_key, check_url
 from threadkeep.models.retries import DEFAULT_RETRIES, Failure, check_retries, with_retries
 from threadkeep.models.transport import post
-from threadkeep.values import clean_text
+from threadkeep.values import check_seconds, clean_text
 
 _BATCH_SIZE = 1000
 
@@ -57,7 +57,7 @@ class HttpReranker:
         )
         self._path = "" if "/rerank" in urlsplit(url).path else "/rerank"
         self._model = {"model": model} if model else {}
-        self._timeout, self._retries = timeout, check_retries(retries)
+        self._timeout, self._retries = check_seconds(timeout, "timeout"), check_retries(retries)
 
     def __call__(self, query: str, texts: Sequence[str]) -> list[float]:
         """One score for each text, in order. Higher is better. Raises `ModelError`."""

@@ -149,10 +149,7 @@ class NextRequest:
         Raises `ConflictError` if the session has changed since it was prepared.
         """
         message = Message("assistant", response) if isinstance(response, str) else response
-        if not isinstance(message, Message) or message.role != "assistant":
-            raise InvalidInputError("A response is a string, or a Message of the assistant.")
-        if not isinstance(usage, Usage | None):
-            raise InvalidInputError(f"usage must be a Usage, not {type(usage).__name__}.")
+        ModelResponse(message, usage)  # It checks both.
         record = encode_record(msgspec.structs.replace(self._record, usage=usage))
         with self._db.write() as tx:
             head = heads.find_by_id(tx, self._history.head.id, lock=True)

@@ -16,7 +16,7 @@ from threadkeep.models.endpoints import find_endpoint
 from threadkeep.models.retries import DEFAULT_RETRIES, Failure, check_retries, with_retries
 from threadkeep.models.transport import decode, post
 from threadkeep.threads import Task
-from threadkeep.values import clean_text
+from threadkeep.values import check_seconds, clean_text
 
 Vector = Sequence[float]
 
@@ -122,7 +122,7 @@ class RemoteEmbedder(Embedder):
         self.batch_size = batch_size or limits.batch_size
         self.batch_tokens = limits.batch_tokens
         self.max_tokens = max_tokens or limits.max_tokens
-        self._dimensions, self._timeout = dimensions, timeout
+        self._dimensions, self._timeout = dimensions, check_seconds(timeout, "timeout")
         self._retries = check_retries(retries)
         self._tokens, self._counted = 0, True
         self._bedrock: dict[int, Any] = {}
