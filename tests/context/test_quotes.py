@@ -183,3 +183,8 @@ def test_a_pinned_fact_is_a_source_only_if_it_is_relevant_or_cited(spy, store):
     plain, citing = (Agent(spy).run("Hello", session=store.user("ada").session(id)) for id in "ab")
     assert "Prefers short answers" in spy.requests[0].messages[0].text and not plain.sources
     assert citing.sources[-1].text == "Prefers short answers"
+
+
+def test_a_refusal_is_not_remembered(spy, store, session):
+    reply = Agent(spy, grounded=True).run("locker code", session=session)
+    assert not store.user("ada").memory.search(reply.text)

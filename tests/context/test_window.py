@@ -1,3 +1,4 @@
+import zlib
 from itertools import pairwise
 
 import pytest
@@ -267,3 +268,27 @@ def test_the_cache_does_not_take_back_what_was_erased_while_it_was_in_use(spy, s
     policy = Summarize(lambda messages, previous: session.clear() or "Gist", max_messages=2)
     session.context.prepare(history=policy)
     assert not history._cache.slots
+
+
+def test_a_request_refused_for_its_bytes_does_not_shrink_the_session_for_good(spy, session, chat):
+    session.append(*chat(10, 400))
+    spy.script = [ContextOverflowError("request_too_large", status=413)]
+    agent = Agent(spy, recall=False)
+    shrunk = agent.run("one", session=session).context
+    assert "the provider refused more" in str(shrunk)
+    session.append(*chat(30, 400))
+    assert agent.run("two", session=session).context.used > 3 * shrunk.used
+
+
+def test_a_file_counts_as_what_the_provider_will_read(spy):
+    def tokens(mime_type, data):
+        return (
+            Agent(spy, context_budget=10**6).run("See", files=[File(mime_type, data)]).context.used
+        )
+
+    pages = b"<</Type/Page/Parent 1 0 R>>" * 30
+    packed = b"<</Type/ObjStm/Filter/FlateDecode>>\nstream\r\n%b\nendstream" % zlib.compress(pages)
+    plain = tokens("application/pdf", b"%PDF-1.4" + pages)
+    assert tokens("application/pdf", b"%PDF-1.5" + packed) == plain > 30 * 2000
+    drawing = b'<path d="M1 2L3 4"/>' * 2000
+    assert tokens("image/svg+xml", drawing) == tokens("text/plain", drawing) > 10_000

@@ -101,10 +101,12 @@ class Asker:
                 return None
             try:
                 response = self._call(assembled)
-            except ContextOverflowError:
+            except ContextOverflowError as error:
                 if (overflows := overflows + 1) > _OVERFLOW_RETRIES:
                     raise
                 retry.ceiling = max(assembled.record.tally.sent * 2 // 3, 1)
+                # That status is about bytes or a rate, and says nothing of the model's context.
+                retry.lasting = error.status != 413
                 continue
             except ThinkingBindingError:
                 if retry.unbound:

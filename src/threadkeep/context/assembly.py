@@ -46,6 +46,8 @@ class Retry(Struct):
     """What earlier attempts at one request have shown."""
 
     ceiling: int | None = None
+    lasting: bool = True
+    """Whether later requests should keep under the ceiling too."""
     unbound: bool = False
     """The provider refused the thinking."""
     correction: str = ""
@@ -185,6 +187,7 @@ class Assembler:
             numbered=recalling.numbered,
             checksum=draft.checksum(history.revision),
             ceiling=room.ceiling,
+            lasting=retry.lasting,
             correction=retry.correction,
             notes=(*recalling.notes, *filter(None, [self._summary_problem])),
         )
@@ -216,7 +219,7 @@ class Assembler:
         tokens = self._settings.room
         if last is None or last.model != (self._model.name if self._model else ""):
             return Room(tokens, ceiling=retry.ceiling)
-        ceiling, sent = retry.ceiling or last.ceiling, last.tally.sent
+        ceiling, sent = retry.ceiling or (last.ceiling if last.lasting else None), last.tally.sent
         if last.usage is not None and sent >= _CALIBRATED_FROM:
             scale = last.usage.input_tokens / sent
             # The caller's own counter is corrected only upwards.

@@ -148,6 +148,8 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     """The numbers of quotes that no longer held when the answer came."""
     cited: tuple[Quote, ...] = ()
     """The quotes that the answer cites, though they were not found for its question."""
+    lasting: bool = True
+    """Whether `ceiling` holds for later requests too."""
 
     @property
     def found(self) -> tuple[Quote, ...]:

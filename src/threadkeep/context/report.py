@@ -122,7 +122,7 @@ def refusal(text: str, budget: int, notes: Iterable[str]) -> Message:
     """A grounded agent's refusal. With no model call there is no record to hold its report."""
     why = "No model was called: no relevant document or confirmed fact was found that fits."
     report = ContextReport(budget, 0, 0, (), notes=(why, *notes))
-    extra = {"recall": False, "report": msgspec.to_builtins(report)}
+    extra = {"memory": False, "report": msgspec.to_builtins(report)}
     return Message("assistant", text, extra=extra)
 
 

@@ -3,7 +3,10 @@
 import logging
 import math
 import re
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
 from string import ascii_lowercase, ascii_uppercase, digits, punctuation
 from typing import TypeAlias
 
@@ -20,7 +23,8 @@ _SAMPLED_FROM, _SAMPLE = 1_000_000, 1_000
 _IMAGE_TOKENS = 1_600
 _PAGE_TOKENS = 2_300
 _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
-_TEXT_TYPE = re.compile(r"text/|[^;]*(json|xml|yaml|toml|javascript|/sql|/x-sh)\b", re.IGNORECASE)
+_PDF_OBJECTS = re.compile(rb"/ObjStm\b.{0,200}?stream\r?\n", re.DOTALL)
+_PDF_STREAMS, _PDF_STREAM_BYTES, _PDF_OBJECT_BYTES = 2_000, 2**18, 2**25
 
 
 def _table(values: dict[bytes, int], default: int = 0) -> bytes:
@@ -130,12 +134,28 @@ def part_tokens(part: Part, count: Counter) -> int:
 
 
 def _file_tokens(file: File, count: Counter) -> int:
-    if file.data is None or file.mime_type.lower().startswith("image/"):
-        return _IMAGE_TOKENS
-    if _TEXT_TYPE.match(file.mime_type):
+    from threadkeep.models.attachments import is_text, kind_of
+
+    kind = kind_of(file)
+    if file.data is not None and is_text(kind):
         return _TOOL_PART_TOKENS + count(file.data.decode(errors="replace"))
-    pages = len(_PDF_PAGE.findall(file.data)) if file.data.startswith(b"%PDF") else 0
+    if file.data is None or kind.startswith("image/"):
+        return _IMAGE_TOKENS
+    pages = _pdf_pages(file.data) if file.data.startswith(b"%PDF") else 0
     return _PAGE_TOKENS * (pages or 1 + len(file.data) // 500_000)
+
+
+def _pdf_pages(data: bytes) -> int:
+    """Counted with no parser, which is an extra. Many writers keep pages in compressed streams."""
+    pages, left = len(_PDF_PAGE.findall(data)), _PDF_OBJECT_BYTES
+    for stream in islice(_PDF_OBJECTS.finditer(data), _PDF_STREAMS):
+        with suppress(zlib.error):
+            packed = memoryview(data)[stream.end() : stream.end() + _PDF_STREAM_BYTES]
+            objects = zlib.decompressobj().decompress(packed, left)
+            pages += len(_PDF_PAGE.findall(objects))
+            if not (left := left - len(objects)):
+                break
+    return pages
 
 
 def clip(text: str, tokens: int, count: Counter) -> str:

@@ -9,13 +9,23 @@ _SPELLINGS = {"image/jpg": "image/jpeg", "audio/x-wav": "audio/wav", "audio/mp3"
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript", "/sql", "/x-sh")
 
 
+def kind_of(file: File) -> str:
+    """Its MIME type, as providers spell it."""
+    kind = file.mime_type.partition(";")[0].strip().lower()
+    return _SPELLINGS.get(kind, kind)
+
+
+def is_text(kind: str) -> bool:
+    """Whether the bytes of such a file are sent as text."""
+    return kind.startswith("text/") or kind.endswith(_TEXT_ENDINGS)
+
+
 def attach(file: File, dialect: Dialect, beside: list[File]) -> File | Text:
     """What to send for `file`, in a turn that already holds the files `beside`."""
-    kind = file.mime_type.partition(";")[0].strip().lower()
-    kind = _SPELLINGS.get(kind, kind)
+    kind = kind_of(file)
     if file.data == b"":
         return note(file, "it is empty")
-    if file.data and (kind.startswith("text/") or kind.endswith(_TEXT_ENDINGS)):
+    if file.data and is_text(kind):
         import chardet
 
         encoding = chardet.detect(file.data, max_bytes=len(file.data))["encoding"]
