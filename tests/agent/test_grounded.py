@@ -82,18 +82,18 @@ def test_a_follow_up_gets_the_new_version_of_an_edited_document(store, ada):
     assert [hit.version for hit in reply.sources] == [2]
 
 
-@pytest.mark.parametrize("answer", ["The sources do not say.", "Busy [7].", "Busy[7]."])
-def test_an_answer_that_cites_no_source_is_not_grounded(ada, answer):
+@pytest.mark.parametrize(("answer", "grounded"), [("Busy.", True), ("Busy [7].", False)])
+def test_an_answer_need_not_cite_but_must_cite_nothing_unsent(ada, answer, grounded):
     agent = Agent(FunctionModel(lambda request: answer), grounded=True)
     reply = agent.run("pool timeout", session=ada.session())
-    assert (reply.grounded, [hit.document_id for hit in reply.sources]) == (False, ["runbook"])
+    assert (reply.grounded, [hit.document_id for hit in reply.sources]) == (grounded, ["runbook"])
 
 
-def test_structured_output_is_grounded_without_citations(ada):
+def test_a_list_of_numbers_in_structured_output_is_no_citation(ada):
     class Cause(pydantic.BaseModel):
-        busy: bool
+        pools: list[int]
 
-    agent = Agent(FunctionModel(lambda request: '{"busy": true}'), grounded=True, output=Cause)
+    agent = Agent(FunctionModel(lambda request: '{"pools": [7]}'), grounded=True, output=Cause)
     assert agent.run("pool timeout", session=ada.session()).grounded
 
 

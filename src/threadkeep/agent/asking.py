@@ -248,11 +248,10 @@ class Asker:
         refs = [sent[n].ref for n in numbers]
         holds = grounding.current(references.index(), references.scope, refs)
         record.stale = tuple(n for n, held in zip(numbers, holds, strict=True) if not held)
-        record.grounded = grounding.is_grounded(
-            citations, relevant, record.stale, must_cite=self._spec.output is None
-        )
-        # In JSON, a list of numbers is not a citation.
-        if not citations.unknown or self._spec.output is not None:
+        if self._spec.output is not None:  # In JSON, a list of numbers is not a citation.
+            citations = replace(citations, unknown=())
+        record.grounded = grounding.is_grounded(citations, relevant, record.stale)
+        if not citations.unknown:
             return message
         self._turn.emit(StreamEvent("retry"))
         return message.with_parts(

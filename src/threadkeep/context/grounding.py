@@ -74,18 +74,9 @@ def check_citations(text: str, sent: Collection[int]) -> Citations:
 
 
 def is_grounded(
-    citations: Citations,
-    relevant: Collection[int],
-    stale: Collection[int] = (),
-    *,
-    must_cite: bool = True,
+    citations: Citations, relevant: Collection[int], stale: Collection[int] = ()
 ) -> bool:
-    """Whether an answer had current evidence, cites a source, and cites none unknown or `stale`.
-
-    One with no citation may be "the sources do not say", or come from the model's own knowledge.
-    """
-    if must_cite and not citations.cited:
-        return False
+    """Whether an answer had current evidence, and cites nothing unknown or `stale`."""
     if citations.unknown or any(number in stale for number in citations.cited):
         return False
     return any(number not in stale for number in relevant)
