@@ -113,7 +113,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             check_id(checkpoint["id"], "checkpoint id"),
             get_checkpoint_id(config) or None,
             self._dumps(metadata),
-            self._dumps({**checkpoint, "channel_values": None}),
+            self._dumps({**checkpoint, "id": None, "channel_values": None}),
             {
                 channel: pack(value, self.serde, said=not channel.startswith("__"))
                 for channel, value in checkpoint["channel_values"].items()
@@ -257,9 +257,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
     def _tuple(self, key: SessionKey, found: _Stored) -> CheckpointTuple:
         values = {channel: unpack(value, self.serde) for channel, value in found.values.items()}
+        header = self._loads(found.header)
         return CheckpointTuple(
             _config(key, found.space, found.name),
-            cast(Checkpoint, self._loads(found.header) | {"channel_values": values}),
+            cast(Checkpoint, header | {"id": found.name, "channel_values": values}),
             self._loads(found.metadata),
             _config(key, found.space, found.parent) if found.parent else None,
             [(task, w.channel, unpack(w.value, self.serde)) for task, w in found.writes],

@@ -12,6 +12,8 @@ from threadkeep.hosted.values import NewList, NewValue, Value
 from threadkeep.integrations.langgraph import messages
 
 _HOLE = "__threadkeep_messages__"
+# The commonest value is a list of messages and nothing else, which needs no serialiser.
+_ONLY_MESSAGES = "threadkeep-messages"
 # Deep enough for a list of `Send`s, each with a tool call and the whole state.
 _DEPTH = 5
 _SCALARS = frozenset((str, int, float, bool, type(None)))
@@ -21,14 +23,12 @@ def pack(value: Any, serde: SerializerProtocol, *, said: bool) -> NewValue:
     """`said` is for the graph's state, as opposed to its input and its tasks' writes."""
     if type(value) in _SCALARS:
         return NewValue(*serde.dumps_typed(value))
+    if _is_message_list(value, said):
+        return NewValue(_ONLY_MESSAGES, b"", [messages.to_list(value, serde)], said)
     lists: list[NewList] = []
 
     def take(found: Any) -> Any:
-        if type(found) is list:
-            if not said and any(map(_is_prompt, found)):
-                return found
-            if not messages.are_messages(found):
-                return found
+        if _is_message_list(found, said):
             held, shape = found, "list"
         elif not said and _is_prompt(found):
             # The state will hold the message made from this dict, so the two share their text.
@@ -44,6 +44,9 @@ def pack(value: Any, serde: SerializerProtocol, *, said: bool) -> NewValue:
 
 
 def unpack(value: Value, serde: SerializerProtocol) -> Any:
+    if value.type == _ONLY_MESSAGES:
+        return messages.from_stored(value.lists[0], serde)
+
     def fill(found: Any) -> Any:
         if type(found) is not dict or _HOLE not in found:
             return found
@@ -55,6 +58,11 @@ def unpack(value: Value, serde: SerializerProtocol) -> Any:
 
     loaded = serde.loads_typed((value.type, value.data))
     return _swap(loaded, fill) if value.lists else loaded
+
+
+def _is_message_list(value: Any, said: bool) -> bool:
+    whole = type(value) is list and messages.are_messages(value)
+    return whole and (said or not any(map(_is_prompt, value)))
 
 
 def _is_prompt(value: Any) -> bool:
