@@ -3,6 +3,7 @@ import operator
 import random
 import sqlite3
 from datetime import UTC, datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -157,6 +158,19 @@ def test_any_message_comes_back_as_langgraph_would_give_it(langgraph, open_store
     assert ours.pop(2)[1]["content"] == "lone \ufffd"
     assert ours == expected[:2] + expected[3:]
     assert open_store().session("t").revision == len(sent) + 1
+
+
+class Ending(StrEnum):
+    STOP = "stop"
+
+
+def test_an_enum_in_a_message_stays_an_enum(langgraph, store):
+    graph = langgraph.one_node(lambda _: {}, langgraph.adapter.Checkpointer(store))
+    sent = langgraph.messages.AIMessage("Done", response_metadata={"ending": Ending.STOP})
+    graph.invoke({"messages": [sent]}, langgraph.thread())
+    (held,) = graph.get_state(langgraph.thread()).values["messages"]
+    assert held.response_metadata["ending"] is Ending.STOP
+    assert [m.text for m in store.session("t").messages()] == ["Done"]
 
 
 def test_a_message_changed_in_place_is_saved(langgraph, store):

@@ -1,15 +1,17 @@
 """LangChain's messages, and the plain dicts that graphs use for them, as Threadkeep's."""
 
 import base64
+import math
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import Enum
 from typing import Any
 
 import msgspec
 from langchain_core import messages as lc
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from threadkeep.errors import InvalidInputError
+from threadkeep import limits
 from threadkeep.hosted.values import NewList
 from threadkeep.integrations.bulk import building
 from threadkeep.messages import Message, Role
@@ -33,6 +35,9 @@ _CLASSES: dict[str, type[lc.BaseMessage]] = {
     for kind in (lc.HumanMessage, lc.AIMessage, lc.AIMessageChunk, lc.SystemMessage, lc.ToolMessage)
 }
 _KNOWN = frozenset(_CLASSES.values())
+# A message's fields lie a few levels down in what is stored.
+_DEPTH = limits.JSON_DEPTH - 4
+_INT_BITS = 4096
 _set = object.__setattr__
 
 
@@ -106,12 +111,22 @@ def _carry(message: Any, serde: SerializerProtocol) -> Message:
     return carrier.message(role, name=name if role != "tool" and isinstance(name, str) else None)
 
 
-def _is_json(value: object) -> bool:
-    try:
-        clean_json(value, "A message")
-    except InvalidInputError:
-        return False
-    return True
+def _is_json(value: Any, depth: int = _DEPTH) -> bool:
+    """Whether JSON keeps as much as LangGraph's serialiser, which has enums and named tuples."""
+    kind = type(value)
+    if kind is str or kind is bool or value is None:
+        return True
+    if isinstance(value, dict):
+        if not all(type(key) is str for key in value):
+            return False
+        value = value.values()
+    elif kind is not tuple and not isinstance(value, list):
+        if isinstance(value, float):
+            return math.isfinite(value)
+        if kind is int:
+            return bool(value.bit_length() <= _INT_BITS)
+        return isinstance(value, str) and not isinstance(value, Enum)
+    return depth > 0 and all(_is_json(item, depth - 1) for item in value)
 
 
 def _rebuild(item: Json, serde: SerializerProtocol) -> Any:
