@@ -158,3 +158,20 @@ def test_recall_follows_the_runs_user(pydantic_ai, store):
     adas = pydantic_ai.Agent(pydantic_ai.FunctionModel(echo), capabilities=capabilities)
     with pytest.raises(InvalidInputError, match="for the user 'ada'"):
         run(adas.run("What is my parrot called?", user_id="bob"))
+
+
+def test_a_prompt_given_as_text_content_recalls_and_is_searchable(pydantic_ai, store):
+    ada, messages = store.user("ada"), pydantic_ai.messages
+    ada.memory.add("Ada's parrot is called Kiwi")
+    prompt = [messages.TextContent("What is my parrot called?", metadata={"from": "web"}), "Thanks"]
+
+    def model(sent, info):
+        return messages.ModelResponse([messages.TextPart(str("Kiwi" in repr(sent)))])
+
+    capabilities = [pydantic_ai.adapter.RecallCapability(store, user="ada")]
+    agent = pydantic_ai.Agent(pydantic_ai.FunctionModel(model), capabilities=capabilities)
+    conversations = pydantic_ai.adapter.ConversationStore(store, user="ada")
+    run(conversations.save(run(agent.run(prompt, conversation_id="c"))))
+    said = [message.text for message in ada.session("c").messages()]
+    assert said == ["What is my parrot called?\nThanks", "True"]
+    assert run(conversations.load("c")).messages[0].parts[0].content == prompt

@@ -7,7 +7,13 @@ from typing import Any
 
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextContent,
+    UserPromptPart,
+)
 from pydantic_ai.models import ModelRequestContext
 
 from threadkeep.awaiting import awaitable
@@ -108,4 +114,5 @@ def _text(message: ModelMessage) -> str:
     items = [
         item for prompt in prompts for item in ([prompt] if isinstance(prompt, str) else prompt)
     ]
-    return "\n".join(item for item in items if isinstance(item, str))
+    texts = (item.content if isinstance(item, TextContent) else item for item in items)
+    return "\n".join(text for text in texts if isinstance(text, str))

@@ -48,6 +48,8 @@ class Carrier:
                 self.text(*path, number)
             elif isinstance(block, dict) and block.get("type") in _TEXT_BLOCKS:
                 self.text(*path, number, "text")
+            elif isinstance(block, dict) and block.get("kind") == "text-content":
+                self.text(*path, number, "content")
 
     def call(self, name: object, id: object, *path: str | int) -> None:
         """Move the arguments of a tool call: an object, or the JSON text of one."""
