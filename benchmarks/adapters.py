@@ -8,16 +8,19 @@ between turns, as is our OpenAI Agents session's copy of the history.
 
 Every store commits with WAL and synchronous=FULL, and PostgreSQL with fsync. ADK's file is put in
 WAL mode and kept open, and pydantic-ai's store (from pydantic-ai-harness) gets one lasting
-connection: their fastest durable settings. Disk is the size of the closed file after 1,000 turns.
+connection: their fastest durable settings. Disk is the size of the closed file after 1,000 turns,
+all of them run; the two stores fill at the same time, and LangGraph's needs over 1 GB.
 """
 
 import asyncio
+import multiprocessing
 import tempfile
-from contextlib import ExitStack
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing
 from itertools import repeat
 from pathlib import Path
 
-from benchmarks.frameworks import Adk, LangGraph, OpenAIAgents, PydanticAI
+from benchmarks.frameworks import Adk, LangGraph, OpenAIAgents, PydanticAI, connection
 from benchmarks.harness import arguments, publish, side_by_side
 from tests.support.postgres import durable_schema
 from threadkeep import HashingEmbedder, Store
@@ -59,20 +62,38 @@ def compare(kind, places, loop, count, last):
         ]
 
 
+def fill(place, turns):
+    driver = LangGraph(place, None, None)
+    for _ in range(turns):
+        driver.turn("thread")
+
+
+def their_size(path, turns):
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    with closing(connection(path)) as db:
+        # Nothing is timed here, and waiting for the disk does not change a file's size.
+        db.execute("PRAGMA synchronous = OFF")
+        fill(SqliteSaver(db), turns)
+    return path.stat().st_size
+
+
 def disk(folder, turns):
-    theirs, ours = folder / "disk-theirs.db", folder / "disk-ours.db"
+    ours = folder / "disk-ours.db"
     # Its vectors are the size of the default embedder's.
     embedder = HashingEmbedder(dimensions=384)
-    with Store(ours, embedder=embedder) as store:
-        drivers = [LangGraph(place, None, None) for place in (theirs, store)]
-        for driver in drivers:
-            for _ in range(turns):
-                driver.turn("thread")
-        drivers[0].saver.conn.close()
-    sizes = {"SqliteSaver": theirs.stat().st_size, "Checkpointer": ours.stat().st_size}
-    with Store(ours, embedder=embedder) as store:
-        store.user("ada").memory.catch_up()
-    sizes["Checkpointer, with the search index"] = ours.stat().st_size
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        theirs = pool.submit(their_size, folder / "disk-theirs.db", turns)
+        with Store(ours, embedder=embedder) as store:
+            fill(store, turns)
+        bare = ours.stat().st_size
+        with Store(ours, embedder=embedder) as store:
+            store.user("ada").memory.catch_up()
+        sizes = {
+            "SqliteSaver": theirs.result(),
+            "Checkpointer": bare,
+            "Checkpointer, with the search index": ours.stat().st_size,
+        }
     return [[name, turns, size / 1e6, sizes["SqliteSaver"] / size] for name, size in sizes.items()]
 
 
@@ -84,7 +105,7 @@ def main():
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         loop = stack.enter_context(asyncio.Runner()).get_loop()
-        url = stack.enter_context(durable_schema())
+        url = stack.enter_context(durable_schema()) if chosen != ["disk"] else None
         others = {"pg": stack.enter_context(Store(url))} if url else {}
         rows = []
         for kind in (FRAMEWORKS[name] for name in chosen if name in FRAMEWORKS):

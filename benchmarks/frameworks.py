@@ -63,8 +63,10 @@ class LangGraph:
 
         from threadkeep.integrations.langgraph import Checkpointer
 
-        ours = isinstance(place, Store)
-        self.saver = Checkpointer(place, user="ada") if ours else SqliteSaver(connection(place))
+        if isinstance(place, Store):
+            self.saver = Checkpointer(place, user="ada")
+        else:
+            self.saver = place if isinstance(place, SqliteSaver) else SqliteSaver(connection(place))
         graph = StateGraph(MessagesState)
         graph.add_node("model", lambda state: {"messages": [AIMessage(TEXT)]})
         self._graph = graph.add_edge(START, "model").compile(self.saver)
