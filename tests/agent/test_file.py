@@ -104,3 +104,14 @@ def test_any_value_anywhere_works_or_is_a_config_error(path, place, value):
     path.write_text("\n".join(lines))
     with suppress(ConfigError), AgentFile(path).open(":memory:") as project:
         assert list(project.agents) == ["support", "triage"]
+
+
+def test_a_sqlite_url_is_relative_to_the_file_and_a_tilde_means_home(tmp_path, monkeypatch):
+    (tmp_path / "home/notes").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path / "home")
+    settings = 'db = "sqlite:///a.db"\nembedder = "none"\ndocuments = "~/notes"\n'
+    (tmp_path / "agent.toml").write_text(settings + '[agents.a]\nmodel = "extractive"')
+    with AgentFile(tmp_path / "agent.toml").open() as project:
+        assert project.documents == (tmp_path / "home/notes",)
+    assert (tmp_path / "a.db").exists()

@@ -128,23 +128,21 @@ class AgentFile:
 
     def open_store(self, db: str | None = None, **options: Any) -> Store:
         """The declared store. `db` and `Store`'s other options replace what the file says."""
-        declared = {key: self._settings[key] for key in ("app", "blobs") if key in self._settings}
+        declared = {key: value for key, value in self._settings.items() if key in ("app", "blobs")}
         if "embedder" in self._settings and "embedder" not in options:
             with self._at("embedder"):
                 declared["embedder"] = choose_embedder(self._settings["embedder"], self._folder)
         if db is None:
-            db = self._settings.get("db", "threadkeep.db")
+            db = self._settings.get("db", "threadkeep.db").removeprefix("sqlite:///")
             if db.strip() and db != ":memory:" and "://" not in db:
-                db = str(self._folder / Path(db).expanduser())
+                db = str(self._path(db))
         return Store(db, **(declared | options))
 
     def open(self, db: str | None = None, *, model: str | None = None, **options: Any) -> Project:
         """Make the agents, then open their store. `model` replaces each agent's own."""
         agents = {name: self._agent(name, model) for name in self._agents}
         listed = self._settings.get("documents", [])
-        documents = [
-            self._folder / path for path in ([listed] if isinstance(listed, str) else listed)
-        ]
+        documents = [self._path(path) for path in ([listed] if isinstance(listed, str) else listed)]
         with self._at("documents"):
             for path in documents:
                 if not path.exists():
@@ -163,9 +161,9 @@ class AgentFile:
             "recall": self._recall,
             "tools": lambda paths, _: [self._import(path) for path in paths],
             "output": lambda path, _: self._import(path),
-            "instructions_file": lambda path, _: _read(self._folder / path),
+            "instructions_file": lambda path, _: _read(self._path(path)),
         }
-        options = dict(table)
+        options: _Table = dict(table)
         for key in table.keys() & builders.keys():
             with self._at(place := f"agents.{name}.{key}"):
                 options[key] = builders[key](table[key], place)
@@ -203,6 +201,9 @@ class AgentFile:
         if "reranker" in options:
             options["reranker"] = self._import(options["reranker"])
         return Recall(**options)
+
+    def _path(self, path: str) -> Path:
+        return self._folder / os.path.expanduser(path)  # noqa: PTH111 - Path's raises for "~name"
 
     def _import(self, path: str) -> Any:
         return import_object(path, self._folder)
