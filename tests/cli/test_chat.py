@@ -95,3 +95,8 @@ def test_bad_input_gets_one_line_that_names_the_cause(options, code, cause, monk
     (line,) = result.stderr.splitlines()
     assert cause in line
     assert Path("notes.txt").read_text() == "my notes"
+
+
+def test_piped_lines_that_end_in_a_pause_exit_as_waiting():
+    threadkeep("init . --template approval")
+    assert "is waiting" in threadkeep("chat", input="refund 250\n", code=6).stderr

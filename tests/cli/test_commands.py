@@ -157,3 +157,7 @@ def test_a_worker_takes_a_modules_agent_and_stops_on_sigterm(store, default_db):
         worker.send_signal(signal.SIGTERM)
         assert (worker.stdout.read(), worker.wait()) == ("Drove 1 runs.\n", 0)
     assert texts(store.session("s")) == ["hi", "HI"]
+
+
+def test_pruning_needs_a_real_number_of_days():
+    assert "--days" in threadkeep("runs prune --days nan --yes", code=2).stderr

@@ -1,8 +1,8 @@
 """`threadkeep chat`: one turn, or a conversation."""
 
 import sys
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from threadkeep.agent.agent import Agent, TurnOptions
 from threadkeep.agent.streaming import StreamEvent
 from threadkeep.cli import output
 from threadkeep.cli.command import AgentName, Context, Exit, User, command, group
-from threadkeep.errors import ConflictError, InvalidInputError, RunError
+from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError, RunError
 from threadkeep.messages import File
 from threadkeep.store.replies import Reply
 from threadkeep.store.session import Session
@@ -65,22 +65,31 @@ def _converse(context: Context, agent: Agent, session: Session, why: bool) -> No
             import readline  # noqa: F401 - gives input() its line editing
 
         output.warn(f"{agent.spec.model.name}, session {session.id!r}. Ctrl-D or /quit ends it.")
+    reply = None
     while True:
-        try:
-            if interactive:
+        if interactive:
+            with _carrying_on():
                 _ask_for_approvals(context, agent, session, why)
+        try:
             text = input("> " if interactive else "")
         except EOFError:
-            return
+            break
         if text.strip() in ("/quit", "/exit"):
-            return
-        try:
-            if text.strip():
-                _turn(context, agent, text, {"session": session}, why)
-        except (RunError, ConflictError, KeyboardInterrupt) as error:
-            if not interactive:
-                raise
-            output.warn(f"\nerror: {error}" if str(error) else "\nCancelled.")
+            break
+        if text.strip():
+            with _carrying_on() if interactive else nullcontext():
+                reply = _turn(context, agent, text, {"session": session}, why)
+    if reply is not None and not interactive:
+        finish(reply)
+
+
+@contextmanager
+def _carrying_on() -> Iterator[None]:
+    """A turn that fails or is interrupted does not end a conversation."""
+    try:
+        yield
+    except (RunError, ConflictError, NotFoundError, KeyboardInterrupt) as error:
+        output.warn(f"\nerror: {error}" if str(error) else "\nCancelled.")
 
 
 def _ask_for_approvals(context: Context, agent: Agent, session: Session, why: bool) -> None:

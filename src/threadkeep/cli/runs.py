@@ -1,5 +1,6 @@
 """`threadkeep runs` and `threadkeep audit`."""
 
+import math
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated
@@ -162,6 +163,8 @@ def prune(
     yes: Yes = False,
 ) -> None:
     """Remove old finished runs. Their messages, events and receipts stay."""
+    if math.isnan(days):
+        raise InvalidInputError("--days must be a number.")
     confirm(f"remove the runs that finished over {days:g} days ago", yes)
     count = context.store.runs.prune(timedelta(days=days))
     context.show({"pruned": count}, f"Removed {count} runs.")

@@ -42,7 +42,7 @@ def worker(
         store = context.store if context.db or agent.store is None else agent.store
         return Task(
             lambda: agent.work(store, concurrency=concurrency, until_idle=until_idle, stop=stop),
-            lambda task: task.error and stop.set(),
+            lambda task: stop.set() if task.error else None,
         )
 
     for number in (signal.SIGINT, signal.SIGTERM):
