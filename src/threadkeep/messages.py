@@ -12,7 +12,15 @@ from msgspec.structs import force_setattr
 
 from threadkeep import limits
 from threadkeep.errors import InvalidInputError, StorageError
-from threadkeep.values import Json, clean_json, clean_text, from_micros, to_micros, to_utc
+from threadkeep.values import (
+    Json,
+    check_list,
+    clean_json,
+    clean_text,
+    from_micros,
+    to_micros,
+    to_utc,
+)
 
 Role: TypeAlias = Literal["user", "assistant", "system", "tool"]
 _ROLES = get_args(Role)
@@ -83,6 +91,8 @@ class File(_Part, frozen=True, tag="file"):
         """Read a file. The MIME type follows its extension unless given."""
         import mimetypes
 
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+            raise InvalidInputError(f"{path!r} is not the path of a file.")
         source = Path(path)
         try:
             limits.check(f"The file {source}", source.stat().st_size, limits.MESSAGE_BYTES)
@@ -125,7 +135,7 @@ class Message(Struct, frozen=True):
         text = clean_text(self.text, "A message's text")
         parts: tuple[Part, ...] = (Text(text),) if text else ()
         if self.parts:
-            given = tuple(map(_clean_part, self.parts))
+            given = tuple(map(_clean_part, check_list(self.parts, "A message's parts")))
             parts = given if text == _text_of(given) else parts + given
             text = _text_of(parts)
         force_setattr(self, "text", text)

@@ -1,14 +1,17 @@
 """Checks and stored forms for plain values: text, JSON, counts and times."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
 from threadkeep import limits
 from threadkeep.errors import InvalidInputError, LimitError
+
+T = TypeVar("T")
 
 Json: TypeAlias = Any
 """None, a bool, a number, a string, or lists and string-keyed dicts of these."""
@@ -77,6 +80,13 @@ def check_count(value: int, what: str, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**62:
         raise InvalidInputError(f"{what} must be a whole number, {least} or more, not {value!r}.")
     return value
+
+
+def check_list(values: Iterable[T], what: str) -> list[T]:
+    """Return the items of `values`. One item given by itself is the usual mistake."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise InvalidInputError(f"{what} must be a list, not {type(values).__name__}.")
+    return list(values)
 
 
 def check_seconds(value: float | timedelta, what: str) -> float:

@@ -46,3 +46,10 @@ def test_a_value_that_contains_itself_is_refused(store):
     loop.append(loop)
     with pytest.raises(LimitError, match="nested"):
         store.state["loop"] = loop
+
+
+def test_the_change_may_be_async(store):
+    async def add_one(count):
+        return count + 1
+
+    assert store.state.modify("count", add_one, default=1) == 2

@@ -16,7 +16,7 @@ from threadkeep.store.app import Store
 from threadkeep.store.session import Session
 from threadkeep.store.user import User
 from threadkeep.threads import current_cancellation
-from threadkeep.values import check_seconds
+from threadkeep.values import check_seconds, clean_text
 
 if TYPE_CHECKING:
     from threadkeep.agent.schemas import Parameters
@@ -93,12 +93,14 @@ class Tool(Generic[P, R]):
         update_wrapper(self, function, updated=())
         self.function = function
         self.name = name or str(getattr(function, "__name__", ""))
-        if not _NAME.fullmatch(self.name):
+        if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)):
             raise ConfigError(
                 f"{self.name!r} cannot name a tool. Use tool(name=...) with up to 64 ASCII "
                 "letters, digits, '_' and '-', starting with a letter or '_'."
             )
-        self.description = description or inspect.getdoc(function) or ""
+        self.description = clean_text(
+            description or inspect.getdoc(function) or "", "A description"
+        )
         self.needs_approval, self.repeatable = needs_approval, repeatable
         self.timeout = None if timeout is None else check_seconds(timeout, "A tool's timeout")
 

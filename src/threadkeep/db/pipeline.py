@@ -53,7 +53,8 @@ class Pipeline:
             wire.send_query_prepared(name, values, adapter.formats, pq.Format.BINARY)
         else:
             wire.send_query_params(sql, values, adapter.types, adapter.formats, pq.Format.BINARY)
-        self._in_flight.append(result := [])
+        result: Result = []
+        self._in_flight.append(result)
         self.broken = False
         return result
 

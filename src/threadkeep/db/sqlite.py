@@ -241,4 +241,6 @@ def _prepare_file(name: str, create: bool) -> Path:
             raise StorageError(f"{name} is not a SQLite database. Name another file.")
     except OSError as error:
         raise StorageError(f"Cannot open {name}: {error.strerror}.") from error
+    except (RuntimeError, UnicodeError) as error:  # No such home folder, or no such file name.
+        raise StorageError(f"Cannot open {name!r}: {error}") from error
     return path

@@ -4,9 +4,11 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
+from threadkeep.awaiting import resolve
 from threadkeep.db import Database
 from threadkeep.runs.audit import Event
 from threadkeep.runs.leases import Leases
@@ -20,7 +22,7 @@ class Runtime:
     def __init__(self, db: Database, lease_seconds: float, audit_key: bytes | None) -> None:
         self.db, self.audit_key = db, audit_key
         self.leases = Leases(db, lease_seconds)
-        self.listeners: list[Callable[[Event], object]] = []
+        self.listeners: dict[object, Callable[[Event], object]] = {}
         self._background: dict[Task[None], int] = {}
         self._waiters: dict[threading.Event, int] = {}
 
@@ -41,15 +43,25 @@ class Runtime:
         for task in tasks:
             task.wait(_CLOSE_SECONDS)
 
+    def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
+        self.listeners[token := object()] = listener
+
+        def stop() -> None:
+            self.listeners.pop(token, None)
+
+        return stop
+
     def publish(self, session: int, events: Callable[[], list[Event]]) -> None:
         """Wake those who wait on a session, and tell the listeners what it has committed."""
         for woken, awaited in self._waiters.copy().items():
             if awaited == session:
                 woken.set()
         for event in events() if self.listeners else ():
-            for listener in self.listeners.copy():
+            for listener in self.listeners.copy().values():
                 try:
-                    listener(event)
+                    if isinstance(heard := listener(event), Awaitable):
+                        # In a task of its own, so that a cancelled run's events are heard too.
+                        Task(partial(resolve, heard)).result()
                 except Exception:
                     logging.getLogger("threadkeep").exception("An event listener failed.")
 

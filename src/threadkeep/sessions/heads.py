@@ -200,7 +200,7 @@ def list_sessions(
         "AND archived = ? ORDER BY updated_at DESC, id DESC LIMIT ?"
     )
     # Each kind is one range of an index. Both kinds are two ranges, merged here.
-    kinds = (0, 1) if archived is None else (int(archived),)
+    kinds = (0, 1) if archived is None else (1 if archived else 0,)
     found = tx.together(*((sql, (*params, kind, fetch_size(limit))) for kind in kinds))
     listed = [(Head(*row[1:]), row[0]) for rows in found for row in rows]
     listed.sort(key=lambda row: (row[0].updated_at, row[0].id), reverse=True)

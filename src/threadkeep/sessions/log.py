@@ -10,6 +10,7 @@ from threadkeep.errors import ConflictError
 from threadkeep.messages import Message, decode_message
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.values import check_count
 
 
 class Entry(Struct, frozen=True):
@@ -49,7 +50,7 @@ _INHERITED = f"""
 
 
 def check_revision(head: Head, expected: int | None) -> None:
-    if expected is not None and expected != head.revision:
+    if expected is not None and check_count(expected, "expected_revision") != head.revision:
         raise ConflictError(
             f"The session {head.name!r} is at revision {head.revision}, not {expected}. "
             "Read it again, then retry."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import msgspec
 
 from threadkeep import limits
-from threadkeep.awaiting import awaitable
+from threadkeep.awaiting import awaitable, resolve
 from threadkeep.db import Database, Tx
 from threadkeep.errors import InvalidInputError
 from threadkeep.scope import Scope, SessionKey, check_id
@@ -93,7 +93,7 @@ class State:
         with self._db.read() as tx:
             seen = self._stored(tx, self._owner(tx), key)
         while True:
-            encoded = encode_values({key: change(msgspec.json.decode(seen or unset))})
+            encoded = encode_values({key: resolve(change(msgspec.json.decode(seen or unset)))})
             with self._db.write() as tx:
                 owner = self._locked_owner(tx)
                 expected, seen = seen, self._stored(tx, owner, key)

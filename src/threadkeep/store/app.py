@@ -54,6 +54,8 @@ class Store(ScopedView):
         if not check_seconds(lease_seconds, "lease_seconds"):
             raise ConfigError("lease_seconds must be more than 0.")
         key = audit_key or os.environ.get("THREADKEEP_AUDIT_KEY")
+        if not isinstance(key, str | bytes | None):
+            raise ConfigError(f"audit_key must be a string or bytes, not {type(key).__name__}.")
         db = open_database(url, create=create)
         runtime = Runtime(db, lease_seconds, os.fsencode(key) if key else None)
         try:
@@ -126,9 +128,7 @@ class Store(ScopedView):
 
         It runs on the committing thread, so keep it quick. Its errors are logged.
         """
-        listeners = self.resources.runtime.listeners
-        listeners.append(listener)
-        return lambda: listeners.remove(listener)
+        return self.resources.runtime.subscribe(listener)
 
     def close(self) -> None:
         """Release the connections. Submitted runs get five seconds, then are left to be resumed."""

@@ -121,11 +121,12 @@ class Session:
 
     def pin(self, position: int, pinned: bool = True) -> None:
         """Keep the message at `position` in every request, or stop doing so."""
+        check_count(position, "position", 1)
         with self._db.write() as tx:
             head = self._lock(tx, None)
             if not pinned:
                 self._set_pins(tx, head, set(head.pinned) - {position})
-            elif log.stands(tx, head, check_count(position, "position", 1)):
+            elif log.stands(tx, head, position):
                 self._set_pins(tx, head, {*head.pinned, position})
             else:
                 raise InvalidInputError(f"{self.id!r} has no message at position {position}.")
