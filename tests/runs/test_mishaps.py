@@ -220,3 +220,51 @@ def test_a_set_in_another_order_is_the_same_call():
 
     check = notify.parameters.check
     assert check({"users": [0, 8]}).canonical == check({"users": [8, 0]}).canonical
+
+
+def test_a_tool_that_would_wait_for_its_own_session_is_refused_at_once(store):
+    helper = Agent(echo(), name="helper", store=store, recall=False)
+
+    def delegate(session: str) -> str:
+        return helper.run("sub", session=session).text
+
+    calls = ToolCall("delegate", {"session": "s"}), ToolCall("delegate", {"session": "other"})
+    reply = Agent(calling(*calls), tools=[delegate], store=store).run("go", session="s")
+    assert "cannot wait for a later turn" in reply.text and "SUB" in reply.text
+    assert helper.run("after", session="s").text == "AFTER"
+
+
+def test_a_listener_may_be_async_and_may_be_stopped_twice(store):
+    kinds = []
+
+    async def listen(event):
+        kinds.append(event.kind)
+
+    stop, agent = store.subscribe(listen), Agent(echo(), store=store)
+    agent.run("1", session="s")
+    stop()
+    stop()
+    agent.run("2", session="s")
+    assert kinds.count("run_finished") == 1
+
+
+def test_ctrl_c_as_a_stranded_turn_is_claimed_leaves_that_turn_to_be_run(store):
+    agent = Agent(echo(), store=store, recall=False)
+    stranded = agent.submit("first", session="s", start=False)
+    fail_next_write(store, KeyboardInterrupt(), committed=True)
+    with pytest.raises(KeyboardInterrupt):
+        agent.run("second", session="s")
+    assert agent.resume(stranded.id).text == "FIRST"
+    assert not store.session("s").status().busy
+
+
+def test_a_model_that_returns_no_response_fails_the_run(store):
+    class Careless:
+        name = "careless"
+
+        def respond(self, request, on_delta=None):
+            return "hello"
+
+    with pytest.raises(ModelError, match="returned a str"):
+        Agent(Careless(), store=store).run("hi", session="s")
+    assert not store.session("s").status().busy

@@ -22,7 +22,6 @@ from threadkeep.errors import ConfigError, InvalidInputError
 from threadkeep.messages import File, Message
 from threadkeep.models.base import Model
 from threadkeep.models.choice import resolve_model
-from threadkeep.runs import commands
 from threadkeep.runs.commands import Command
 from threadkeep.runs.journal import PlainJournal
 from threadkeep.scope import check_id
@@ -32,7 +31,7 @@ from threadkeep.store.handles import RunHandle
 from threadkeep.store.replies import Reply, make_reply
 from threadkeep.store.session import Session
 from threadkeep.threads import current_cancellation
-from threadkeep.values import check_count, check_seconds, clean_text
+from threadkeep.values import check_count, check_list, check_seconds, clean_text
 
 if TYPE_CHECKING:
     from threadkeep.agent.extraction import Extractor
@@ -106,12 +105,12 @@ class Agent:
             from threadkeep.agent.extraction import Extractor
 
             extract = extract if isinstance(extract, Extractor) else Extractor(extract)
-        self.store, self.extractor = store, extract
+        self.store, self.extractor = _check_store(store), extract
         self.spec = AgentSpec(
             name=check_id(name, "agent name"),
             model=resolve_model(model),
             instructions=clean_text(instructions, "The instructions"),
-            tools=collect_tools(tools),
+            tools=collect_tools(check_list(tools, "tools")),
             context=ContextSettings(
                 history=Window() if history is None else history,
                 budget=context_budget,
@@ -163,7 +162,7 @@ class Agent:
         It runs in this process, which streams its events to `on_event`. With `start=False`
         it is left for a worker.
         """
-        session, command = self._prepare(text, options, max_queued)
+        session, command = self._prepare(text, options, check_count(max_queued, "max_queued"))
         if not isinstance(session, Session):
             raise ConfigError("submit() needs a session of a Store. Pass one, or use run().")
         return Background(self.spec, session, on_event).submit(command, start)
@@ -176,9 +175,7 @@ class Agent:
         If the tools or instructions have changed since it started, that needs `allow_changes`.
         """
         session, run = self._locate(run_id, store)
-        attendant = Attendant(self.spec, session, waiting=True, allow_changes=allow_changes)
-        runtime = session.store.resources.runtime
-        return attendant.attend(run, commands.resume(runtime, run, attendant.claimant))
+        return Attendant(self.spec, session, waiting=True, allow_changes=allow_changes).resume(run)
 
     def handle(
         self, run_id: str, *, store: Store | None = None, on_event: Emit | None = None
@@ -210,7 +207,7 @@ class Agent:
     awork = awaitable(work)
 
     def _store(self, store: Store | None = None) -> Store:
-        if (store := store or self.store) is None:
+        if (store := _check_store(store) or self.store) is None:
             raise ConfigError("This needs a store. Create the agent with Agent(..., store=store).")
         return store
 
@@ -229,7 +226,7 @@ class Agent:
             raise InvalidInputError(f"Unknown option {min(unknown)!r}. The options are: {known}.")
         message = text if isinstance(text, Message) else Message("user", text)
         if files := options.get("files"):
-            message = message.with_parts([*message.parts, *files])
+            message = message.with_parts([*message.parts, *check_list(files, "files")])
         if message.role != "user":
             raise InvalidInputError(f"A turn starts with a user's message, not {message.role!r}.")
         if not message.text.strip() and not any(isinstance(p, File) for p in message.parts):
@@ -254,7 +251,7 @@ class Agent:
         if self.spec.max_session_tokens is not None:
             raise ConfigError("max_session_tokens needs a session of a Store, which counts them.")
         if session is None:
-            return ListLog(earlier or ())
+            return ListLog(check_list(earlier or (), "messages"))
         if not isinstance(session, MessageLog):
             raise InvalidInputError(
                 f"session must be a Session, an id or a MessageLog, not {type(session).__name__}."
@@ -263,9 +260,7 @@ class Agent:
 
     def _run(self, session: Session | MessageLog, command: Command, emit: Emit | None) -> Reply:
         if isinstance(session, Session):
-            attendant = Attendant(self.spec, session, waiting=True)
-            admitted = attendant.admit(command, start=True)
-            return attendant.attend(admitted.run.id, admitted.verdict, emit)
+            return Attendant(self.spec, session, waiting=True).run(command, emit)
         journal = PlainJournal(session, command.message)
         with current_cancellation().waking(journal.cancellation.request):
             seen = drive(Turn(self.spec, journal, None, self.store, emit)) or Review()
@@ -273,3 +268,9 @@ class Agent:
             journal.run_id, "succeeded", None, journal.usage, journal.entries(), seen
         )
         return self.spec.with_output(reply)
+
+
+def _check_store(store: Store | None) -> Store | None:
+    if store is not None and not isinstance(store, Store):
+        raise ConfigError(f"store must be a Store, not {type(store).__name__}. Pass Store(url).")
+    return store

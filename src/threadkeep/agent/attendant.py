@@ -3,6 +3,7 @@
 import logging
 import os
 from contextlib import suppress
+from contextvars import ContextVar
 
 from msgspec.structs import replace
 
@@ -23,6 +24,8 @@ from threadkeep.store.session import Session
 from threadkeep.threads import Cancelled, current_cancellation
 
 _INTERRUPTED = Outcome("cancelled", "The run was interrupted.", resumable=True)
+# The runs that wait for this code, because it was called from one of their tools.
+_enclosing: ContextVar[tuple[DurableJournal, ...]] = ContextVar("enclosing", default=())
 
 
 class Attendant:
@@ -43,6 +46,7 @@ class Attendant:
         self._spec, self._session, self._waiting = spec, session, waiting
         self._resources = session.store.resources
         self._runtime = self._resources.runtime
+        self._has_let_go = False
         self._token = int.from_bytes(os.urandom(7))
         self.claimant = Claimant(spec.name, spec.signature, self._token, allow_changes)
 
@@ -51,17 +55,36 @@ class Attendant:
         try:
             return commands.admit(self._runtime, key, command, self.claimant, start=start)
         except KeyboardInterrupt as error:
-            # Most of the time goes on the commit, and Ctrl-C is raised once that has ended.
-            with suppress(ThreadkeepError):
-                with self._runtime.db.read() as tx:
-                    line = records.in_line(tx.all(*records.open_in(key)))
-                # A run ahead that it had claimed is someone else's, and is only released.
-                held = [run.id for run in line if run.owner == self._token]
-                for run_id in held[:-1]:
-                    queue.release(self._runtime, run_id, self._token)
-                for run_id in held[-1:]:
-                    self._let_go(run_id, error)
+            self._let_go_of_all(error)
             raise
+
+    def run(self, command: Command, emit: Emit | None) -> Reply:
+        self._refuse_to_wait_for_itself()
+        key = self._session.key
+        try:
+            admitted = commands.admit(self._runtime, key, command, self.claimant, start=True)
+            return self.attend(admitted.run.id, admitted.verdict, emit)
+        except KeyboardInterrupt as error:
+            self._let_go_of_all(error)
+            raise
+
+    def resume(self, run_id: int) -> Reply:
+        self._refuse_to_wait_for_itself()
+        try:
+            return self.attend(run_id, commands.resume(self._runtime, run_id, self.claimant))
+        except KeyboardInterrupt as error:
+            self._let_go_of_all(error)
+            raise
+
+    def _refuse_to_wait_for_itself(self) -> None:
+        key = self._session.key
+        for journal in _enclosing.get():
+            here = (journal.runtime, journal.head.scope, journal.head.name)
+            if here == (self._runtime, key.scope, key.name) and journal.run.state == "running":
+                raise errors.SessionBusyError(
+                    f"This is called from {journal.run_id}, so it cannot wait for a later turn of "
+                    f"the session {key.name!r}. Use another session or none, or submit() the turn."
+                )
 
     def attend(self, run_id: int, verdict: Verdict | None, emit: Emit | None = None) -> Reply:
         """Return the run's reply once it has ended or paused. Raise its error if it failed."""
@@ -117,6 +140,7 @@ class Attendant:
         caller, key = current_cancellation(), self._session.key
         session = Session(self._session.store, replace(key, head=journal.head.id))
         turn = Turn(self._spec, journal, session, session.store, emit)
+        entered = _enclosing.set((*_enclosing.get(), journal) if self._waiting else (journal,))
         try:
             with (
                 self._runtime.leases.hold(journal.run.id, self._token, journal.cancellation),
@@ -132,6 +156,8 @@ class Attendant:
         except KeyboardInterrupt:
             self._keep_fragment(turn, awaited)
             raise
+        finally:
+            _enclosing.reset(entered)
         if seen is None:
             return None
         details = journal.run.details
@@ -154,8 +180,20 @@ class Attendant:
             with suppress(ThreadkeepError):
                 turn.commit(Step(response=turn.fragment(), outcome=_INTERRUPTED))
 
+    def _let_go_of_all(self, error: KeyboardInterrupt) -> None:
+        """Ctrl-C during a commit is raised after it, before anyone has heard what it claimed."""
+        with suppress(ThreadkeepError):
+            with self._runtime.db.read() as tx:
+                line = records.in_line(tx.all(*records.open_in(self._session.key)))
+            held = [run.id for run in line if run.owner == self._token]
+            if held and not self._has_let_go:
+                self._let_go(held.pop(), error)
+            for ahead in held:  # Someone else's turn, so it is not cancelled.
+                queue.release(self._runtime, ahead, self._token)
+
     def _let_go(self, run_id: int, error: BaseException) -> None:
         """Leave nothing held, so that the session's next turn need not wait out a lease."""
+        self._has_let_go = True
         with suppress(ThreadkeepError):
             if self._waiting and isinstance(error, Cancelled | KeyboardInterrupt):
                 decisions.cancel(self._runtime, run_id, _INTERRUPTED, self._token)

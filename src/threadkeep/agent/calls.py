@@ -31,6 +31,8 @@ _UNSETTLED = (
 )
 
 _RETRY_SECONDS = 0.1
+# A Ctrl-C that comes just as a wait begins is raised only when the wait ends.
+_LONGEST_WAIT = 0.5
 
 Ending = Message | Question
 
@@ -122,9 +124,12 @@ class ToolRound:
         ended: SimpleQueue[Task[Ending] | None],
     ) -> None:
         first_due = min(running, key=lambda task: running[task][1])
+        left = max(running[first_due][1] - time.monotonic(), 0)
         try:
-            task = ended.get(timeout=max(running[first_due][1] - time.monotonic(), 0))
+            task = ended.get(timeout=min(left, _LONGEST_WAIT))
         except Empty:
+            if left > _LONGEST_WAIT:
+                return
             action = running[first_due][0]
             first_due.cancellation.request()
             self._save(action, Step(results=[_timed_out(action)]))

@@ -111,11 +111,17 @@ class Turn:
         finally:
             task.cancellation.request()
         try:
-            return task.result()
+            response: object = task.result()
         except RunError:
             raise
         except Exception as error:
             raise ModelError(f"{model.name} failed: {type(error).__name__}: {error}") from error
+        if not isinstance(response, ModelResponse):
+            raise ModelError(
+                f"{model.name} returned a {type(response).__name__}. "
+                "Its respond() must return a ModelResponse."
+            )
+        return response
 
     def _on_delta(self, delta: Delta) -> None:
         current_cancellation().check()
