@@ -99,12 +99,14 @@ def test_a_submitted_run_goes_on_when_the_database_is_back(store):
     assert texts(store.session("s")) == ["go", "done"]
 
 
-def test_an_error_in_the_users_own_code_fails_the_run_and_it_can_be_resumed(store):
-    broken = Agent(echo(), store=store, count_tokens=lambda text: 1 // (text != "hi"))
-    assert broken.submit("hi", session="s", command_id="c").wait(30).state == "failed"
-    with pytest.raises(RunError, match="ZeroDivisionError"):
-        broken.run("hi", session="s", command_id="c")
-    assert Agent(echo(), store=store).run("hi", session="s", command_id="c").text == "HI"
+def test_an_unexpected_error_fails_the_run_and_it_can_be_resumed(store, monkeypatch):
+    agent = Agent(echo(), store=store)
+    with monkeypatch.context() as broken:
+        broken.setattr("threadkeep.agent.asking.Asker.ask", lambda _: 1 // 0)
+        assert agent.submit("hi", session="s", command_id="c").wait(30).state == "failed"
+        with pytest.raises(RunError, match="ZeroDivisionError"):
+            agent.run("hi", session="s", command_id="c")
+    assert agent.run("hi", session="s", command_id="c").text == "HI"
 
 
 def test_on_event_may_be_async_and_its_errors_do_not_touch_the_run(store):

@@ -39,7 +39,7 @@ def drive(turn: Turn) -> Review | None:
         except ThreadkeepError as error:
             _fail(turn, error)
             raise
-        except Exception as error:  # From the user's code, such as a token counter.
+        except Exception as error:
             failure = RunError(f"The run failed: {type(error).__name__}: {error}")
             failure.retryable = True
             _fail(turn, failure)

@@ -139,7 +139,7 @@ def print_reply(context: Context, reply: Reply, why: bool = False, streamed: boo
     unnamed = [cited for cited in reply.citations if cited.hit.source not in reply.text]
     for cited in unnamed:
         output.say(f"  [{cited.number}] {cited.hit.source}")
-    if why and reply.context is not None:
+    if why:
         output.say(reply.context)
 
 
