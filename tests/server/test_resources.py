@@ -72,6 +72,8 @@ def test_a_fact_is_edited_found_and_forgotten(serve):
     assert refused(http.patch(path, json={"text": "x", "expected_version": 1})) == (409, "conflict")
     [hit] = ok(http.post("/api/memory/search", json={"query": "Bergen", "explain": True}))["hits"]
     assert hit["id"] == fact["id"] and hit["explanation"]["keywords"] > 0
+    by_vector = http.post("/api/memory/search", json={"query": "Bergen", "mode": "vector"})
+    assert refused(by_vector) == (422, "no_vectors")
     assert ok(http.post(f"{path}/retract"))["status"] == "retracted"
     assert len(ok(http.get(f"{path}/history"))) == ok(http.delete(path))["versions"] == 3
     assert refused(http.get(path)) == (404, "not_found")

@@ -41,6 +41,7 @@ def run(app: FastAPI, listener: socket.socket) -> None:
         access_log=False,
         server_header=False,
         ws="none",
+        http="h11",  # Whatever else is installed, since this parser bounds a request's head.
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=int(service.grace) + 3,

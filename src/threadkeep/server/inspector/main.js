@@ -98,7 +98,9 @@ function signIn() {
 
 function setTheme(theme) {
   document.documentElement.dataset.theme = theme;
-  document.getElementById("theme").textContent = `Theme: ${theme}`;
+  const toggle = document.getElementById("theme");
+  toggle.title = toggle.ariaLabel = `Theme: ${theme}`;
+  toggle.textContent = { dark: "●", light: "○" }[theme] ?? "◐";
 }
 
 setTheme(localStorage.getItem("threadkeep.theme") ?? "system");

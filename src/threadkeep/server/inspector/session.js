@@ -157,7 +157,7 @@ function messageRow(message, key, me, choose) {
     h(
       "div.row.byline",
       h("strong", message.name ?? role),
-      h("span.muted.grows", `#${position} · `, time(message.at)),
+      h("span.muted.grows", `#${position} `, time(message.at)),
       message.model_call && me.admin && button("Why?", () => choose(position), "small"),
       button("Fork here", askToFork, "small"),
     ),

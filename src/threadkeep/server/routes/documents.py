@@ -49,7 +49,7 @@ class DocumentSearch(Search):
 @api("POST", "/documents/search")
 def search_documents(view: View, caller: Who, body: DocumentSearch) -> Found:
     """The passages that best match."""
-    return shapes.found(view.knowledge.search(**body.options(caller)), caller)
+    return body.run(view.knowledge.search, caller)
 
 
 @api("GET", "/documents")

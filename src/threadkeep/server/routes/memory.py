@@ -51,7 +51,7 @@ class MemorySearch(Search):
 @api("POST", "/memory/search")
 def search_memory(view: View, caller: Who, body: MemorySearch) -> Found:
     """The facts, entities and past turns that best match."""
-    return shapes.found(view.memory.search(**body.options(caller)), caller)
+    return body.run(view.memory.search, caller)
 
 
 @api("GET", "/memory/facts")

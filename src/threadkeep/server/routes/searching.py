@@ -1,11 +1,17 @@
 """What searches of memory and of documents both take."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field
 
+from threadkeep.errors import ConfigError
+from threadkeep.hits import Hits
+from threadkeep.server import shapes
 from threadkeep.server.access import Caller
 from threadkeep.server.endpoints import Body
+from threadkeep.server.problems import Refusal
+from threadkeep.server.shapes import Found
 
 
 class Search(Body):
@@ -21,9 +27,15 @@ class Search(Body):
     explain: bool | None = None
     """Fill each hit's `explanation` with the signals behind its score."""
 
-    def options(self, caller: Caller) -> dict[str, Any]:
+    def run(self, search: Callable[..., Hits], caller: Caller) -> Found:
         """An agent may be limited to some of the shared data, so a user cannot search it all."""
         if self.shared:
             caller.require_admin("search shared data")
         given = {name: value for name, value in self.given().items() if value is not None}
-        return given | {"shared": bool(self.shared)}
+        try:
+            return shapes.found(search(**given | {"shared": bool(self.shared)}), caller)
+        except ConfigError as error:
+            if self.mode != "vector":
+                raise
+            message = "This server has no vectors to search by. Use the mode 'hybrid' or 'keyword'."
+            raise Refusal(422, "no_vectors", message) from error
