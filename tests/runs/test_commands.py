@@ -160,6 +160,12 @@ def test_a_turn_that_nobody_attends_does_not_block_those_behind_it(open_store):
     assert "".join(texts(store.session("s"))) == "aAbBxX"
 
 
+def test_turns_queued_before_the_instructions_changed_keep_their_place(store):
+    Agent(echo(), instructions="Old.", store=store).submit("a", session="s", start=False)
+    Agent(echo(), instructions="New.", store=store, recall=False).run("b", session="s")
+    assert "".join(texts(store.session("s"))) == "aAbB"
+
+
 def test_clearing_messages_is_refused_while_a_run_is_unfinished(store):
     agent = Agent(echo(), store=store)
     handle = agent.submit("a", session="s", start=False)

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from msgspec.structs import replace
@@ -51,27 +52,27 @@ class Attendant:
         self.claimant = Claimant(spec.name, spec.signature, self._token, allow_changes)
 
     def admit(self, command: Command, *, start: bool) -> Admission:
-        key = self._session.key
-        try:
-            return commands.admit(self._runtime, key, command, self.claimant, start=start)
-        except KeyboardInterrupt as error:
-            self._let_go_of_all(error)
-            raise
+        with self._letting_go_on_ctrl_c():
+            return self._admit(command, start)
 
     def run(self, command: Command, emit: Emit | None) -> Reply:
         self._refuse_to_wait_for_itself()
-        key = self._session.key
-        try:
-            admitted = commands.admit(self._runtime, key, command, self.claimant, start=True)
+        with self._letting_go_on_ctrl_c():
+            admitted = self._admit(command, True)
             return self.attend(admitted.run.id, admitted.verdict, emit)
-        except KeyboardInterrupt as error:
-            self._let_go_of_all(error)
-            raise
 
     def resume(self, run_id: int) -> Reply:
         self._refuse_to_wait_for_itself()
-        try:
+        with self._letting_go_on_ctrl_c():
             return self.attend(run_id, commands.resume(self._runtime, run_id, self.claimant))
+
+    def _admit(self, command: Command, start: bool) -> Admission:
+        return commands.admit(self._runtime, self._session.key, command, self.claimant, start=start)
+
+    @contextmanager
+    def _letting_go_on_ctrl_c(self) -> Iterator[None]:
+        try:
+            yield
         except KeyboardInterrupt as error:
             self._let_go_of_all(error)
             raise

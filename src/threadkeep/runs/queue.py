@@ -83,7 +83,8 @@ def _pass(ledger: Ledger, ahead: Run, claimant: Claimant) -> Verdict | None:
     if ahead.held(ledger.now):
         return Standstill.WAITING
     if ahead.state == "queued":
-        if (ahead.agent, ahead.details.signature) == (claimant.agent, claimant.signature):
+        unchanged = not ahead.first or ahead.details.signature == claimant.signature
+        if ahead.agent == claimant.agent and unchanged:
             return _claim(ledger, ahead, claimant)
         if not ahead.overdue(ledger.now):
             return Standstill.WAITING
