@@ -254,6 +254,13 @@ def test_the_system_messages_that_open_a_conversation_stay(spy, session, chat, p
     assert session.context.request() == spy.requests[-1]
 
 
+def test_an_opening_system_message_that_fills_the_budget_does_not_starve_the_session(spy, session):
+    session.append(Message("system", "e" * 20_000))
+    for text in ("one", "two"):
+        Agent(spy, context_budget=1000, recall=False).run(text, session=session)
+    assert spy.texts[-3:] == ["one", "OK", "two"]
+
+
 def test_an_opening_system_message_that_was_taken_back_stays_out(spy, session, chat):
     session.append(Message("system", "Answer in French."), *chat(6))
     while session.pop():

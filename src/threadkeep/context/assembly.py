@@ -126,7 +126,9 @@ class Assembler:
         if last is not None and last.layout.start <= turn:
             transcript.cover(history, last.layout.start)
         opening = latest is None or latest.layout.turn != turn
-        pins = tuple(sorted({*transcript.preamble(history), *history.pinned}))
+        # Nobody can unpin these, so they must leave room for the conversation.
+        preamble = transcript.preamble(history, settings.room // 2)
+        pins = tuple(sorted({*preamble, *history.pinned}))
         base = Layout(
             turn,
             turn,

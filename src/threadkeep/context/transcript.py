@@ -47,7 +47,7 @@ class Transcript:
     def __init__(self, count: Counter, after: int) -> None:
         self.count = count
         self.memo: dict[object, object] = {}
-        self._preamble: list[int] | None = None
+        self._preamble: list[Group] | None = None
         self._reset(after)
 
     def _reset(self, after: int) -> None:
@@ -117,22 +117,22 @@ class Transcript:
                 if (left := [call for call in calls if call[0].position > after])
             }
 
-    def preamble(self, history: History) -> list[int]:
-        """The positions of the system messages that open the conversation."""
-        if self._preamble is None:
+    def preamble(self, history: History, tokens: int) -> list[int]:
+        """The positions of the system messages that open the conversation, within `tokens`."""
+        opening = self._preamble
+        if opening is None:
             upto = min(history.floor + _PREAMBLE_ENTRIES, self.revision)
-            if self.after <= history.floor:
-                first = [(g.position, g.messages[0].role) for g in self.between(0, upto)]
-            else:
+            start = self
+            if self.after > history.floor:
                 entries = log.standing(history.read(history.floor, upto))
+                start = Transcript(self.count, history.floor)
                 if any(entry.message.role == "system" for entry in entries):
-                    entries = [*read_standing(history, history.floor, upto)]
-                first = [(entry.position, entry.message.role) for entry in entries]
-            found = [place for place, _ in takewhile(lambda item: item[1] == "system", first)]
-            if len(found) == len(first) and upto == self.revision:
-                return found  # More may follow.
-            self._preamble = found
-        return self._preamble
+                    start._add(read_standing(history, history.floor, upto), upto)
+            first = start.between(0, upto)
+            opening = [*takewhile(lambda group: group.messages[0].role == "system", first)]
+            if len(opening) < len(first) or upto < self.revision:  # Or more may follow.
+                self._preamble = opening
+        return [group.position for group in opening if (tokens := tokens - group.tokens) >= 0]
 
     def index(self, position: int) -> int:
         """Of the first group at or after `position`."""
