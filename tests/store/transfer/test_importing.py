@@ -334,3 +334,17 @@ def test_damaged_bytes_are_imported_or_refused(tmp_path, kind, seed):
         agents_file(path, [(n, "s", json.dumps(ITEMS[n % 4]), None) for n in range(40)])
     path.write_bytes(damaged(path.read_bytes(), random.Random(seed)))
     import_twice(path)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_answers_belong_to_the_user_whom_only_the_questions_name(scratch, write, listed):
+    lines = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "My diagnosis?", "user_id": "ada"},
+        {"role": "assistant", "content": "Flu."},
+    ]
+    path = write([{"messages": lines}] if listed else lines)
+    assert counts(scratch.import_file(path)) == (1, 3, 0)
+    assert texts(scratch.user("ada").session("chat")) == ["Be brief.", "My diagnosis?", "Flu."]
+    scratch.user("ada").erase()
+    assert scratch.sessions() == []

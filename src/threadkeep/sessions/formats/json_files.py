@@ -31,6 +31,7 @@ def read(data: bytes, label: str, progress: Callable[[int, int], object]) -> Ite
     del data
     stem = PurePath(label).stem
     loose: dict[tuple[str | None, str], Transcript] = {}
+    last_users: dict[str, str] = {}
     for number, (place, array, record, end) in enumerate(_records(text, label), 1):
         where = f"{label}, {place}"
         if isinstance(record, list):
@@ -45,6 +46,13 @@ def read(data: bytes, label: str, progress: Callable[[int, int], object]) -> Ite
             with naming(where):
                 unnamed = stem if array <= 1 else f"{stem}-{array}"
                 user, name = _id(record, ("user_id",)), _id(record, _SESSION_KEYS) or unnamed
+                # Logs often name the user only on their own lines. The answers are theirs too.
+                if user is None:
+                    user = last_users.get(name)
+                else:
+                    last_users[name] = user
+                    if opening := loose.pop((None, name), None):
+                        opening.user, loose[user, name] = user, opening
                 if (transcript := loose.get((user, name))) is None:
                     transcript = Transcript(format="messages", where=where, name=name, user=user)
                     loose[user, name] = transcript
@@ -165,10 +173,20 @@ def _listed(record: dict[str, Json], where: str, unnamed: str) -> Transcript:
         format="messages",
         where=where,
         name=_id(record, (*_SESSION_KEYS, "id")) or unnamed,
-        user=_id(record, ("user_id",)),
+        user=_user(record),
         messages=messages,
         metadata=metadata,
     )
+
+
+def _user(conversation: dict[str, Json]) -> str | None:
+    """The user whom it names, or else the one whom its messages name."""
+    if (user := _id(conversation, ("user_id",))) is not None:
+        return user
+    named = {_id(item, ("user_id",)) for item in conversation["messages"]} - {None}
+    if len(named) > 1:
+        raise InvalidInputError("Its messages name several users. Give it a `user_id` of its own.")
+    return next(iter(named), None)
 
 
 def _add(messages: list[Message], item: Json, began: datetime | None) -> None:
