@@ -348,3 +348,14 @@ def test_answers_belong_to_the_user_whom_only_the_questions_name(scratch, write,
     assert texts(scratch.user("ada").session("chat")) == ["Be brief.", "My diagnosis?", "Flu."]
     scratch.user("ada").erase()
     assert scratch.sessions() == []
+
+
+def test_a_chatgpt_conversation_whose_first_message_was_edited_is_not_joined_on(scratch, write):
+    scratch.import_file(write([conversation()], "conversations.json"))
+    before, edited = texts(scratch.session("c1")), conversation(current="edit")
+    edited["mapping"]["edit"] = node("blank", "user", "Where do seals sleep?", 600)
+    path = write([edited], "conversations.json")
+    assert scratch.import_file(path).renamed == [("c1", "c1 (2)")]
+    assert counts(scratch.import_file(path)) == (0, 0, 1)
+    assert texts(scratch.session("c1")) == before
+    assert texts(scratch.session("c1 (2)")) == ["Where do seals sleep?"]

@@ -143,7 +143,7 @@ class _Importer:
             if (head := heads.find(tx, key, lock=True)) is None:
                 break
             entries = log.read_last(tx, head, None)
-            start, shared = _overlap([entry.message for entry in entries], messages)
+            start, shared = _overlap([entry.message for entry in entries], pending.transcript)
             if shared == len(messages):
                 self._report.unchanged += 1
                 return
@@ -185,13 +185,14 @@ class _Importer:
             self._report.renamed.append((transcript.name, head.name))
 
 
-def _overlap(stored: Sequence[Message], given: Sequence[Message]) -> tuple[int, int]:
+def _overlap(stored: Sequence[Message], transcript: Transcript) -> tuple[int, int]:
     """Where in `stored` the given messages start, and how many of them are there in a row.
 
-    With times, they may start later: a log that is cut into a file a day does.
+    A log with times may start later, as one that is cut into a file a day does. Every other format
+    holds whole conversations, so there another first message means another conversation.
     """
-    starts = [0]
-    if (began := given[0].at) and stored:
+    given, starts = transcript.messages, [0]
+    if transcript.format == "messages" and (began := given[0].at) and stored:
         starts = [n for n, message in enumerate(stored) if _same(message, given[0])]
         if not starts:
             return (len(stored) if began >= (stored[-1].at or began) else 0), 0
