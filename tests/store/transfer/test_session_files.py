@@ -135,3 +135,25 @@ def test_an_edited_file_is_refused_whole_or_gives_a_working_session(saved, tmp_p
             store.session("s").unarchive()
             assert Agent(echo()).run("more", session=store.session("s")).text == "MORE"
         assert all(check.status == "ok" for check in store.doctor(deep=True).checks)
+
+
+def test_importing_over_a_taken_id_brings_state_and_artifacts_too(store, tmp_path):
+    source, path = store.user("ada").session("s"), tmp_path / "s.json"
+    grown, other = store.user("grown"), store.user("other")
+    other.session("s").append(Message("user", "Unrelated"))
+    for number in range(2):
+        source.append(Message("user", f"Draft {number}"))
+        source.state[f"step{number}"] = number
+        source.artifacts.save("draft.txt", str(number))
+        source.save(path)
+        grown.import_file(path)
+    grown.session("s").state["step0"] = "changed here"
+    for user in (grown, other, other):
+        user.import_file(path)
+    for session in (grown.session("s"), other.session("s (2)")):
+        assert texts(session) == ["Draft 0", "Draft 1"]
+        assert session.state["step1"] == 1
+        assert len(session.artifacts.versions("draft.txt")) == 2
+        assert session.artifacts.load("draft.txt").text == "1"
+    assert grown.session("s").state["step0"] == "changed here"
+    assert (texts(other.session("s")), other.session("s").state.all()) == (["Unrelated"], {})

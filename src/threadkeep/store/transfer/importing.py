@@ -125,18 +125,25 @@ class _Importer:
         return self._scope
 
     def _restored(self, pending: _Pending) -> bool:
-        """A file of our own brings more than messages, if its id is free."""
+        """Import a file of our own, which brings more than messages."""
         if (saved := pending.transcript.saved) is None:
             return False
         with self._resources.db.read() as tx:
-            if heads.find(tx, pending.key):
-                return False
-        session_files.restore(self._resources, pending.key, saved)
-        self._report.sessions += 1
-        self._report.messages += len(pending.encoded)
+            head = heads.find(tx, pending.key)
+        if head is None:
+            session_files.restore(self._resources, pending.key, saved)
+            self._report.sessions += 1
+            self._report.messages += len(pending.encoded)
+            return True
+        if pending.encoded:
+            with self._resources.db.write() as tx:
+                forks.lock_family(tx, pending.key.scope)
+                head = self._merge(tx, pending)
+        session_files.complete(self._resources, head, saved)
         return True
 
-    def _merge(self, tx: Tx, pending: _Pending) -> None:
+    def _merge(self, tx: Tx, pending: _Pending) -> Head:
+        """Return the session that now holds the conversation."""
         messages, key = pending.transcript.messages, pending.key
         closest: tuple[int, Head, int] | None = None
         for number in count(2):
@@ -146,10 +153,10 @@ class _Importer:
             start, shared = _overlap([entry.message for entry in entries], pending.transcript)
             if shared == len(messages):
                 self._report.unchanged += 1
-                return
+                return head
             if start + shared == len(entries):
                 self._append(tx, head, pending, shared)
-                return
+                return head
             if start == 0 and shared > (closest[0] if closest else 0):
                 closest = shared, head, entries[shared - 1].position
             stem = pending.key.name.encode()[: limits.ID_BYTES - 16].decode(errors="ignore")
@@ -166,6 +173,7 @@ class _Importer:
             tx, head, created_at=began, updated_at=began, archived=int(pending.transcript.archived)
         )
         self._append(tx, head, pending, closest[0] if closest else 0)
+        return head
 
     def _append(self, tx: Tx, head: Head, pending: _Pending, shared: int) -> None:
         new, transcript = pending.encoded[shared:], pending.transcript

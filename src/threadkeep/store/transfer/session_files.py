@@ -1,6 +1,8 @@
 """Saves one session to a JSON file, and makes a session of such a file again."""
 
+import hashlib
 import os
+from collections import Counter
 from itertools import islice
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import msgspec
 
 from threadkeep import limits
 from threadkeep.artifacts import blobs, versions
-from threadkeep.artifacts.collection import check_mime_type
+from threadkeep.artifacts.collection import Artifacts, check_mime_type
 from threadkeep.artifacts.sources import chunks_of
 from threadkeep.artifacts.versions import Owner
 from threadkeep.db import Tx
@@ -115,8 +117,24 @@ def restore(resources: Resources, key: SessionKey, saved: SavedSession) -> None:
                 blobs.settle(tx, blob)
 
 
-def _write_log(tx: Tx, head: Head, saved: SavedSession) -> None:
+def complete(resources: Resources, head: Head, saved: SavedSession) -> None:
+    """Give a session the state keys and the artifact versions of `saved` that it lacks."""
+    values = state.encode_values(saved.state)
+    with resources.db.write() as tx:
+        if (locked := heads.find_by_id(tx, head.id, lock=True)) is None or locked.name is None:
+            raise ConflictError(f"The session {head.name!r} was deleted during the import.")
+        known = state.read_values(tx, head.scope, head.id)
+        state.write_values(tx, head.scope, head.id, {k: values[k] for k in values.keys() - known})
+        files = versions.everything(tx, Owner(head.scope, head.id))
+    held = Counter((info.name, info.sha256) for info, _, _ in files)
+    artifacts = Artifacts(resources.blobs, head.scope, head.id)
+    for file in saved.artifacts:
+        held[version := (file.name, hashlib.sha256(file.data).hexdigest())] -= 1
+        if held[version] < 0:
+            artifacts.save(file.name, file.data, mime_type=file.mime_type, metadata=file.metadata)
 
+
+def _write_log(tx: Tx, head: Head, saved: SavedSession) -> None:
     runs, rows = 0, list[tuple[object, ...]]()
     for position, item in enumerate(saved.messages, saved.floor + 1):
         if isinstance(item, SavedMessage):
