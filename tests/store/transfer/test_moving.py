@@ -252,3 +252,12 @@ def test_users_are_listed_in_pages_whatever_data_they_have(store, open_store):
         pages.append(store.users(limit=2, after=pages[-1].next))
     assert [[user.id for user in page] for page in pages] == [["B", "a"], ["b", "c"], ["é"]]
     assert len(store.users()) == 5
+
+
+def test_a_later_export_with_another_artifact_is_not_taken_for_a_repeat(store, tmp_path):
+    session, path = store.user("ada").session("s"), tmp_path / "ada.zip"
+    session.append(Message("user", "Hello"))
+    store.user("twin").import_file(store.user("ada").export(path).path)
+    session.artifacts.save("report.txt", "new")
+    with pytest.raises(ConflictError, match="already has other data"):
+        store.user("twin").import_file(store.user("ada").export(path).path)

@@ -127,17 +127,20 @@ class _Restore:
 
     def _recognise(self, tx: Tx) -> ImportReport:
         """A repeat changes nothing. Anything else would have to merge two histories."""
+        ids = {0: 0}
         for _, row in self._rows(tables()["tk_sessions"]):
             if row["name"] is not None:
                 head = heads.find(tx, SessionKey(self._scope, row["name"]))
                 if head is None or head.salt != row["salt"] or head.revision < row["revision"]:
                     raise self._occupied()
+                ids[row["id"]] = head.id
                 self._report.unchanged += 1
         for name in USER_TABLES[1:]:
             table = tables()[name]
             sql = f"SELECT 1 FROM {name} WHERE {' AND '.join(f'{key} = ?' for key in table.key)}"
             for _, row in self._rows(table):
-                if not row.get("session") and not tx.one(sql, [row[key] for key in table.key]):
+                row["session"] = ids.get(row.get("session", 0))
+                if not tx.one(sql, [row[key] for key in table.key]):
                     raise self._occupied()
         return self._report
 
