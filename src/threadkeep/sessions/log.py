@@ -86,7 +86,8 @@ def _advance(tx: Tx, head: Head, count: int) -> None:
 
 def read_rows(tx: Tx, head: Head, after: int, upto: int) -> list[Row]:
     """The undecoded rows of `tk_entries` in positions (after, upto], oldest first."""
-    after = max(after, head.floor)
+    # Imported records can name any position, and those past SPAN are another session's.
+    after, upto = max(after, head.floor), min(upto, SPAN - 1)
     if after >= upto:
         return []
     if head.parent is None or after >= head.base:

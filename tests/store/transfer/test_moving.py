@@ -17,6 +17,7 @@ from tests.support.agents import Gate, echo, texts
 from tests.support.mutations import damaged, mutated
 from threadkeep import Agent, ConflictError, InvalidInputError, Message, StorageError, Store
 from threadkeep.db import backup
+from threadkeep.sessions import heads, log
 from threadkeep.store.transfer.catalogue import NOT_COPIED, NOT_EXPORTED, OWNED
 from threadkeep.testing import FunctionModel
 
@@ -261,3 +262,40 @@ def test_a_later_export_with_another_artifact_is_not_taken_for_a_repeat(store, t
     session.artifacts.save("report.txt", "new")
     with pytest.raises(ConflictError, match="already has other data"):
         store.user("twin").import_file(store.user("ada").export(path).path)
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "value"),
+    [
+        *[("sessions", name, 2**32) for name in ("runs", "events")],
+        ("sessions", "revision", 2**32 - 1),
+        ("sessions", "pins", [2**32 + 1]),
+        ("sessions", "updated_at", 2**62),
+        ("sessions", "name", ""),
+        ("runs", "last", 2**33),
+        ("state", "value", "not JSON"),
+        ("facts", "said_at", -(2**62)),
+    ],
+)
+def test_an_export_cannot_reach_past_its_sessions_or_break_a_listing(
+    exported, tmp_path, table, column, value
+):
+    def change(name, data):
+        if name != f"tables/{table}.jsonl":
+            return data
+        first, _, rest = data.partition(b"\n")
+        return json.dumps(json.loads(first) | {column: value}).encode() + b"\n" + rest
+
+    path = rewritten(exported.path, tmp_path / "bad.zip", change)
+    with Store(":memory:", embedder=None) as store:
+        with pytest.raises(InvalidInputError, match=f"{table}.jsonl, line 1"):
+            store.import_file(path)
+        assert store.users() == []
+
+
+def test_a_position_in_an_imported_record_cannot_read_the_next_session(store):
+    for user in ("eve", "ada"):
+        store.user(user).session("s").append(Message("user", user))
+    with store.resources.db.read() as tx:
+        head = heads.find(tx, store.user("eve").session("s").key)
+        assert [row[0] for row in log.read_rows(tx, head, 0, 2**40)] == [head.row_id(1)]

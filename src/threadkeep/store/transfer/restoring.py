@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -35,12 +35,10 @@ from threadkeep.store.resources import Resources
 from threadkeep.store.transfer import archive, renumbering
 from threadkeep.store.transfer.archive import Manifest
 from threadkeep.store.transfer.catalogue import OWNED, USER_TABLES
+from threadkeep.store.transfer.checking import check_row, decode
 from threadkeep.store.transfer.reports import ImportReport, Progress
 from threadkeep.store.transfer.users import has_data
-from threadkeep.usage import Usage
 from threadkeep.values import Json
-
-T = TypeVar("T")
 
 _LINE_BYTES = 1 * limits.GB
 _BATCH_BYTES = 4 * limits.MB
@@ -53,7 +51,10 @@ def read_manifest(path: Path) -> Manifest | None:
     with sources.reading(path):
         if not sources.is_archive(path):
             return None
-        with zipfile.ZipFile(path) as zipped, suppress(KeyError, msgspec.DecodeError):
+        with (
+            zipfile.ZipFile(path) as zipped,
+            suppress(KeyError, msgspec.DecodeError, RecursionError),
+        ):
             fields = msgspec.json.decode(sources.read_member(zipped, archive.MANIFEST), type=dict)
             if fields.get("format") != archive.FORMAT:
                 return None
@@ -159,7 +160,6 @@ class _Restore:
                 # A parent comes before its forks, which rules out a circle.
                 self._renumber(table, row)
                 row["unindexed"] = 1
-                _check_session(row)
             self._sessions[row["id"]] = tx.value(sql, [row[name] for name in names])
             self._report.sessions += row["name"] is not None
 
@@ -206,12 +206,12 @@ class _Restore:
             row["record"] = row["record"] and renumbering.record(row["record"], self._sessions)
             self._report.messages += 1
         elif table == "tk_runs":
-            _decode(row["details"], records.Details)
+            decode(row["details"], records.Details)
             row["owner"] = None
             if row["state"] in records.ACTIVE_STATES:
                 self._active.append(row["id"])
         elif table == "tk_actions":
-            action = _decode(row["body"], Action)
+            action = decode(row["body"], Action)
             run = records.public_id(row["session"] * SPAN + records.parse_id(action.run_id) % SPAN)
             row["body"] = msgspec.json.encode(msgspec.structs.replace(action, run_id=run))
         elif table == "tk_artifacts":
@@ -224,13 +224,14 @@ class _Restore:
     def _search_items(self) -> Iterator[Json]:
         for where, line in self._lines(archive.SEARCH):
             with naming(where):
-                item = _decode(line, dict)
+                item = decode(line, dict)
             yield item
 
     def _rows(self, table: Table) -> Iterator[tuple[str, dict[str, Json]]]:
         for where, line in self._lines(archive.table_member(table.name)):
             with naming(where):
                 row = archive.decode_row(table, line, self._scope.app, self._scope.user)
+                check_row(table.name, row)
             yield where, row
 
     def _lines(self, name: str) -> Iterator[tuple[str, bytes]]:
@@ -256,23 +257,3 @@ class _Restore:
         self._done += len(chunk)
         self._progress(min(self._done, self._total), self._total)
         return chunk
-
-
-def _check_session(row: dict[str, Json]) -> None:
-    if (
-        not 0
-        <= min(row["floor"], row["base"])
-        <= max(row["floor"], row["base"])
-        <= row["revision"]
-        < SPAN
-    ):
-        raise InvalidInputError("its positions are out of order")
-    for name, shape in (("usage", Usage), ("pins", list[int]), ("metadata", dict)):
-        _decode(row[name], shape)
-
-
-def _decode(data: bytes, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(data, type=shape)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise InvalidInputError(str(error)) from error
