@@ -359,3 +359,9 @@ def test_a_chatgpt_conversation_whose_first_message_was_edited_is_not_joined_on(
     assert counts(scratch.import_file(path)) == (0, 0, 1)
     assert texts(scratch.session("c1")) == before
     assert texts(scratch.session("c1 (2)")) == ["Where do seals sleep?"]
+
+
+@pytest.mark.parametrize(("time", "hour"), [("20250314120000", 12), (20250314, 0)])
+def test_a_date_without_separators_is_not_taken_for_a_unix_time(scratch, write, time, hour):
+    scratch.import_file(write([{**LINES[0], "timestamp": time}]))
+    assert scratch.session("a").messages()[0].at == NOON.replace(hour=hour)

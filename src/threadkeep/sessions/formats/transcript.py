@@ -53,6 +53,9 @@ def read_time(value: Json) -> datetime | None:
     if value is None or value == "":
         return None
     with suppress(ValueError, OverflowError):
+        # As Unix times, these would be in 1970 or after 2500.
+        if packed := re.fullmatch(r"((?:19|20)\d{6})(\d{6})?", str(value).strip()):
+            return datetime.fromisoformat(f"{packed[1]}T{packed[2] or '00'}Z")
         if isinstance(value, str):
             text = value.strip()
             if re.fullmatch(r"\d{9,19}(\.\d+)?", text):
