@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -51,7 +52,7 @@ class Results:
         data = text.encode()
         name = RESULT_PREFIX + hashlib.sha256(data).hexdigest()[:16]
         plain = isinstance(result.content, str)
-        if self._artifacts.info(name) is None:
+        if _genuine(self._artifacts, name) is None:
             mime_type = "text/plain; charset=utf-8" if plain else "application/json"
             self._artifacts.save(name, data, mime_type=mime_type, metadata={"tool": result.name})
         characters = len(clip(text, min(large // 4, 500), self._count))
@@ -99,13 +100,18 @@ class Results:
                         return text
                     name = named[0]
         if self._artifacts is not None and _ARTIFACT.fullmatch(name):
-            try:
-                return self._artifacts.load(name).text
-            except NotFoundError:
-                pass
+            with suppress(NotFoundError):
+                if version := _genuine(self._artifacts, name):
+                    return self._artifacts.load(name, version).text
         raise InvalidInputError(
             f"There is no result {id!r}. Use the id in its preview or its mark."
         )
+
+
+def _genuine(artifacts: Artifacts, name: str) -> int | None:
+    """The version that has the digest in its name. A user can save others under that name."""
+    digest = name.removeprefix(RESULT_PREFIX)
+    return next((v.version for v in artifacts.versions(name) if v.sha256.startswith(digest)), None)
 
 
 def result_tool(results: Results) -> Tool[..., Any]:

@@ -14,7 +14,7 @@ from threadkeep.sessions.heads import Head
 from threadkeep.values import Json, from_micros
 
 RESULT_PREFIX = "tool-result-"
-"""Starts the names of tool results that are too large for the log. They go with its messages."""
+"""With 16 digits of its SHA-256, names a tool result that is too large for the log."""
 
 
 class ArtifactInfo(Struct, frozen=True):
@@ -142,8 +142,8 @@ def delete(tx: Tx, owner: Owner, name: str) -> bool:
 
 
 def erase_results(tx: Tx, head: Head) -> None:
-    where = f"{_OWNER} AND substr(name, 1, {len(RESULT_PREFIX)}) = ?"
-    _delete(tx, where, (head.app, head.user_id, head.id, RESULT_PREFIX))
+    where = f"{_OWNER} AND substr(name, 1, {len(RESULT_PREFIX)}) = ? AND length(name) = ?"
+    _delete(tx, where, (head.app, head.user_id, head.id, RESULT_PREFIX, len(RESULT_PREFIX) + 16))
 
 
 def erase_session(tx: Tx, head: Head) -> None:
