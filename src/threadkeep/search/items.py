@@ -7,6 +7,7 @@ import msgspec
 
 from threadkeep.db import Row, Tx, marks
 from threadkeep.errors import InvalidInputError
+from threadkeep.hits import Hit
 from threadkeep.scope import Scope
 from threadkeep.search import cache, heads, rows
 from threadkeep.search.heads import Head, batches
@@ -14,7 +15,7 @@ from threadkeep.search.large import mirrors
 from threadkeep.search.reading import around, make_ref, resolve, split_ref
 from threadkeep.search.records import Collection, Group, Item, Span
 from threadkeep.search.rows import LATEST, Prepared, prepare
-from threadkeep.values import Json
+from threadkeep.values import Json, from_micros
 
 __all__ = [
     "Prepared",
@@ -267,9 +268,16 @@ def restore(tx: Tx, scope: Scope, records: Iterable[dict[str, Json]]) -> None:
 def _read_exported(record: Json) -> _Exported:
     try:
         exported = msgspec.convert(record, _Exported)
-    except msgspec.ValidationError as error:
+        # What could not become a hit would break every search that finds it.
+        item = exported.item
+        details = {**(item.group.details if item.group else {}), **item.details}
+        fields = {"text": "", "score": 0.0, "kind": item.kind} | details
+        msgspec.structs.replace(msgspec.convert(fields, Hit), **fields)
+        for moment in (item.at, item.expires):
+            from_micros(moment or 0)
+    except (msgspec.ValidationError, TypeError, OverflowError) as error:
         raise InvalidInputError(f"A search item in the export is not valid: {error}.") from None
     # An entry id from a file could point into someone else's session.
-    if exported.item.entry is not None:
+    if item.entry is not None:
         raise InvalidInputError("A search item in the export points at a message. None may.")
     return exported

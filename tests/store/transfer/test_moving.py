@@ -299,3 +299,19 @@ def test_a_position_in_an_imported_record_cannot_read_the_next_session(store):
     with store.resources.db.read() as tx:
         head = heads.find(tx, store.user("eve").session("s").key)
         assert [row[0] for row in log.read_rows(tx, head, 0, 2**40)] == [head.row_id(1)]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"details": {"colour": 1}}, {"details": {"heading": 1}}, {"at": 2**62}]
+)
+def test_an_exported_item_that_would_break_searches_is_refused(exported, tmp_path, edit):
+    def change(name, data):
+        if name != "search.jsonl":
+            return data
+        first, _, rest = data.partition(b"\n")
+        record = json.loads(first)
+        return json.dumps(record | {"item": record["item"] | edit}).encode() + b"\n" + rest
+
+    path = rewritten(exported.path, tmp_path / "bad.zip", change)
+    with Store(":memory:", embedder=None) as store, pytest.raises(InvalidInputError, match="item"):
+        store.import_file(path)
