@@ -105,6 +105,30 @@ def test_a_dropped_stream_goes_on_where_it_stopped(serve, elsewhere):
 
 
 @sqlite_only
+def test_the_last_event_of_an_earlier_turn_never_swallows_a_new_one(serve):
+    server = serve()
+
+    def send(message, headers):
+        return server.ada.post("/api/chat", json=STREAM | {"message": message}, headers=headers)
+
+    stale = {"Last-Event-ID": list(events(send("old", {"Idempotency-Key": "1"})))[-1]["id"]}
+    assert [e["kind"] for e in events(send("old", stale | {"Idempotency-Key": "1"}))] == ["done"]
+    assert refused(send("new", stale)) == (409, "conflict")
+    assert shown(events(send("new", stale | {"Idempotency-Key": "2"}))) == ["NEW"]
+    assert texts(server.store.user("ada").session("s")) == ["old", "OLD", "new", "NEW"]
+
+
+@sqlite_only
+def test_a_message_that_is_too_long_is_not_worth_retrying(serve, monkeypatch):
+    server = serve(agent={"context_budget": 1000})
+    long = HELLO | {"message": "word " * 5000}
+    response = server.ada.post("/api/chat", json=long)
+    assert refused(response) == (413, "context_budget") and "too long" in response.text
+    monkeypatch.setattr("threadkeep.limits.MESSAGE_BYTES", 1000)
+    assert refused(server.ada.post("/api/chat", json=long)) == (413, "limit")
+
+
+@sqlite_only
 def test_pieces_that_were_not_stored_are_taken_back(serve):
     server = serve(model := Halting(stored="something else"))
     before = until_text(server.ada)

@@ -89,6 +89,8 @@ def test_a_token_ends_when_it_is_revoked_expires_or_its_user_is_erased(serve, op
     assert ok(server.client(token["secret"]).get("/api/me"))["user"] == "cy"
     ok(server.admin.delete(f"/api/tokens/{token['id']}"))
     ok(server.admin.delete("/api/user?user=ada"), 204)
+    assert refused(server.admin.delete("/api/user?user=adda")) == (404, "not_found")
+    assert refused(server.admin.get("/api/user/export?user=adda")) == (404, "not_found")
     foreign = Tokens(open_store(app="other")).create(admin=True).secret
     time.sleep(0.02)
     for http in (server.ada, *map(server.client, (token["secret"], brief["secret"], foreign))):
@@ -127,14 +129,15 @@ def test_a_client_cannot_name_a_path_and_a_user_learns_none(serve, tmp_path):
 
 
 @sqlite_only
-def test_a_user_is_shown_no_thinking_and_no_system_message(serve):
-    server = serve(FunctionModel(lambda _: [Thinking("unsaid"), "said"]))
+def test_a_user_is_shown_no_thinking_signature_or_system_message(serve):
+    answers = [["said"], [Thinking("unsaid"), ToolCall("look", extra={"signature": "unsaid"})]]
+    server = serve(FunctionModel(lambda _: answers.pop()))
     server.store.user("ada").session("s").append(Message("system", "unsaid"))
     stream = server.ada.post("/api/chat", json=HELLO | {"stream": True}).text
     path = "/api/session/messages?user=ada&session_id=s"
     assert '"said"' in stream and "unsaid" not in stream + server.ada.get(path).text
     stream = server.admin.get("/api/runs/run_1_1/stream").text
-    assert "unsaid" in stream and server.admin.get(path).text.count("unsaid") == 3
+    assert "unsaid" in stream and server.admin.get(path).text.count("unsaid") == 4
 
 
 @sqlite_only

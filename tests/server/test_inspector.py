@@ -3,13 +3,16 @@
 import re
 
 import pytest
+from fastapi import FastAPI
+from fastapi.responses import HTMLResponse
 from playwright.sync_api import expect
 
 from tests.support.agents import Gate, texts
 from tests.support.programs import skip_or_fail
-from tests.support.serving import chromium
-from threadkeep import Delta, LastTurns, Message, ModelResponse, Text, ToolCall, Usage, tool
+from tests.support.serving import chromium, serving
+from threadkeep import Agent, Delta, LastTurns, Message, ModelResponse, Text, ToolCall, Usage, tool
 from threadkeep.memory import ModelMemory
+from threadkeep.server import Caller, create_app
 from threadkeep.store.tokens import Tokens
 
 MARKUP = '<img src="x" onerror="document.title=1"><script>document.title=1</script>'
@@ -235,3 +238,25 @@ def test_it_follows_the_systems_theme_unless_told(page):
     press(page, "Theme: dark")
     page.reload()
     assert not dark()
+
+
+def test_mounted_behind_a_cookie_it_works_and_another_site_cannot_use_it(browser, store):
+    def authenticate(request):
+        return Caller(user) if (user := request.cookies.get("user")) else None
+
+    host, other = FastAPI(), FastAPI()
+    host.mount("/bot", create_app(Agent(Script(), store=store), authenticate=authenticate))
+    other.get("/")(lambda: HTMLResponse(f'<iframe src="{url}/bot/"></iframe>'))
+    upload = """url => fetch(url, {
+        method: "POST", body: "x", mode: "no-cors", credentials: "include"
+    }).then(() => {}, () => {})"""
+    with serving(host) as url, serving(other) as elsewhere, browser.new_context() as context:
+        context.add_cookies([{"name": "user", "value": "ada", "url": url}])
+        page = context.new_page()
+        page.goto(elsewhere)  # Only its port differs, so the browser sends the cookie.
+        assert page.frames[1].locator("#top").count() == 0
+        page.evaluate(upload, f"{url}/bot/api/artifacts?name=theirs")
+        page.goto(f"{url}/bot")
+        expect(page.locator("main")).to_contain_text("The conversations of ada")
+        page.evaluate(upload, f"{url}/bot/api/artifacts?name=ours")
+    assert [file.name for file in store.user("ada").artifacts.list()] == ["ours"]

@@ -5,8 +5,6 @@ import io
 import json
 import zipfile
 
-import pytest
-
 from tests.support.serving import ok, refused
 from threadkeep import Message
 
@@ -107,18 +105,17 @@ def test_an_artifact_and_an_export_only_ever_download(serve):
     assert b"<b>1</b>" in contents and not any(token in content for content in contents)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [b"{", b"[]", b"\xff", b"[" * 100_000, b'{"message": " "}', b'{"message": "a", "sesion": "s"}']
-    + [b'{"message": "a", "%b": "\\ud800"}' % name for name in (b"session_id", b"\\ud800")]
-    + [b'{"message": "a", "metadata": {"n": NaN}}'],
-    ids=range(9),
-)
-@pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
-def test_a_bad_request_is_refused_and_stores_nothing(serve, body):
-    server = serve()
-    sent = server.ada.post("/api/chat", content=body, headers={"content-type": "application/json"})
-    assert refused(sent)[0] in (400, 422)
+def test_a_bad_request_is_refused_and_stores_nothing(serve):
+    server, kind = serve(), {"content-type": "application/json"}
+    fields = [
+        b'"sesion": "s"',
+        b'"session_id": "\\ud800"',
+        b'"\\ud800": 1',
+        b'"metadata": {"n": NaN}',
+    ]
+    bodies = [b"{", b"[]", b"\xff", b"[" * 100_000, b'{"message": " "}']
+    for body in bodies + [b'{"message": "a", %b}' % field for field in fields]:
+        assert refused(server.ada.post("/api/chat", content=body, headers=kind))[0] in (400, 422)
     assert server.store.sessions() == []
 
 

@@ -77,7 +77,7 @@ class Narrator:
     def tell(self, progress: Progress) -> Iterator[ChatEvent]:
         messages = progress.stored.messages if progress.stored else []
         for message in messages[self.cursor.messages :]:
-            yield from self._message(message)
+            yield from self._message(shapes.visible(message, self._caller))
             self.cursor.messages += 1
             self.cursor.calls = 0
             if message.role == "assistant":
@@ -94,9 +94,8 @@ class Narrator:
                 "".join(part.text for part in message.parts if isinstance(part, Thinking)),
                 "".join(part.text for part in message.parts if isinstance(part, Text)),
             )
-        results = [shapes.result(result, self._caller) for result in message.tool_results]
         events = [ChatEvent("tool_call", call=call) for call in message.tool_calls]
-        events += [ChatEvent("tool_result", result=result) for result in results]
+        events += [ChatEvent("tool_result", result=result) for result in message.tool_results]
         for event in events[self.cursor.calls :]:
             self.cursor.calls += 1
             yield event

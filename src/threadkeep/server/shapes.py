@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
+from threadkeep.errors import ContextBudgetError
 from threadkeep.hits import Hit, Hits
 from threadkeep.knowledge import Document
 from threadkeep.messages import Message, Opaque, Part, Role, Thinking, ToolResult
@@ -28,6 +29,7 @@ S = TypeVar("S")
 
 _PATH = re.compile(r"/|file:|[A-Za-z]:[/\\]|\\\\")
 _RUN_FAILED = "The run failed. An admin can see why."
+_TOO_LONG = "The message is too long for this agent. Shorten it, or add it as a document."
 
 
 class Listing(Struct, Generic[T], frozen=True):
@@ -114,8 +116,9 @@ def run(info: RunInfo, caller: Caller) -> RunInfo:
 
 def reply(stored: Reply, session_id: str, caller: Caller) -> ChatReply:
     cited = {citable.number: hit(citable.hit, caller) for citable in stored.citations}
+    failure = _TOO_LONG if stored.error == ContextBudgetError.__name__ else _RUN_FAILED
     return ChatReply(
-        _RUN_FAILED if stored.state == "failed" and not caller.admin else stored.text,
+        failure if stored.state == "failed" and not caller.admin else stored.text,
         stored.state,
         stored.run_id,
         session_id,
@@ -128,23 +131,23 @@ def reply(stored: Reply, session_id: str, caller: Caller) -> ChatReply:
     )
 
 
-def result(stored: ToolResult, caller: Caller) -> ToolResult:
-    """A tool's exception can name paths and hosts."""
-    hidden = stored.is_error and not caller.admin
-    return replace(stored, content="The call failed, or was denied.") if hidden else stored
+def visible(stored: Message, caller: Caller) -> Message:
+    """A user gets no thinking or provider's data, nor a tool's error, which may name paths."""
+    if caller.admin:
+        return stored
+    parts: list[Part] = []
+    for part in stored.parts:
+        if isinstance(part, ToolResult) and part.is_error:
+            part = replace(part, content="The call failed, or was denied.")
+        if not isinstance(part, Thinking | Opaque):
+            parts.append(replace(part, extra=None))
+    return stored.with_parts(parts)
 
 
 def message(
     stored: Message, caller: Caller, position: int | None = None, model_call: bool = False
 ) -> ChatMessage:
-    if not caller.admin:
-        stored = stored.with_parts(
-            [
-                replace(result(part, caller) if isinstance(part, ToolResult) else part, extra=None)
-                for part in stored.parts
-                if not isinstance(part, Thinking | Opaque)
-            ]
-        )
+    stored = visible(stored, caller)
     return ChatMessage(
         position,
         stored.role,

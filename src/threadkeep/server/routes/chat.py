@@ -8,8 +8,8 @@ from pydantic import Base64Bytes, Field
 from starlette.responses import Response
 
 from threadkeep.artifacts.collection import check_mime_type
-from threadkeep.errors import InvalidInputError, LimitError, RunError
-from threadkeep.messages import File, Message
+from threadkeep.errors import ConflictError, InvalidInputError, LimitError, RunError
+from threadkeep.messages import File, Message, encode_message
 from threadkeep.runs.records import ACTIVE_STATES
 from threadkeep.scope import check_id
 from threadkeep.server import events, shapes
@@ -20,6 +20,7 @@ from threadkeep.server.following import Follower
 from threadkeep.server.problems import Refusal, code_of
 from threadkeep.server.service import Service
 from threadkeep.server.shapes import ChatReply
+from threadkeep.values import clean_text
 
 api = Endpoints("chat")
 
@@ -82,15 +83,20 @@ async def chat(
     last_event_id: LastEventId = None,
 ) -> ChatReply | Response:
     """Take a turn. It is stored before anything is answered, and goes on if you disconnect."""
-    if last_event_id:
-        cursor = Cursor.parse(last_event_id)
-        return events.stream(await Follower.find(service, caller, cursor.run_id), caller, cursor)
-    follower = await _submit(service, caller, body, command_id)
+    cursor = Cursor.parse(last_event_id) if last_event_id else None
+    if cursor is not None and command_id is None:
+        follower = await Follower.find(service, caller, cursor.run_id)
+        await _check_same_turn(request, follower, body)
+    else:
+        follower = await _submit(service, caller, body, command_id)
+    if cursor is not None and cursor.run_id == follower.handle.id:
+        return events.stream(follower, caller, cursor)
     if body.stream or "text/event-stream" in request.headers.get("accept", ""):
         return events.stream(follower, caller, None)
     reply = shapes.reply(await follower.wait(request, wait), follower.session_id, caller)
     if reply.state == "failed":
-        raise Refusal(502, reply.error or "run", reply.text, reply.run_id)
+        status = 413 if reply.error == "context_budget" else 502
+        raise Refusal(status, reply.error or "run", reply.text, reply.run_id)
     return _answer(reply)
 
 
@@ -128,6 +134,16 @@ async def stream_run(
     return events.stream(await Follower.find(service, caller, run_id), caller, cursor)
 
 
+async def _check_same_turn(request: Request, follower: Follower, body: ChatRequest) -> None:
+    """A header left over from an earlier turn must not swallow a new message."""
+    said = [m.text for m in (await follower.wait(request, 0)).messages if m.role != "assistant"]
+    if body.session_id not in (None, follower.session_id) or clean_text(body.message) not in said:
+        raise ConflictError(
+            "Last-Event-ID is not of a turn that began with this message. Leave it out for a new "
+            f"turn, or follow the earlier one at /api/runs/{follower.handle.id}/stream."
+        )
+
+
 async def _submit(
     service: Service, caller: Caller, body: ChatRequest, command_id: str | None
 ) -> Follower:
@@ -142,6 +158,7 @@ async def _submit(
         File(check_mime_type(file.mime_type), file.data, name=file.name) for file in body.files
     ]
     message = Message("user", body.message, files, metadata=body.metadata)
+    encode_message(message, 0)  # Checks its size.
     feed = service.open_turn(caller.user)
     try:
         handle = await agent.asubmit(

@@ -10,9 +10,10 @@ from starlette.responses import Response
 
 from threadkeep.server import downloads, shapes
 from threadkeep.server.access import Serving, Who
-from threadkeep.server.endpoints import BYTES, PAGE, After, Body, Endpoints, Limit
+from threadkeep.server.endpoints import BYTES, PAGE, After, Body, Endpoints, Limit, existing
 from threadkeep.server.shapes import Listing
 from threadkeep.store.tokens import NewToken, TokenInfo, Tokens
+from threadkeep.store.transfer.users import has_data
 
 api = Endpoints("users")
 
@@ -68,8 +69,10 @@ def list_users(service: Serving, limit: Limit = PAGE, after: After = None) -> Li
 @api("GET", "/user/export", admin="export a user", content=BYTES)
 def export_user(service: Serving, user: str) -> Response:
     """Everything that a user has, as a zip file."""
+    with service.store.resources.db.read() as tx:
+        existing(has_data(tx, (owner := service.store.user(user)).scope), f"user {user!r}")
     with tempfile.TemporaryDirectory() as folder:
-        service.store.user(user).export(path := Path(folder, "export.zip"))
+        owner.export(path := Path(folder, "export.zip"))
         # The open file outlives its name, so nothing is left behind however the download ends.
         size, chunks = path.stat().st_size, downloads.chunks_of(path.open("rb"))
     return downloads.attachment(f"{user}.zip", size, chunks)
@@ -78,7 +81,8 @@ def export_user(service: Serving, user: str) -> Response:
 @api("DELETE", "/user", admin="erase a user")
 def erase_user(service: Serving, user: str) -> None:
     """Remove everything that a user has, for good, and their tokens."""
-    service.store.user(user).erase()
+    tokens = Tokens(service.store).list(user, limit=1)
+    existing(service.store.user(user).erase() or tokens, f"user {user!r}")
 
 
 @api("GET", "/tokens", admin="list tokens")
