@@ -158,6 +158,23 @@ def test_a_chat_streams_and_its_call_is_approved_by_keyboard_alone(page, server)
     expect(log.locator("[data-position='4']")).to_contain_text('"euros": 250')
 
 
+def test_sending_again_after_a_lost_answer_does_not_double_the_turn(page, server):
+    def lose_the_answer(route):
+        route.fetch()
+        route.fulfill(status=408)
+
+    page.goto("/#/session?id=s")
+    page.route("**/api/chat*", lose_the_answer, times=1)
+    box = page.get_by_label("Message", exact=True)
+    box.fill("once")
+    press(page, "Send")
+    expect(page.get_by_role("status")).to_contain_text("408")
+    expect(box).to_have_value("once")
+    press(page, "Send")
+    expect(page.locator("[data-position='2']")).to_be_visible()
+    assert texts(server.store.session("s")) == ["once", "You said: once"]
+
+
 def test_a_pending_call_is_denied_from_the_list(page, server):
     run = server.say("refund").json()["run_id"]
     follow(page, "Approvals")

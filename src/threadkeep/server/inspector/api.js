@@ -53,8 +53,11 @@ export function dropStreams() {
 }
 
 // Yields a run's events up to "done", and takes the stream up again if it drops.
-export async function* events(method, path, body) {
-  const headers = { Accept: "text/event-stream", "Idempotency-Key": randomId() };
+export async function* events(method, path, body, commandId) {
+  const headers = {
+    Accept: "text/event-stream",
+    ...(commandId && { "Idempotency-Key": commandId }),
+  };
   const { signal } = streams;
   for (let attempt = 0; ; attempt++) {
     try {

@@ -41,7 +41,9 @@ async function draw() {
   fill(main, content);
   const box = main.querySelector("[data-keep]");
   if (box && box.dataset.keep === typed?.dataset.keep) box.value = typed.value;
-  (main.querySelector(chooser ? `#${chooser}` : "[autofocus]") ?? main).focus({ preventScroll: true });
+  (main.querySelector(chooser ? `#${chooser}` : "[autofocus]") ?? main).focus({
+    preventScroll: true,
+  });
   main.firstElementChild.dispatchEvent(new Event("shown"));
 }
 

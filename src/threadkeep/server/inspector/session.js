@@ -1,6 +1,6 @@
 // One session: its transcript and a chat on the left, and what the model saw on the right.
 
-import { call, events, get } from "./api.js";
+import { call, events, get, randomId } from "./api.js";
 import { contextPanel } from "./context.js";
 import {
   badge,
@@ -26,6 +26,8 @@ import { partView } from "./parts.js";
 import { pendingCard } from "./pending.js";
 
 let lastAgent;
+// A turn whose stream failed may have been taken, so sending it again must repeat its command id.
+let unconfirmed;
 
 export async function session({ user, id, at }, me) {
   const key = { user, session_id: id };
@@ -190,13 +192,12 @@ function composer(key, me, log) {
     log.querySelector(".empty")?.remove();
     log.append(said);
     box.value = "";
+    const body = { ...key, message, agent: (lastAgent = agent) };
+    const request = JSON.stringify(body);
+    if (unconfirmed?.request !== request) unconfirmed = { request, commandId: randomId() };
     try {
-      await watch(
-        log,
-        events("POST", "chat", { ...key, message, agent: (lastAgent = agent) }),
-        key,
-        false,
-      );
+      await watch(log, events("POST", "chat", body, unconfirmed.commandId), key, false);
+      unconfirmed = undefined;
     } catch (error) {
       said.remove();
       box.value ||= message;
