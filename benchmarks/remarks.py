@@ -2,11 +2,38 @@
 
 import random
 
-_THINGS = (
-    "invoice export dashboard password webhook refund subscription report backup calendar "
-    "printer laptop flight hotel recipe garden dentist mortgage bicycle playlist visa contract "
-    "database certificate warehouse payroll newsletter thermostat passport spreadsheet"
-).split()
+_THINGS = [
+    "invoice",
+    "export",
+    "dashboard",
+    "password",
+    "webhook",
+    "refund",
+    "subscription",
+    "report",
+    "backup",
+    "calendar",
+    "printer",
+    "laptop",
+    "flight",
+    "hotel",
+    "recipe",
+    "garden",
+    "dentist",
+    "mortgage",
+    "bicycle",
+    "playlist",
+    "visa",
+    "contract",
+    "database",
+    "certificate",
+    "warehouse",
+    "payroll",
+    "newsletter",
+    "thermostat",
+    "passport",
+    "spreadsheet",
+]
 _EVENTS = [
     "stopped working after the update",
     "is much slower than last month",
@@ -19,7 +46,20 @@ _EVENTS = [
     "should be ready by Friday morning",
     "went missing during the office move",
 ]
-_PLACES = "Oslo Lisbon Nairobi Osaka Denver Lima Perth Tallinn Pune Quebec Accra Seville".split()
+_PLACES = [
+    "Oslo",
+    "Lisbon",
+    "Nairobi",
+    "Osaka",
+    "Denver",
+    "Lima",
+    "Perth",
+    "Tallinn",
+    "Pune",
+    "Quebec",
+    "Accra",
+    "Seville",
+]
 _ENDINGS = [
     "What should I do about the {}?",
     "I have already checked the {}.",

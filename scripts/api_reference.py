@@ -11,7 +11,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# API reference
 
 Every name here imports from `threadkeep`, and is fully typed. `help(name)` has the whole docstring.
-A method marked † has an awaitable form with an `a` in front. `scripts/api_reference.py` writes this page.
+A method marked † has an awaitable form with an `a` in front.
+`scripts/api_reference.py` writes this page.
 """
 FIRST = ["Store", "User", "Session", "State", "Agent", "RunHandle", "Memory", "Knowledge"]
 
