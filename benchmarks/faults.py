@@ -59,9 +59,10 @@ class Trial:
 
     @staticmethod
     def _answer(request):
-        turn = next(m.text for m in reversed(request.messages) if m.role == "user")
-        done = request.messages[-1].role == "tool"
-        return f"re {turn}" if done else ToolCall("charge", {"turn": turn})
+        # The host's note on an earlier call may come between a result and this request.
+        said = [message for message in request.messages if message.role != "system"]
+        turn = next(m.text for m in reversed(said) if m.role == "user")
+        return f"re {turn}" if said[-1].role == "tool" else ToolCall("charge", {"turn": turn})
 
     def write(self, name, line):
         with (self._folder / name).open("ab", buffering=0) as file:
