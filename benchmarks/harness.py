@@ -10,19 +10,12 @@ import statistics
 import time
 from pathlib import Path
 
+from tests.support.offline import OFFLINE
+
 RESULTS = Path(__file__).parents[1] / "build" / "bench"
 
 # Set before any peer is imported.
-os.environ.update(
-    ANONYMIZED_TELEMETRY="False",
-    AWS_EC2_METADATA_DISABLED="true",
-    DO_NOT_TRACK="1",
-    HF_HUB_DISABLE_TELEMETRY="1",
-    LANGSMITH_TRACING="false",
-    MEM0_TELEMETRY="False",
-    NO_GCE_CHECK="true",
-    OPENAI_AGENTS_DISABLE_TRACING="1",
-)
+os.environ.update(OFFLINE)
 
 
 def arguments(description):

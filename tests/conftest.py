@@ -9,18 +9,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import postgres
+from tests.support.offline import OFFLINE
 from tests.support.programs import skip_or_fail
 from threadkeep import Store
 
 # Tests talk only to loopback. Subprocesses inherit these too.
 os.environ.update(
-    ANONYMIZED_TELEMETRY="False",
-    AWS_EC2_METADATA_DISABLED="true",
-    DO_NOT_TRACK="1",
-    HF_HUB_DISABLE_TELEMETRY="1",
-    LANGSMITH_TRACING="false",
-    NO_GCE_CHECK="true",
-    OPENAI_AGENTS_DISABLE_TRACING="1",
+    OFFLINE,
     PYTHONPATH=os.pathsep.join(str(Path(__file__).parents[1] / part) for part in ("src", "")),
 )
 for name in [*os.environ]:
