@@ -93,7 +93,7 @@ class Composer:
         before = len(messages)
         past = groups[transcript.index(layout.start) : turn]
         tally.history = self.add(past, layout, blocks, messages, tally)
-        tally.history_messages, before = len(messages) - before, len(messages)
+        tally.history_messages = len(messages) - before
         if layout.skip:
             resume = transcript.index(layout.skip + 1)
             tally.turn = self.add(groups[turn : turn + 1], layout, blocks, messages, tally)
@@ -102,7 +102,6 @@ class Composer:
             messages.append(_SKIPPED)
             turn = resume
         tally.turn += self.add(groups[turn:], layout, blocks, messages, tally)
-        tally.turn_messages = len(messages) - before
         if self.correction:
             messages.append(Message("user", self.correction))
             tally.correction = message_tokens(messages[-1], self._count)

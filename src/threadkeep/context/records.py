@@ -97,7 +97,6 @@ class Tally(Struct, array_like=True):
     quotes: list[int] = []
     correction: int = 0
     history_messages: int = 0
-    turn_messages: int = 0
     cut: int = 0
     cut_groups: int = 0
     thinking: int = 0
