@@ -4,25 +4,19 @@ from threadkeep.db import Row, Tx
 from threadkeep.db.base import Query
 from threadkeep.memory import ranges
 from threadkeep.memory.ranges import Ranges
-from threadkeep.sessions.heads import COLUMNS, SPAN, Head
+from threadkeep.sessions.heads import COLUMNS, SPAN, Head, ancestry
 
-_CHAIN = """
-    WITH RECURSIVE chain (id, parent, base, top) AS (
-        SELECT id, parent, base, revision FROM tk_sessions WHERE id = ?
-        UNION ALL
-        SELECT s.id, s.parent, s.base, chain.base
-        FROM chain JOIN tk_sessions s ON s.id = chain.parent
-    )
-"""
+_CHAIN = ancestry()
 _INHERITED_RETRACTIONS = f"""{_CHAIN}
     SELECT e.id, e.back_to FROM chain CROSS JOIN tk_entries e WHERE e.back_to IS NOT NULL
     AND e.id > chain.id * {SPAN} AND e.id <= chain.id * {SPAN} + chain.top
 """
+# Given an equality, PostgreSQL may hash the whole table at every step.
 _FAMILY = """
     WITH RECURSIVE below (fork) AS (
         SELECT id FROM tk_sessions WHERE id = ?
         UNION ALL
-        SELECT s.id FROM below JOIN tk_sessions s ON s.parent = below.fork
+        SELECT s.id FROM below JOIN tk_sessions s ON s.parent BETWEEN below.fork AND below.fork
     )
 """
 _FAMILY_RETRACTIONS = f"""{_FAMILY}

@@ -10,15 +10,7 @@ from threadkeep.scope import Scope, SessionKey
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import Head
 
-_STORING = """
-    WITH RECURSIVE chain (id, parent, base) AS (
-        SELECT id, parent, base FROM tk_sessions WHERE id = ?
-        UNION ALL
-        SELECT s.id, s.parent, s.base
-        FROM chain JOIN tk_sessions s ON s.id = chain.parent WHERE chain.base >= ?
-    )
-    SELECT id FROM chain WHERE base < ?
-"""
+_STORING = heads.ancestry("chain.base >= ?") + "SELECT id FROM chain WHERE base < ?"
 
 
 def lock_family(tx: Tx, scope: Scope) -> None:

@@ -96,6 +96,23 @@ _FIND_ID = f"SELECT {COLUMNS} FROM tk_sessions WHERE id = ?"
 _LOCK_ID = _FIND_ID + " {for_update}"
 
 
+def ancestry(more: str = "TRUE") -> str:
+    """SQL that defines `chain`: a session, given as a parameter, and its ancestors while `more`.
+
+    Each row stores the positions (base, top] of that session. Subqueries find each parent by its
+    key; given a join, PostgreSQL may scan the whole table at every step.
+    """
+    of_parent = "(SELECT s.{} FROM tk_sessions s WHERE s.id = chain.parent)".format
+    return f"""
+        WITH RECURSIVE chain (id, parent, base, top) AS (
+            SELECT id, parent, base, revision FROM tk_sessions WHERE id = ?
+            UNION ALL
+            SELECT chain.parent, {of_parent("parent")}, {of_parent("base")}, chain.base
+            FROM chain WHERE chain.parent IS NOT NULL AND {more}
+        )
+    """
+
+
 def by_key(key: SessionKey, *, lock: bool) -> Query:
     return _LOCK if lock else _FIND, (key.scope.app, key.scope.user, key.name)
 

@@ -36,13 +36,7 @@ _INSERT = "INSERT INTO tk_entries (id, run, back_to, message, record) VALUES (?,
 _OWN = (
     "SELECT id, run, back_to, message, record FROM tk_entries WHERE id > ? AND id <= ? ORDER BY id"
 )
-_INHERITED = f"""
-    WITH RECURSIVE chain (id, parent, base, top) AS (
-        SELECT id, parent, base, revision FROM tk_sessions WHERE id = ?
-        UNION ALL
-        SELECT s.id, s.parent, s.base, chain.base
-        FROM chain JOIN tk_sessions s ON s.id = chain.parent WHERE chain.base > ?
-    )
+_INHERITED = f"""{heads.ancestry("chain.base > ?")}
     SELECT e.id, e.run, e.back_to, e.message, e.record FROM chain CROSS JOIN tk_entries e
     WHERE e.id > chain.id * {SPAN} + ?
       AND e.id <= chain.id * {SPAN} + CASE WHEN chain.top < ? THEN chain.top ELSE ? END
