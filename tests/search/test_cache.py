@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -190,3 +191,37 @@ def test_an_empty_store_needs_neither_numpy_nor_the_model():
         "assert not {'numpy', 'onnxruntime'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_scan_does_not_wait_for_a_helper_that_stalls(monkeypatch):
+    vectors = np.random.default_rng(0).standard_normal((5000, 48), np.float32)
+    probe, stored = blocks.Probe(vectors[0]), blocks.quantise(vectors)
+    alone, scan, caller = probe.cosines(*stored), probe._from_memory, threading.get_ident()
+    stalled, released = threading.Event(), threading.Event()
+
+    def stalling(values):
+        if threading.get_ident() != caller:
+            stalled.set()
+            assert released.wait(30)
+        return scan(values)
+
+    monkeypatch.setattr(blocks, "_IN_PROCESSOR_CACHE", 10_000)
+    monkeypatch.setattr(blocks, "_CORES", 2)
+    monkeypatch.setattr(probe, "_from_memory", stalling)
+    finish = probe.begin(*stored)
+    assert stalled.wait(30)
+    assert (finish() == alone).all()
+    released.set()
+
+
+@pytest.mark.parametrize("mode", ["hybrid", "vector", "keyword"])
+def test_matching_before_the_cosines_are_known_changes_nothing(index, monkeypatch, mode):
+    """Maya speaks too rarely to be in the sample of speakers, so only the vectors reveal her."""
+    turns = [replace(turn, speaker="Omar") for turn in corpus(1100, "turn")]
+    turns[1] = replace(turns[1], speaker="Maya", text="Maya did adopt a puppy")
+    turns[500] = replace(turns[500], text="Maya, Maya, I adopted a parrot")
+    put(index, *turns)
+    queries = ["What did Maya adopt?", "What did Omar adopt?"]
+    early = [index.search([ADA], query, mode=mode, explain=True) for query in queries]
+    monkeypatch.setattr(searching, "match", lambda *_: None)
+    assert early == [index.search([ADA], query, mode=mode, explain=True) for query in queries]

@@ -135,7 +135,7 @@ def find(
     if any(hit.kind == "turn" for hit in hits):
         with db.read() as tx:
             # Privacy is checked again: another process may have indexed more since the plan.
-            hits[:] = filter(None, with_sessions(tx, scope, hits, plan.own))
+            hits[:] = filter(None, with_sessions(tx, hits, plan.own))
             successors.put_first(tx, scope, query, hits)
             for i, hit in enumerate(hits):
                 if hit.kind == "turn" and only:
@@ -147,16 +147,16 @@ def find(
     return hits
 
 
-def entry_of(scope: Scope, hit: Hit) -> int:
-    """The id of the entry behind a turn."""
-    return int(items.split_ref(scope, hit.ref or "")[1])
+def entry_of(hit: Hit) -> int:
+    """The id of the entry behind a turn, which is its key."""
+    return int((hit.ref or "").rpartition(":")[2])
 
 
 def with_sessions(
-    tx: Tx, scope: Scope, hits: list[Hit] | list[Hit | None], own: Ranges | None = None
+    tx: Tx, hits: list[Hit] | list[Hit | None], own: Ranges | None = None
 ) -> list[Hit | None]:
     """Name each turn's session. Given `own`, other turns of private sessions become None."""
-    entries = {i: entry_of(scope, h) for i, h in enumerate(hits) if h and h.kind == "turn"}
+    entries = {i: entry_of(h) for i, h in enumerate(hits) if h and h.kind == "turn"}
     homes = visibility.homes(tx, entries.values())
     named: list[Hit | None] = list(hits)
     for i, entry in entries.items():
@@ -281,7 +281,7 @@ def _with_neighbours(tx: Tx, scope: Scope, hit: Hit, reach: int, plan: _Plan) ->
     head = heads.find(tx, SessionKey(scope, hit.session_id)) if hit.session_id else None
     if head is None:
         return hit
-    entry = entry_of(scope, hit)
+    entry = entry_of(hit)
     spans = ranges.without(lineage.standing(tx, head), list(plan.filter.exclude_entries))
     before = _walk(tx, scope, ranges.common(spans, [(0, entry - 1)])[::-1], reach, -1)
     after = _walk(tx, scope, ranges.without(spans, [(0, entry)]), reach, 1)

@@ -71,14 +71,12 @@ def pinned(tx: Tx, scope: Scope) -> list[Hit]:
 
 def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
     """What refs of any kind named, or None for each that has been erased or forgotten since."""
-    hits = finding.with_sessions(tx, scope, items.resolve(tx, scope, refs))
+    hits = finding.with_sessions(tx, items.resolve(tx, scope, refs))
     if not any(hit and hit.kind == "turn" for hit in hits):
         return hits
     gone = visibility.forgotten(tx, scope)
     return [
-        None
-        if hit and hit.kind == "turn" and ranges.contains(gone, finding.entry_of(scope, hit))
-        else hit
+        None if hit and hit.kind == "turn" and ranges.contains(gone, finding.entry_of(hit)) else hit
         for hit in hits
     ]
 

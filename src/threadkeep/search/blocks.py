@@ -1,9 +1,11 @@
 """Reads runs of stored items, and their int8 vectors, as arrays."""
 
 import os
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numkong
@@ -60,41 +62,62 @@ class Probe:
         self._packed = numkong.dots_pack(self.values)
 
     def cosines(self, values: Array, scales: Array) -> Array:
-        if not len(values):
-            return np.zeros(0, np.float32)
-        if values.nbytes <= _IN_PROCESSOR_CACHE and values.flags.c_contiguous:
-            products = np.asarray(numkong.dots_packed(values, self._packed))
-            found = products[:, 0].astype(np.float32)
-        else:
-            found = self._products(values)
-        found *= scales
-        found *= self.scale
-        return found
+        return self.begin(values, scales)()
 
-    def _products(self, values: Array) -> Array:
+    def begin(self, values: Array, scales: Array) -> Callable[[], Array]:
+        """Start a scan for `cosines`. Calling the result finishes it."""
+        if 0 < values.nbytes <= _IN_PROCESSOR_CACHE and values.flags.c_contiguous:
+            # At once: later, it would push the caller's work out of the processor's cache.
+            found = self._scaled(self._from_cache(values), scales)
+            return lambda: found
+        products = self._share(values)
+        return lambda: self._scaled(products(), scales)
+
+    def _scaled(self, products: Array, scales: Array) -> Array:
+        products *= scales
+        products *= self.scale
+        return products
+
+    def _from_cache(self, values: Array) -> Array:
+        return np.asarray(numkong.dots_packed(values, self._packed))[:, 0].astype(np.float32)
+
+    def _from_memory(self, values: Array) -> Array:
+        products = numkong.cdist(self.values, values, metric="dot", out_dtype="float32")
+        return np.asarray(products).ravel()
+
+    def _share(self, values: Array) -> Callable[[], Array]:
         """A scan from main memory is bound by one core's bandwidth, so other cores take a share.
 
         The caller never waits for them: it does any part that is not done when it gets there.
         """
-        step = max(_IN_PROCESSOR_CACHE // 2 // values.shape[1], 1)
-        starts = range(0, len(values), step)
-        unclaimed, parts = list(starts), dict[int, Array]()
-
-        def scan(start: int) -> Array:
-            some = values[start : start + step]
-            products = numkong.cdist(self.values, some, metric="dot", out_dtype="float32")
-            return np.asarray(products).ravel()
+        cores = max(min(_CORES, values.nbytes * 2 // (3 * _IN_PROCESSOR_CACHE)), 1)
+        parts = _parts(len(values), _IN_PROCESSOR_CACHE // 6 // values.shape[1] + 1, cores)
+        unclaimed, done = deque(parts), dict[int, Array]()
 
         def work() -> None:
             with suppress(IndexError):
                 while True:
-                    start = unclaimed.pop()
-                    parts[start] = scan(start)
+                    start, end = unclaimed.popleft()
+                    done[start] = self._from_memory(values[start:end])
 
-        for _ in range(min(_CORES, len(starts) // 3) - 1):
+        def finish() -> Array:
+            work()
+            found = np.empty(len(values), np.float32)
+            for a, z in parts:
+                found[a:z] = done[a] if a in done else self._from_memory(values[a:z])
+            return found
+
+        for _ in range(cores - 1):
             Task(work)
-        work()
-        return np.concatenate([parts[at] if at in parts else scan(at) for at in starts])
+        return finish
+
+
+def _parts(size: int, least: int, cores: int) -> list[tuple[int, int]]:
+    """Ever smaller ranges: a helper needs the GIL between two, and a late one is done twice."""
+    edges = [0]
+    while (left := size - edges[-1]) > 0:
+        edges.append(edges[-1] + min(max(left * 2 // (3 * cores - 1), least), left))
+    return list(pairwise(edges))
 
 
 class Block:

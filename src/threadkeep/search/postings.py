@@ -10,7 +10,7 @@ SEGMENT_ROWS = 2**15
 _ALWAYS_MERGED = 1024
 _NEVER_MERGED = 2**18
 _OVERHEAD_BYTES = 600
-NOTHING = np.zeros(0, np.intp), np.zeros(0, np.uint8)
+NOTHING = np.zeros(0, np.int32), np.zeros(0, np.uint8)
 
 
 class _Segment:
@@ -74,19 +74,25 @@ class Postings:
         if not self._segments or not wanted:
             return {}
         keys = np.array(wanted, self._segments[0].keys.dtype)
-        found: dict[int, list[tuple[Array, Array]]] = {}
+        found: dict[int, list[tuple[int, Array, Array]]] = {}
         for segment in self._segments:
             starts = segment.starts[segment.keys.searchsorted(keys)].tolist()
             ends = segment.starts[segment.keys.searchsorted(keys, "right")].tolist()
             for key, start, end in zip(wanted, starts, ends, strict=True):
                 if start != end:
-                    rows = segment.rows[start:end].astype(np.intp)
-                    if segment.first:
-                        rows += segment.first
-                    found.setdefault(key, []).append((rows, segment.counts[start:end]))
-        return {
-            key: parts[0]
-            if len(parts) == 1
-            else (np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts]))
-            for key, parts in found.items()
-        }
+                    part = segment.first, segment.rows[start:end], segment.counts[start:end]
+                    found.setdefault(key, []).append(part)
+        return {key: _joined(parts) for key, parts in found.items()}
+
+
+def _joined(parts: list[tuple[int, Array, Array]]) -> tuple[Array, Array]:
+    """One key's rows and counts, from each segment's `first` and its share of them."""
+    if len(parts) == 1 and not parts[0][0]:
+        return parts[0][1].astype(np.int32), parts[0][2]
+    firsts, shares, counts = zip(*parts, strict=True)
+    rows, end = np.concatenate(shares, dtype=np.int32), 0
+    for first, share in zip(firsts, shares, strict=True):
+        start, end = end, end + len(share)
+        if first:
+            rows[start:end] += first
+    return rows, np.concatenate(counts)

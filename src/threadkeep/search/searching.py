@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from threadkeep.db import Tx
 from threadkeep.hits import Hits
@@ -16,7 +17,7 @@ from threadkeep.search.filtering import Sieve
 from threadkeep.search.heads import Head
 from threadkeep.search.large import mirrors
 from threadkeep.search.large.candidates import Candidates
-from threadkeep.search.ranking import Calibration, Mode, Query, Ranked, rank
+from threadkeep.search.ranking import Calibration, Mode, Query, Ranked, match, rank
 from threadkeep.search.records import Collection, Filter
 from threadkeep.search.shard import Shard
 
@@ -90,9 +91,9 @@ class Search:
             shard = candidates.find(self.k, most)
             self.scanned += candidates.scanned
             allowed = shard.allowed(sieve, self.now)
-            cosines = shard.cosines(probe) if probe else None
+            scan = shard.scan(probe) if probe else None
             held = candidates.frequencies
-            return self._best(collection, head, shard, cosines, allowed, lambda t: held.get(t, 0))
+            return self._best(collection, head, shard, scan, allowed, lambda t: held.get(t, 0))
         with self.cache.open(tx, collection, head, space, dimensions) as shard:
             self.ahead |= shard.revision > head.revision
             allowed, first = shard.allowed(sieve, self.now), 0
@@ -104,24 +105,26 @@ class Search:
             self.scanned += count
             if not count:
                 return []
-            cosines = shard.cosines(probe, first) if probe else None
-            return self._best(collection, head, shard, cosines, allowed)
+            scan = shard.scan(probe, first) if probe else None
+            return self._best(collection, head, shard, scan, allowed)
 
     def _best(
         self,
         collection: Collection,
         head: Head,
         shard: Shard,
-        cosines: Array | None,
+        scan: Callable[[], Array] | None,
         allowed: Array | None,
         frequency: Callable[[int], int] | None = None,
     ) -> list[_Found]:
         if not shard.size:
             return []
-        table = shard.table(head, self.query, cosines, allowed, frequency)
-        mode: Mode = "keywords" if cosines is None else self.mode
-        calibration = None if cosines is None else self.calibration or Calibration()
-        best = rank(self.query, table, self.k, mode, calibration, self.explain)
+        table = shard.table(head, self.query, allowed, frequency)
+        matched = match(self.query, table, self.k)  # Meanwhile, other cores scan the vectors.
+        table = replace(table, cosines=scan()) if scan else replace(table, vectors=None)
+        mode: Mode = self.mode if scan else "keywords"
+        calibration = self.calibration if scan else None
+        best = rank(self.query, table, self.k, mode, calibration, self.explain, matched)
         ids = shard.column("id")[[one.row for one in best]].tolist()
         return [_Found(collection, id, one) for id, one in zip(ids, best, strict=True)]
 

@@ -167,19 +167,19 @@ class Shard:
             self._current = None if mask.all() else mask, last, soonest
         return sieve.apply(self, self._current[0])
 
-    def cosines(self, probe: Probe, first: int = 0) -> Array:
-        """Of every row. Those before `first` are not scanned, and get 0."""
-        found = probe.cosines(self._vectors[first : self.size], self.column("scale")[first:])
-        return np.concatenate([np.zeros(first, np.float32), found]) if first else found
+    def scan(self, probe: Probe, first: int = 0) -> Callable[[], Array]:
+        """Begin on every row's cosine. Those before `first` are not scanned, and get 0."""
+        finish = probe.begin(self._vectors[first : self.size], self.column("scale")[first:])
+        return (lambda: np.pad(finish(), (first, 0))) if first else finish
 
     def table(
         self,
         head: Head,
         query: Query,
-        cosines: Array | None,
         allowed: Array | None,
         frequency: Callable[[int], int] | None = None,
     ) -> Table:
+        """All but the cosines."""
         column, found = self._views, self._terms.find(query.terms)
         if HAS_NAMES in found:
             found |= self._terms.find(list(query.names()))
@@ -188,8 +188,8 @@ class Shard:
                 alive = column["alive"][places]
                 found[term] = places[alive], counts[alive]
         return Table(
-            cosines=cosines,
-            vectors=None if cosines is None else self._vectors.__getitem__,
+            cosines=None,
+            vectors=self._vectors.__getitem__,
             postings=lambda term: found.get(term, NOTHING),
             frequency=frequency,
             size=head.size,

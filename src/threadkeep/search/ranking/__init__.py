@@ -11,6 +11,7 @@ from threadkeep.search.ranking.traits import Description, describe
 
 if TYPE_CHECKING:
     from threadkeep.search.ranking.calibration import Calibration, calibrate
+    from threadkeep.search.ranking.candidates import match
     from threadkeep.search.ranking.query import Query
     from threadkeep.search.ranking.ranker import Mode, Ranked, rank
     from threadkeep.search.ranking.table import Table
@@ -25,6 +26,7 @@ __all__ = [
     "Table",
     "calibrate",
     "describe",
+    "match",
     "passages",
     "rank",
 ]
@@ -35,6 +37,7 @@ RELEVANT = 0.5
 _HOMES = {
     "Calibration": "calibration",
     "calibrate": "calibration",
+    "match": "candidates",
     "Query": "query",
     "Mode": "ranker",
     "Ranked": "ranker",

@@ -32,24 +32,47 @@ class Candidates(Struct, frozen=True):
     """Whether each row is judged by its own text only, as documents are."""
 
 
+class Matched(Struct, frozen=True):
+    """The best rows by keywords, in no order."""
+
+    speakers: list[int]
+    keywords: Keywords
+    rows: Integers
+    scores: Floats
+
+
+def match(query: Query, table: Table, k: int, speakers: list[int] | None = None) -> Matched:
+    """The part of picking that needs no cosines."""
+    if speakers is None:
+        speakers = _speakers(query, table, _NONE)
+    keywords, count = Keywords(query, table, speakers), _seeds(k)
+    rows, scores = keywords.scan(count)
+    best = _best(scores, count * _WIDER * (8 if query.period else 1))
+    return Matched(speakers, keywords, rows[best], scores[best])
+
+
 def pick(
-    query: Query, table: Table, k: int, vector_weight: float, plain: bool = False
+    query: Query,
+    table: Table,
+    k: int,
+    vector_weight: float,
+    plain: bool = False,
+    matched: Matched | None = None,
 ) -> Candidates:
     """The best rows by a few cheap signals, with the turns around them.
 
     `vector_weight` is what a cosine of 1 counts beside the best keyword match; 0 leaves them out.
     `plain` takes the best of each and heeds nothing else.
     """
-    count = max(SEEDS, k + k // 2)
+    count = _seeds(k)
     cosines = table.cosines if vector_weight else None
     near = _NONE if cosines is None else _nearest(cosines, table.allowed, count * _WIDER)
     speakers = [] if plain else _speakers(query, table, near)
-    keywords = Keywords(query, table, speakers)
-    matched, matches = keywords.scan(count)
-    best = _best(matches, count * _WIDER * (8 if query.period else 1))
-    matched, matches = matched[best], matches[best]
+    if matched is None or matched.speakers != speakers:
+        matched = match(query, table, k, speakers)
+    keywords = matched.keywords
     named = _NONE if plain else _named(query, table)
-    found = [matched, near, named]
+    found = [matched.rows, near, named]
     if query.period and not plain:
         found.append(_dated(query.period, table, cosines, count))
     rows = distinct(np.concatenate(found))
@@ -59,8 +82,8 @@ def pick(
 
     documents = bool(kinds[0] == DOCUMENT)
     rough = np.zeros(len(rows)) if cosines is None else cosines[rows] * vector_weight
-    if len(matched):
-        rough[rows.searchsorted(matched)] += matches / matches.max()
+    if len(matched.rows):
+        rough[rows.searchsorted(matched.rows)] += matched.scores / matched.scores.max()
     if not documents:
         if speakers:
             rough += 0.6 * ((table.speakers[rows] == speakers[0]) | (kinds != TURN))
@@ -106,6 +129,10 @@ def nearness(period: Period, at: NDArray[Any], after: Any = 7, before: Any = 2) 
     return fading
 
 
+def _seeds(k: int) -> int:
+    return max(SEEDS, k + k // 2)
+
+
 def _best(scores: NDArray[Any], count: int) -> Integers:
     """Where the `count` highest scores are, in no order. Of equal scores, the last are taken."""
     if len(scores) <= count:
@@ -131,6 +158,8 @@ def _nearest(cosines: Floats, allowed: NDArray[np.bool_] | None, count: int) -> 
 
 
 def _speakers(query: Query, table: Table, near: Integers) -> list[int]:
+    if not query.capitalised:
+        return []
     sample = table.speakers[:: len(table.speakers) // _SAMPLE | 1]
     known = np.concatenate((sample, table.speakers[near]))
     if not np.count_nonzero(known):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from threadkeep.search.ranking import relevance, rivals
 from threadkeep.search.ranking.calibration import Calibration, Scale
-from threadkeep.search.ranking.candidates import pick
+from threadkeep.search.ranking.candidates import Matched, pick
 from threadkeep.search.ranking.query import Query
 from threadkeep.search.ranking.signals import Measures, measure
 from threadkeep.search.ranking.table import Floats, Integers, Table
@@ -34,14 +34,18 @@ def rank(
     mode: Mode = "hybrid",
     calibration: Calibration | None = None,
     explain: bool = False,
+    matched: Matched | None = None,
 ) -> list[Ranked]:
-    """The best `k` allowed rows, best first. `signals` is filled only with `explain`."""
+    """The best `k` allowed rows, best first. `signals` is filled only with `explain`.
+
+    `matched` is the result of `match`, if the caller has it already.
+    """
     scale: Scale | None = None
     if mode != "keywords" and table.cosines is not None:
         scale = getattr(calibration or Calibration(), query.language)
     trust = max(scale.trust, _LEAST_TRUST) if scale else 0.0
     plain = scale is not None and mode != "hybrid"
-    found = pick(query, table, k, trust / scale.span if scale else 0, plain)
+    found = pick(query, table, k, trust / scale.span if scale else 0, plain, matched)
     rows = found.rows
     if not len(rows):
         return []
