@@ -20,7 +20,9 @@ def bars(path, panels, unit):
     figure, grid = plt.subplots(len(panels), figsize=(8, 1.9 * len(panels)), layout="constrained")
     for axes, (title, values) in zip(grid, panels.items(), strict=True):
         labels = [label.replace("`", "") for label in values]
-        colours = [OURS if "Threadkeep" in label else THEIRS for label in labels]
+        colours = [
+            OURS if label.startswith(("Threadkeep", "No embedder")) else THEIRS for label in labels
+        ]
         axes.bar_label(
             axes.barh(labels, list(values.values()), color=colours), fmt="%.3g", padding=3
         )
