@@ -105,13 +105,17 @@ class Cache:
     def sweep(self) -> None:
         """Drop each shard whose collection has had an erasure."""
         with self._lock:
-            held = [(collection, shard) for collection, (shard, _) in self._shards.items()]
+            # Weakly, so that a shard which is evicted meanwhile is freed at once.
+            held = [
+                (collection, shard.collection, weakref.ref(shard))
+                for collection, (shard, _) in self._shards.items()
+            ]
         for some in batches(held):
             sql = f"SELECT id, epoch FROM tk_collections WHERE id IN ({marks(some)})"
             with self._db.read() as tx:
-                epochs: dict[int, int] = dict(tx.all(sql, [shard.collection for _, shard in some]))
-            for collection, shard in some:
-                if epochs.get(shard.collection) != shard.epoch:
+                epochs: dict[int, int] = dict(tx.all(sql, [id for _, id, _ in some]))
+            for collection, id, reference in some:
+                if (shard := reference()) is not None and epochs.get(id) != shard.epoch:
                     self._remove(collection, shard)
 
     def close(self) -> None:
