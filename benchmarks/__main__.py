@@ -28,7 +28,7 @@ def refresh_page():
 
     text = re.sub(r"<!-- table: (\S+) -->.*?<!-- end -->", block, PAGE.read_text(), flags=re.DOTALL)
     PAGE.write_text(text)
-    charts.draw(results, PAGE.parent)
+    charts.draw(results, PAGE.parents[1] / "images")
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Draws docs/inspector.png. With a folder, it also draws every page there, in both themes.
+"""Draws images/inspector.png. With a folder, it also draws every page there, in both themes.
 
 Run it as `python -m scripts.screenshot [FOLDER]`. A script plays the model and its token counts.
 """
@@ -92,7 +92,7 @@ def fill(store):
 
 
 def main():
-    shots = [("light", "session", Path(__file__).parents[1] / "docs" / "inspector.png")]
+    shots = [("light", "session", Path(__file__).parents[1] / "images" / "inspector.png")]
     for folder in map(Path, sys.argv[1:]):
         themes = ("light", "dark")
         shots += [(t, name, folder / f"{name}-{t}.png") for t in themes for name in PAGES]

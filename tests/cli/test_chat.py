@@ -19,6 +19,7 @@ def test_the_demo_shows_the_main_job():
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "not a language model" in done.stdout
+    assert "warning" not in done.stderr
 
 
 def test_what_a_user_said_is_recalled_for_them_alone(default_db):

@@ -136,9 +136,9 @@ def print_reply(context: Context, reply: Reply, why: bool = False, streamed: boo
     if not (streamed and reply.state in ("succeeded", "over_budget")):
         output.say(reply.text)
     # The extractive model names its sources as it quotes them.
-    unnamed = [cited for cited in reply.citations if cited.hit.source not in reply.text]
-    for cited in unnamed:
-        output.say(f"  [{cited.number}] {cited.hit.source}")
+    if not any(cited.hit.source in reply.text for cited in reply.citations):
+        for cited in reply.citations:
+            output.say(f"  [{cited.number}] {cited.hit.source}")
     if why:
         output.say(reply.context)
 
