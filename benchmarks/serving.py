@@ -25,7 +25,6 @@ from benchmarks import harness
 from tests.support.postgres import durable_schema
 from tests.support.serving import serve_command
 from threadkeep import Store
-from threadkeep.store.tokens import Tokens
 
 SECONDS = 180
 MODEL = """
@@ -101,7 +100,7 @@ def measure(url, setup, kill, conversations, turns):
         (folder / "model.py").write_text(MODEL)
         (folder / "agent.toml").write_text(SETUPS[setup])
         store = stack.enter_context(Store(url, app=app, embedder=None))
-        tokens = [Tokens(store).create(f"u{n}").secret for n in range(conversations + 2)]
+        tokens = [store.tokens.create(f"u{n}").secret for n in range(conversations + 2)]
         servers = [
             stack.enter_context(serve_command("--db", url, "--app", app, cwd=folder))
             for _ in range(2)

@@ -9,7 +9,6 @@ from pathlib import Path
 from tests.support.serving import chromium, serving
 from threadkeep import Agent, LastTurns, Message, ModelResponse, Store, Text, ToolCall, Usage, tool
 from threadkeep.server import create_app
-from threadkeep.store.tokens import Tokens
 from threadkeep.testing import FunctionModel
 
 GUIDE = """# Exports
@@ -98,7 +97,7 @@ def main():
         shots += [(t, name, folder / f"{name}-{t}.png") for t in themes for name in PAGES]
     with Store(":memory:") as store, serving(create_app(fill(store))) as url, chromium() as browser:
         page = browser.new_page(viewport={"width": 1360, "height": 820})
-        page.goto(f"{url}/#token={Tokens(store).create(admin=True).secret}")
+        page.goto(f"{url}/#token={store.tokens.create(admin=True).secret}")
         for theme, name, path in shots:
             page.emulate_media(color_scheme=theme)
             page.goto(f"{url}/#/{PAGES[name]}")

@@ -1,5 +1,6 @@
 """Who data belongs to, and what makes a valid id."""
 
+import os
 import re
 
 from msgspec import Struct
@@ -20,6 +21,11 @@ def check_id(value: str, what: str) -> str:
         raise InvalidInputError(f"The {what} holds a NUL or an unpaired surrogate. Remove it.")
     limits.check(f"The {what}", len(value.encode()), limits.ID_BYTES)
     return value
+
+
+def session_name(id: str | None) -> str:
+    """A checked session id, or with None a new one."""
+    return os.urandom(12).hex() if id is None else check_id(id, "session id")
 
 
 class Scope(Struct, frozen=True):

@@ -26,7 +26,7 @@ from threadkeep.runs.commands import Command
 from threadkeep.runs.journal import PlainJournal
 from threadkeep.scope import check_id
 from threadkeep.sessions.foreign import ListLog, MessageLog
-from threadkeep.store.app import Store
+from threadkeep.store.app import Store, check_store
 from threadkeep.store.handles import RunHandle
 from threadkeep.store.replies import Reply, make_reply
 from threadkeep.store.session import Session
@@ -105,7 +105,7 @@ class Agent:
             from threadkeep.agent.extraction import Extractor
 
             extract = extract if isinstance(extract, Extractor) else Extractor(extract)
-        self.store, self.extractor = _check_store(store), extract
+        self.store, self.extractor = None if store is None else check_store(store), extract
         self.spec = AgentSpec(
             name=check_id(name, "agent name"),
             model=resolve_model(model),
@@ -207,7 +207,7 @@ class Agent:
     awork = awaitable(work)
 
     def _store(self, store: Store | None = None) -> Store:
-        if (store := _check_store(store) or self.store) is None:
+        if (store := self.store if store is None else check_store(store)) is None:
             raise ConfigError("This needs a store. Create the agent with Agent(..., store=store).")
         return store
 
@@ -268,9 +268,3 @@ class Agent:
             journal.run_id, "succeeded", None, journal.usage, journal.entries(), seen
         )
         return self.spec.with_output(reply)
-
-
-def _check_store(store: Store | None) -> Store | None:
-    if store is not None and not isinstance(store, Store):
-        raise ConfigError(f"store must be a Store, not {type(store).__name__}. Pass Store(url).")
-    return store

@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
 from threadkeep.agent.agent import Agent, TurnOptions
@@ -96,7 +95,7 @@ def _ask_for_approvals(context: Context, agent: Agent, session: Session, why: bo
     while (status := session.status()).state == "needs_approval" and status.pending:
         for call in [call for call in status.pending if call.kind == "approval"]:
             handle = session.runs.get(call.run_id)
-            question = f"Allow {call.tool} {msgspec.json.encode(call.arguments).decode()}?"
+            question = f"Allow {call.tool} {output.compact(call.arguments)}?"
             (handle.approve if typer.confirm(output.safe(question)) else handle.deny)(call)
         print_reply(context, agent.resume(str(status.run_id)), why)
 
@@ -121,7 +120,7 @@ def _print_stream(events: Iterable[StreamEvent]) -> Reply:
             output.say(event.text, end="")
             line_open = True
         elif event.call is not None:
-            output.warn(f"({event.call.name} {msgspec.json.encode(event.call.arguments).decode()})")
+            output.warn(f"({event.call.name} {output.compact(event.call.arguments)})")
         elif event.kind == "retry":
             output.warn("(starting that answer again)")
         elif event.reply is not None:

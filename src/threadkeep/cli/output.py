@@ -35,6 +35,11 @@ def warn(text: object) -> None:
     print(safe(str(text)), file=sys.stderr, flush=True)
 
 
+def compact(value: object) -> str:
+    """JSON on one line."""
+    return msgspec.json.encode(value).decode()
+
+
 def print_json(value: object) -> None:
     data = msgspec.json.encode(value, enc_hook=_plain)
     say(msgspec.json.format(data).decode())

@@ -28,7 +28,7 @@ _PENDING: dict[str, Callable[[PendingAction], object]] = {
     "Call": lambda call: call.id,
     "Needs": lambda call: call.kind,
     "Tool": lambda call: call.tool,
-    "Arguments": lambda call: msgspec.json.encode(call.arguments).decode(),
+    "Arguments": lambda call: output.compact(call.arguments),
     "Question": lambda call: call.question,
     "Digest": lambda call: call.digest,
 }
@@ -83,7 +83,7 @@ def events(
 ) -> None:
     """Print a run's events, one a line."""
     for event in context.store.runs.get(run_id).events(after, follow=follow):
-        data = msgspec.json.encode(event if context.json else event.data).decode()
+        data = output.compact(event if context.json else event.data)
         output.say(data if context.json else f"{event.sequence} {event.at:%X} {event.kind} {data}")
 
 

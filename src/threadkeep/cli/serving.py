@@ -8,7 +8,6 @@ from threadkeep import limits
 from threadkeep.cli import output
 from threadkeep.cli.command import After, Context, Limit, command, group
 from threadkeep.extras import needs_extra
-from threadkeep.store.tokens import Tokens
 
 app = group()
 tokens = group("The tokens of the HTTP API.")
@@ -57,7 +56,7 @@ def serve(
             output.warn(f"Documents: {report}")
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     lines = [f"Serving {', '.join(project.agents)} at {url}"]
-    if token := Tokens(project.store).create_first():
+    if token := project.store.tokens.create_first():
         lines.append(f"The admin's token, shown only this once: {token.secret}")
         lines += [f"Open the inspector: {url}/#token={token.secret}"] * inspector
     else:
@@ -79,7 +78,7 @@ def create(
 ) -> None:
     """Make a token for --user or --admin, and print it this once."""
     life = None if days is None else days * 86_400
-    token = Tokens(context.store).create(
+    token = context.store.tokens.create(
         user, admin=admin, label=label, may_approve=may_approve, expires_in=life
     )
     context.show(token, token.secret)
@@ -91,7 +90,7 @@ def list_tokens(
 ) -> None:
     """List tokens, without their secrets."""
     context.list(
-        Tokens(context.store).list(user, limit=limit, after=after),
+        context.store.tokens.list(user, limit=limit, after=after),
         {
             "Id": lambda token: token.id,
             "User": lambda token: token.user,
@@ -108,5 +107,5 @@ def list_tokens(
 @command(tokens, "revoke")
 def revoke(context: Context, id: str) -> None:
     """Refuse a token from its next request on. Its id is in the list."""
-    token = Tokens(context.store).revoke(id)
+    token = context.store.tokens.revoke(id)
     context.show(token, f"Revoked {token.id}.")

@@ -63,7 +63,7 @@ def _line(message: Message) -> str:
     pieces = [message.text] if message.text else []
     for part in message.parts:
         if isinstance(part, ToolCall):
-            pieces.append(f"({part.name} {msgspec.json.encode(part.arguments).decode()})")
+            pieces.append(f"({part.name} {output.compact(part.arguments)})")
         elif isinstance(part, File):
             pieces.append(f"({part.name or part.mime_type})")
     speaker = message.role + (f" {message.name}" if message.name else "")

@@ -9,8 +9,7 @@ from threadkeep.awaiting import awaitable
 from threadkeep.errors import ThreadkeepError
 from threadkeep.extras import needs_extra
 from threadkeep.integrations import tools
-from threadkeep.integrations.scoping import check_store
-from threadkeep.store.app import Store
+from threadkeep.store.app import Store, check_store
 
 with needs_extra("mcp", "The MCP server"):
     from mcp.server.mcpserver import MCPServer

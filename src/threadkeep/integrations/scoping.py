@@ -1,16 +1,8 @@
 """Whose data an adapter works on."""
 
-from threadkeep.errors import ConfigError, InvalidInputError
-from threadkeep.store.app import Store
+from threadkeep.errors import InvalidInputError
+from threadkeep.store.app import Store, check_store
 from threadkeep.store.user import ScopedView
-
-
-def check_store(store: Store) -> Store:
-    if not isinstance(store, Store):
-        raise ConfigError(
-            f"Pass a threadkeep.Store, such as Store('agent.db'), not {type(store).__name__}."
-        )
-    return store
 
 
 def view_of(store: Store, user: str | None) -> ScopedView:

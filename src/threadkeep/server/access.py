@@ -12,7 +12,6 @@ from threadkeep.server.problems import Refusal
 from threadkeep.server.service import Service
 from threadkeep.store.app import Store
 from threadkeep.store.session import Session
-from threadkeep.store.tokens import Tokens
 from threadkeep.store.user import ScopedView
 
 CALLER = "threadkeep.caller"
@@ -61,7 +60,7 @@ Authenticate: TypeAlias = Callable[[Request], Caller | Awaitable[Caller | None] 
 
 def by_token(store: Store) -> Authenticate:
     """Looks up each request's bearer token, so that revoking one takes effect at once."""
-    tokens = Tokens(store)
+    tokens = store.tokens
 
     def authenticate(request: Request) -> Caller | None:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")

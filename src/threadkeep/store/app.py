@@ -153,3 +153,12 @@ class Store(ScopedView):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def check_store(store: Store) -> Store:
+    if not isinstance(store, Store):
+        raise ConfigError(
+            f"store must be a Store, not {type(store).__name__}. "
+            "Pass a threadkeep.Store, such as Store('agent.db')."
+        )
+    return store

@@ -15,7 +15,7 @@ from threadkeep.messages import Message, encode_message
 from threadkeep.runs import audit, overview
 from threadkeep.runs.audit import AuditReport, Event
 from threadkeep.runs.overview import SessionStatus
-from threadkeep.scope import SessionKey, check_id
+from threadkeep.scope import SessionKey, session_name
 from threadkeep.sessions import forks, heads, log, state
 from threadkeep.sessions.heads import Head, SessionInfo
 from threadkeep.sessions.log import Entry
@@ -136,7 +136,7 @@ class Session:
 
         No message is copied. The fork also gets the metadata, state and artifacts.
         """
-        name = os.urandom(12).hex() if id is None else check_id(id, "session id")
+        name = session_name(id)
         with self._db.write() as tx:
             forks.lock_family(tx, self.key.scope)
             source = heads.lock(tx, self.key)

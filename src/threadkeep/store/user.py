@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from threadkeep.artifacts import Artifacts
 from threadkeep.awaiting import awaitable
 from threadkeep.paging import Page
-from threadkeep.scope import Scope, SessionKey, check_id
+from threadkeep.scope import Scope, SessionKey, session_name
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.sessions.state import State
@@ -53,7 +53,7 @@ class ScopedView:
 
         With `private`, its first write marks it as never to be recalled in other sessions.
         """
-        name = os.urandom(12).hex() if id is None else check_id(id, "session id")
+        name = session_name(id)
         return Session(self.store, SessionKey(self.scope, name, private))
 
     def sessions(

@@ -11,8 +11,7 @@ from threadkeep.artifacts import ArtifactInfo, Artifacts
 from threadkeep.awaiting import awaitable
 from threadkeep.errors import NotFoundError
 from threadkeep.integrations.adk.names import Names
-from threadkeep.integrations.scoping import check_store
-from threadkeep.store.app import Store
+from threadkeep.store.app import Store, check_store
 
 _USER = "user:"
 _PART = "adk_part"

@@ -15,9 +15,8 @@ from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.hits import Hit
 from threadkeep.integrations.adk.events import field_of, forget_rewound, to_message
 from threadkeep.integrations.adk.names import Names
-from threadkeep.integrations.scoping import check_store
 from threadkeep.search.ranking import RELEVANT
-from threadkeep.store.app import Store
+from threadkeep.store.app import Store, check_store
 from threadkeep.store.user import User
 from threadkeep.values import check_count
 

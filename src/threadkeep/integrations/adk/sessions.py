@@ -17,10 +17,9 @@ from threadkeep.hosted import events as log
 from threadkeep.hosted.events import Snapshot, States
 from threadkeep.integrations.adk.events import forget_rewound, to_events, to_items, to_message
 from threadkeep.integrations.adk.names import Names
-from threadkeep.integrations.scoping import check_store
 from threadkeep.scope import SessionKey, check_id
 from threadkeep.sessions.heads import Head
-from threadkeep.store.app import Store
+from threadkeep.store.app import Store, check_store
 from threadkeep.store.session import Session as StoredSession
 from threadkeep.values import Json
 

@@ -12,7 +12,7 @@ from threadkeep.server import downloads, shapes
 from threadkeep.server.access import Serving, Who
 from threadkeep.server.endpoints import BYTES, PAGE, After, Body, Endpoints, Limit, existing
 from threadkeep.server.shapes import Listing
-from threadkeep.store.tokens import NewToken, TokenInfo, Tokens
+from threadkeep.store.tokens import NewToken, TokenInfo
 from threadkeep.store.transfer.users import has_data
 
 api = Endpoints("users")
@@ -81,7 +81,7 @@ def export_user(service: Serving, user: str) -> Response:
 @api("DELETE", "/user", admin="erase a user")
 def erase_user(service: Serving, user: str) -> None:
     """Remove everything that a user has, for good, and their tokens."""
-    tokens = Tokens(service.store).list(user, limit=1)
+    tokens = service.store.tokens.list(user, limit=1)
     existing(service.store.user(user).erase() or tokens, f"user {user!r}")
 
 
@@ -90,13 +90,13 @@ def list_tokens(
     service: Serving, user: str | None = None, limit: Limit = PAGE, after: After = None
 ) -> Listing[TokenInfo]:
     """All tokens or one user's, without their secrets."""
-    return shapes.listing(Tokens(service.store).list(user, limit=limit, after=after))
+    return shapes.listing(service.store.tokens.list(user, limit=limit, after=after))
 
 
 @api("POST", "/tokens", admin="make tokens")
 def create_token(service: Serving, body: TokenRequest) -> NewToken:
     """Make a user's token. An admin's is made only on the command line."""
-    return Tokens(service.store).create(
+    return service.store.tokens.create(
         body.user, label=body.label, may_approve=bool(body.may_approve), expires_in=body.expires_in
     )
 
@@ -104,4 +104,4 @@ def create_token(service: Serving, body: TokenRequest) -> NewToken:
 @api("DELETE", "/tokens/{token_id}", admin="revoke tokens")
 def revoke_token(service: Serving, token_id: str) -> TokenInfo:
     """Refuse a token from its next request on."""
-    return Tokens(service.store).revoke(token_id)
+    return service.store.tokens.revoke(token_id)
