@@ -1,4 +1,4 @@
-"""Fits the ranker's weights for conversations, and prints them for `search/ranking/weights.py`.
+"""Fits the ranker's weights for conversations, and prints them for `search/ranking/ranker.py`.
 
 The loss is the cross-entropy of a softmax over each question's candidates, with a ridge penalty.
 LoCoMo and BEAM each have a fixed share of it, and every question counts alike within its set.
@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import datasets, harness
 from benchmarks.tables import TurnTable
-from threadkeep.search.ranking import Calibration, Query, candidates, signals, weights
+from threadkeep.search.ranking import Calibration, Query, candidates, ranker
 
 SHARES = {"LoCoMo": 0.6, "BEAM": 0.4}
 RIDGE = 1e-3
@@ -27,7 +27,7 @@ def examples(chat, embed):
             table = turns.table(embed([question.text])[0] if scale else None)
             picked = candidates.pick(query, table, 10, scale.trust / scale.span if scale else 0)
             labels = np.array([chat.turns[row].id in question.evidence for row in picked.rows])
-            measured = signals.measure(query, table, picked, scale).signals if labels.any() else {}
+            measured = ranker.measure(query, table, picked, scale).signals if labels.any() else {}
             pair.append((measured, labels / len(question.evidence)))
         found.append(pair)
     return found
@@ -45,17 +45,15 @@ def fit(chats):
 def _solve(questions, way):
     """Newton's method. The signals with chosen weights enter as a fixed offset."""
     questions = [(share, measured, labels) for share, measured, labels in questions if measured]
-    names = sorted(
-        {name for _, measured, _ in questions for name in measured} - set(weights.CHOSEN)
-    )
+    names = sorted({name for _, measured, _ in questions for name in measured} - set(ranker.CHOSEN))
     shape = len(questions), max(len(labels) for _, _, labels in questions)
     x, offset, target = np.zeros((*shape, len(names))), np.full(shape, -np.inf), np.zeros(shape)
     for q, (share, measured, labels) in enumerate(questions):
         size = len(labels)
         offset[q, :size], target[q, :size] = 0, labels * share
         for name, values in measured.items():
-            if name in weights.CHOSEN:
-                offset[q, :size] += weights.CHOSEN[name][way] * values
+            if name in ranker.CHOSEN:
+                offset[q, :size] += ranker.CHOSEN[name][way] * values
             else:
                 x[q, :size, names.index(name)] = values
     flat, mass, w = x.reshape(-1, len(names)), target.sum(1, keepdims=True), np.zeros(len(names))

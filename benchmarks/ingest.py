@@ -24,8 +24,8 @@ from pathlib import Path
 from benchmarks.harness import arguments, publish, seconds
 from tests.support.documents import pdf
 from threadkeep import Store
-from threadkeep.parsing import parse
-from threadkeep.parsing.chunks import TokenLimit, cut
+from threadkeep.parsers import parse
+from threadkeep.parsers.chunks import TokenLimit, cut
 
 WORDS = """account agent alert backup billing browser cache certificate client cluster config
 connection customer dashboard database deadline deploy disk domain email error export failure file

@@ -18,7 +18,7 @@ from unittest.mock import patch
 from benchmarks import baselines, datasets, everyday, fitting, harness
 from benchmarks.embedding import RememberingEmbedder
 from threadkeep import Message, Store
-from threadkeep.search.ranking import RELEVANT, weights
+from threadkeep.search.ranking import RELEVANT, ranker
 
 PEERS = {
     "Vectors": baselines.vectors,
@@ -128,7 +128,7 @@ def main():
         }
         for chat in chats:
             memory = remember(store, chat)
-            with patch.dict(weights.FITTED, without[fold[chat.source, chat.id]]):
+            with patch.dict(ranker.FITTED, without[fold[chat.source, chat.id]]):
                 held_out, by_keyword = ask(memory, chat), ask(remember(bare, chat), chat)
             answers = dict(zip(OURS, (held_out, ask(memory, chat), by_keyword), strict=True))
             answers |= {name: ask_peer(PEERS[name], chat, embedder) for name in options.peers}

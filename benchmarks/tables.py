@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from threadkeep.search import ranking
+from threadkeep.search import item_format, ranking
 from threadkeep.values import to_micros
 
 NOTHING = np.empty(0, np.int32), np.empty(0, np.int32)
@@ -12,8 +12,10 @@ NOTHING = np.empty(0, np.int32), np.empty(0, np.int32)
 
 class TurnTable:
     def __init__(self, turns, embed):
-        described = [ranking.describe(turn.text, turn.role, turn.name) for turn in turns]
-        vectors = np.array([embed(ranking.passages(t.text, "turn", t.name)).sum(0) for t in turns])
+        described = [item_format.describe(turn.text, turn.role, turn.name) for turn in turns]
+        vectors = np.array(
+            [embed(item_format.passages(t.text, "turn", t.name)).sum(0) for t in turns]
+        )
         self.vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
         postings = defaultdict(list)
         for row, description in enumerate(described):

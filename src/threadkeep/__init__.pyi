@@ -1,10 +1,10 @@
 # The public names. `__init__.py` reads this file, and imports each on first use.
 
 from .agent.agent import Agent
+from .agent.builtin_tools import memory_tool
+from .agent.config import AgentFile, Project
+from .agent.events import StreamEvent
 from .agent.extraction import Extractor
-from .agent.file import AgentFile, Project
-from .agent.memory_tool import memory_tool
-from .agent.streaming import StreamEvent
 from .agent.tools import Question, Tool, ToolContext, tool
 from .artifacts import Artifact, ArtifactInfo, Artifacts, BlobStore
 from .context import (
@@ -18,7 +18,6 @@ from .context import (
     estimate_tokens,
     extractive_summary,
 )
-from .context.recall import Recall, Retriever
 from .errors import (
     AgentChangedError,
     CommandConflictError,
@@ -60,7 +59,7 @@ from .knowledge import (
     Reranker,
 )
 from .memory import Entity, Extraction, Fact, Forgotten, Memory, Mention, ModelMemory, Source
-from .memory.proposals import Excerpt, Proposal
+from .memory.extraction import Excerpt, Proposal
 from .messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from .models.base import Citable, Delta, Model, ModelRequest, ModelResponse, ToolSpec
 from .models.embedders.base import Embedder
@@ -69,8 +68,9 @@ from .models.embedders.local import LocalEmbedder
 from .models.embedders.remote import RemoteEmbedder
 from .models.provider import ProviderModel
 from .models.reranker import HttpReranker
-from .paging import Page
-from .parsing import Heading, Parsed, register_parser
+from .pages import Page
+from .parsers import Heading, Parsed, register_parser
+from .recall.gather import Recall, Retriever
 from .runs.actions import PendingAction
 from .runs.audit import AuditReport, Event
 from .runs.overview import RunInfo, SessionStatus
@@ -81,8 +81,8 @@ from .sessions.heads import SessionInfo
 from .sessions.state import State
 from .store.app import Store
 from .store.context import NextRequest
-from .store.handles import RunHandle
 from .store.replies import Reply
+from .store.runs import RunHandle
 from .store.session import Session
 from .store.tokens import NewToken, TokenInfo, Tokens
 from .store.transfer.reports import Check, CopyReport, DoctorReport, ExportReport, ImportReport

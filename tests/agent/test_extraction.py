@@ -16,7 +16,7 @@ from threadkeep import (
     ToolCall,
     Usage,
 )
-from threadkeep.memory import proposals
+from threadkeep.memory import extraction
 from threadkeep.testing import FunctionModel
 
 SAID = "I moved to Lisbon in 2021."
@@ -125,7 +125,7 @@ def test_a_models_bad_json_is_retried_and_its_usage_is_recorded(ada):
 @pytest.mark.parametrize("cut", ['{"facts": [{"text": "a", "quote": "a"}, {"te', "[" * 5000, "{}"])
 def test_damaged_json_is_never_taken_for_an_answer(cut):
     with pytest.raises(ValueError, match="JSON|list of proposals"):
-        proposals.unpack(cut)
+        extraction.unpack(cut)
 
 
 def test_a_failed_extraction_leaves_the_turn_alone_and_can_be_retried(store, ada):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from threadkeep.context.grounding import check_citations, is_grounded
+from threadkeep.recall.grounding import check_citations, is_grounded
 
 SENT = {1, 2, 3}
 

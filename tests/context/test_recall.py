@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from threadkeep import ConfigError, Hit, InvalidInputError, Message
-from threadkeep.context.followups import follow_up
-from threadkeep.context.recall import Recall, Recaller, resolve_refs
+from threadkeep.recall.followups import follow_up
+from threadkeep.recall.gather import Recall, Recaller, resolve_refs
 from threadkeep.search.ranking import RELEVANT
 
 RUNBOOK = "A pool timeout means that every connection is busy. Raise max_size on each replica."

@@ -129,4 +129,4 @@ def test_importing_the_library_loads_nothing_heavy():
     script = "import sys; from threadkeep import Agent, Store; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"asyncio", "numpy", "onnxruntime", "psycopg", "pydantic", "rich", "yaml"}
-    assert not loaded & {"threadkeep.knowledge", "threadkeep.memory", "threadkeep.parsing"}
+    assert not loaded & {"threadkeep.knowledge", "threadkeep.memory", "threadkeep.parsers"}

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from threadkeep import CommandConflictError, ConflictError, InvalidInputError, Store, limits
-from threadkeep.context.grounding import current
-from threadkeep.context.recall import resolve_refs
+from threadkeep.recall.gather import resolve_refs
+from threadkeep.recall.grounding import current
 
 
 def texts(knowledge, query, **options):

@@ -17,7 +17,7 @@ from threadkeep import (
     ToolCall,
     ToolResult,
 )
-from threadkeep.memory import backlog, recall, turns
+from threadkeep.memory import recall, turn_index
 from threadkeep.sessions import heads
 
 
@@ -35,7 +35,7 @@ def recalled(session, query, **options):
     with resources.db.read() as tx:
         head = heads.find(tx, session.key)
     options = {"session": head and head.id, "k": 1000, "wait": None, **options}
-    return recall.search(resources.index, session.key.scope, query, **options)
+    return recall.search_for_turn(resources.index, session.key.scope, query, **options)
 
 
 def test_a_turn_is_found_as_soon_as_it_is_written(ada, open_store):
@@ -134,7 +134,7 @@ def test_a_turn_pays_no_commit_for_turns_that_it_cannot_be_given(store, ada):
     session = say(ada.session("s"), "heron")
     assert recalled(session, "heron", window=1) == []
     with store.resources.db.read() as tx:
-        assert len(turns.behind(tx, ada.scope)) == 1
+        assert len(turn_index.behind(tx, ada.scope)) == 1
     assert len(recalled(say(ada.session("next"), "hello"), "heron", window=1)) == 1
 
 
@@ -153,13 +153,13 @@ def test_a_backlog_does_not_stall_a_turn_nor_hide_a_pop(store, ada, monkeypatch)
     ada.memory.catch_up()
     old.pop()
     session = say(ada.session("s"), *(f"crane {n}" for n in range(700)))
-    turn, release, prepare = threading.current_thread(), threading.Event(), turns.items.prepare
+    turn, release, prepare = threading.current_thread(), threading.Event(), turn_index.items.prepare
 
     def held_in_the_background(batch):
         assert threading.current_thread() is turn or release.wait(30)
         return prepare(batch)
 
-    monkeypatch.setattr(turns.items, "prepare", held_in_the_background)
+    monkeypatch.setattr(turn_index.items, "prepare", held_in_the_background)
     hits = recalled(session, "heron", wait=0)
     release.set()
     assert found(hits) == [("old", "heron kept")]
@@ -169,7 +169,7 @@ def test_a_backlog_does_not_stall_a_turn_nor_hide_a_pop(store, ada, monkeypatch)
 
 def test_a_huge_message_is_left_to_the_background(ada, monkeypatch):
     session = say(ada.session("s"), "heron first", "filler " * 100_000, "heron last")
-    monkeypatch.setattr(turns, "_finish_later", lambda *_: None)
+    monkeypatch.setattr(turn_index, "_finish_later", lambda *_: None)
     hits = recalled(session, "heron", wait=60)
     assert (found(hits), bool(hits.degraded)) == ([("s", "heron first"), ("s", "heron last")], True)
     assert not recalled(session, "filler", wait=60)
@@ -183,8 +183,8 @@ def test_a_turn_finds_by_keyword_what_it_had_no_time_to_index(ada, monkeypatch):
     old = say(ada.session("old"), *filler, "My favourite bird is the HERON", *filler)
     old.append(*[Message("tool", parts=[ToolResult("id", "heron noise")])] * 40)
     say(old, "heron popped").pop()
-    monkeypatch.setattr(turns, "_finish_later", lambda *_: None)
-    monkeypatch.setattr(backlog, "_SECONDS", 60)
+    monkeypatch.setattr(turn_index, "_finish_later", lambda *_: None)
+    monkeypatch.setattr(turn_index, "_SECONDS", 60)
     hits = recalled(ada.session("new"), "herons", wait=0, min_relevance=0.3)
     assert found(hits) == [("old", "My favourite bird is the HERON")]
     assert found(ada.memory.search("herons", min_relevance=0.3)) == found(hits)
@@ -211,14 +211,14 @@ def test_searches_and_appends_at_once_lose_no_turn(open_store):
 
 @pytest.mark.parametrize("erase", ["delete", "clear"])
 def test_turns_erased_while_being_indexed_stay_erased(store, ada, monkeypatch, erase):
-    session, prepare = say(ada.session("s"), "heron"), turns.items.prepare
+    session, prepare = say(ada.session("s"), "heron"), turn_index.items.prepare
 
     def overtaken(batch):
         monkeypatch.undo()
         getattr(session, erase)()
         return prepare(batch)
 
-    monkeypatch.setattr(turns.items, "prepare", overtaken)
+    monkeypatch.setattr(turn_index.items, "prepare", overtaken)
     assert ada.memory.search("heron") == []
     assert store.resources.index.status("default").items == 0
 

@@ -14,7 +14,7 @@ import pytest
 from tests.support.providers import APIS, Say
 from threadkeep import Agent, File, Message, ModelRequest, Thinking, ToolCall, ToolResult, ToolSpec
 from threadkeep.errors import ModelError, ThinkingBindingError
-from threadkeep.models.rendering import tool_name
+from threadkeep.models.dialects import tool_name
 from threadkeep.threads import Cancelled, Task
 
 HELLO = [Message("user", "Hello")]

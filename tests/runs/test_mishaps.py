@@ -19,7 +19,7 @@ from threadkeep import (
     ToolCall,
     tool,
 )
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.testing import FunctionModel
 from threadkeep.threads import Cancelled, current_cancellation
 
@@ -102,7 +102,7 @@ def test_a_submitted_run_goes_on_when_the_database_is_back(store):
 def test_an_unexpected_error_fails_the_run_and_it_can_be_resumed(store, monkeypatch):
     agent = Agent(echo(), store=store)
     with monkeypatch.context() as broken:
-        broken.setattr("threadkeep.agent.asking.Asker.ask", lambda _: 1 // 0)
+        broken.setattr("threadkeep.agent.model_calls.Asker.ask", lambda _: 1 // 0)
         assert agent.submit("hi", session="s", command_id="c").wait(30).state == "failed"
         with pytest.raises(RunError, match="ZeroDivisionError"):
             agent.run("hi", session="s", command_id="c")

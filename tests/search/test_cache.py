@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from tests.search.making import ADA, BOB, corpus, find, put, write
 from threadkeep import Store
 from threadkeep.scope import Scope
-from threadkeep.search import Collection, Group, Index, blocks, cache, items, searching
-from threadkeep.search.postings import Postings
+from threadkeep.search import Collection, Group, Index, cache, items, lookup, scan
+from threadkeep.search.shard import Postings
 
 TURNS = corpus(24, "turn")
 STEP = st.tuples(
@@ -51,7 +51,7 @@ def test_catching_up_equals_loading_afresh(index, monkeypatch):
         return []
 
     told = {}
-    monkeypatch.setattr(searching, "rank", rank)
+    monkeypatch.setattr(lookup, "rank", rank)
 
     @settings(max_examples=25)
     @given(st.lists(STEP, max_size=12))
@@ -102,9 +102,9 @@ def test_postings_survive_merging(additions):
 
 def test_a_scan_shared_between_threads_gives_the_same_cosines(monkeypatch):
     vectors = np.random.default_rng(0).standard_normal((5000, 48), np.float32)
-    probe, stored = blocks.Probe(vectors[0]), blocks.quantise(vectors)
+    probe, stored = scan.Probe(vectors[0]), scan.quantise(vectors)
     alone = probe.cosines(*stored)
-    monkeypatch.setattr(blocks, "_IN_PROCESSOR_CACHE", 10_000)
+    monkeypatch.setattr(scan, "_IN_PROCESSOR_CACHE", 10_000)
     assert (probe.cosines(*stored) == alone).all()
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     assert np.abs(alone - unit @ unit[0]).max() < 0.01
@@ -195,18 +195,18 @@ def test_an_empty_store_needs_neither_numpy_nor_the_model():
 
 def test_a_scan_does_not_wait_for_a_helper_that_stalls(monkeypatch):
     vectors = np.random.default_rng(0).standard_normal((5000, 48), np.float32)
-    probe, stored = blocks.Probe(vectors[0]), blocks.quantise(vectors)
-    alone, scan, caller = probe.cosines(*stored), probe._from_memory, threading.get_ident()
+    probe, stored = scan.Probe(vectors[0]), scan.quantise(vectors)
+    alone, real, caller = probe.cosines(*stored), probe._from_memory, threading.get_ident()
     stalled, released = threading.Event(), threading.Event()
 
     def stalling(values):
         if threading.get_ident() != caller:
             stalled.set()
             assert released.wait(30)
-        return scan(values)
+        return real(values)
 
-    monkeypatch.setattr(blocks, "_IN_PROCESSOR_CACHE", 10_000)
-    monkeypatch.setattr(blocks, "_CORES", 2)
+    monkeypatch.setattr(scan, "_IN_PROCESSOR_CACHE", 10_000)
+    monkeypatch.setattr(scan, "_CORES", 2)
     monkeypatch.setattr(probe, "_from_memory", stalling)
     finish = probe.begin(*stored)
     assert stalled.wait(30)
@@ -223,5 +223,5 @@ def test_matching_before_the_cosines_are_known_changes_nothing(index, monkeypatc
     put(index, *turns)
     queries = ["What did Maya adopt?", "What did Omar adopt?"]
     early = [index.search([ADA], query, mode=mode, explain=True) for query in queries]
-    monkeypatch.setattr(searching, "match", lambda *_: None)
+    monkeypatch.setattr(lookup, "match", lambda *_: None)
     assert early == [index.search([ADA], query, mode=mode, explain=True) for query in queries]

@@ -99,7 +99,7 @@ def test_superseded_and_expired_items_show_only_as_of_their_time(index):
 def test_an_item_expires_while_it_is_cached(index, monkeypatch):
     put(index, Item("soon", "fact", "a fox", expires=FUTURE))
     assert find(index, "fox") == ["soon"]
-    monkeypatch.setattr("threadkeep.search.searching.time.time_ns", lambda: FUTURE * 1000)
+    monkeypatch.setattr("threadkeep.search.lookup.time.time_ns", lambda: FUTURE * 1000)
     assert find(index, "fox") == []
 
 

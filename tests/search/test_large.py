@@ -10,7 +10,7 @@ from threadkeep import Store
 from threadkeep.db import vectors
 from threadkeep.models.embedders.hashing import HashingEmbedder
 from threadkeep.search import Filter, heads, items
-from threadkeep.search.large import candidates, mirrors
+from threadkeep.search.large import catalogue, shortlist
 from threadkeep.threads import Task
 
 ITEMS = corpus(700)
@@ -19,8 +19,8 @@ QUERIES = [" ".join(item.text.split()[:4]) for item in ITEMS[::70]]
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(mirrors, "BLOCK_REVISIONS", 64)
-    monkeypatch.setattr(candidates, "_SHORTLIST", 40)
+    monkeypatch.setattr(catalogue, "BLOCK_REVISIONS", 64)
+    monkeypatch.setattr(shortlist, "_SHORTLIST", 40)
     monkeypatch.setattr(vectors, "EXACT_ROWS", 30)
 
 
@@ -35,8 +35,8 @@ def large(open_index):
 def mirror_of(index):
     with index.db.read() as tx:
         head = heads.find(tx, ADA)
-        mirror = mirrors.find(tx, head)
-        return None if mirrors.is_behind(tx, head, mirror) else mirror
+        mirror = catalogue.find(tx, head)
+        return None if catalogue.is_behind(tx, head, mirror) else mirror
 
 
 def agreement(large, cached, **options):

@@ -9,7 +9,7 @@ from tests.search.making import ADA, BOB, Watched, corpus, down, find, keys, put
 from threadkeep import Store
 from threadkeep.errors import EmbedderError, EmbedderMismatchError
 from threadkeep.models.embedders.hashing import HashingEmbedder
-from threadkeep.search import Item, embedding, filling, items
+from threadkeep.search import Item, items, vectors
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def index(open_index, embedder):
     return open_index(embedder)
 
 
-def vectors(index):
+def vector_count(index):
     with index.db.read() as tx:
         return tx.value("SELECT count(*) FROM tk_vectors")
 
@@ -98,7 +98,7 @@ def test_a_text_that_the_embedder_refuses_holds_back_no_other(index, embedder, m
     assert index.fill(ADA) == 1
     hits = index.search([ADA], "the poison")
     assert keys(hits)[0] == "poison" and "no vector" in hits.degraded
-    monkeypatch.setattr(filling, "_RETRIED_REVISIONS", 10)
+    monkeypatch.setattr(vectors, "_RETRIED_REVISIONS", 10)
     assert index.fill(ADA) == 0
 
 
@@ -115,7 +115,7 @@ def test_a_turn_waits_only_so_long_and_never_for_another_user(index, embedder):
 
 
 def test_a_turn_gives_up_on_an_embedder_that_hangs(index, embedder, monkeypatch):
-    monkeypatch.setattr(embedding, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(vectors, "PATIENCE_SECONDS", 0.05)
     go, calls = threading.Event(), []
     embedder.before = lambda texts, query: (calls.append(texts), go.wait(30))
     put(index, "red fox")
@@ -136,7 +136,7 @@ def test_a_late_vector_cannot_bring_back_what_was_erased(index, embedder, erasur
     put(index, Item("secret", "fact", "something else"))
     go.set()
     filler.join()
-    assert vectors(index) == 0
+    assert vector_count(index) == 0
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_another_embedder_is_never_silent(open_index, first, second):
     with pytest.raises(EmbedderMismatchError):
         other.fill(ADA)
     assert len(find(other, "fox", mode="keyword")) == len(find(open_index(None), "fox")) == 2
-    assert vectors(index) == 1
+    assert vector_count(index) == 1
 
 
 def test_the_same_function_is_recognised_under_any_name(open_index):
@@ -207,7 +207,7 @@ def test_reindex_builds_beside_the_old_resumes_and_switches_at_once(index, open_
         0,
         None,
     )
-    assert vectors(new) == 202
+    assert vector_count(new) == 202
     assert find(new, "heron", mode="vector")[0] == "a late heron"
     with pytest.raises(EmbedderMismatchError):
         index.search([ADA], "heron")
@@ -219,4 +219,4 @@ def test_an_abandoned_reindex_leaves_nothing_in_the_next(index, open_index):
     failing.before = lambda texts, query: len(failing.texts) > 60 and down(texts, query)
     with pytest.raises(EmbedderError, match="no route"):
         open_index(failing).reindex("app")
-    assert open_index().reindex("app") == vectors(index) == 100
+    assert open_index().reindex("app") == vector_count(index) == 100

@@ -14,9 +14,9 @@ from tests.support.agents import Gate, calling, echo, texts
 from tests.support.programs import wait_until
 from threadkeep import Agent, Message, SessionBusyError, ThreadkeepError, ToolCall, ToolContext
 from threadkeep.agent.extraction import Extractor
-from threadkeep.memory import turns
-from threadkeep.memory.proposals import Proposal
-from threadkeep.search.large import mirrors
+from threadkeep.memory import turn_index
+from threadkeep.memory.extraction import Proposal
+from threadkeep.search.large import catalogue
 from threadkeep.testing import FunctionModel
 
 
@@ -48,7 +48,7 @@ def test_erasing_a_user_empties_every_table_and_spares_everyone_else(open_store)
 
 
 def test_erasing_a_user_removes_the_mirror_of_a_large_collection(open_store, monkeypatch):
-    monkeypatch.setattr(mirrors, "BLOCK_REVISIONS", 64)
+    monkeypatch.setattr(catalogue, "BLOCK_REVISIONS", 64)
     ada = open_store(embedder="hashing", cache_bytes=0).user("ada")
     ada.session("s").append(*[Message("user", f"zqword {n}") for n in range(300)])
     assert ada.memory.search("zqword")
@@ -203,8 +203,10 @@ def test_indexing_and_embedding_in_flight_add_nothing_after_an_erasure(open_stor
     ada.memory.catch_up()
     assert rows_left(ada.store) == set()
     ada.session("s").append(Message("user", "zqsaid"))
-    prepare = turns.items.prepare
-    monkeypatch.setattr(turns.items, "prepare", lambda items: embed("zqsaid") and prepare(items))
+    prepare = turn_index.items.prepare
+    monkeypatch.setattr(
+        turn_index.items, "prepare", lambda items: embed("zqsaid") and prepare(items)
+    )
     ada.memory.catch_up()
     assert rows_left(ada.store) == set()
 
@@ -212,7 +214,7 @@ def test_indexing_and_embedding_in_flight_add_nothing_after_an_erasure(open_stor
 LIVE = """
 import sys
 from threadkeep import Agent, Store
-from threadkeep.search.large import mirrors
+from threadkeep.search.large import catalogue
 from threadkeep.testing import FunctionModel
 ada = Store(sys.argv[1], embedder="hashing").user("ada")
 agent = Agent(FunctionModel(lambda request: str(any("zq" in m.text for m in request.messages))))

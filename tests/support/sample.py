@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from threadkeep import Agent, File, Message, Opaque, Text, Thinking, ToolCall, ToolResult, tool
 from threadkeep.agent.extraction import Extractor
-from threadkeep.memory.proposals import Proposal
+from threadkeep.memory.extraction import Proposal
 from threadkeep.store.tokens import Tokens
 from threadkeep.testing import FunctionModel
 
@@ -194,7 +194,7 @@ _THREAD = {"configurable": {"thread_id": "graph"}}
 
 
 def _fill_frameworks(user, word):
-    from threadkeep.hosted import trees
+    from threadkeep.framework_state import trees
     from threadkeep.integrations.langgraph import MemoryStore
     from threadkeep.integrations.openai_agents import Session
 
@@ -208,7 +208,7 @@ def _fill_frameworks(user, word):
 
 
 def _check_frameworks(user, word):
-    from threadkeep.hosted import trees
+    from threadkeep.framework_state import trees
     from threadkeep.integrations.langgraph import MemoryStore
     from threadkeep.integrations.openai_agents import Session
 

@@ -12,7 +12,7 @@ import httpx2
 import uvicorn
 
 from tests.support.programs import wait_until
-from threadkeep.server import hosting
+from threadkeep.server import daemon
 
 CHROMIUM_FLAGS = [
     "--disable-gpu",
@@ -27,7 +27,7 @@ CHROMIUM_FLAGS = [
 @contextmanager
 def serving(app):
     """The URL of a real server, so that streams and disconnects are real too."""
-    with hosting.listen("127.0.0.1", 0) as listener:
+    with daemon.listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=2)
         server = uvicorn.Server(config)

@@ -7,28 +7,26 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 
 from threadkeep import limits
-from threadkeep.agent import streaming
-from threadkeep.agent.attendant import Attendant
-from threadkeep.agent.background import Background
+from threadkeep.agent import events
+from threadkeep.agent.events import Emit, StreamEvent
 from threadkeep.agent.loop import drive
+from threadkeep.agent.model_calls import Turn
+from threadkeep.agent.runner import Attendant, Background, Worker
 from threadkeep.agent.spec import AgentSpec, collect_tools
-from threadkeep.agent.streaming import Emit, StreamEvent
-from threadkeep.agent.turn import Turn
-from threadkeep.agent.worker import Worker
-from threadkeep.awaiting import async_iterable, awaitable
+from threadkeep.aio import async_iterable, awaitable
 from threadkeep.context import ContextSettings, HistoryPolicy, Review, Window
-from threadkeep.context.recall import Recall
 from threadkeep.errors import ConfigError, InvalidInputError
 from threadkeep.messages import File, Message
 from threadkeep.models.base import Model
 from threadkeep.models.choice import resolve_model
+from threadkeep.recall.gather import Recall
 from threadkeep.runs.commands import Command
 from threadkeep.runs.journal import PlainJournal
 from threadkeep.scope import check_id
 from threadkeep.sessions.foreign import ListLog, MessageLog
 from threadkeep.store.app import Store, check_store
-from threadkeep.store.handles import RunHandle
 from threadkeep.store.replies import Reply, make_reply
+from threadkeep.store.runs import RunHandle
 from threadkeep.store.session import Session
 from threadkeep.threads import current_cancellation
 from threadkeep.values import check_count, check_list, check_seconds, clean_text
@@ -146,7 +144,7 @@ class Agent:
         self, text: str | Message, **options: Unpack[TurnOptions]
     ) -> Generator[StreamEvent, None, None]:
         """Like `run`, yielding events as they happen. Closing the stream cancels the run."""
-        return streaming.stream(partial(self._run, *self._prepare(text, options)))
+        return events.stream(partial(self._run, *self._prepare(text, options)))
 
     def submit(
         self,

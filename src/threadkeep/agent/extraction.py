@@ -10,12 +10,11 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from threadkeep.awaiting import awaitable, resolve
+from threadkeep.aio import awaitable, resolve
 from threadkeep.db import Database, Tx
 from threadkeep.errors import ConfigError, ModelError, StorageError
-from threadkeep.memory import proposals, receipts
-from threadkeep.memory.proposals import Excerpt, Proposal
-from threadkeep.memory.receipts import Claim, Outcome
+from threadkeep.memory import extraction
+from threadkeep.memory.extraction import Claim, Excerpt, Outcome, Proposal
 from threadkeep.messages import Message
 from threadkeep.models.base import Model, ModelRequest, ModelResponse
 from threadkeep.models.choice import resolve_model
@@ -74,7 +73,7 @@ class Extractor:
         if fields is not None:
             named = fields if isinstance(fields, Mapping) else dict.fromkeys(_listed(fields), "")
             self._fields = {check_id(name, "field"): about for name, about in named.items()}
-        self._sources = [proposals.check_path(path) for path in _listed(sources)]
+        self._sources = [extraction.check_path(path) for path in _listed(sources)]
         if confirm is not None and not callable(confirm):
             raise ConfigError("confirm must be a function that is given each Proposal.")
         self._confirm = confirm
@@ -86,7 +85,7 @@ class Extractor:
     def enqueue(self, tx: Tx, head: Head, run: Run) -> None:
         """Write a run's receipt, in the transaction that stores its answer."""
         if head.user_id and not head.private:
-            receipts.create(tx, head, run.id, run.agent, run.first, run.last)
+            extraction.create(tx, head, run.id, run.agent, run.first, run.last)
 
     def start(self, agent: str, session: Session, _reply: object = None) -> None:
         """Work off an agent's pending extractions in the background, those left by a crash too."""
@@ -105,11 +104,11 @@ class Extractor:
         db = store.resources.db
         if retry_failed:
             with db.write() as tx:
-                receipts.reopen_failed(tx, store.app, agent)
+                extraction.reopen_failed(tx, store.app, agent)
         while True:
             self._drain(store, agent)
             with db.read() as tx:
-                if receipts.next_due(tx, store.app, agent) is None:
+                if extraction.next_due(tx, store.app, agent) is None:
                     return
             sleep(0.02)
 
@@ -119,11 +118,11 @@ class Extractor:
         db, retries = store.resources.db, []
         while True:
             with db.read() as tx:
-                due, now = receipts.next_due(tx, store.app, agent), tx.now
+                due, now = extraction.next_due(tx, store.app, agent), tx.now
             if due is not None and due <= now:
                 with db.write() as tx:
                     # The proposer and the rule each have the timeout.
-                    claim = receipts.claim(tx, store.app, agent, 2 * self._timeout + 1)
+                    claim = extraction.claim(tx, store.app, agent, 2 * self._timeout + 1)
                 if claim is None:
                     sleep(0.005)
                 elif (retry_at := self._attempt(db, claim)) is not None:
@@ -138,23 +137,25 @@ class Extractor:
         outcome = claim.outcome
         try:
             with db.read() as tx:
-                excerpts = proposals.excerpts(receipts.readable(tx, claim), self._sources)
+                excerpts = extraction.excerpts(extraction.readable(tx, claim), self._sources)
             answer = self._in_time(partial(self._ask, excerpts)) if excerpts else []
             if isinstance(answer, ModelResponse):
                 if answer.usage is not None:
                     spent = replace(answer.usage, requests=1)
                     outcome = replace(outcome, usage=outcome.usage + spent)
                     with db.write() as tx:
-                        receipts.charge(tx, claim, spent)
+                        extraction.charge(tx, claim, spent)
                 answer = answer.message.text
             accepted, refused = self._in_time(partial(self._judge, answer, excerpts))
             with db.write() as tx:
-                receipts.deliver(tx, claim, accepted, Outcome(refused=refused, usage=outcome.usage))
+                extraction.deliver(
+                    tx, claim, accepted, Outcome(refused=refused, usage=outcome.usage)
+                )
         except Exception as error:  # The proposer and the rule are the user's code.
             return self._fail(db, claim, outcome, error)
         except BaseException:  # The store is closing. Whoever opens it next need not wait.
             with db.write() as tx:
-                receipts.settle(tx, claim, "pending", outcome)
+                extraction.settle(tx, claim, "pending", outcome)
             raise
         return None
 
@@ -164,10 +165,10 @@ class Extractor:
         hopeless = isinstance(error, ModelError) and not error.retryable
         with db.write() as tx:
             if hopeless or claim.attempt >= self._attempts:
-                receipts.settle(tx, claim, "failed", outcome)
+                extraction.settle(tx, claim, "failed", outcome)
                 return None
             delay = self._retry_delay * 2 ** (claim.attempt - 1)
-            return receipts.settle(tx, claim, "pending", outcome, delay)
+            return extraction.settle(tx, claim, "pending", outcome, delay)
 
     def _in_time(self, work: Callable[[], T]) -> T:
         cancellation, woken = current_cancellation(), threading.Event()
@@ -203,18 +204,18 @@ class Extractor:
 
     def _judge(
         self, answer: object, excerpts: list[Excerpt]
-    ) -> tuple[list[receipts.Accepted], dict[str, int]]:
-        accepted: list[receipts.Accepted] = []
+    ) -> tuple[list[extraction.Accepted], dict[str, int]]:
+        accepted: list[extraction.Accepted] = []
         refused: Counter[str] = Counter()
-        for raw in proposals.unpack(answer):
+        for raw in extraction.unpack(answer):
             full = len(accepted) == _MOST_PROPOSALS
-            verdict = "too_many" if full else proposals.check(raw, excerpts, self._fields)
+            verdict = "too_many" if full else extraction.check(raw, excerpts, self._fields)
             if isinstance(verdict, str):
                 refused[verdict] += 1
                 continue
             proposal, source = verdict
             confirmed = bool(self._confirm and resolve(self._confirm(proposal)))
-            accepted.append(receipts.Accepted(proposal, source.position, confirmed))
+            accepted.append(extraction.Accepted(proposal, source.position, confirmed))
         return accepted, dict(refused)
 
 

@@ -1,10 +1,9 @@
 """The tool loop. It keeps nothing that the journal does not, so a run resumes from any step."""
 
-from threadkeep.agent import tracing
-from threadkeep.agent.asking import Asker
-from threadkeep.agent.calls import ToolRound, with_unique_call_ids
-from threadkeep.agent.streaming import StreamEvent
-from threadkeep.agent.turn import Turn
+from threadkeep.agent import events
+from threadkeep.agent.events import StreamEvent
+from threadkeep.agent.model_calls import Asker, Turn
+from threadkeep.agent.tool_calls import ToolRound, with_unique_call_ids
 from threadkeep.context import Review
 from threadkeep.errors import (
     LeaseLostError,
@@ -25,13 +24,13 @@ def drive(turn: Turn) -> Review | None:
 
     Returns the review of the answer, if there is one.
     """
-    attributes: tracing.Attributes = {
+    attributes: events.Attributes = {
         "gen_ai.agent.name": turn.spec.name,
         "threadkeep.run.id": turn.journal.run_id,
     }
     if turn.session is not None:
         attributes["gen_ai.conversation.id"] = turn.session.id
-    with tracing.span("invoke_agent", turn.spec.name, attributes):
+    with events.span("invoke_agent", turn.spec.name, attributes):
         try:
             return _steps(turn)
         except (LeaseLostError, StorageError):

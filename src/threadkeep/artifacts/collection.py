@@ -6,14 +6,14 @@ import os
 import re
 from collections.abc import Iterator
 
+from threadkeep.aio import async_iterable, awaitable
 from threadkeep.artifacts import versions
 from threadkeep.artifacts.blobs import Blob, Blobs
 from threadkeep.artifacts.sources import Source, chunks_of
 from threadkeep.artifacts.versions import ArtifactInfo, Owner
-from threadkeep.awaiting import async_iterable, awaitable
 from threadkeep.db import Tx
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
-from threadkeep.paging import Page
+from threadkeep.pages import Page
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import forks, heads
 from threadkeep.sessions.formats.files import replacing

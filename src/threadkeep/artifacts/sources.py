@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from threadkeep import limits
-from threadkeep.awaiting import resolve
+from threadkeep.aio import resolve
 from threadkeep.errors import InvalidInputError
 from threadkeep.values import clean_text
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from threadkeep.artifacts import blobs
 from threadkeep.artifacts.blobs import Blob
 from threadkeep.db import Row, Tx
-from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import Head
 from threadkeep.values import Json, from_micros

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from threadkeep.agent.agent import Agent, TurnOptions
-from threadkeep.agent.streaming import StreamEvent
+from threadkeep.agent.events import StreamEvent
 from threadkeep.cli import output
 from threadkeep.cli.command import AgentName, Context, Exit, User, command, group
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError, RunError

@@ -15,7 +15,7 @@ import typer
 
 from threadkeep import errors
 from threadkeep.agent.agent import Agent
-from threadkeep.agent.file import AgentFile, Project, choose_embedder
+from threadkeep.agent.config import AgentFile, Project, choose_embedder
 from threadkeep.cli import output
 from threadkeep.store.app import Store
 from threadkeep.store.user import ScopedView

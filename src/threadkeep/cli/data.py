@@ -18,7 +18,7 @@ from threadkeep.cli.command import (
     found,
     group,
 )
-from threadkeep.paging import Page
+from threadkeep.pages import Page
 from threadkeep.store.transfer.reports import CopyReport
 
 app = group()

@@ -14,7 +14,7 @@ from threadkeep.cli.command import After, Context, Exit, Limit, User, Yes, comma
 from threadkeep.errors import InvalidInputError
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.records import RunState
-from threadkeep.store.handles import RunHandle
+from threadkeep.store.runs import RunHandle
 
 app = group("Follow runs, and decide what they wait for.")
 audit = group("Check the audit chains.")

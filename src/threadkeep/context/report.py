@@ -1,17 +1,21 @@
-"""The account of one model call, made from its record."""
+"""The account of a past model call, and the request that it was sent, from the log alone."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from threadkeep.context.composing import evidence
-from threadkeep.context.records import Record, Summary
+from threadkeep.context.record import Prompt, Record, Summary, record_of
+from threadkeep.context.render import Composer, Resolver, evidence
+from threadkeep.context.tokens import estimate_tokens
+from threadkeep.context.transcript import Transcript
 from threadkeep.hits import Hit
 from threadkeep.messages import Message
-from threadkeep.models.base import Citable
+from threadkeep.models.base import Citable, ModelRequest
+from threadkeep.sessions.history import History
+from threadkeep.sessions.log import Entry
 from threadkeep.usage import Usage
 
 Kind: TypeAlias = Literal[
@@ -198,3 +202,28 @@ def _label(row: ContextRow) -> str:
     if row.first is None:
         return row.kind
     return f"{row.kind} {row.first}" + f"-{row.last}" * (row.last != row.first)
+
+
+def reviews(history: History, responses: Sequence[Entry], resolve: Resolver) -> list[Review]:
+    """The account of each response's call. It has no rows for a response with no record."""
+    records = [record_of(entry) for entry in responses]
+    quotes = (q for record in records if record for q in (*record.found, *record.cited))
+    refs = list({item.ref: None for item in quotes})
+    hits = dict(zip(refs, resolve(refs), strict=True))
+    composer = Composer(history, Transcript(estimate_tokens, history.floor), Prompt(), resolve)
+    return [
+        review_of(record, history.floor, composer.summary_of(record), hits)
+        if record
+        else refusal_review(entry.message)
+        for entry, record in zip(responses, records, strict=True)
+    ]
+
+
+def rebuild(history: History, record: Record, resolve: Resolver) -> ModelRequest:
+    """The request as it was sent, except that what has been erased since is a tombstone."""
+    after = max(record.layout.start - 1, history.floor)
+    transcript = Transcript.of(history, estimate_tokens, after, record.revision)
+    composer = Composer(history, transcript, Prompt(), resolve)
+    composer.prompt = composer.prompt_of(record) or Prompt()
+    composer.summary, composer.correction = composer.summary_of(record), record.correction
+    return composer.request(composer.compose(record.layout), record)

@@ -7,16 +7,15 @@ from collections import Counter as Counts
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from threadkeep.awaiting import resolve
-from threadkeep.context.policies import Summarize
-from threadkeep.context.quoting import summary_block
-from threadkeep.context.recall import refs_in
-from threadkeep.context.records import Summary
-from threadkeep.context.shrinking import shorten
+from threadkeep.aio import resolve
+from threadkeep.context.options import Summarize
+from threadkeep.context.record import Summary
+from threadkeep.context.render import shorten, summary_block
 from threadkeep.context.tokens import Counter, as_text, clip
 from threadkeep.errors import ContextOverflowError
 from threadkeep.messages import File, Message, Text, ToolCall, ToolResult
 from threadkeep.models.base import Model, ModelRequest, ModelResponse
+from threadkeep.recall.gather import refs_in
 from threadkeep.sessions.history import History, read_standing
 from threadkeep.values import clean_text
 

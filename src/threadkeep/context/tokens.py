@@ -134,7 +134,7 @@ def part_tokens(part: Part, count: Counter) -> int:
 
 
 def _file_tokens(file: File, count: Counter) -> int:
-    from threadkeep.models.attachments import is_text, kind_of
+    from threadkeep.models.dialects import is_text, kind_of
 
     kind = kind_of(file)
     if file.data is not None and is_text(kind):

@@ -5,7 +5,7 @@ from functools import wraps
 from inspect import getdoc
 from typing import Any
 
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.errors import ThreadkeepError
 from threadkeep.extras import needs_extra
 from threadkeep.integrations import tools

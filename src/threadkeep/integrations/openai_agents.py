@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.errors import ConfigError, ConflictError, ThreadkeepError
 from threadkeep.extras import needs_extra
-from threadkeep.hosted import events
+from threadkeep.framework_state import events
 from threadkeep.integrations import tools
 from threadkeep.messages import encode_message
 from threadkeep.sessions.formats import responses

@@ -1,5 +1,6 @@
 """Documents: ingesting them, keeping their versions, and searching them."""
 
+from threadkeep.knowledge.api import Knowledge
 from threadkeep.knowledge.documents import erase_scope
 from threadkeep.knowledge.records import (
     Document,
@@ -8,8 +9,7 @@ from threadkeep.knowledge.records import (
     IngestReport,
     Receipt,
 )
-from threadkeep.knowledge.searching import Reranker
-from threadkeep.knowledge.view import Knowledge
+from threadkeep.knowledge.search import Reranker
 
 __all__ = [
     "Document",

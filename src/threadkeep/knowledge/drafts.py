@@ -13,10 +13,10 @@ from msgspec import Struct
 from threadkeep import limits
 from threadkeep.errors import EmbedderError, InvalidInputError
 from threadkeep.models.embedders.base import Embedder
-from threadkeep.parsing import Parsed
-from threadkeep.parsing.chunks import Chunk, TokenLimit, cut
-from threadkeep.parsing.formats import refusal
-from threadkeep.parsing.markdown import LONGEST_TITLE, find_headings
+from threadkeep.parsers import Parsed
+from threadkeep.parsers.chunks import Chunk, TokenLimit, cut
+from threadkeep.parsers.formats import refusal
+from threadkeep.parsers.markdown import LONGEST_TITLE, find_headings
 from threadkeep.scope import check_id
 from threadkeep.values import Json, check_count, clean_text, encode_metadata, to_micros
 

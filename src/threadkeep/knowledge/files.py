@@ -14,8 +14,8 @@ from threadkeep import limits
 from threadkeep.errors import DocumentError, InvalidInputError
 from threadkeep.knowledge.drafts import Draft, Options
 from threadkeep.knowledge.records import IngestFailure
-from threadkeep.parsing import Parsed, parse
-from threadkeep.parsing.formats import parser_for, refusal
+from threadkeep.parsers import Parsed, parse
+from threadkeep.parsers.formats import parser_for, refusal
 from threadkeep.scope import check_id
 
 # A file written this recently could change again without its times changing.

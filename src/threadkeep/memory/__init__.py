@@ -1,7 +1,6 @@
 """Long-term memory: facts, entities and past turns."""
 
-from threadkeep.memory.api import Memory
-from threadkeep.memory.for_models import ModelMemory
+from threadkeep.memory.api import Memory, ModelMemory
 from threadkeep.memory.records import Entity, Extraction, Fact, Forgotten, Mention, Source
 
 __all__ = [

@@ -1,34 +1,90 @@
-"""Memory, as its user's program sees it."""
+"""Memory as a program sees it, and the part of it that a model may use."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, Unpack, cast, get_args
 
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.errors import InvalidInputError
-from threadkeep.hits import Hits
-from threadkeep.memory import (
-    entities,
-    erasure,
-    fields,
-    finding,
-    mentions,
-    receipts,
-    turns,
-    versions,
-    visibility,
-)
-from threadkeep.memory.changes import Editor
-from threadkeep.memory.entity_api import Entities
-from threadkeep.memory.fields import FactOptions
-from threadkeep.memory.finding import SearchOptions
+from threadkeep.hits import Hit, Hits
+from threadkeep.memory import entities, extraction, facts, forget, search, turn_index, versions
+from threadkeep.memory.facts import Editor, FactOptions, Fields
 from threadkeep.memory.records import Author, Entity, Extraction, Fact, Forgotten, Status
+from threadkeep.memory.search import SearchOptions
 from threadkeep.memory.versions import Version
-from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.search import Index
-from threadkeep.sessions import forks
-from threadkeep.values import clean_text, to_micros
+from threadkeep.sessions import forks, heads
+from threadkeep.values import Json, check_count, clean_text, to_micros
+
+_Entities = list[Entity]
+
+
+class Entities:
+    """People, projects and systems. Names match whatever their case, accents and punctuation."""
+
+    def __init__(self, index: Index, scope: Scope) -> None:
+        self._index, self._scope, self._db = index, scope, index.db
+
+    def add(
+        self,
+        name: str,
+        *,
+        type: str | None = None,
+        aliases: Iterable[str] | None = None,
+        description: str | None = None,
+        attributes: dict[str, Json] | None = None,
+        expected_version: int | None = None,
+    ) -> Entity:
+        """Make an entity, or change what is given of the one with this name or alias.
+
+        `aliases` replaces the earlier ones. `attributes` is merged in, and None removes a key.
+        """
+        with self._db.write() as tx:
+            given = (type, aliases, description, attributes, expected_version)
+            return entities.save(tx, self._scope, name, *given)
+
+    def get(self, name: str) -> Entity | None:
+        """The entity with this name, alias or id."""
+        with self._db.read() as tx:
+            return entities.find(tx, self._scope, name)
+
+    def list(
+        self, *, type: str | None = None, limit: int | None = None, after: str | None = None
+    ) -> Page[Entity]:
+        """Entities, by name."""
+        where, params = "name > ?", ["" if after is None else read_cursor(after, str)]
+        if type is not None:
+            where += " AND type = ?"
+            params.append(check_id(type, "entity's type"))
+        with self._db.read() as tx:
+            where += " ORDER BY name LIMIT ?"
+            found = entities.select(tx, self._scope, where, [*params, fetch_size(limit)])
+        return page_of(found, limit, lambda entity: entity, lambda entity: entity.name)
+
+    def search(self, query: str, k: int = 10, *, type: str | None = None) -> _Entities:
+        """The entities that best match by name, description or attributes."""
+        options: search.SearchOptions = {"kind": "entity", "category": type, "shared": False}
+        hits = search.find(self._index, self._scope, query, k, options, search.Asker())
+        with self._db.read() as tx:
+            return [e for h in hits for e in entities.select(tx, self._scope, "id = ?", (h.id,))]
+
+    def forget(self, name: str) -> bool:
+        """Erase an entity, and say whether it existed. Its facts stay, without the link."""
+        with self._db.write() as tx:
+            versions.lock(tx, self._scope)
+            if entity := entities.find(tx, self._scope, name):
+                entities.erase(tx, self._scope, entity.id)
+        forget.remove_copies(self._db)
+        return entity is not None
+
+    aadd = awaitable(add)
+    aget = awaitable(get)
+    alist = awaitable(list)
+    asearch = awaitable(search)
+    aforget = awaitable(forget)
+
 
 _Facts = list[Fact]
 
@@ -63,8 +119,8 @@ class Memory:
         given = cast(FactOptions, {name: v for name, v in options.items() if v is not None})
         with self._db.write() as tx:
             editor = Editor(tx, self.scope)
-            shared = fields.checked(tx, self.scope, None, given)
-            added = [editor.add(shared | fields.checked(tx, self.scope, t, {})) for t in checked]
+            shared = facts.checked(tx, self.scope, None, given)
+            added = [editor.add(shared | facts.checked(tx, self.scope, t, {})) for t in checked]
             return versions.describe(tx, self.scope, added)
 
     def search(self, query: str, k: int = 10, **options: Unpack[SearchOptions]) -> Hits:
@@ -74,7 +130,7 @@ class Memory:
         `as_of`, `shared` and `proposals`. The bounds are `min_relevance`, `max_characters`,
         `max_candidates` and `wait`. See `SearchOptions` for `neighbours`, `explain` and the rest.
         """
-        return finding.find(self.index, self.scope, query, k, options, finding.Asker())
+        return search.find(self.index, self.scope, query, k, options, search.Asker())
 
     def get(
         self, id: str | None = None, *, key: str | None = None, as_of: datetime | None = None
@@ -152,7 +208,7 @@ class Memory:
         """
         return self._edit(
             lambda editor: editor.update(
-                id, fields.checked(editor.tx, self.scope, text, options), expected_version
+                id, facts.checked(editor.tx, self.scope, text, options), expected_version
             )
         )
 
@@ -181,34 +237,34 @@ class Memory:
         Transcripts are left alone. The result names those that still hold the words.
         """
         with self._db.write() as tx:
-            erased = erasure.erase_fact(tx, self.scope, id)
-        erasure.remove_copies(self._db)
+            erased = forget.erase_fact(tx, self.scope, id)
+        forget.remove_copies(self._db)
         if not erased:
             raise versions.not_found(id)
         count = sum(version.id == id for version in erased)
-        return Forgotten(id, count, mentions.find(self._db, self.scope, erased))
+        return Forgotten(id, count, forget.find(self._db, self.scope, erased))
 
     def forget_turn(self, session_id: str, position: int) -> None:
         """Take one message out of recall for good. It stays in its transcript."""
         key = SessionKey(self.scope, check_id(session_id, "session id"))
         with self._db.write() as tx:
             forks.lock_family(tx, self.scope)
-            head = fields.existing_session(tx, key)
-            visibility.forget(tx, self.scope, [fields.entry_at(tx, head, position)])
+            head = facts.existing_session(tx, key)
+            turn_index.forget(tx, self.scope, [facts.entry_at(tx, head, position)])
 
     def extractions(
         self, *, limit: int | None = None, after: str | None = None
     ) -> Page[Extraction]:
         """The receipts of extraction, by session and then by run, the latest first."""
         with self._db.read() as tx:
-            return receipts.of_scope(tx, self.scope, limit, after)
+            return extraction.of_scope(tx, self.scope, limit, after)
 
     def catch_up(self, *, progress: Callable[[int, int], object] | None = None) -> None:
         """Index and embed now what the next search would have to, as after an import."""
         with self._db.read() as tx:
-            lags = turns.behind(tx, self.scope) if self.scope.user else []
-        turns.catch_up(self._db, self.scope, lags)
-        self.index.fill(turns.collection_of(self.scope), progress=progress)
+            lags = turn_index.behind(tx, self.scope) if self.scope.user else []
+        turn_index.catch_up(self._db, self.scope, lags)
+        self.index.fill(turn_index.collection_of(self.scope), progress=progress)
 
     def _edit(self, change: Callable[[Editor], Version]) -> Fact:
         with self._db.write() as tx:
@@ -248,3 +304,96 @@ def _holding(as_of: datetime | None, status: Status | None, now: int) -> tuple[s
         )
         return f"{where} AND status = 'active' AND {expiry}", [*params, moment]
     return (where, params) if status is None else (f"{where} AND status = ?", [*params, status])
+
+
+_MOST_HITS = 20
+HIT_CHARACTERS = 1_500
+# A model that asks can judge a near miss, so the bar is lower than that of a turn's recall.
+_SEARCH: search.SearchOptions = {"wait": 10, "min_relevance": 0.35}
+
+
+class ModelMemory:
+    """One user's memory, for a model. It destroys nothing, and changes nothing that is confirmed.
+
+    Results are JSON, and errors are worded for the model. `session` is the id of the
+    conversation: facts name its latest message as their source, and a private one writes none.
+    """
+
+    def __init__(self, memory: Memory, session: str | SessionKey | None = None) -> None:
+        if isinstance(session, str):
+            session = SessionKey(memory.scope, check_id(session, "session id"))
+        self._index, self._scope, self._session = memory.index, memory.scope, session
+
+    def save(self, text: str, key: str | None = None, category: str | None = None) -> Json:
+        """Remember a fact. One with the `key` of an earlier fact supersedes it."""
+        # Models fill in an optional string with an empty one.
+        options: FactOptions = {}
+        if key:
+            options["key"] = key
+        if category:
+            options["category"] = category
+        return self._edit(text, options, Editor.add)
+
+    def correct(self, id: str, text: str) -> Json:
+        """Replace a fact's words. The old ones stay in its history."""
+        return self._edit(text, {}, lambda editor, said: editor.update(_shown(editor, id), said))
+
+    def forget(self, id: str) -> Json:
+        """Retract a fact. The host can restore it, or erase it for good."""
+        return self._edit(None, {}, lambda editor, _: editor.retract(_shown(editor, id)))
+
+    def search(self, query: str, k: int = 5) -> list[Json]:
+        """The facts, entities and past turns that best match the words, in any order."""
+        return [_for_model(hit) for hit in self.hits(query, k)]
+
+    def hits(self, query: str, k: int = 5) -> Hits:
+        """What `search` finds, as hits."""
+        k = min(check_count(k, "k", 1), _MOST_HITS)
+        asker = search.Asker(self._session.name if self._session else None, skip_latest=True)
+        return search.find(self._index, self._scope, query, k, _SEARCH, asker)
+
+    def _edit(
+        self, text: str | None, options: FactOptions, change: Callable[[Editor, Fields], Version]
+    ) -> Json:
+        if not self._scope.user:
+            raise InvalidInputError("This conversation has no user, so it cannot change memory.")
+        with self._index.db.write() as tx:
+            editor = Editor(tx, self._scope, "model")
+            said = facts.checked(tx, self._scope, text, options)
+            # Another framework may store a conversation only once its first turn is over.
+            if (key := self._session) and (key.head or key.private or heads.find(tx, key)):
+                head = facts.writing_session(tx, key)
+                said["source_entry"] = facts.latest_user_entry(tx, head)
+            fact = change(editor, said)
+        return {"id": fact.id, "version": fact.version, "status": fact.status}
+
+    asave = awaitable(save)
+    acorrect = awaitable(correct)
+    aforget = awaitable(forget)
+    asearch = awaitable(search)
+    ahits = awaitable(hits)
+
+
+def _shown(editor: Editor, id: str) -> str:
+    """`id`, if it names a fact that a model can know of."""
+    if versions.current(editor.tx, editor.scope, id).status in ("proposed", "rejected"):
+        raise versions.not_found(id)
+    return id
+
+
+def _for_model(hit: Hit) -> Json:
+    text = hit.text
+    if len(text) > HIT_CHARACTERS:
+        text = text[:HIT_CHARACTERS] + "…"
+    editable = hit.kind == "fact" and not hit.confirmed
+    shown = {
+        "kind": hit.kind,
+        "id": hit.id if hit.kind == "fact" else None,
+        "text": text,
+        "date": hit.at and hit.at.date().isoformat(),
+        "key": hit.key,
+        "said_by": hit.name or hit.role,
+        "saved_by": hit.kind == "fact" and ("model" if editable else "application"),
+        "relevance": round(hit.score, 2),
+    }
+    return {name: value for name, value in shown.items() if value not in (None, False)}

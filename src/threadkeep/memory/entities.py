@@ -14,7 +14,7 @@ from threadkeep.db.base import Params
 from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.memory import versions
 from threadkeep.memory.records import Entity
-from threadkeep.memory.turns import collection_of
+from threadkeep.memory.turn_index import collection_of
 from threadkeep.memory.versions import OWNER
 from threadkeep.scope import Scope, check_id
 from threadkeep.search import Item, items

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from threadkeep.db import Tx, marks
 from threadkeep.hits import Hit, Hits
-from threadkeep.memory import finding, ranges, visibility
-from threadkeep.memory.turns import collection_of
+from threadkeep.memory import search, turn_index
+from threadkeep.memory.turn_index import collection_of
 from threadkeep.memory.versions import OWNER
 from threadkeep.scope import Scope
 from threadkeep.search import Index, items
+from threadkeep.sessions import ranges
 from threadkeep.sessions.heads import SPAN
 
 _STILL_TRUE = """
@@ -27,7 +28,7 @@ _PINNED = (
 )
 
 
-def search(
+def search_for_turn(
     index: Index,
     scope: Scope,
     query: str,
@@ -48,14 +49,14 @@ def search(
     """
     seen = [(position - 1, position) for position in held]
     seen += [] if window is None else [(max(window - 1, 0), SPAN - 1)]
-    options: finding.SearchOptions = {
+    options: search.SearchOptions = {
         "kind": None if turns else ["fact", "entity"],
         "wait": wait,
         "min_relevance": min_relevance,
         "max_characters": max_characters,
     }
-    asker = finding.Asker(session, ranges.union(seen), tuple(exclude_refs), scan_backlog=True)
-    return finding.find(index, scope, query, k, options, asker)
+    asker = search.Asker(session, ranges.union(seen), tuple(exclude_refs), scan_backlog=True)
+    return search.find(index, scope, query, k, options, asker)
 
 
 def pinned(tx: Tx, scope: Scope) -> list[Hit]:
@@ -71,12 +72,12 @@ def pinned(tx: Tx, scope: Scope) -> list[Hit]:
 
 def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
     """What refs of any kind named, or None for each that has been erased or forgotten since."""
-    hits = finding.with_sessions(tx, items.resolve(tx, scope, refs))
+    hits = search.with_sessions(tx, items.resolve(tx, scope, refs))
     if not any(hit and hit.kind == "turn" for hit in hits):
         return hits
-    gone = visibility.forgotten(tx, scope)
+    gone = turn_index.forgotten(tx, scope)
     return [
-        None if hit and hit.kind == "turn" and ranges.contains(gone, finding.entry_of(hit)) else hit
+        None if hit and hit.kind == "turn" and ranges.contains(gone, search.entry_of(hit)) else hit
         for hit in hits
     ]
 

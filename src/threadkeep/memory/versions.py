@@ -10,9 +10,9 @@ from msgspec import Struct
 from threadkeep.db import Tx
 from threadkeep.db.base import Params, marks
 from threadkeep.errors import NotFoundError
-from threadkeep.memory import visibility
+from threadkeep.memory import turn_index
 from threadkeep.memory.records import Author, Fact, Source, Status
-from threadkeep.memory.turns import collection_of
+from threadkeep.memory.turn_index import collection_of
 from threadkeep.scope import Scope, check_id
 from threadkeep.search import Item, items
 from threadkeep.sessions.heads import SPAN
@@ -190,7 +190,7 @@ def _entity_names(tx: Tx, scope: Scope, found: Sequence[Version]) -> dict[str, s
 
 def describe(tx: Tx, scope: Scope, found: Sequence[Version]) -> list[Fact]:
     names = _entity_names(tx, scope, found)
-    homes = visibility.homes(tx, {v.source_entry for v in found if v.source_entry is not None})
+    homes = turn_index.homes(tx, {v.source_entry for v in found if v.source_entry is not None})
     return [
         Fact(
             id=v.id,
@@ -224,7 +224,7 @@ def _status(version: Version, now: int) -> Status:
     return "expired" if version.expired(now) else "active"
 
 
-def _source(version: Version, homes: dict[int, visibility.Home]) -> Source | None:
+def _source(version: Version, homes: dict[int, turn_index.Home]) -> Source | None:
     quote, uri = _text(version.source_quote), _text(version.source_uri)
     if (entry := version.source_entry) is not None:
         return Source(homes[entry].name, entry % SPAN, quote, uri)

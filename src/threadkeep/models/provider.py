@@ -14,9 +14,8 @@ from threadkeep.errors import ConfigError, ContextOverflowError, ModelError, Thi
 from threadkeep.extras import needs_extra
 from threadkeep.messages import File
 from threadkeep.models.base import Delta, ModelRequest, ModelResponse
-from threadkeep.models.dialects import choose_dialect
+from threadkeep.models.dialects import choose_dialect, render
 from threadkeep.models.endpoints import find_endpoint
-from threadkeep.models.rendering import render
 from threadkeep.models.retries import DEFAULT_RETRIES, Failure, check_retries, with_retries
 from threadkeep.models.structured import find_json
 from threadkeep.threads import after_fork

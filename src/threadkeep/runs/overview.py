@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from threadkeep.db import Database, Tx, marks
 from threadkeep.messages import ToolCall
-from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.runs import actions, records
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.records import Run, RunState

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from threadkeep.awaiting import resolve
+from threadkeep.aio import resolve
 from threadkeep.db import Database
 from threadkeep.runs.audit import Event
 from threadkeep.runs.leases import Leases

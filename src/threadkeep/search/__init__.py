@@ -6,6 +6,6 @@ collections in memory, and hands candidates to the ranker.
 
 from threadkeep.search import items
 from threadkeep.search.index import Index, IndexStatus
-from threadkeep.search.records import Collection, Filter, Group, Item
+from threadkeep.search.item_format import Collection, Filter, Group, Item
 
 __all__ = ["Collection", "Filter", "Group", "Index", "IndexStatus", "Item", "items"]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from threadkeep.db import Database, Tx, marks
 from threadkeep.errors import StorageError
 from threadkeep.search.heads import Head, batches
-from threadkeep.search.records import Collection
+from threadkeep.search.item_format import Collection
 from threadkeep.threads import Task, after_fork, sleep
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from threadkeep.db import Database, Row, Tx
 from threadkeep.scope import Scope
-from threadkeep.search.records import Collection
+from threadkeep.search.item_format import Collection
 
 T = TypeVar("T")
 

@@ -1,30 +1,90 @@
 """The engine's front: checks a search's arguments, and decides how long to wait for vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
+import msgspec
 from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.db import Database, Tx
 from threadkeep.errors import ConfigError, EmbedderError, InvalidInputError, StorageError
 from threadkeep.hits import Hits
-from threadkeep.models.embedders.base import Embedder
+from threadkeep.models.embedders.base import Embedder, unit_vectors
 from threadkeep.models.embedders.choice import EmbedderArgument, resolve_embedder
-from threadkeep.search import arguments, heads
-from threadkeep.search.arguments import Fusion, SearchMode
+from threadkeep.search import heads
 from threadkeep.search.cache import Cache
 from threadkeep.search.heads import Head
+from threadkeep.search.item_format import Collection, Filter
 from threadkeep.search.jobs import Jobs
-from threadkeep.search.records import Collection, Filter
-from threadkeep.values import check_count, check_seconds
+from threadkeep.values import check_count, check_seconds, clean_json, clean_text
 
 if TYPE_CHECKING:
-    from threadkeep.search.embedding import Embedding
-    from threadkeep.search.filling import Progress
-    from threadkeep.search.searching import Search
+    from threadkeep.search.lookup import Search
+    from threadkeep.search.ranking import Mode
+    from threadkeep.search.scan import Array
+    from threadkeep.search.vectors import Embedding, Progress
+
+
+SearchMode: TypeAlias = Literal["hybrid", "keyword", "vector"]
+Fusion: TypeAlias = Literal["score", "rank"]
+
+QUERY_CHARACTERS = 20_000
+"""A longer query is searched by its start and its end."""
+
+_MODES: Mapping[str, "Mode"] = {"hybrid": "hybrid", "keyword": "keywords", "vector": "vectors"}
+
+
+def ranking_mode(mode: SearchMode, fusion: Fusion) -> "Mode":
+    if mode not in tuple(_MODES):
+        raise InvalidInputError(f"mode must be 'hybrid', 'keyword' or 'vector', not {mode!r}.")
+    if fusion not in ("score", "rank"):
+        raise InvalidInputError(f"fusion must be 'score' or 'rank', not {fusion!r}.")
+    return "rrf" if (mode, fusion) == ("hybrid", "rank") else _MODES[mode]
+
+
+def check_query(query: str) -> str:
+    text, half = clean_text(query, "The query"), QUERY_CHARACTERS // 2
+    return text if len(text) <= QUERY_CHARACTERS else f"{text[:half]} {text[-half:]}"
+
+
+def check_bounds(
+    k: int,
+    wait: float | None,
+    min_relevance: float,
+    max_characters: int | None,
+    max_candidates: int | None,
+) -> None:
+    limits.check("The search", check_count(k, "k"), limits.SEARCH_RESULTS, "results")
+    if not isinstance(min_relevance, int | float) or not 0 <= min_relevance <= 1:
+        raise InvalidInputError(f"min_relevance must be from 0 to 1, not {min_relevance!r}.")
+    if wait is not None:
+        check_seconds(wait, "wait")
+    if max_characters is not None:
+        check_count(max_characters, "max_characters")
+    if max_candidates is not None:
+        check_count(max_candidates, "max_candidates", 1)
+
+
+def check_filter(filter: Filter) -> Filter:
+    if filter.metadata is None:
+        return filter
+    if not isinstance(filter.metadata, Mapping):
+        found = type(filter.metadata).__name__
+        raise InvalidInputError(f"A metadata filter must be a dict, not {found}.")
+    metadata = clean_json(dict(filter.metadata), "The metadata filter")
+    return msgspec.structs.replace(filter, metadata=metadata)
+
+
+def check_vector(vector: Sequence[float]) -> "Array":
+    try:
+        unit: Array = unit_vectors([vector])[0]
+    except ValueError as error:
+        raise InvalidInputError(f"The query's vector cannot be used: {error}.") from None
+    return unit
+
 
 CACHE_BYTES = 256 * limits.MB
 _NO_FILTER = Filter()
@@ -62,7 +122,7 @@ class Index:
         if not self._embeddings:
             if self.embedder is None:
                 raise ConfigError(_NO_EMBEDDER)
-            from threadkeep.search.embedding import Embedding
+            from threadkeep.search.vectors import Embedding
 
             self._embeddings.setdefault(None, Embedding(self.db, self.embedder))
         return self._embeddings[None]
@@ -92,10 +152,10 @@ class Index:
             max_characters: A hit whose text would take the total past this is left out.
             max_candidates: Consider only this many of the items that pass, the newest first.
         """
-        text, ranking = arguments.check_query(query), arguments.ranking_mode(mode, fusion)
+        text, ranking = check_query(query), ranking_mode(mode, fusion)
         bounds = (min_relevance, max_characters, max_candidates)
-        arguments.check_bounds(k, wait, *bounds)
-        filter = arguments.check_filter(filter or _NO_FILTER)
+        check_bounds(k, wait, *bounds)
+        filter = check_filter(filter or _NO_FILTER)
         if self.embedder is None and mode != "keyword" and (mode == "vector" or vector is not None):
             raise ConfigError(_NO_EMBEDDER)
         if not k or (vector is None and not text.strip()):
@@ -105,7 +165,7 @@ class Index:
             with self.db.read() as tx:
                 if not self._heads(tx, collections):
                     return Hits()
-        from threadkeep.search.searching import Search
+        from threadkeep.search.lookup import Search
 
         search = Search(self.cache, text, k, filter, ranking, *bounds, explain, bool(self.embedder))
         if self.embedder is None or mode == "keyword":
@@ -134,7 +194,7 @@ class Index:
             if vector is None:
                 search.vector = embedding.query_vector(search.query.text, wait is not None)
             else:
-                search.vector = arguments.check_vector(vector)
+                search.vector = check_vector(vector)
             embedding.calibrate()
             search.calibration = embedding.calibration
             return self._run_with_vectors(search, collections, wait, vector is not None)
@@ -233,7 +293,7 @@ class Index:
             return heads.count_missing(tx, head, head.space)
 
     def _mirror(self, collection: Collection) -> None:
-        from threadkeep.search.large.building import build
+        from threadkeep.search.large.mirror import build
 
         build(self.db, collection)
 
@@ -242,7 +302,7 @@ class Index:
 
         Until the switch, other processes search the old vectors. After a crash, call it again.
         """
-        from threadkeep.search.reindex import reindex
+        from threadkeep.search.vectors import reindex
 
         return reindex(self.db, self._embedding, app, progress)
 

@@ -1,4 +1,4 @@
-"""Writes items, inside the transaction that writes the data they stand for. Nothing here embeds."""
+"""Writes items inside their owner's transaction, and reads them back as hits."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from types import EllipsisType
@@ -8,14 +8,127 @@ import msgspec
 from threadkeep.db import Row, Tx, marks
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit
+from threadkeep.messages import Message, Text, decode_message
 from threadkeep.scope import Scope
-from threadkeep.search import cache, heads, rows
+from threadkeep.search import cache, heads, item_format
 from threadkeep.search.heads import Head, batches
-from threadkeep.search.large import mirrors
-from threadkeep.search.reading import around, make_ref, resolve, split_ref
-from threadkeep.search.records import Collection, Group, Item, Span
-from threadkeep.search.rows import LATEST, Prepared, prepare
+from threadkeep.search.item_format import LATEST, Collection, Group, Item, Prepared, Span, prepare
+from threadkeep.search.large import catalogue
 from threadkeep.values import Json, from_micros
+
+_READ = (
+    "SELECT i.id, i.key, i.fields, i.body, g.body, e.message FROM tk_items i "
+    "LEFT JOIN tk_groups g ON g.collection = i.collection AND g.key = i.group_key "
+    "LEFT JOIN tk_entries e ON e.id = i.entry WHERE "
+)
+_IN_COLLECTION = (
+    "i.collection = (SELECT id FROM tk_collections WHERE app = ? AND user_id = ? AND name = ?)"
+)
+
+
+def make_ref(collection: Collection, key: str) -> str:
+    """A reference holds no row id and no user id, so it survives an export."""
+    name = collection.name.replace("%", "%25").replace(":", "%3A")
+    return f"{'u' if collection.scope.user else 'a'}:{name}:{key}"
+
+
+def split_ref(scope: Scope, ref: str) -> tuple[Collection, str]:
+    """What a reference names, for someone who may see `scope` and its app."""
+    parts = ref.split(":", 2)
+    if len(parts) != 3 or parts[0] not in ("u", "a"):
+        raise InvalidInputError(f"{ref!r} is not the `ref` of a hit.")
+    name = parts[1].replace("%3A", ":").replace("%25", "%")
+    return Collection(scope if parts[0] == "u" else scope.shared, name), parts[2]
+
+
+def said(message: Message) -> str:
+    """A turn's text: its own words, without the results of tools."""
+    return "\n".join([part.text for part in message.parts if isinstance(part, Text)])
+
+
+def to_hit(
+    collection: Collection,
+    row: Row,
+    score: float = 0.0,
+    explanation: dict[str, float] | None = None,
+) -> Hit | None:
+    """The hit for a row from `by_id`, or None if its message has been erased."""
+    _, key, packed, stored, grouped, entry = row
+    fields, body = item_format.unpack_fields(packed), item_format.decode_body(stored)
+    text, metadata = body.text, body.metadata
+    if fields.entry:
+        if entry is None:
+            return None
+        message = decode_message(entry)
+        text, metadata = said(message), message.metadata
+    kind = item_format.KINDS[fields.kind]
+    values: dict[str, Json] = {
+        "text": text,
+        "score": score,
+        "kind": kind,
+        "at": from_micros(fields.at) if body.dated else None,
+        "ref": make_ref(collection, key),
+        "explanation": explanation,
+        "shared": not collection.scope.user,
+        "role": body.role,
+        "name": body.speaker,
+    }
+    if fields.expires != item_format.LATEST:
+        values["expires_at"] = from_micros(fields.expires)
+    if kind in ("fact", "entity"):
+        values["importance"] = round(fields.importance, 6)
+    if grouped is not None:
+        group = item_format.decode_group(grouped)
+        values["position"] = fields.position
+        values.update(group.details)
+        metadata = metadata or group.metadata
+    values["metadata"] = metadata or {}
+    values.update(body.details)
+    if "heading" in values:
+        values["heading"] = tuple(values["heading"])
+    return Hit(**values)
+
+
+def by_id(tx: Tx, ids: Sequence[int]) -> dict[int, Row]:
+    return {
+        row[0]: row
+        for some in batches(ids)
+        for row in tx.all(f"{_READ}i.id IN ({marks(some)})", some)
+    }
+
+
+def resolve(tx: Tx, scope: Scope, refs: Iterable[str]) -> list[Hit | None]:
+    """What each reference names, even if hidden or superseded, or None once it is erased."""
+    named = [split_ref(scope, ref) for ref in refs]
+    wanted: dict[Collection, list[str]] = {}
+    for collection, key in dict.fromkeys(named):
+        wanted.setdefault(collection, []).append(key)
+    found = {
+        (collection, row[1]): to_hit(collection, row)
+        for collection, keys in wanted.items()
+        for some in batches(keys)
+        for row in tx.all(
+            f"{_READ}{_IN_COLLECTION} AND i.key IN ({marks(some)})", (*collection.names, *some)
+        )
+    }
+    return [found.get(name) for name in named]
+
+
+def around(tx: Tx, scope: Scope, ref: str, before: int, after: int) -> list[Hit]:
+    """The visible neighbours of an item in its group, in order."""
+    collection, key = split_ref(scope, ref)
+    place = tx.one(
+        "SELECT collection, group_key, position FROM tk_items i "
+        f"WHERE {_IN_COLLECTION} AND key = ?",
+        (*collection.names, key),
+    )
+    if place is None or place[1] is None:
+        return []
+    sql = f"{_READ}i.collection = ? AND i.group_key = ? AND i.hidden = 0 AND i.position "
+    earlier = tx.all(f"{sql}< ? ORDER BY i.position DESC LIMIT ?", (*place, before))
+    later = tx.all(f"{sql}> ? ORDER BY i.position LIMIT ?", (*place, after))
+    return [hit for row in [*reversed(earlier), *later] if (hit := to_hit(collection, row))]
+
 
 __all__ = [
     "Prepared",
@@ -51,7 +164,7 @@ class _Stored:
 
     def __init__(self, row: Row) -> None:
         self.id, self.revision, self.key, self.group, self.hidden, self.digest = row[:6]
-        self.fields, self.terms, self.tags = rows.unpack_fields(row[6]), row[7], row[8]
+        self.fields, self.terms, self.tags = item_format.unpack_fields(row[6]), row[7], row[8]
 
     def count(self, head: Head, sign: int) -> None:
         if not self.hidden:
@@ -61,7 +174,9 @@ class _Stored:
 def _count(head: Head, sign: int, length: int, term_bytes: int, tag_bytes: int) -> None:
     head.size += sign
     head.length += sign * length
-    head.postings += sign * (term_bytes // rows.TERM_BYTES + tag_bytes // rows.TAG_BYTES)
+    head.postings += sign * (
+        term_bytes // item_format.TERM_BYTES + tag_bytes // item_format.TAG_BYTES
+    )
 
 
 def _take(
@@ -74,7 +189,7 @@ def _take(
             found += tx.all(f"{_STORED}{column} IN ({marks(some)})", (head.id, *some))
     for span in entries:
         found += tx.all(f"{_STORED}entry > ? AND entry <= ?", (head.id, *span))
-    mirrors.withdraw(tx, head, {row[0]: row[1] for row in found})
+    catalogue.withdraw(tx, head, {row[0]: row[1] for row in found})
     return [_Stored(row) for _, row in sorted({row[0]: row for row in found}.items())]
 
 
@@ -124,7 +239,7 @@ def change(
         if value is not ...
     }
     if group is not None:
-        changes["group"] = rows.code_of(group.key)
+        changes["group"] = item_format.code_of(group.key)
         _put_groups(tx, head, [group])
     written = []
     for item in chosen:
@@ -206,7 +321,7 @@ def erase(
 def drop(tx: Tx, collection: Collection) -> None:
     """Erase a whole collection. A later one of the same name has a new id, so no cache fits it."""
     if head := heads.lock(tx, collection):
-        mirrors.drop(tx, head)
+        catalogue.drop(tx, head)
         for table in ("tk_vectors", "tk_items", "tk_groups"):
             tx.run(f"DELETE FROM {table} WHERE collection = ?", (head.id,))
         tx.run("DELETE FROM tk_collections WHERE id = ?", (head.id,))
@@ -238,9 +353,9 @@ def export_scope(tx: Tx, scope: Scope) -> Iterator[dict[str, Json]]:
             for _, key, group, hidden, digest, fields, body in found:
                 if group is not None and (current is None or current.key != group):
                     sql = "SELECT body FROM tk_groups WHERE collection = ? AND key = ?"
-                    current = rows.decode_group(tx.value(sql, (collection, group)))
+                    current = item_format.decode_group(tx.value(sql, (collection, group)))
                 item = msgspec.structs.replace(
-                    rows.unpack_item(key, fields, body),
+                    item_format.unpack_item(key, fields, body),
                     group=None if group is None else current,
                     hidden=bool(hidden),
                     embed=digest is not None,

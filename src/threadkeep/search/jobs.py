@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 
 from threadkeep.errors import EmbedderError, StorageError
-from threadkeep.search.records import Collection
+from threadkeep.search.item_format import Collection
 from threadkeep.threads import Task, after_fork, current_cancellation
 
 _log = logging.getLogger("threadkeep.search")

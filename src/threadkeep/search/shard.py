@@ -1,4 +1,4 @@
-"""A collection in memory, as the columns that the ranker reads. It holds no text."""
+"""A collection in memory, as the columns and postings that the ranker reads. It holds no text."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -6,16 +6,109 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from threadkeep.db import Tx
-from threadkeep.search import blocks, rows
-from threadkeep.search.blocks import Array, Block, Probe
-from threadkeep.search.filtering import Sieve, in_force
+from threadkeep.search import item_format, scan
 from threadkeep.search.heads import Head
-from threadkeep.search.postings import NOTHING, SEGMENT_ROWS, Postings
+from threadkeep.search.item_format import HAS_NAMES
 from threadkeep.search.ranking import Query, Table
-from threadkeep.search.ranking.traits import HAS_NAMES
+from threadkeep.search.scan import Array, Block, Probe, Sieve, in_force
+
+SEGMENT_ROWS = 2**15
+_ALWAYS_MERGED = 1024
+_NEVER_MERGED = 2**18
+_POSTINGS_OVERHEAD_BYTES = 600
+NOTHING = np.zeros(0, np.int32), np.zeros(0, np.uint8)
+
+
+class _Segment:
+    """The postings of consecutive rows from `first`, sorted by key. A term's rows ascend."""
+
+    __slots__ = ("counts", "first", "keys", "rows", "starts")
+
+    def __init__(self, first: int, keys: Array, rows: Array, counts: Array) -> None:
+        if keys.itemsize == 4:
+            # One plain sort of packed numbers is several times faster than a stable argsort.
+            packed = keys.astype(np.int64) << 24
+            packed |= rows.astype(np.int32) << 8 | counts
+            packed.sort()
+            keys = (packed >> 24).astype(np.int32)
+            rows, counts = (packed >> 8).astype(np.uint16), packed.astype(np.uint8)
+        else:
+            order = keys.argsort()
+            keys, rows, counts = keys[order], rows[order], counts[order]
+        edges = np.ones(len(keys) + 1, bool)
+        np.not_equal(keys[1:], keys[:-1], out=edges[1:-1])
+        self.first = first
+        self.starts = edges.nonzero()[0].astype(np.uint32)
+        self.keys, self.rows, self.counts = keys[edges[:-1]], rows, counts
+
+    def spread_keys(self) -> Array:
+        return self.keys.repeat(self.starts[1:] - self.starts[:-1])
+
+
+class Postings:
+    """Which rows hold each key. Small segments merge, so adding is cheap and they stay few."""
+
+    __slots__ = ("_segments",)
+
+    def __init__(self) -> None:
+        self._segments: list[_Segment] = []
+
+    @property
+    def nbytes(self) -> int:
+        return sum(
+            _POSTINGS_OVERHEAD_BYTES
+            + 3 * len(segment.rows)
+            + segment.keys.nbytes
+            + segment.starts.nbytes
+            for segment in self._segments
+        )
+
+    def add(self, first: int, end: int, keys: Array, rows: Array, counts: Array) -> None:
+        """Index the rows from `first` up to `end`. `rows` count from `first`."""
+        if not len(keys):
+            return
+        while self._segments and len(keys) < _NEVER_MERGED:
+            last = self._segments[-1]
+            if len(last.rows) > max(_ALWAYS_MERGED, 8 * len(keys)) or end - last.first > 2**16:
+                break
+            self._segments.pop()
+            keys = np.concatenate([last.spread_keys(), keys])
+            rows = np.concatenate([last.rows, rows + np.uint16(first - last.first)])
+            counts = np.concatenate([last.counts, counts])
+            first = last.first
+        self._segments.append(_Segment(first, keys, rows, counts))
+
+    def find(self, wanted: Sequence[int]) -> dict[int, tuple[Array, Array]]:
+        """The rows and counts of those keys that occur."""
+        if not self._segments or not wanted:
+            return {}
+        keys = np.array(wanted, self._segments[0].keys.dtype)
+        found: dict[int, list[tuple[int, Array, Array]]] = {}
+        for segment in self._segments:
+            starts = segment.starts[segment.keys.searchsorted(keys)].tolist()
+            ends = segment.starts[segment.keys.searchsorted(keys, "right")].tolist()
+            for key, start, end in zip(wanted, starts, ends, strict=True):
+                if start != end:
+                    part = segment.first, segment.rows[start:end], segment.counts[start:end]
+                    found.setdefault(key, []).append(part)
+        return {key: _joined(parts) for key, parts in found.items()}
+
+
+def _joined(parts: list[tuple[int, Array, Array]]) -> tuple[Array, Array]:
+    """One key's rows and counts, from each segment's `first` and its share of them."""
+    if len(parts) == 1 and not parts[0][0]:
+        return parts[0][1].astype(np.int32), parts[0][2]
+    firsts, shares, counts = zip(*parts, strict=True)
+    rows, end = np.concatenate(shares, dtype=np.int32), 0
+    for first, share in zip(firsts, shares, strict=True):
+        start, end = end, end + len(share)
+        if first:
+            rows[start:end] += first
+    return rows, np.concatenate(counts)
+
 
 _TYPES = {
-    **dict(rows.FIELD_TYPES),
+    **dict(item_format.FIELD_TYPES),
     "id": "i8",
     "alive": "?",
     "scale": "f4",
@@ -26,7 +119,7 @@ _TYPES = {
 _ROW_BYTES = sum(np.dtype(code).itemsize for code in _TYPES.values())
 _OVERHEAD_BYTES = 7000
 _GROUP_BYTES = 120
-_TURN = rows.KINDS.index("turn")
+_TURN = item_format.KINDS.index("turn")
 
 
 class Shard:
@@ -82,7 +175,7 @@ class Shard:
             self._reserve(head.size)
         newest = int(self.column("id").max(initial=0))
         for start in range(self.revision, head.revision, SEGMENT_ROWS):
-            page = blocks.page(tx, head, self.space, start, start + SEGMENT_ROWS, hidden=first > 0)
+            page = scan.page(tx, head, self.space, start, start + SEGMENT_ROWS, hidden=first > 0)
             if known := [row[0] for row in page if row[0] <= newest]:
                 touched.append(self._kill(known))
             if visible := [row for row in page if not row[2]]:
@@ -100,7 +193,7 @@ class Shard:
             )
             if stored and len(places := self._live_rows(list(stored))):
                 vectors = [stored[id] for id in self.column("id")[places].tolist()]
-                values, scales = blocks.unpack_vectors(vectors, self._dimensions)
+                values, scales = scan.unpack_vectors(vectors, self._dimensions)
                 self._vectors[places], self.column("scale")[places] = values, scales
 
     def _live_rows(self, ids: list[int]) -> Array:
@@ -131,7 +224,7 @@ class Shard:
         numbers = self._group_numbers
         groups = [numbers.setdefault(g, len(numbers) - 1) for g in block.column("group").tolist()]
         self._vectors[first:end], scales = block.vectors
-        values = {name: block.column(name) for name in rows.Fields._fields}
+        values = {name: block.column(name) for name in item_format.Fields._fields}
         added = {"id": block.ids, "alive": True, "scale": scales, "group_number": groups}
         for name, value in {**values, **added, "previous": -1, "following": -1}.items():
             self._columns[name][first:end] = value
@@ -162,8 +255,8 @@ class Shard:
             return sieve.apply(self, in_force(self, now, sieve.filter.as_of) & self.column("alive"))
         if self._current is None or not self._current[1] <= now < self._current[2]:
             mask, expires = in_force(self, now, None) & self.column("alive"), self.column("expires")
-            last = int(expires.max(where=expires <= now, initial=rows.EARLIEST))
-            soonest = int(expires.min(where=mask, initial=rows.LATEST))
+            last = int(expires.max(where=expires <= now, initial=item_format.EARLIEST))
+            soonest = int(expires.min(where=mask, initial=item_format.LATEST))
             self._current = None if mask.all() else mask, last, soonest
         return sieve.apply(self, self._current[0])
 

@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from threadkeep import limits
 from threadkeep.agent.agent import Agent
-from threadkeep.agent.file import Project
+from threadkeep.agent.config import Project
 from threadkeep.errors import ConfigError
 from threadkeep.server.access import Authenticate, by_token
 from threadkeep.server.description import describe

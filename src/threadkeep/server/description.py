@@ -8,8 +8,8 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from threadkeep.server.endpoints import BYTES, Endpoint
-from threadkeep.server.events import ChatEvent
 from threadkeep.server.problems import ErrorBody
+from threadkeep.server.streams import ChatEvent
 
 
 def describe(app: FastAPI, endpoints: Sequence[Endpoint]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from starlette.responses import StreamingResponse
 
 from threadkeep import limits
-from threadkeep.awaiting import async_iterable
+from threadkeep.aio import async_iterable
 
 
 def attachment(name: str, size: int, chunks: Iterator[bytes]) -> StreamingResponse:

@@ -11,7 +11,7 @@ from fastapi import Depends, Query, Request
 from pydantic import BaseModel, ConfigDict
 from starlette.responses import Response
 
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.errors import NotFoundError
 from threadkeep.server.access import Who
 

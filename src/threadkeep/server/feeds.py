@@ -10,7 +10,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 from msgspec import Struct
 
-from threadkeep.agent.streaming import StreamEvent
+from threadkeep.agent.events import StreamEvent
 from threadkeep.store.replies import Reply
 from threadkeep.values import clean_text
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from threadkeep.awaiting import awaitable, resolve
+from threadkeep.aio import awaitable, resolve
 from threadkeep.errors import ConfigError
 from threadkeep.server.access import CALLER, Authenticate, Caller
 from threadkeep.server.problems import Refusal, refusal_for

@@ -14,7 +14,7 @@ from threadkeep.errors import ContextBudgetError
 from threadkeep.hits import Hit, Hits
 from threadkeep.knowledge import Document
 from threadkeep.messages import Message, Opaque, Part, Role, Thinking, ToolResult
-from threadkeep.paging import Page
+from threadkeep.pages import Page
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.overview import RunInfo
 from threadkeep.runs.records import RunState

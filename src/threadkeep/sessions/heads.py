@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from threadkeep.db import Query, Row, Tx
 from threadkeep.errors import NotFoundError, SessionArchivedError
-from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.usage import Usage
 from threadkeep.values import Json, from_micros

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import msgspec
 
 from threadkeep import limits
-from threadkeep.awaiting import awaitable, resolve
+from threadkeep.aio import awaitable, resolve
 from threadkeep.db import Database, Tx
 from threadkeep.errors import InvalidInputError
 from threadkeep.scope import Scope, SessionKey, check_id

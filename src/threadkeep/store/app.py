@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 from typing import Self
 
+from threadkeep.aio import awaitable
 from threadkeep.artifacts import Blobs, BlobStore
-from threadkeep.awaiting import awaitable
 from threadkeep.db import open_database
 from threadkeep.errors import ConfigError
 from threadkeep.models.embedders.choice import EmbedderArgument
-from threadkeep.paging import Page
+from threadkeep.pages import Page
 from threadkeep.runs.audit import Event
 from threadkeep.runs.runtime import Runtime
 from threadkeep.scope import Scope, check_id
@@ -18,8 +18,8 @@ from threadkeep.search.index import CACHE_BYTES
 from threadkeep.store.resources import Resources
 from threadkeep.store.runs import AppRuns
 from threadkeep.store.tokens import Tokens
+from threadkeep.store.transfer.catalogue import list_users
 from threadkeep.store.transfer.reports import CopyReport, DoctorReport, Progress
-from threadkeep.store.transfer.users import list_users
 from threadkeep.store.user import ScopedView, User
 from threadkeep.values import check_seconds
 
@@ -107,13 +107,13 @@ class Store(ScopedView):
         self, path: str | os.PathLike[str], *, progress: Progress | None = None
     ) -> CopyReport:
         """Write a snapshot of the whole database, every app's data, to a SQLite file."""
-        from threadkeep.store.transfer.copying import backup
+        from threadkeep.store.transfer.copies import backup
 
         return backup(self.resources.db, path, progress)
 
     def copy(self, url: str | os.PathLike[str], *, progress: Progress | None = None) -> CopyReport:
         """Copy the whole database, every app's data, into an empty one, and verify the copy."""
-        from threadkeep.store.transfer.copying import copy
+        from threadkeep.store.transfer.copies import copy
 
         return copy(self.resources.db, url, progress)
 

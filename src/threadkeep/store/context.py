@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.context import ContextReport, ContextSettings, HistoryPolicy, Window
-from threadkeep.context.assembly import Assembled, Assembler, Retry
-from threadkeep.context.recall import Recall
-from threadkeep.context.recalling import Recalling
-from threadkeep.context.records import Prompt, encode_record, record_of
-from threadkeep.context.references import References
-from threadkeep.context.replay import rebuild, reviews
+from threadkeep.context.citations import Recalling
+from threadkeep.context.planner import Assembled, Assembler, Retry
+from threadkeep.context.record import Prompt, encode_record, record_of
+from threadkeep.context.report import rebuild, reviews
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import Message, encode_message
 from threadkeep.models.base import Model, ModelRequest, ModelResponse, ToolSpec
+from threadkeep.recall.gather import Recall
+from threadkeep.recall.refs import References
 from threadkeep.scope import SessionKey
 from threadkeep.sessions import heads, log
 from threadkeep.sessions.history import StoredHistory

@@ -12,9 +12,9 @@ from functools import partial
 from threadkeep.artifacts import versions
 from threadkeep.db import Tx
 from threadkeep.errors import SessionBusyError
-from threadkeep.hosted import erasure as hosted
+from threadkeep.framework_state import erasure as hosted
 from threadkeep.knowledge import documents
-from threadkeep.memory import erasure as memory
+from threadkeep.memory import forget as memory
 from threadkeep.runs import overview, records
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.search import items
@@ -22,7 +22,7 @@ from threadkeep.sessions import forks, heads, history, state
 from threadkeep.sessions.heads import Head
 from threadkeep.store import tokens
 from threadkeep.store.resources import Resources
-from threadkeep.store.transfer.users import has_data
+from threadkeep.store.transfer.catalogue import has_data
 
 _OWNER = "app = ? AND user_id = ?"
 

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from threadkeep.context import ContextReport, Review
-from threadkeep.context.references import References
-from threadkeep.context.replay import reviews
+from threadkeep.context.report import reviews
 from threadkeep.hits import Hit
 from threadkeep.messages import Message, ToolResult
 from threadkeep.models.base import Citable
+from threadkeep.recall.refs import References
 from threadkeep.runs import overview
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.journal import run_entries

@@ -1,20 +1,197 @@
-"""The runs of an app, a user or a session."""
+"""The runs of an app, a user or a session, and a handle on one. Looking never resumes a run."""
 
+import time
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import get_args
+from typing import Protocol, get_args
 
-from threadkeep.awaiting import awaitable
-from threadkeep.errors import InvalidInputError
-from threadkeep.paging import Page
-from threadkeep.runs import overview, records
+from threadkeep.aio import async_iterable, awaitable
+from threadkeep.errors import InvalidInputError, WaitTimeoutError
+from threadkeep.messages import Message
+from threadkeep.pages import Page
+from threadkeep.runs import audit, decisions, overview, records
+from threadkeep.runs.actions import Action, PendingAction
+from threadkeep.runs.audit import Event
+from threadkeep.runs.decisions import Decision
 from threadkeep.runs.ledger import load_run
 from threadkeep.runs.overview import RunFilter, RunInfo
-from threadkeep.runs.records import FinalState, Run, RunState
-from threadkeep.scope import Scope, SessionKey
+from threadkeep.runs.records import FinalState, Outcome, Run, RunState
+from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import heads
-from threadkeep.store.handles import RunHandle
+from threadkeep.sessions.heads import SPAN
+from threadkeep.store.replies import Reply, read_reply
 from threadkeep.store.resources import Resources
-from threadkeep.values import check_seconds
+from threadkeep.values import Json, check_count, check_seconds, clean_json, clean_text
+
+
+class Driver(Protocol):
+    """The agent that a handle came from."""
+
+    def carry_on(self, run_id: int) -> None:
+        """Drive the run in the background."""
+
+    def with_output(self, reply: Reply) -> Reply: ...
+
+    def raise_if_refused(self) -> None:
+        """Say, once, that the agent has changed and so will not drive the run."""
+
+
+class RunHandle:
+    """Follows and steers a run. `repeated` says that `submit()` found its command id in use.
+
+    Each decision is about one pending call: a `PendingAction` or its id, which can be left out if
+    only one waits. `digest` refuses a call with other arguments, and `by` goes into the audit.
+    Once all are decided, a handle that came from an agent continues the run in the background.
+    With any other, the run waits for `agent.resume()` or a worker.
+    """
+
+    def __init__(
+        self, resources: Resources, run: int, driver: Driver | None = None, repeated: bool = False
+    ) -> None:
+        self._resources, self._run, self._driver = resources, run, driver
+        self.id, self.repeated = records.public_id(run), repeated
+
+    def __repr__(self) -> str:
+        return f"RunHandle({self.id!r})"
+
+    def info(self) -> RunInfo:
+        """The run's stored record, which is also its command's receipt."""
+        with self._resources.db.read() as tx:
+            head, run = load_run(tx, self._run)
+            return overview.describe(run, head.name or "", head.user_id, tx.now)
+
+    def status(self) -> RunState:
+        return self.info().state
+
+    def pending(self) -> list[PendingAction]:
+        """The calls that wait for an approval, an answer or reconciliation."""
+        with self._resources.db.read() as tx:
+            return list(overview.pending(tx, self._run // SPAN, self.id))
+
+    def wait(self, timeout: float | None = None) -> Reply:
+        """Wait until the run ends or pauses. A failure is a reply with the state "failed".
+
+        After `timeout` seconds it raises `WaitTimeoutError`, and the run goes on.
+        """
+        began = time.monotonic()
+        limit = float("inf") if timeout is None else check_seconds(timeout, "timeout")
+        with self._resources.runtime.watch(self._run // SPAN) as nap:
+            while True:
+                if self.status() not in records.ACTIVE_STATES:
+                    reply = read_reply(self._resources, self._run)
+                    if reply.state not in records.ACTIVE_STATES:
+                        return self._driver.with_output(reply) if self._driver else reply
+                elif self._driver is not None:
+                    self._driver.raise_if_refused()
+                if (left := limit - (time.monotonic() - began)) <= 0:
+                    raise WaitTimeoutError(
+                        f"{self.id} has not ended after {timeout} s. It goes on: wait again, "
+                        "or cancel it."
+                    )
+                nap(left)
+
+    def events(self, after: int = 0, *, follow: bool = False) -> Iterator[Event]:
+        """The run's events after a sequence number. `follow` goes on until it ends or pauses."""
+        check_count(after, "after")
+        began = time.monotonic()
+        while True:
+            with self._resources.db.read() as tx:
+                head, run = load_run(tx, self._run)
+                events = audit.read(tx, head, max(after, run.details.first_event - 1), run.number)
+            yield from events
+            if not follow or run.state not in records.ACTIVE_STATES:
+                return
+            after = max(after, head.events)
+            with self._resources.runtime.watch(head.id, began) as nap:
+                nap(None)
+
+    def cancel(self) -> bool:
+        """End the run now and free its session. False if it had already ended."""
+        outcome = Outcome("cancelled", "The run was cancelled.")
+        return decisions.cancel(self._resources.runtime, self._run, outcome)
+
+    def approve(
+        self,
+        action: PendingAction | str | None = None,
+        *,
+        digest: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Let a call run."""
+        self._decide(Decision("approval", "approved", action, digest, by), None)
+
+    def deny(
+        self,
+        action: PendingAction | str | None = None,
+        *,
+        reason: str = "",
+        digest: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Refuse a call. The model is told `reason`."""
+        text = f"Denied: {clean_text(reason, 'The reason') or 'no reason was given.'}"
+        decision = Decision("approval", "denied", action, digest, by)
+        self._decide(decision, lambda call: call.result(text, is_error=True))
+
+    def answer(
+        self,
+        text: str,
+        action: PendingAction | str | None = None,
+        *,
+        digest: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Answer a tool's question. The answer becomes the call's result."""
+        text = clean_text(text, "The answer")
+        decision = Decision("input", "input_answered", action, digest, by)
+        self._decide(decision, lambda call: call.result(text))
+
+    def reconcile(
+        self,
+        result: Json,
+        action: PendingAction | str | None = None,
+        *,
+        is_error: bool = False,
+        digest: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Supply the result of a call whose outcome was unknown. The tool is not run."""
+        result = clean_json(result, "The result")
+        decision = Decision("reconciliation", "reconciled", action, digest, by)
+        self._decide(decision, lambda call: call.result(result, is_error=is_error))
+
+    def retry(
+        self,
+        action: PendingAction | str | None = None,
+        *,
+        digest: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Have a call whose outcome was unknown run again, with the same idempotency key.
+
+        If its run has gone on or was closed, this only allows the model to make the call again.
+        """
+        self._decide(Decision("reconciliation", "retry_ordered", action, digest, by), None)
+
+    def _decide(self, decision: Decision, result: Callable[[Action], Message] | None) -> None:
+        if decision.by is not None:
+            check_id(decision.by, "name of who decides")
+        run = decisions.decide(self._resources.runtime, self._run, decision, result)
+        if run.state == "queued" and self._driver is not None:
+            self._driver.carry_on(run.id)
+
+    ainfo = awaitable(info)
+    astatus = awaitable(status)
+    apending = awaitable(pending)
+    await_ = awaitable(wait)
+    aevents = async_iterable(events)
+    acancel = awaitable(cancel)
+    aapprove = awaitable(approve)
+    adeny = awaitable(deny)
+    aanswer = awaitable(answer)
+    areconcile = awaitable(reconcile)
+    aretry = awaitable(retry)
+
 
 _STATES = (*records.OPEN_STATES, *get_args(FinalState))
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from threadkeep import limits
+from threadkeep.aio import awaitable
 from threadkeep.artifacts import Artifacts
 from threadkeep.artifacts.versions import share_with_fork
-from threadkeep.awaiting import awaitable
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.messages import Message, encode_message

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.db import Row, Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
-from threadkeep.paging import Page, fetch_size, page_of, read_cursor
+from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, check_id
 from threadkeep.values import check_seconds, from_micros
 

@@ -3,9 +3,9 @@
 import os
 from typing import TYPE_CHECKING
 
+from threadkeep.aio import awaitable
 from threadkeep.artifacts import Artifacts
-from threadkeep.awaiting import awaitable
-from threadkeep.paging import Page
+from threadkeep.pages import Page
 from threadkeep.scope import Scope, SessionKey, session_name
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SessionInfo
@@ -78,7 +78,7 @@ class ScopedView:
         It recognises our own files, ChatGPT exports, OpenAI Agents SQLite files, and messages as
         JSON or JSON Lines. On a store, data goes to the users that the file names, if any.
         """
-        from threadkeep.store.transfer.importing import import_file
+        from threadkeep.store.transfer.imports import import_file
 
         return import_file(self.store.resources, self.scope, path, progress)
 
@@ -105,7 +105,7 @@ class User(ScopedView):
         self, path: str | os.PathLike[str], *, progress: Progress | None = None
     ) -> ExportReport:
         """Write everything that they have to a zip file, which `import_file` restores."""
-        from threadkeep.store.transfer.exporting import export_user
+        from threadkeep.store.transfer.export import export_user
 
         return export_user(self.store.resources, self.scope, path, progress)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias, cast
 
-from threadkeep.awaiting import resolve
+from threadkeep.aio import resolve
 from threadkeep.messages import Message, Part, Text, Thinking
 from threadkeep.models.base import Delta, ModelRequest, ModelResponse
 

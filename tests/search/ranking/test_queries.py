@@ -5,8 +5,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from threadkeep import Message
-from threadkeep.search.ranking import Query, passages
-from threadkeep.search.ranking.cutting import MOST_PASSAGES, PASSAGE_CHARACTERS
+from threadkeep.search.item_format import MOST_PASSAGES, PASSAGE_CHARACTERS, passages
+from threadkeep.search.ranking import Query
 from threadkeep.values import from_micros, to_micros
 
 NOW = to_micros(datetime(2025, 6, 11, 15, tzinfo=UTC))  # A Wednesday.

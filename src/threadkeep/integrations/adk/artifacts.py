@@ -7,8 +7,8 @@ from google.adk.artifacts.base_artifact_service import ArtifactVersion, ensure_p
 from google.adk.errors.input_validation_error import InputValidationError
 from google.genai import types
 
+from threadkeep.aio import awaitable
 from threadkeep.artifacts import ArtifactInfo, Artifacts
-from threadkeep.awaiting import awaitable
 from threadkeep.errors import NotFoundError
 from threadkeep.integrations.adk.names import Names
 from threadkeep.store.app import Store, check_store

@@ -10,7 +10,7 @@ from google.adk.sessions import Session
 from google.genai import types
 
 from threadkeep import limits
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.hits import Hit
 from threadkeep.integrations.adk.events import field_of, forget_rewound, to_message

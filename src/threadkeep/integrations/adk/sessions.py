@@ -11,10 +11,10 @@ from google.adk.events import Event, EventActions
 from google.adk.sessions import BaseSessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.errors import ConflictError, NotFoundError, SessionArchivedError
-from threadkeep.hosted import events as log
-from threadkeep.hosted.events import Snapshot, States
+from threadkeep.framework_state import events as log
+from threadkeep.framework_state.events import Snapshot, States
 from threadkeep.integrations.adk.events import forget_rewound, to_events, to_items, to_message
 from threadkeep.integrations.adk.names import Names
 from threadkeep.scope import SessionKey, check_id

@@ -21,13 +21,13 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from threadkeep.awaiting import async_iterable, awaitable
+from threadkeep.aio import async_iterable, awaitable
 from threadkeep.errors import ConfigError, InvalidInputError
-from threadkeep.hosted import checkpoints
-from threadkeep.hosted.values import Value
+from threadkeep.framework_state import checkpoints
+from threadkeep.framework_state.values import Value
 from threadkeep.integrations.langgraph.users import user_of
 from threadkeep.integrations.langgraph.values import pack, unpack
-from threadkeep.integrations.scoping import view_of
+from threadkeep.integrations.owners import view_of
 from threadkeep.scope import SessionKey, check_id
 from threadkeep.store.app import Store
 from threadkeep.store.session import Session

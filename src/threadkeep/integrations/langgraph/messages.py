@@ -12,7 +12,7 @@ from langchain_core import messages as lc
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from threadkeep import limits
-from threadkeep.hosted.values import NewList
+from threadkeep.framework_state.values import NewList
 from threadkeep.integrations.bulk import building
 from threadkeep.messages import Message, Role
 from threadkeep.sessions.formats.carried import Carrier, unload

@@ -21,11 +21,11 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.errors import InvalidInputError
-from threadkeep.hosted.shelf import Change, Namespace, Shelf
+from threadkeep.framework_state.json_items import Change, Namespace, Shelf
 from threadkeep.integrations.langgraph.users import user_of
-from threadkeep.integrations.scoping import view_of
+from threadkeep.integrations.owners import view_of
 from threadkeep.store.app import Store
 from threadkeep.values import Json, check_count, check_seconds, clean_json
 

@@ -2,7 +2,7 @@
 
 from langchain_core.runnables import RunnableConfig
 
-from threadkeep.integrations.scoping import agreed_user
+from threadkeep.integrations.owners import agreed_user
 
 
 def user_of(config: RunnableConfig | None, bound: str | None) -> str | None:

@@ -8,7 +8,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Overwrite, Send
 
-from threadkeep.hosted.values import NewList, NewValue, Value
+from threadkeep.framework_state.values import NewList, NewValue, Value
 from threadkeep.integrations.langgraph import messages
 
 _HOLE = "__threadkeep_messages__"

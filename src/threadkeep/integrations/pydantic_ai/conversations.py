@@ -14,11 +14,11 @@ from pydantic_ai.conversation_store import (
 )
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 
-from threadkeep.awaiting import awaitable
+from threadkeep.aio import awaitable
 from threadkeep.errors import ConflictError, SessionArchivedError
-from threadkeep.hosted import trees
+from threadkeep.framework_state import trees
 from threadkeep.integrations.bulk import building
-from threadkeep.integrations.scoping import view_of
+from threadkeep.integrations.owners import view_of
 from threadkeep.messages import Message, Role
 from threadkeep.scope import SessionKey, check_id
 from threadkeep.sessions.formats.carried import Carrier, unload

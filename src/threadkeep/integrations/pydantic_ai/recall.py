@@ -16,12 +16,12 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestContext
 
-from threadkeep.awaiting import awaitable
-from threadkeep.context.quoting import quote, quotes_block
-from threadkeep.context.recall import Recall, Recaller, recall_options, resolve_refs
-from threadkeep.hosted import events
-from threadkeep.integrations.scoping import agreed_user, view_of
+from threadkeep.aio import awaitable
+from threadkeep.context.render import quote, quotes_block
+from threadkeep.framework_state import events
+from threadkeep.integrations.owners import agreed_user, view_of
 from threadkeep.messages import Message
+from threadkeep.recall.gather import Recall, Recaller, recall_options, resolve_refs
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.store.app import Store
 

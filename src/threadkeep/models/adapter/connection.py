@@ -13,14 +13,13 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
-from threadkeep.awaiting import run_client
+from threadkeep.aio import run_client
 from threadkeep.errors import ModelError
 from threadkeep.models.adapter.clients import build_model
 from threadkeep.models.adapter.parts import from_response, to_message
 from threadkeep.models.base import Delta, ModelRequest, ModelResponse
-from threadkeep.models.dialects import Dialect
+from threadkeep.models.dialects import Conversation, Dialect, tool_name
 from threadkeep.models.endpoints import Endpoint
-from threadkeep.models.rendering import Conversation, tool_name
 from threadkeep.models.retries import Failure
 from threadkeep.models.structured import fits_strict_mode
 from threadkeep.threads import Task, current_cancellation

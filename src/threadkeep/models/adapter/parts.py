@@ -20,8 +20,7 @@ from threadkeep.messages import (
     new_call_id,
 )
 from threadkeep.models.base import ModelResponse
-from threadkeep.models.dialects import Dialect
-from threadkeep.models.rendering import Turn, parse_arguments, provider_data
+from threadkeep.models.dialects import Dialect, Turn, parse_arguments, provider_data
 from threadkeep.usage import Usage
 from threadkeep.values import Json
 

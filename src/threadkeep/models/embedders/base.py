@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from threadkeep.awaiting import resolve
+from threadkeep.aio import resolve
 from threadkeep.errors import ConfigError, EmbedderError
 from threadkeep.threads import current_cancellation
 

@@ -12,14 +12,13 @@ from threadkeep.errors import ConflictError, InvalidInputError, LimitError, RunE
 from threadkeep.messages import File, Message, encode_message
 from threadkeep.runs.records import ACTIVE_STATES
 from threadkeep.scope import check_id
-from threadkeep.server import events, shapes
+from threadkeep.server import shapes, streams
 from threadkeep.server.access import Caller, Serving, Who
 from threadkeep.server.endpoints import Body, Endpoints, Wait, respond
-from threadkeep.server.events import Cursor
-from threadkeep.server.following import Follower
 from threadkeep.server.problems import Refusal, code_of
 from threadkeep.server.service import Service
 from threadkeep.server.shapes import ChatReply
+from threadkeep.server.streams import Cursor, Follower
 from threadkeep.values import clean_text
 
 api = Endpoints("chat")
@@ -90,9 +89,9 @@ async def chat(
     else:
         follower = await _submit(service, caller, body, command_id)
     if cursor is not None and cursor.run_id == follower.handle.id:
-        return events.stream(follower, caller, cursor)
+        return streams.stream(follower, caller, cursor)
     if body.stream or "text/event-stream" in request.headers.get("accept", ""):
-        return events.stream(follower, caller, None)
+        return streams.stream(follower, caller, None)
     reply = shapes.reply(await follower.wait(request, wait), follower.session_id, caller)
     if reply.state == "failed":
         status = 413 if reply.error == "context_budget" else 502
@@ -131,7 +130,7 @@ async def stream_run(
     cursor = Cursor.parse(last_event_id) if last_event_id else None
     if cursor is not None and cursor.run_id != run_id:
         raise InvalidInputError(f"Last-Event-ID belongs to {cursor.run_id}, not to this run.")
-    return events.stream(await Follower.find(service, caller, run_id), caller, cursor)
+    return streams.stream(await Follower.find(service, caller, run_id), caller, cursor)
 
 
 async def _check_same_turn(request: Request, follower: Follower, body: ChatRequest) -> None:

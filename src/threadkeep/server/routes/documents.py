@@ -20,7 +20,7 @@ from threadkeep.server.endpoints import (
     existing,
 )
 from threadkeep.server.routes.chat import IdempotencyKey
-from threadkeep.server.routes.searching import Search
+from threadkeep.server.routes.search import Search
 from threadkeep.server.shapes import Found, Listing
 
 api = Endpoints("documents")

@@ -9,7 +9,7 @@ from threadkeep.memory.records import Status
 from threadkeep.server import shapes
 from threadkeep.server.access import View, Who
 from threadkeep.server.endpoints import PAGE, After, Body, Endpoints, Limit, existing
-from threadkeep.server.routes.searching import Search
+from threadkeep.server.routes.search import Search
 from threadkeep.server.shapes import Found, Listing
 
 api = Endpoints("memory")

@@ -4,20 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from threadkeep.awaiting import awaitable
-from threadkeep.paging import page_of, read_cursor
+from threadkeep.aio import awaitable
+from threadkeep.pages import page_of, read_cursor
 from threadkeep.runs.audit import Event
 from threadkeep.runs.overview import RunInfo
 from threadkeep.runs.records import RunState
 from threadkeep.server import shapes
 from threadkeep.server.access import Caller, Serving, UserId, View, Who
 from threadkeep.server.endpoints import PAGE, After, Body, Endpoints, Limit
-from threadkeep.server.following import runs_of
 from threadkeep.server.service import Service
 from threadkeep.server.shapes import Listing
-from threadkeep.store import browsing
-from threadkeep.store.browsing import Waiting
-from threadkeep.store.handles import RunHandle
+from threadkeep.server.streams import runs_of
+from threadkeep.store import listings
+from threadkeep.store.listings import Waiting
+from threadkeep.store.runs import RunHandle
 
 api = Endpoints("runs")
 
@@ -88,7 +88,7 @@ def cancel_run(service: Serving, caller: Who, run_id: str) -> RunInfo:
 @api("GET", "/approvals")
 def list_approvals(view: View, limit: Limit = PAGE, after: After = None) -> Listing[Waiting]:
     """The calls that wait for an approval, an answer or reconciliation, by session."""
-    return shapes.listing(browsing.waiting(view, limit, after))
+    return shapes.listing(listings.waiting(view, limit, after))
 
 
 @api("POST", "/runs/{run_id}/approve")

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from threadkeep.context import ContextReport
 from threadkeep.models.base import ToolSpec
-from threadkeep.paging import page_of, read_cursor
+from threadkeep.pages import page_of, read_cursor
 from threadkeep.runs.overview import SessionStatus
 from threadkeep.server import shapes
 from threadkeep.server.access import Caller, Conversation, View, Who
 from threadkeep.server.endpoints import PAGE, After, Body, Endpoints, Limit, existing
 from threadkeep.server.shapes import ChatMessage, Listing
 from threadkeep.sessions.heads import SessionInfo
-from threadkeep.store import browsing
-from threadkeep.store.browsing import Branch
+from threadkeep.store import listings
+from threadkeep.store.listings import Branch
 from threadkeep.store.session import Session
 from threadkeep.values import Json
 
@@ -79,7 +79,7 @@ def list_sessions(
 @api("GET", "/session")
 def get_session(session: Conversation) -> SessionDetail:
     """One session, with its pending calls."""
-    return SessionDetail(_info(session), session.status(), browsing.origin(session))
+    return SessionDetail(_info(session), session.status(), listings.origin(session))
 
 
 @api("PATCH", "/session")
@@ -121,7 +121,7 @@ def list_messages(
 def list_forks(session: Conversation, limit: Limit = PAGE, after: After = None) -> Listing[Branch]:
     """The sessions that branch off at one of this one's own messages."""
     _info(session)
-    return shapes.listing(browsing.forks(session, limit, after))
+    return shapes.listing(listings.forks(session, limit, after))
 
 
 @api("POST", "/session/forks")

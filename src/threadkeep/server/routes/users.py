@@ -13,7 +13,7 @@ from threadkeep.server.access import Serving, Who
 from threadkeep.server.endpoints import BYTES, PAGE, After, Body, Endpoints, Limit, existing
 from threadkeep.server.shapes import Listing
 from threadkeep.store.tokens import NewToken, TokenInfo
-from threadkeep.store.transfer.users import has_data
+from threadkeep.store.transfer.catalogue import has_data
 
 api = Endpoints("users")
 

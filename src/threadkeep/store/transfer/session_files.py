@@ -17,6 +17,7 @@ from threadkeep.db import Tx
 from threadkeep.db.backup import tables
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import encode_message
+from threadkeep.recall import refs
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import heads, log, state
 from threadkeep.sessions.formats import sources
@@ -26,7 +27,6 @@ from threadkeep.sessions.formats.transcript import Transcript, naming
 from threadkeep.sessions.heads import Head
 from threadkeep.sessions.log import Entry
 from threadkeep.store.resources import Resources
-from threadkeep.store.transfer import renumbering
 from threadkeep.store.transfer.reports import reporter
 from threadkeep.values import clean_text, encode_metadata, from_micros, to_micros
 
@@ -139,7 +139,7 @@ def _write_log(tx: Tx, head: Head, saved: SavedSession) -> None:
     for position, item in enumerate(saved.messages, saved.floor + 1):
         if isinstance(item, SavedMessage):
             # Turns that it recalled from other sessions are not in the file.
-            record = item.record and renumbering.record(clean_text(item.record).encode(), {})
+            record = item.record and refs.renumber_record(clean_text(item.record).encode(), {})
             data = encode_message(item.message(), tx.now)
             rows.append((head.row_id(position), item.run, None, data, record or None))
             runs = max(runs, item.run or 0)

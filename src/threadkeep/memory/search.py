@@ -1,0 +1,317 @@
+"""One search of memory: catches up on turns, works out what the asker may see, and ranks it."""
+
+import time
+from datetime import datetime
+from typing import Any, Literal, TypedDict, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from threadkeep.db import Tx
+from threadkeep.errors import InvalidInputError
+from threadkeep.hits import Hit, Hits
+from threadkeep.memory import entities, facts, turn_index, versions
+from threadkeep.memory.records import Entity
+from threadkeep.memory.turn_index import collection_of
+from threadkeep.memory.versions import OWNER
+from threadkeep.scope import Scope, SessionKey, check_id
+from threadkeep.search import Collection, Filter, Index, items
+from threadkeep.sessions import forks, heads, ranges
+from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.sessions.ranges import Ranges
+from threadkeep.values import Json, check_count, check_seconds, to_micros
+
+
+def put_first(tx: Tx, scope: Scope, query: str, hits: Hits) -> None:
+    """Move each fact above the turns that its earlier words came from, and give it their score."""
+    facts = [hit for hit in hits if hit.kind == "fact" and not hit.shared and hit.version != 1]
+    if not facts:
+        return
+    from threadkeep.search.ranking.query import Query
+
+    if not Query.parse(query, tx.now).wants_newest:
+        return
+    for fact in facts:
+        earlier = versions.select(tx, scope, "id = ? AND version < ?", (fact.id, fact.version))
+        sources = {
+            items.make_ref(collection_of(scope), str(old.source_entry))
+            for old in earlier
+            if old.source_entry is not None and old.text.decode() != fact.text
+        }
+        place = hits.index(fact)
+        for i, hit in enumerate(hits[:place]):
+            if hit.ref in sources:
+                hits.insert(i, replace(hits.pop(place), score=hit.score))
+                break
+
+
+MemoryKind = Literal["turn", "fact", "entity"]
+_KINDS = get_args(MemoryKind)
+# While a session's window holds its newest turns, this many may wait to be indexed together.
+_DEFERRED_TURNS = 16
+
+
+class SearchOptions(TypedDict, total=False):
+    """The options of `Memory.search`. Filters apply before the best `k` are taken."""
+
+    kind: MemoryKind | list[MemoryKind] | None
+    category: str | list[str] | None
+    """Facts of this category, and entities of this type."""
+    metadata: dict[str, Json] | None
+    """Each key must have exactly this value."""
+    session: str | None
+    """The turns of this session, even if it is private, and the facts that came from them."""
+    entity: str | Entity | None
+    """This entity and its facts."""
+    since: datetime | None
+    until: datetime | None
+    as_of: datetime | None
+    """Search what was known and in force at this time."""
+    shared: bool
+    """Whether a user's search covers the app's shared facts too. It does by default."""
+    proposals: bool
+    """Whether unconfirmed proposals are found too."""
+    neighbours: int
+    """How many turns on each side to put in each turn's `neighbours`."""
+    min_relevance: float
+    max_characters: int | None
+    max_candidates: int | None
+    mode: Literal["hybrid", "keyword", "vector"]
+    vector: Any
+    """The query's vector, if you have it already."""
+    explain: bool
+    wait: float | None
+    """The most seconds to spend on catching up. By default, as long as it takes."""
+
+
+_PASSED_ON = ("min_relevance", "max_characters", "max_candidates", "mode", "vector", "explain")
+
+
+class Asker(Struct, frozen=True):
+    """The session on whose behalf a search is made, and what it has no need to be told."""
+
+    session: int | str | None = None
+    held: Ranges = []
+    """The positions of its log that it still sees."""
+    refs: tuple[str, ...] = ()
+    skip_latest: bool = False
+    """Whether it also sees the user's latest message and what follows, wherever they are."""
+    scan_backlog: bool = False
+    """Whether turns that there was no time to index are still looked through for its words."""
+
+
+class _Sight(Struct, frozen=True):
+    """What the asking session holds, what is hidden, and what is not indexed yet."""
+
+    session: int
+    stored: Ranges
+    own: Ranges
+    hidden: turn_index.Hidden
+    lags: list[turn_index.Lag]
+
+
+class _Plan(Struct):
+    collections: list[Collection]
+    filter: Filter
+    own: Ranges
+    """The turns that stand in the asking session."""
+
+
+def find(
+    index: Index, scope: Scope, query: str, k: int, options: SearchOptions, asker: Asker
+) -> Hits:
+    if unknown := options.keys() - SearchOptions.__annotations__.keys():
+        known = ", ".join(SearchOptions.__annotations__)
+        raise InvalidInputError(f"Unknown option {min(unknown)!r}. The options are: {known}.")
+    kinds = _kinds(options.get("kind"))
+    reach = check_count(options.get("neighbours", 0), "neighbours")
+    if (wait := options.get("wait")) is not None:
+        wait = check_seconds(wait, "wait")
+    if (only := options.get("session")) is not None:
+        asker = Asker(check_id(only, "session id"))
+    db, began = index.db, time.monotonic()
+
+    with db.read() as tx:
+        if isinstance(asker.session, str):
+            asker = _by_id(tx, SessionKey(scope, asker.session), asker)
+        sight = _look(tx, scope, asker)
+        plan = _plan(tx, scope, kinds, options, sight, asker)
+    lags = [] if "turn" not in kinds or _can_wait(sight, asker) else sight.lags
+    complete = turn_index.catch_up(db, scope, lags, wait and wait / 2)
+    if not complete and asker.scan_backlog:
+        turn_index.index_matches(db, scope, lags, query)
+    if any(lag.reshaped for lag in lags):
+        with db.read() as tx:
+            plan = _plan(tx, scope, kinds, options, _look(tx, scope, asker), asker)
+
+    bounds: dict[str, Any] = {name: v for name, v in options.items() if name in _PASSED_ON}
+    left = wait and max(wait - (time.monotonic() - began), 0)
+    hits = index.search(plan.collections, query, k=k, filter=plan.filter, wait=left, **bounds)
+    if any(hit.kind == "turn" for hit in hits):
+        with db.read() as tx:
+            # Privacy is checked again: another process may have indexed more since the plan.
+            hits[:] = filter(None, with_sessions(tx, hits, plan.own))
+            put_first(tx, scope, query, hits)
+            for i, hit in enumerate(hits):
+                if hit.kind == "turn" and only:
+                    hits[i] = hit = replace(hit, session_id=only)
+                if hit.kind == "turn" and reach:
+                    hits[i] = _with_neighbours(tx, scope, hit, reach, plan)
+    if not complete:
+        hits.degraded = hits.degraded or "Some turns are still being indexed."
+    return hits
+
+
+def entry_of(hit: Hit) -> int:
+    """The id of the entry behind a turn, which is its key."""
+    return int((hit.ref or "").rpartition(":")[2])
+
+
+def with_sessions(
+    tx: Tx, hits: list[Hit] | list[Hit | None], own: Ranges | None = None
+) -> list[Hit | None]:
+    """Name each turn's session. Given `own`, other turns of private sessions become None."""
+    entries = {i: entry_of(h) for i, h in enumerate(hits) if h and h.kind == "turn"}
+    homes = turn_index.homes(tx, entries.values())
+    named: list[Hit | None] = list(hits)
+    for i, entry in entries.items():
+        home, hit = homes[entry], hits[i]
+        barred = own is not None and home.private and not ranges.contains(own, entry)
+        named[i] = (
+            None if barred or hit is None else replace(hit, session_id=home.name, shared=False)
+        )
+    return named
+
+
+def _one_or_more(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def _kinds(kind: object) -> list[Any]:
+    kinds = _one_or_more(_KINDS if kind is None else kind)
+    for name in kinds:
+        if name not in _KINDS:
+            raise InvalidInputError(f"kind must be 'turn', 'fact' or 'entity', not {name!r}.")
+    return kinds
+
+
+def _by_id(tx: Tx, key: SessionKey, asker: Asker) -> Asker:
+    if (head := heads.find(tx, key)) is None:
+        return replace(asker, session=None)
+    if asker.skip_latest and (latest := facts.latest_user_entry(tx, head)):
+        asker = replace(asker, held=[(latest % SPAN - 1, SPAN - 1)])
+    return replace(asker, session=head.id)
+
+
+def _look(tx: Tx, scope: Scope, asker: Asker) -> _Sight:
+    """It takes one round trip, unless the session is a fork."""
+    session = asker.session if isinstance(asker.session, int) else 0
+    queries = [
+        turn_index.hidden_query(scope),
+        turn_index.behind_query(scope if scope.user else [session]),
+    ]
+    if session:
+        queries += [heads.by_id(session, lock=False), forks.retractions_query(session)]
+    hidden, lags, *about = tx.together(*queries)
+    stored: Ranges = []
+    own: Ranges = []
+    if about and about[0] and (head := Head(*about[0][0])).scope == scope:
+        stored = forks.stored(tx, head)
+        own = forks.despite(stored, about[1])
+    if not scope.user and (storing := forks.storing(stored)) != [session]:
+        lags = tx.all(*turn_index.behind_query(storing)) if storing else []
+    return _Sight(session, stored, own, turn_index.read_hidden(hidden), turn_index.read_lags(lags))
+
+
+def _can_wait(sight: _Sight, asker: Asker) -> bool:
+    """Whether the asker holds all that is not indexed, so that it need not pay a commit yet."""
+    return all(
+        lag.session == sight.session
+        and not lag.reshaped
+        and lag.revision - lag.indexed < _DEFERRED_TURNS
+        and not ranges.without([(lag.indexed, lag.revision)], asker.held)
+        for lag in sight.lags
+    )
+
+
+def _plan(
+    tx: Tx,
+    scope: Scope,
+    kinds: list[Any],
+    options: SearchOptions,
+    sight: _Sight,
+    asker: Asker,
+) -> _Plan:
+    only = options.get("session") is not None
+    scopes = [scope, scope.shared] if scope.user and options.get("shared", True) else [scope]
+    collections = [collection_of(searched) for searched in scopes]
+    own, hidden = sight.own, sight.hidden
+    excluded = hidden.forgotten + forks.at_positions(own, asker.held)
+    excluded += ranges.without(ranges.union(hidden.turns + sight.stored), own)
+    withheld = _facts_from(tx, scope, ranges.without(hidden.private, own), "AND confirmed = 0")
+    if not scope.user and "turn" in kinds:
+        collections += [collection_of(scope, session) for session in forks.storing(own)]
+
+    tags: dict[str, Json] = {}
+    if (category := options.get("category")) is not None:
+        tags["category"] = [check_id(name, "category") for name in _one_or_more(category)]
+    if (entity := options.get("entity")) is not None:
+        matches = (entities.find(tx, searched, entity) for searched in scopes)
+        tags["entity"] = [match.id for match in matches if match]
+    allowed = Filter(
+        kinds=None if options.get("kind") is None else kinds,
+        tags=tags or None,
+        without=None if options.get("proposals") else {"proposed": "yes"},
+        metadata=options.get("metadata"),
+        keys=_facts_from(tx, scope, own) if only else None,
+        entries=own if only or not scope.user else None,
+        exclude_keys=withheld,
+        exclude_refs=asker.refs,
+        exclude_entries=ranges.union(excluded),
+        since=_micros(options.get("since")),
+        until=_micros(options.get("until")),
+        as_of=_micros(options.get("as_of")),
+    )
+    return _Plan(collections, allowed, own)
+
+
+def _micros(moment: datetime | None) -> int | None:
+    return None if moment is None else to_micros(moment)
+
+
+def _facts_from(tx: Tx, scope: Scope, entries: Ranges, condition: str = "") -> list[str]:
+    """The index keys of the facts whose source is among these entries."""
+    if not entries:
+        return []
+    rows = tx.all(
+        f"SELECT id, version, source_entry FROM tk_facts WHERE {OWNER} "
+        f"AND source_entry > ? AND source_entry <= ? {condition}",
+        (scope.app, scope.user, entries[0][0], entries[-1][1]),
+    )
+    return [f"{id}.{version}" for id, version, entry in rows if ranges.contains(entries, entry)]
+
+
+def _with_neighbours(tx: Tx, scope: Scope, hit: Hit, reach: int, plan: _Plan) -> Hit:
+    """Add the turns around a hit in its session's log, which in a fork may be its parent's."""
+    head = heads.find(tx, SessionKey(scope, hit.session_id)) if hit.session_id else None
+    if head is None:
+        return hit
+    entry = entry_of(hit)
+    spans = ranges.without(forks.standing(tx, head), list(plan.filter.exclude_entries))
+    before = _walk(tx, scope, ranges.common(spans, [(0, entry - 1)])[::-1], reach, -1)
+    after = _walk(tx, scope, ranges.without(spans, [(0, entry)]), reach, 1)
+    around = [replace(near, session_id=hit.session_id) for near in (*before[::-1], *after)]
+    return replace(hit, neighbours=tuple(around))
+
+
+def _walk(tx: Tx, scope: Scope, spans: Ranges, count: int, step: int) -> list[Hit]:
+    """The first `count` indexed turns met on the way through `spans`, forwards or backwards."""
+    found: list[Hit] = []
+    for after, upto in spans:
+        collection, ids = collection_of(scope, after // SPAN), range(after + 1, upto + 1)[::step]
+        size = count
+        while ids and len(found) < count:
+            refs = [items.make_ref(collection, str(id)) for id in ids[:size]]
+            found += filter(None, items.resolve(tx, scope, refs))
+            ids, size = ids[size:], size * 2
+    return found[:count]

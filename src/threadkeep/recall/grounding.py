@@ -1,0 +1,93 @@
+"""What makes an answer grounded: relevant evidence that still holds, and citations of it alone."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+
+from threadkeep.recall.refs import resolve_refs
+from threadkeep.scope import Scope
+from threadkeep.search import Index
+
+INSTRUCTIONS = (
+    "Answer only from the numbered sources in this conversation. After each claim, write the "
+    "number of its source in square brackets, such as [1]. If the sources do not hold the "
+    "answer, say so and do not guess."
+)
+
+_NUMBERS = r"[0-9]{1,6}(?: ?[-–] ?[0-9]{1,6})?"
+_CODE_OR_MARKER = re.compile(
+    r"```.*?(?:```|\Z)|`[^`\n]*`"
+    rf"|(?P<space> ?)[\[【](?P<numbers>{_NUMBERS}(?: ?[,;，] ?{_NUMBERS}){{0,50}})[\]】](?!\()",
+    re.DOTALL,
+)
+_IDENTIFIER_END = re.compile(r"[A-Za-z0-9_)]")
+_LONGEST_RANGE = 50
+# A number from here up that names no source is more likely a year or a code than a citation.
+_UNLIKELY_NUMBER = 1000
+
+
+class Citations(Struct, frozen=True):
+    """The citations of an answer, in order of first use."""
+
+    cited: tuple[int, ...]
+    unknown: tuple[int, ...]
+    """Numbers that name no source that was sent."""
+    text: str
+    """The answer without its unknown citations."""
+
+
+def current(index: Index | None, scope: Scope, refs: Sequence[str]) -> list[bool]:
+    """For each reference, whether its version, digest and expiry still hold."""
+    return [hit is not None for hit in resolve_refs(index, scope, refs, current=True)]
+
+
+def check_citations(text: str, sent: Collection[int]) -> Citations:
+    """Read `[1]`, `[1, 2]` and `[1-3]` in an answer, and compare them with the numbers `sent`.
+
+    Code, links, intervals such as `[0, 1]` and subscripts such as `rows[7]` are left alone.
+    """
+    cited: dict[int, None] = {}
+    unknown: dict[int, None] = {}
+    subscript_end = -1
+
+    def check(match: re.Match[str]) -> str:
+        nonlocal subscript_end
+        numbers = _expand(match["numbers"] or "0")
+        known = [number for number in numbers if number in sent]
+        if numbers and len(known) == len(numbers):
+            cited.update(dict.fromkeys(known))
+            return match[0]
+        start = match.start()
+        attached = start == subscript_end or (start and _IDENTIFIER_END.match(text, start - 1))
+        if not numbers or max(numbers) >= _UNLIKELY_NUMBER or (attached and not match["space"]):
+            subscript_end = match.end()
+            return match[0]
+        cited.update(dict.fromkeys(known))
+        unknown.update(dict.fromkeys(number for number in numbers if number not in sent))
+        if known:
+            return f"{match['space']}[{', '.join(map(str, known))}]"
+        return match["space"] if text.startswith(("[", "【"), match.end()) else ""
+
+    checked = _CODE_OR_MARKER.sub(check, text)
+    return Citations(tuple(cited), tuple(unknown), checked)
+
+
+def is_grounded(
+    citations: Citations, relevant: Collection[int], stale: Collection[int] = ()
+) -> bool:
+    """Whether an answer had current evidence, and cites nothing unknown or `stale`."""
+    if citations.unknown or any(number in stale for number in citations.cited):
+        return False
+    return any(number not in stale for number in relevant)
+
+
+def _expand(marker: str) -> list[int]:
+    """The numbers that a marker names. There are none if it cannot be a citation."""
+    numbers: list[int] = []
+    for part in re.split("[,;，]", marker):
+        ends = [int(end) for end in re.split("[-–]", part)]
+        if ends[0] == 0 or not 0 <= ends[-1] - ends[0] <= _LONGEST_RANGE:
+            return []
+        numbers += range(ends[0], ends[-1] + 1)
+    return numbers

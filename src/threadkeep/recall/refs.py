@@ -1,0 +1,159 @@
+"""The references by which a session's log records recalled items: made, read and renumbered.
+
+A reference is the index's own, that with the bounds of an excerpt in front ("40-900@..."), or
+for a hit from outside the store, "=" and the hit itself as JSON.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from threadkeep.db import Tx
+from threadkeep.hits import Hit
+from threadkeep.scope import Scope
+from threadkeep.sessions.heads import SPAN
+
+if TYPE_CHECKING:
+    from threadkeep.search import Index
+
+
+_BY_VALUE = "="
+_EXCERPT = re.compile(r"([0-9]{1,12})-([0-9]{1,12})@")
+_SENTENCE_END = re.compile(r"[.!?]\s+|[。！？।\n]\s*")
+_CUT = "…"
+_SEARCHED_CHARACTERS = 200_000
+
+
+class Evidence(Struct, frozen=True):
+    """A hit for the model to see. It is `pinned` if that is its only reason to be there."""
+
+    ref: str
+    hit: Hit
+    pinned: bool = False
+
+
+def evidence_of(hit: Hit, query: str, characters: int, pinned: bool = False) -> Evidence:
+    """A hit as evidence. If it is longer than `characters`, the part that bears on `query`."""
+    ref = hit.ref or ""
+    if len(hit.text) > characters:
+        start, end = _best_span(hit.text, query, characters - 2 * len(_CUT))
+        hit, ref = _excerpt(hit, start, end), ref and f"{start}-{end}@{ref}"
+    if not ref:
+        # Scores vary with the query, and would make one hit look like two.
+        lasting = replace(hit, score=0.0, explanation=None)
+        ref = _BY_VALUE + msgspec.json.encode(lasting).decode()
+    return Evidence(ref, hit, pinned)
+
+
+def split_ref(ref: str) -> tuple[str, tuple[int, int] | None]:
+    """The reference to the whole, and the bounds of the excerpt if it is one."""
+    match = _EXCERPT.match(ref)
+    return (ref[match.end() :], (int(match[1]), int(match[2]))) if match else (ref, None)
+
+
+def resolve_refs(
+    index: "Index | None", scope: Scope, refs: Sequence[str], *, current: bool = False
+) -> list[Hit | None]:
+    """The hits as they were recalled, or None for each that has been erased.
+
+    With `current`, also None for each that has been superseded, deleted or has expired.
+    """
+    parts = [split_ref(ref) for ref in refs]
+    stored = list({whole: None for whole, _ in parts if not whole.startswith(_BY_VALUE)})
+    found: dict[str, Hit | None] = {}
+    if stored and index is not None:
+        from threadkeep.memory import recall as memory
+
+        with index.db.read() as tx:
+            found = dict(zip(stored, memory.resolve(tx, scope, stored), strict=True))
+            if current:
+                found |= dict.fromkeys(_outdated(tx, scope, list(filter(None, found.values()))))
+    hits = []
+    for whole, span in parts:
+        hit = _decode(whole) if whole.startswith(_BY_VALUE) else found.get(whole)
+        hits.append(_excerpt(hit, *span) if hit and span else hit)
+    return hits
+
+
+def _outdated(tx: Tx, scope: Scope, hits: list[Hit]) -> list[str]:
+    from threadkeep.knowledge import search
+    from threadkeep.memory import recall as memory
+
+    passages = [hit for hit in hits if hit.kind == "document"]
+    facts = [hit.ref or "" for hit in hits if hit.kind in ("fact", "entity")]
+    stale = [hit.ref or "" for hit in search.outdated(tx, scope, passages)]
+    return [*stale, *memory.outdated(tx, scope, facts)]
+
+
+def _decode(ref: str) -> Hit | None:
+    try:
+        return msgspec.json.decode(ref.removeprefix(_BY_VALUE), type=Hit)
+    except msgspec.DecodeError:  # An imported log may hold anything, and must stay usable.
+        return None
+
+
+def _excerpt(hit: Hit, start: int, end: int) -> Hit:
+    text = _CUT * (start > 0) + hit.text[start:end] + _CUT * (end < len(hit.text))
+    if hit.start is None:
+        return replace(hit, text=text)
+    return replace(hit, text=text, start=hit.start + start, end=hit.start + end)
+
+
+def _best_span(text: str, query: str, characters: int) -> tuple[int, int]:
+    """The span that starts a little before the sentence with most of the query's terms."""
+    from threadkeep.search import analyser
+
+    wanted, characters = analyser.term_counts(query[:2000]).keys(), max(characters, 0)
+    searched = min(len(text), _SEARCHED_CHARACTERS)
+    ends = {match.end() for match in _SENTENCE_END.finditer(text, 0, searched)}
+    # Text with no sentences in it is looked at in steps.
+    bounds = sorted({0, searched, *ends})
+    step, best, most = max(characters // 2, 50), 0, 0
+    for start, end in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
+        for at in range(start, end, step):
+            if (count := len(wanted & analyser.term_counts(text[at : min(at + step, end)]))) > most:
+                best, most = at, count
+    earliest = min(best - characters // 4, len(text) - characters)
+    start = min(next((bound for bound in bounds if bound >= earliest), best), best)
+    return start, min(start + characters, len(text))
+
+
+class References(Struct, frozen=True):
+    """Those of one scope. With no store, `index` gives None."""
+
+    index: Callable[[], "Index | None"]
+    scope: Scope
+
+    def resolve(self, refs: Sequence[str], current: bool = False) -> list[Hit | None]:
+        """None for each that is erased or, with `current`, that no longer holds."""
+        if not refs:
+            return []
+
+        return resolve_refs(self.index(), self.scope, refs, current=current)
+
+
+# A recalled turn or an excerpt of one, as a JSON string in the record of a model call.
+_TURN_REF = re.compile(rb'"((?:\d+-\d+@)?[ua]):(memory|turns-\d{1,19}):(\d{1,19})"')
+
+
+def renumber_id(old: int, sessions: Mapping[int, int]) -> int | None:
+    """The new id of an entry, a run or an event, or None if its session did not come along."""
+    session = sessions.get(old // SPAN)
+    return None if session is None else session * SPAN + old % SPAN
+
+
+def renumber_record(stored: bytes, sessions: Mapping[int, int]) -> bytes:
+    """Point recalled turns at their new entries. The others get ids that no entry has."""
+
+    def renumber(ref: re.Match[bytes]) -> bytes:
+        new = renumber_id(int(ref[3]), sessions)
+        if new is None:
+            return b'"%b:%b:-%b"' % ref.groups()
+        collection = ref[2] if ref[2] == b"memory" else b"turns-%d" % (new // SPAN)
+        return b'"%b:%b:%d"' % (ref[1], collection, new)
+
+    return _TURN_REF.sub(renumber, stored)

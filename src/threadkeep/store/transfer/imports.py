@@ -1,0 +1,223 @@
+"""Brings a file's conversations into sessions, so that doing it again adds only what is new.
+
+Nothing is recorded about earlier imports. A conversation is compared with the session of its id:
+what follows the part that they share is appended, and if they disagree it gets another id.
+"""
+
+import os
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from threadkeep import limits
+from threadkeep.db import Tx
+from threadkeep.errors import ConflictError, InvalidInputError
+from threadkeep.messages import Message, encode_message
+from threadkeep.scope import Scope, SessionKey, check_id
+from threadkeep.sessions import forks, heads, log
+from threadkeep.sessions.formats import sources
+from threadkeep.sessions.formats.transcript import Transcript, naming
+from threadkeep.sessions.heads import Head
+from threadkeep.store.resources import Resources
+from threadkeep.store.transfer import restore, session_files
+from threadkeep.store.transfer.reports import ImportReport, Progress, reporter
+from threadkeep.values import encode_metadata, to_micros
+
+_MESSAGES_PER_COMMIT = 2_000
+_ERRORS_SHOWN = 5
+
+
+def import_file(
+    resources: Resources,
+    scope: Scope,
+    path: str | os.PathLike[str],
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Import for the user of `scope`. If that is the app, for the users that the file names."""
+    source, report = Path(path).expanduser(), reporter(progress)
+    if manifest := restore.read_manifest(source):
+        return restore.restore_user(resources, scope, source, manifest, report)
+    importer = _Importer(resources, scope)
+    try:
+        for found in sources.read(source, report):
+            if isinstance(found, Transcript):
+                importer.add(found)
+            else:
+                importer.errors.append(found)
+            if importer.mixed:
+                break
+    except InvalidInputError as error:
+        importer.errors.insert(0, error)
+    importer.flush()
+    return importer.finish()
+
+
+class _Pending:
+    """A conversation that is checked and encoded, so that writing it cannot fail on its content."""
+
+    def __init__(self, transcript: Transcript, scope: Scope, now: int) -> None:
+        self.transcript = transcript
+        self.key = SessionKey(scope, check_id(transcript.name, "session id"))
+        self.metadata = encode_metadata(transcript.metadata)
+        self.encoded = [encode_message(message, now) for message in transcript.messages]
+
+
+class _Importer:
+    def __init__(self, resources: Resources, scope: Scope) -> None:
+        self._resources, self._scope = resources, scope
+        self._pending: list[_Pending] = []
+        self._size = 0
+        self._named_user: str | None = None
+        self._report = ImportReport()
+        self.mixed = False
+        """Whether several users' conversations were to go to one, which ends the import."""
+        self.errors: list[InvalidInputError] = []
+        with resources.db.read() as tx:
+            self._now = tx.now
+
+    def add(self, transcript: Transcript) -> None:
+        self._report.format = transcript.format
+        try:
+            with naming(transcript.where):
+                pending = _Pending(transcript, self._owner(transcript.user), self._now)
+                if self._restored(pending) or not pending.encoded:
+                    return
+        except InvalidInputError as error:
+            self.errors.append(error)
+            return
+        self._pending.append(pending)
+        self._size += 10 + sum(1 + len(data) // (4 * limits.KB) for data in pending.encoded)
+        if self._size >= _MESSAGES_PER_COMMIT:
+            self.flush()
+
+    def flush(self) -> None:
+        pending, self._pending, self._size = self._pending, [], 0
+        if pending:
+            with self._resources.db.write() as tx:
+                for user in sorted({item.key.scope.user for item in pending}):
+                    forks.lock_family(tx, Scope(self._scope.app, user))
+                for item in pending:
+                    self._merge(tx, item)
+
+    def finish(self) -> ImportReport:
+        if not self.errors:
+            return self._report
+        lines = [str(error) for error in self.errors[:_ERRORS_SHOWN]]
+        if len(self.errors) > _ERRORS_SHOWN:
+            lines.append(f"{len(self.errors) - _ERRORS_SHOWN:,} more cannot be read either.")
+        if done := self._report.sessions + self._report.unchanged:
+            lines.append(f"Other conversations are imported ({done:,}). It is safe to repeat.")
+        raise type(self.errors[0])("\n".join(lines)) from self.errors[0]
+
+    def _owner(self, named: str | None) -> Scope:
+        if named is None:
+            return self._scope
+        if not self._scope.user:
+            return Scope(self._scope.app, check_id(named, "user id"))
+        self._named_user = self._named_user or named
+        if named != self._named_user:
+            self._pending.clear()
+            self.mixed = True
+            raise InvalidInputError(
+                f"it belongs to {named!r}, and earlier ones to {self._named_user!r}. Import the "
+                "file without naming a user, so that each gets their own."
+            )
+        return self._scope
+
+    def _restored(self, pending: _Pending) -> bool:
+        """Import a file of our own, which brings more than messages."""
+        if (saved := pending.transcript.saved) is None:
+            return False
+        with self._resources.db.read() as tx:
+            head = heads.find(tx, pending.key)
+        if head is None:
+            session_files.restore(self._resources, pending.key, saved)
+            self._report.sessions += 1
+            self._report.messages += len(pending.encoded)
+            return True
+        if pending.encoded:
+            with self._resources.db.write() as tx:
+                forks.lock_family(tx, pending.key.scope)
+                head = self._merge(tx, pending)
+        session_files.complete(self._resources, head, saved)
+        return True
+
+    def _merge(self, tx: Tx, pending: _Pending) -> Head:
+        """Return the session that now holds the conversation."""
+        messages, key = pending.transcript.messages, pending.key
+        closest: tuple[int, Head, int] | None = None
+        for number in count(2):
+            if (head := heads.find(tx, key, lock=True)) is None:
+                break
+            entries = log.read_last(tx, head, None)
+            start, shared = _overlap([entry.message for entry in entries], pending.transcript)
+            if shared == len(messages):
+                self._report.unchanged += 1
+                return head
+            if start + shared == len(entries):
+                self._append(tx, head, pending, shared)
+                return head
+            if start == 0 and shared > (closest[0] if closest else 0):
+                closest = shared, head, entries[shared - 1].position
+            stem = pending.key.name.encode()[: limits.ID_BYTES - 16].decode(errors="ignore")
+            key = SessionKey(key.scope, f"{stem} ({number})")
+        # As a fork, the turns that the two have in common are stored and recalled once.
+        head = (
+            forks.fork(tx, closest[1], key.name, closest[2]) if closest else heads.create(tx, key)
+        )
+        if head is None:
+            raise ConflictError(f"The session {key.name!r} was begun during the import. Repeat it.")
+        heads.write_metadata(tx, head, pending.metadata)
+        began = min((to_micros(m.at) for m in messages if m.at), default=self._now)
+        heads.update(
+            tx, head, created_at=began, updated_at=began, archived=int(pending.transcript.archived)
+        )
+        self._append(tx, head, pending, closest[0] if closest else 0)
+        return head
+
+    def _append(self, tx: Tx, head: Head, pending: _Pending, shared: int) -> None:
+        new, transcript = pending.encoded[shared:], pending.transcript
+        for start in range(0, len(new), limits.MESSAGES_PER_APPEND):
+            log.append(tx, head, new[start : start + limits.MESSAGES_PER_APPEND])
+        ended = transcript.messages[-1].at
+        heads.update(
+            tx,
+            head,
+            revision=head.revision,
+            updated_at=max(head.updated_at, to_micros(ended)) if ended else tx.now,
+            private=int(head.private or transcript.private),
+        )
+        self._report.sessions += 1
+        self._report.messages += len(new)
+        if head.name is not None and head.name != transcript.name:
+            self._report.renamed.append((transcript.name, head.name))
+
+
+def _overlap(stored: Sequence[Message], transcript: Transcript) -> tuple[int, int]:
+    """Where in `stored` the given messages start, and how many of them are there in a row.
+
+    A log with times may start later, as one that is cut into a file a day does. Every other format
+    holds whole conversations, so there another first message means another conversation.
+    """
+    given, starts = transcript.messages, [0]
+    if transcript.format == "messages" and (began := given[0].at) and stored:
+        starts = [n for n, message in enumerate(stored) if _same(message, given[0])]
+        if not starts:
+            return (len(stored) if began >= (stored[-1].at or began) else 0), 0
+    best = (0, 0)
+    for start in starts:
+        shared, most = 0, min(len(stored) - start, len(given))
+        if most <= best[1]:
+            break
+        while shared < most and _same(stored[start + shared], given[shared]):
+            shared += 1
+        best = max(best, (start, shared), key=lambda found: found[1])
+    return best
+
+
+def _same(stored: Message, given: Message) -> bool:
+    return (
+        given.at in (None, stored.at)
+        and (stored.role, stored.name, stored.parts) == (given.role, given.name, given.parts)
+        and (bool(given.parts) or stored.extra == given.extra)
+    )
