@@ -6,12 +6,11 @@ import pytest
 from tests.stored.write import WORD
 from tests.support import sample
 from threadkeep import Message, Store
-from threadkeep.db.migrate import VERSION
 from threadkeep.store.tokens import Tokens
 
 pytestmark = pytest.mark.parametrize(
     "folder",
-    [Path(__file__).with_name(f"{n:04}") for n in range(1, VERSION + 1)],
+    sorted(Path(__file__).parent.glob("[0-9]*")),
     ids=lambda p: p.name,
 )
 

@@ -9,4 +9,5 @@ OFFLINE = {
     "MEM0_TELEMETRY": "False",
     "NO_GCE_CHECK": "true",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from threadkeep.db.base import Database, Row, Tx, marks
-from threadkeep.db.migrate import migrate
+from threadkeep.db.migrate import VERSION, migrate
 from threadkeep.db.sqlite import Sqlite
 from threadkeep.errors import StorageError
 from threadkeep.limits import MB
@@ -66,10 +66,10 @@ class Table(Struct, frozen=True):
 
 
 @cache
-def tables() -> dict[str, Table]:
-    """Every table that the migrations make, except their own record."""
+def tables(version: int = VERSION) -> dict[str, Table]:
+    """Every table that the migrations up to `version` make, except their own record."""
     with closing(Sqlite(":memory:", True)) as db:
-        migrate(db, True)
+        migrate(db, True, version)
         with db.read() as tx:
             made = tx.all(
                 "SELECT name, sql FROM sqlite_master "

@@ -10,20 +10,20 @@ from pathlib import Path
 from threadkeep.db.base import Database, Tx
 from threadkeep.errors import NotFoundError, SchemaError
 
-VERSION = 1
+VERSION = 2
 _FOLDER = Path(__file__).with_name("migrations")
 
 
-def migrate(database: Database, create: bool) -> None:
+def migrate(database: Database, create: bool, target: int = VERSION) -> None:
     with database.read() as tx:
         found = _stored_version(tx, database)
-    if found == VERSION:
+    if found == target:
         return
     if not found and not create:
         raise NotFoundError(f"{database.label} holds no Threadkeep data. Check the address.")
     with database.write() as tx:
         tx.lock("migrate")
-        for version in range(_stored_version(tx, database) + 1, VERSION + 1):
+        for version in range(_stored_version(tx, database) + 1, target + 1):
             for statement in statements(version):
                 tx.run(statement)
             tx.run("INSERT INTO tk_schema (version, applied_at) VALUES (?, ?)", (version, tx.now))

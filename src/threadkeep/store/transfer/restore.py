@@ -102,7 +102,8 @@ def read_manifest(path: Path) -> Manifest | None:
             fields = msgspec.json.decode(sources.read_member(zipped, archive.MANIFEST), type=dict)
             if fields.get("format") != archive.FORMAT:
                 return None
-            if (fields.get("version"), fields.get("schema")) != (archive.VERSION, SCHEMA):
+            known = fields.get("schema") in range(1, SCHEMA + 1)
+            if fields.get("version") != archive.VERSION or not known:
                 raise InvalidInputError(f"A newer Threadkeep wrote {path}. Upgrade to read it.")
             with naming(f"{path}, {archive.MANIFEST}"):
                 return msgspec.convert(fields, Manifest)
@@ -135,6 +136,8 @@ class _Restore:
         progress: Progress,
     ) -> None:
         self._resources, self._scope, self._zip, self._manifest = resources, scope, zipped, manifest
+        # Rows are read and inserted as their own schema had them. Newer columns take defaults.
+        self._tables = tables(manifest.schema)
         self._progress, self._done = progress, 0
         self._total = sum(info.file_size for info in zipped.infolist())
         self._sessions: dict[int, int] = {}
@@ -148,7 +151,7 @@ class _Restore:
             if has_data(tx, self._scope):
                 return self._recognise(tx)
         with self._resources.blobs.staging(self._scope) as stage:
-            for _, row in self._rows(tables()["tk_artifacts"]):
+            for _, row in self._rows(self._tables["tk_artifacts"]):
                 if row["blob"] not in self._blobs:
                     with self._open(archive.blob_member(row["blob"])) as member:
                         self._blobs[row["blob"]] = stage(map(self._count, chunks_of(member)))
@@ -158,7 +161,8 @@ class _Restore:
                     raise self._occupied()
                 self._insert_sessions(tx)
                 for name in list(OWNED)[1:]:
-                    self._insert(tx, tables()[name])
+                    if name in self._tables:
+                        self._insert(tx, self._tables[name])
                 self._cancel_active_runs(tx)
                 items.restore(tx, self._scope, self._search_items())
                 for blob in self._blobs.values():
@@ -173,15 +177,15 @@ class _Restore:
     def _recognise(self, tx: Tx) -> ImportReport:
         """A repeat changes nothing. Anything else would have to merge two histories."""
         ids = {0: 0}
-        for _, row in self._rows(tables()["tk_sessions"]):
+        for _, row in self._rows(self._tables["tk_sessions"]):
             if row["name"] is not None:
                 head = heads.find(tx, SessionKey(self._scope, row["name"]))
                 if head is None or head.salt != row["salt"] or head.revision < row["revision"]:
                     raise self._occupied()
                 ids[row["id"]] = head.id
                 self._report.unchanged += 1
-        for name in USER_TABLES[1:]:
-            table = tables()[name]
+        for name in self._tables.keys() & USER_TABLES[1:]:
+            table = self._tables[name]
             sql = f"SELECT 1 FROM {name} WHERE {' AND '.join(f'{key} = ?' for key in table.key)}"
             for _, row in self._rows(table):
                 row["session"] = ids.get(row.get("session", 0))
@@ -196,7 +200,7 @@ class _Restore:
         )
 
     def _insert_sessions(self, tx: Tx) -> None:
-        table = tables()["tk_sessions"]
+        table = self._tables["tk_sessions"]
         names = table.names[1:]
         sql = f"INSERT INTO tk_sessions ({', '.join(names)}) VALUES ({marks(names)}) RETURNING id"
         for where, row in self._rows(table):

@@ -1,0 +1,1 @@
+-- A column that this version adds to an older table has a default, which older exports rely on.
