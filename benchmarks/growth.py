@@ -40,7 +40,7 @@ def load(store, folder, conversations):
             messages = [{"role": "user", "content": f"{n} {TEXT}"} for n in range(length)]
             print(json.dumps({"user_id": user, "id": id, "messages": messages}), file=file)
     store.import_file(path)
-    refresh_statistics(store.resources.db)  # As a server's autovacuum soon would.
+    refresh_statistics(store._resources.db)  # As a server's autovacuum soon would.
 
 
 def sessions(url, folder, sizes):

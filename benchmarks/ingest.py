@@ -67,7 +67,7 @@ def parse_and_embed(folder, embedder):
 def overhead(root, url, files, rounds):
     floor, whole = [], []
     with Store(url or root / "overhead.db", app=root.name) as store:
-        embedder = store.resources.index.embedder
+        embedder = store._resources.index.embedder
         store.knowledge.add(make_folder(root / "warm", 8))
         for number in range(rounds):
             folder = make_folder(root / f"round{number}", files)

@@ -129,7 +129,7 @@ def compare(path, kind, size, queries, peer):
             embedded()
 
         embedded()
-        store.resources.index.cache.close()
+        store._resources.index.cache.close()
         per_item = traced(given) / size
         times = side_by_side({"ours": given, "peer": lambda: peer(*next(theirs))})
         times |= side_by_side({"embedded": embedded, "written": after_write}, rounds=3)

@@ -169,7 +169,7 @@ def test_the_turn_does_not_wait_and_an_erasure_meanwhile_wins(store, ada, meanwh
     else:
         getattr(ada if meanwhile == "erase" else session, meanwhile)()
     release.set()
-    store.resources.runtime.close()  # Waits for the background work.
+    store._resources.runtime.close()  # Waits for the background work.
     assert ada.memory.list(status=None) == []
 
 

@@ -38,7 +38,7 @@ def test_with_no_session_only_the_given_messages_are_known():
 
 
 def test_a_turn_with_no_tools_costs_two_commits(store, monkeypatch):
-    db, commits = store.resources.db, []
+    db, commits = store._resources.db, []
     write = db.write
     monkeypatch.setattr(db, "write", lambda: commits.append(1) or write())
     Agent(echo(), recall=False).run("hi", session=store.session("s"))

@@ -208,7 +208,7 @@ def test_no_sequence_of_a_models_changes_destroys_or_confirms_anything(store, st
 def test_a_session_that_is_not_stored_yet_may_save_unless_it_is_private(ada):
     ModelMemory(ada.memory, "new").save("Likes tea")
     with pytest.raises(ThreadkeepError, match="private"):
-        ModelMemory(ada.memory, ada.session("diary", private=True).key).save("A secret")
+        ModelMemory(ada.memory, ada.session("diary", private=True)._key).save("A secret")
     assert [(fact.text, fact.source) for fact in ada.memory.list()] == [("Likes tea", None)]
 
 

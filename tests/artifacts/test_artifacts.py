@@ -28,7 +28,7 @@ MEGABYTE = random.Random(0).randbytes(2**20)
 
 
 def count(store, table):
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         return tx.value(f"SELECT count(*) FROM {table}")
 
 
@@ -167,7 +167,7 @@ def test_an_erasure_stops_an_upload(store, open_store, whole_user, after):
 def test_saving_by_a_deleted_sessions_id_does_not_revive_it(store):
     session = store.session("s")
     session.append(Message("user", "hi"))
-    files = Artifacts(store.resources.blobs, store.scope, 1)
+    files = Artifacts(store._resources.blobs, store.scope, 1)
     files.save("a", b"x")
     session.delete()
     with pytest.raises(ConflictError, match="deleted"):
@@ -203,7 +203,7 @@ def test_a_stream_that_is_cut_by_a_deletion_or_damaged_says_so(store):
     with pytest.raises(NotFoundError, match="deleted"):
         next(stream)
     store.artifacts.save("a", b"right")
-    with store.resources.db.write() as tx:
+    with store._resources.db.write() as tx:
         tx.run("UPDATE tk_blob_chunks SET data = ?", (b"wrong",))
     with pytest.raises(StorageError, match="digest"):
         store.artifacts.load("a")

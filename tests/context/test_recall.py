@@ -19,7 +19,7 @@ def ada(store):
 
 
 def gather(user, question, earlier=(), held=(), **options):
-    recaller = Recaller(user.store.resources.index, user.scope, Recall(**options), None)
+    recaller = Recaller(user.store._resources.index, user.scope, Recall(**options), None)
     return recaller.gather(question, earlier, window_start=0, held=held)
 
 
@@ -28,7 +28,7 @@ def texts(found):
 
 
 def resolved(user, found):
-    hits = resolve_refs(user.store.resources.index, user.scope, [e.ref for e in found.new])
+    hits = resolve_refs(user.store._resources.index, user.scope, [e.ref for e in found.new])
     return [hit and hit.text for hit in hits]
 
 

@@ -37,7 +37,7 @@ def test_many_processes_can_open_a_new_database_at_once(db_url, open_store):
 
 
 def test_a_newer_schema_is_refused(store, open_store):
-    with store.resources.db.write() as tx:
+    with store._resources.db.write() as tx:
         tx.run("INSERT INTO tk_schema (version, applied_at) VALUES (99, 0)")
     with pytest.raises(SchemaError, match="version 99.*Upgrade"):
         open_store()

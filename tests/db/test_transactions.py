@@ -13,7 +13,7 @@ from threadkeep import Message, StorageError, StorageUnavailableError, Store
 @pytest.mark.parametrize("interruption", [ValueError, KeyboardInterrupt, StorageError])
 def test_a_failed_write_changes_nothing_and_frees_its_locks(store, open_store, interruption):
     store.session("s").append(Message("user", "kept"))
-    with pytest.raises(interruption), store.resources.db.write() as tx:
+    with pytest.raises(interruption), store._resources.db.write() as tx:
         tx.run("DELETE FROM tk_entries")
         tx.all("UPDATE tk_sessions SET revision = 0 RETURNING id")
         if interruption is StorageError:
@@ -26,7 +26,7 @@ def test_a_failed_write_changes_nothing_and_frees_its_locks(store, open_store, i
 
 def test_a_reader_keeps_its_snapshot_and_does_not_block_a_writer(store):
     store.session("s").append(Message("user", "one"))
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         before = tx.value("SELECT count(*) FROM tk_entries")
         store.session("s").append(Message("user", "two"))
         assert tx.value("SELECT count(*) FROM tk_entries") == before == 1
@@ -47,7 +47,7 @@ def test_acknowledged_writes_survive_kill_9(db_url, open_store):
 
 
 def test_sqlite_waits_for_the_disk_and_never_checkpoints_by_itself(sqlite_url):
-    with Store(sqlite_url, embedder=None) as store, store.resources.db.write() as tx:
+    with Store(sqlite_url, embedder=None) as store, store._resources.db.write() as tx:
         names = ("journal_mode", "synchronous", "wal_autocheckpoint")
         assert [tx.value(f"PRAGMA {name}") for name in names] == ["wal", 2, 0]
 
@@ -63,7 +63,7 @@ def test_a_full_sqlite_disk_is_explained_and_loses_nothing(sqlite_url):
     with Store(sqlite_url, embedder=None) as store:
         session = store.session("s")
         session.append(Message("user", "kept"))
-        with store.resources.db.write() as tx:
+        with store._resources.db.write() as tx:
             tx.run("PRAGMA max_page_count = 1")
         with pytest.raises(StorageUnavailableError, match="disk may be full"):
             session.append(Message("user", "x" * 1_000_000))

@@ -17,8 +17,8 @@ def texts(knowledge, query, **options):
 
 
 def resolved(store, ref):
-    [hit] = resolve_refs(store.resources.index, store.scope, [ref])
-    return hit and hit.text, *current(store.resources.index, store.scope, [ref])
+    [hit] = resolve_refs(store._resources.index, store.scope, [ref])
+    return hit and hit.text, *current(store._resources.index, store.scope, [ref])
 
 
 def test_an_edit_makes_a_version_and_only_the_latest_is_found(store):
@@ -111,7 +111,7 @@ def test_a_users_document_and_the_apps_of_one_id_are_current_apart(store):
     ada.knowledge.add_text("Pool of Ada", id="pool")
     refs = {hit.shared: hit.ref for hit in ada.knowledge.search("pool", shared=True)}
     ada.knowledge.delete("pool")
-    assert current(store.resources.index, ada.scope, [refs[True], refs[False]]) == [True, False]
+    assert current(store._resources.index, ada.scope, [refs[True], refs[False]]) == [True, False]
 
 
 def test_a_deleted_document_is_gone_until_it_is_added_again(store):

@@ -207,7 +207,7 @@ def test_shared_facts_are_found_beside_each_users_own(store, memory):
     assert {hit.shared for hit in memory.search("office")} == {True, False}
     assert texts(memory.search("office", shared=False)) == ["Leaves the office at five"]
     assert texts(store.user("bo").memory.search("office")) == ["The office closes at six"]
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         assert [hit.shared for hit in recall.pinned(tx, memory.scope)] == [False, True]
 
 

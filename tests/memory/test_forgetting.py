@@ -24,7 +24,7 @@ def files_hold(path, text):
 
 
 def rows(store):
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         return {table: tx.all(f"SELECT * FROM {table}") for table in forget.TABLES}
 
 
@@ -36,7 +36,7 @@ def test_forget_erases_every_version_in_every_process(store, memory, open_store)
     assert memory.forget(fact.id).versions == 2
     assert other.search("lives") == other.search("lives", as_of=fact.valid_from) == []
     assert other.history(fact.id) == rows(store)["tk_fact_entities"] == []
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         assert recall.resolve(tx, memory.scope, refs) == [None]
     with pytest.raises(NotFoundError):
         memory.forget(fact.id)
@@ -81,7 +81,7 @@ def test_forget_takes_the_source_out_of_recall_and_reports_the_transcripts(ada):
     for session in (None, "source", "fork"):
         hits = ada.memory.search("PIN Hello", session=session, neighbours=1)
         assert hit.ref not in [near.ref for found in hits for near in (found, *found.neighbours)]
-    with ada.store.resources.db.read() as tx:
+    with ada.store._resources.db.read() as tx:
         assert recall.resolve(tx, ada.scope, [hit.ref]) == [None]
     assert len(source.messages()) == 2
 
@@ -148,4 +148,4 @@ def test_deleted_sessions_leave_no_rows_behind(store, owner):
     assert len(view.memory.search("heron", session="fork")) == 2
     fork.delete()
     assert not any(rows(store).values())
-    assert store.resources.index.status("default").items == 0
+    assert store._resources.index.status("default").items == 0

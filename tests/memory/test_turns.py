@@ -31,11 +31,11 @@ def found(hits):
 
 
 def recalled(session, query, **options):
-    resources = session.store.resources
+    resources = session.store._resources
     with resources.db.read() as tx:
-        head = heads.find(tx, session.key)
+        head = heads.find(tx, session._key)
     options = {"session": head and head.id, "k": 1000, "wait": None, **options}
-    return recall.search_for_turn(resources.index, session.key.scope, query, **options)
+    return recall.search_for_turn(resources.index, session._key.scope, query, **options)
 
 
 def test_a_turn_is_found_as_soon_as_it_is_written(ada, open_store):
@@ -96,7 +96,7 @@ def test_a_private_session_is_recalled_only_in_itself(ada):
 
 def test_a_session_made_private_during_a_search_does_not_leak(store, ada, open_store, monkeypatch):
     say(ada.session("open"), "heron in the open")
-    index, other = store.resources.index, open_store().user("ada")
+    index, other = store._resources.index, open_store().user("ada")
     search = index.search
 
     def overtaken(*args, **options):
@@ -133,7 +133,7 @@ def test_a_turn_leaves_out_what_its_window_holds(ada):
 def test_a_turn_pays_no_commit_for_turns_that_it_cannot_be_given(store, ada):
     session = say(ada.session("s"), "heron")
     assert recalled(session, "heron", window=1) == []
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         assert len(turn_index.behind(tx, ada.scope)) == 1
     assert len(recalled(say(ada.session("next"), "hello"), "heron", window=1)) == 1
 
@@ -206,7 +206,7 @@ def test_searches_and_appends_at_once_lose_no_turn(open_store):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(converse, range(4)))
-    assert users[0].store.resources.index.status("default").items == 32
+    assert users[0].store._resources.index.status("default").items == 32
 
 
 @pytest.mark.parametrize("erase", ["delete", "clear"])
@@ -220,7 +220,7 @@ def test_turns_erased_while_being_indexed_stay_erased(store, ada, monkeypatch, e
 
     monkeypatch.setattr(turn_index.items, "prepare", overtaken)
     assert ada.memory.search("heron") == []
-    assert store.resources.index.status("default").items == 0
+    assert store._resources.index.status("default").items == 0
 
 
 def test_filters_apply_before_the_best_are_taken(ada):

@@ -18,7 +18,7 @@ def converse(store):
 
 
 def tamper(store, sql, *params):
-    with store.resources.db.write() as tx:
+    with store._resources.db.write() as tx:
         tx.run(sql, params)
 
 

@@ -52,7 +52,7 @@ class Conversation(RuleBasedStateMachine):
     @contextmanager
     def crashing_at(self, commit):
         """From that commit on, nothing is written, as if the process had died."""
-        db, count = self.store.resources.db, itertools.count()
+        db, count = self.store._resources.db, itertools.count()
         write = db.write
 
         def dying():

@@ -26,7 +26,7 @@ from threadkeep.threads import Cancelled, current_cancellation
 
 def fail_next_write(store, error, *, committed):
     """Make the next write of anything but a lease raise, before or after its commit."""
-    db = store.resources.db
+    db = store._resources.db
     write = db.write
 
     @contextmanager

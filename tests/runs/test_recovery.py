@@ -116,7 +116,7 @@ def test_a_lease_is_renewed_during_a_blocking_tool(open_store):
     gate.reached()
 
     def lease_end():
-        with store.resources.db.read() as tx:
+        with store._resources.db.read() as tx:
             return tx.value("SELECT due_at FROM tk_runs")
 
     first = lease_end()

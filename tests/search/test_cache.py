@@ -112,7 +112,7 @@ def test_a_scan_shared_between_threads_gives_the_same_cosines(monkeypatch):
 
 def test_many_users_stay_within_the_bound():
     with Store(":memory:", embedder="hashing", cache_bytes=400_000) as store:
-        index, things = store.resources.index, corpus(20)
+        index, things = store._resources.index, corpus(20)
         users = [Collection(Scope("app", f"u{n}"), "memory") for n in range(80)]
         for user in users:
             put(index, *things, into=user)
@@ -141,7 +141,7 @@ def test_erasure_by_another_process_reaches_searches_and_idle_caches(index, db_u
         assert len(find(index, "secret", [collection])) == 2
     code = (
         "import sys; from tests.search.making import *; from threadkeep import Store\n"
-        "index = Store(sys.argv[1]).resources.index\n"
+        "index = Store(sys.argv[1])._resources.index\n"
         "write(index, items.erase, keys=['a secret']); write(index, items.drop, BOB)"
     )
     subprocess.run([sys.executable, "-c", code, db_url], check=True)

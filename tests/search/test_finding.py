@@ -35,7 +35,7 @@ def test_both_databases_rank_alike(sqlite_url, postgres_url):
     things, answers = corpus(300, "turn"), []
     for url in (sqlite_url, postgres_url):
         with Store(url, embedder="hashing") as store:
-            put(index := store.resources.index, *things)
+            put(index := store._resources.index, *things)
             answers.append([scored(index.search([ADA], item.text[:20])) for item in things[::30]])
     assert answers[0] == answers[1]
     assert all(answers[0])
@@ -70,7 +70,7 @@ def test_entry_ranges_choose_turns(store):
     ada = store.user("ada")
     ada.session("s").append(*(Message("user", f"fox {n}") for n in range(1, 41)))
     first = min(map(int, keys(ada.memory.search("fox", k=40)))) - 1
-    memory, index = Collection(ada.scope, "memory"), store.resources.index
+    memory, index = Collection(ada.scope, "memory"), store._resources.index
     for spans in ([(2, 4)], [(n, n + 1) for n in range(0, 30, 3)] + [(3, 8)]):
         wanted = {f"fox {n}" for after, upto in spans for n in range(after + 1, upto + 1)}
         shifted = [(first + after, first + upto) for after, upto in spans]
@@ -181,9 +181,9 @@ def test_an_export_restores_every_field(index):
 )
 def test_a_bad_argument_is_named(options, error, cause):
     with Store(":memory:", embedder="hashing") as store:
-        put(store.resources.index, "fox")
+        put(store._resources.index, "fox")
         with pytest.raises(error, match=cause):
-            store.resources.index.search([ADA], "fox", **options)
+            store._resources.index.search([ADA], "fox", **options)
 
 
 def test_searching_by_vector_needs_an_embedder(open_index):

@@ -123,7 +123,7 @@ def test_erasure_reaches_the_mirror(large):
 
 def test_erasure_does_not_wait_for_an_index_build(postgres_url):
     with Store(postgres_url, embedder="hashing", cache_bytes=0) as store:
-        index = store.resources.index
+        index = store._resources.index
         put(index, *ITEMS)
         # A concurrent build cannot finish while an older snapshot is open.
         with index.db.read() as old:

@@ -9,7 +9,7 @@ def shards_alive():
 
 
 def test_a_sweep_keeps_no_evicted_collection_alive(store, monkeypatch):
-    memory, db, cache = store.user("ada").memory, store.resources.db, store.resources.index.cache
+    memory, db, cache = store.user("ada").memory, store._resources.db, store._resources.index.cache
     memory.add("Deploys from eu-west-1")
     assert memory.search("deploys")
     before, during, read = shards_alive(), [], db.read

@@ -61,7 +61,7 @@ def test_a_write_embeds_nothing_and_a_direct_search_waits(index, embedder):
 def test_no_embedder_call_is_inside_a_transaction(embedder):
     # This database has one connection, so a read inside another transaction could not start.
     with Store(":memory:", embedder=embedder) as store:
-        index = store.resources.index
+        index = store._resources.index
         embedder.before = lambda texts, query: index.status("app")
         put(index, "red fox")
         assert index.search([ADA], "fox").degraded is None

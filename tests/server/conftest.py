@@ -6,7 +6,6 @@ from tests.support.agents import echo
 from tests.support.serving import client, serving
 from threadkeep import Agent
 from threadkeep.server import create_app
-from threadkeep.store.tokens import Tokens
 
 
 class Served:
@@ -15,9 +14,9 @@ class Served:
     def __init__(self, stack, store, app):
         self.store, self.app, self._stack = store, app, stack
         self.url = stack.enter_context(serving(app))
-        self.secret = Tokens(store).create(admin=True).secret
+        self.secret = store.tokens.create(admin=True).secret
         self.admin, self.nobody = self.client(self.secret), self.client(None)
-        self.ada, self.bob = (self.client(Tokens(store).create(u).secret) for u in ("ada", "bob"))
+        self.ada, self.bob = (self.client(store.tokens.create(u).secret) for u in ("ada", "bob"))
 
     def client(self, token):
         return self._stack.enter_context(client(self.url, token))

@@ -10,7 +10,6 @@ from tests.support.agents import calling, echo
 from tests.support.serving import client, events, ok, refused, serving
 from threadkeep import Agent, ConfigError, Message, Thinking, ToolCall
 from threadkeep.server import Caller, create_app
-from threadkeep.store.tokens import Tokens
 from threadkeep.testing import FunctionModel
 
 sqlite_only = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
@@ -91,7 +90,7 @@ def test_a_token_ends_when_it_is_revoked_expires_or_its_user_is_erased(serve, op
     ok(server.admin.delete("/api/user?user=ada"), 204)
     assert refused(server.admin.delete("/api/user?user=adda")) == (404, "not_found")
     assert refused(server.admin.get("/api/user/export?user=adda")) == (404, "not_found")
-    foreign = Tokens(open_store(app="other")).create(admin=True).secret
+    foreign = open_store(app="other").tokens.create(admin=True).secret
     time.sleep(0.02)
     for http in (server.ada, *map(server.client, (token["secret"], brief["secret"], foreign))):
         assert refused(http.get("/api/me")) == (401, "unauthorized")
@@ -143,7 +142,7 @@ def test_a_user_is_shown_no_thinking_signature_or_system_message(serve):
 @sqlite_only
 def test_a_failing_database_is_reported_without_its_address(serve, db_url):
     server = serve(work=False)
-    with server.store.resources.db.write() as tx:
+    with server.store._resources.db.write() as tx:
         tx.run("DROP TABLE tk_facts")
     response = server.ada.get("/api/memory/facts")
     assert refused(response) == (500, "storage") and db_url not in response.text

@@ -13,7 +13,6 @@ from tests.support.serving import chromium, serving
 from threadkeep import Agent, Delta, LastTurns, Message, ModelResponse, Text, ToolCall, Usage, tool
 from threadkeep.memory import ModelMemory
 from threadkeep.server import Caller, create_app
-from threadkeep.store.tokens import Tokens
 
 MARKUP = '<img src="x" onerror="document.title=1"><script>document.title=1</script>'
 expect.set_options(timeout=20_000)
@@ -97,7 +96,7 @@ def test_signing_in_needs_a_token_and_a_user_sees_only_their_own(page, server):
     page.get_by_label("Token").fill("wrong")
     press(page, "Sign in")
     expect(page.get_by_role("alert")).to_contain_text("unknown")
-    page.get_by_label("Token").fill(Tokens(server.store).create("ada").secret)
+    page.get_by_label("Token").fill(server.store.tokens.create("ada").secret)
     press(page, "Sign in")
     expect(page.locator("tbody tr")).to_have_text([re.compile("^mine")])
     follow(page, "mine")

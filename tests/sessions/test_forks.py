@@ -15,7 +15,7 @@ def filled(store, words):
 
 
 def stored_entries(store):
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         return tx.value("SELECT count(*) FROM tk_entries")
 
 
@@ -79,9 +79,9 @@ def test_a_tree_of_forks_behaves_like_copies_and_keeps_nothing_unread(store, ste
         assert texts(user.session(name)) == states[-1]
         assert [message.text for message in user.session(name).messages(2)] == states[-1][-2:]
     readable = {word for floor, states in model.values() for s in states[floor:] for word in s}
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         assert tx.value("SELECT count(message) FROM tk_entries") == len(readable)
     for name in model:
         user.session(name).delete()
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         assert tx.value("SELECT count(*) FROM tk_sessions") == 0

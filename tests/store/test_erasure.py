@@ -22,7 +22,7 @@ from threadkeep.testing import FunctionModel
 
 def traces(store, pattern):
     """What matches in any letter case: in a SQLite database's files, or in PostgreSQL's rows."""
-    db = store.resources.db
+    db = store._resources.db
     data = stored(db.path) if db.dialect == "sqlite" else repr(contents(store)).encode()
     return {match.decode() for match in re.findall(pattern.encode(), data.lower())}
 
@@ -188,7 +188,7 @@ def test_an_extraction_in_flight_proposes_nothing_after_an_erasure(store):
     gate.reached()
     ada.erase()
     gate.open()
-    store.resources.runtime.close()  # Waits for the background work.
+    store._resources.runtime.close()  # Waits for the background work.
     assert rows_left(store) == set()
 
 

@@ -6,7 +6,6 @@ import pytest
 from tests.stored.write import WORD
 from tests.support import sample
 from threadkeep import Message, Store
-from threadkeep.store.tokens import Tokens
 
 pytestmark = pytest.mark.parametrize(
     "folder",
@@ -21,7 +20,7 @@ def test_a_store_opens_whole(folder, tmp_path):
         assert [user.id for user in store.users()] == ["ada"]
         sample.check(store.user("ada"), WORD)
         assert store.state.all() == {"motto": WORD}
-        assert [token.user for token in Tokens(store).list()] == ["ada"]
+        assert [token.user for token in store.tokens.list()] == ["ada"]
         assert store.memory.search("office")[0].text == "The office closes at five"
         assert store.knowledge.search("refunds")[0].document_id == "policy"
         assert store.session("lobby").messages() == [Message("user", "Hello", at=sample.THEN)]

@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from threadkeep import Agent, File, Message, Opaque, Text, Thinking, ToolCall, ToolResult, tool
 from threadkeep.agent.extraction import Extractor
 from threadkeep.memory.extraction import Proposal
-from threadkeep.store.tokens import Tokens
 from threadkeep.testing import FunctionModel
 
 THEN = datetime(2024, 5, 6, 7, 8, 9, 123456, UTC)
@@ -52,7 +51,7 @@ def fill(user, word):
     _fill_runs(user, word)
     _fill_frameworks(user, word)
     user.memory.catch_up()
-    Tokens(user.store).create(user.id)
+    user.store.tokens.create(user.id)
 
 
 def check(user, word):
@@ -204,7 +203,7 @@ def _fill_frameworks(user, word):
     asyncio.run(Session(user.session("agents")).add_items(items))
     tree = trees.Tree("r1", word.encode(), 1, b"{}", b"{}")
     node = trees.Node(f"node {word}", None, Message("user", word))
-    trees.write(user.store.resources.db, user.session("tree").key, tree, [node], node.name, None)
+    trees.write(user.store._resources.db, user.session("tree")._key, tree, [node], node.name, None)
 
 
 def _check_frameworks(user, word):
@@ -218,6 +217,6 @@ def _check_frameworks(user, word):
     assert (item.key, item.value) == (word, {"text": f"puffin {word}"})
     items = asyncio.run(Session(user.session("agents")).get_items())
     assert items == [{"role": "user", "content": word}]
-    db = user.store.resources.db
-    assert trees.read(db, user.session("tree").key).label == word.encode()
+    db = user.store._resources.db
+    assert trees.read(db, user.session("tree")._key).label == word.encode()
     assert trees.read_path(db, user.scope, f"node {word}", None).names[-1] == f"node {word}"

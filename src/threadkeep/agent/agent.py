@@ -180,7 +180,7 @@ class Agent:
     ) -> RunHandle:
         """Reopen one of this agent's runs. Its last decision continues the run in this process."""
         session, run = self._locate(run_id, store)
-        return RunHandle(session.store.resources, run, Background(self.spec, session, on_event))
+        return RunHandle(session.store._resources, run, Background(self.spec, session, on_event))
 
     def work(
         self,

@@ -46,7 +46,7 @@ def memory_tool(
     session = context.session
     from threadkeep.memory.api import HIT_CHARACTERS, ModelMemory
 
-    memory = ModelMemory((context.user or context.store).memory, session.key)
+    memory = ModelMemory((context.user or context.store).memory, session._key)
     if action != "forget" and not text.strip():
         raise InvalidInputError(f"{action} needs `text`.")
     if action in ("correct", "forget") and not id:

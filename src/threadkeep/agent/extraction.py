@@ -97,11 +97,11 @@ class Extractor:
                 logging.getLogger("threadkeep").warning("Extraction is put off: %s", error)
 
         if session.user_id:
-            session.store.resources.runtime.start(work)
+            session.store._resources.runtime.start(work)
 
     def finish(self, store: Store, agent: str | None = None, *, retry_failed: bool = False) -> None:
         """Do the pending extractions of the agent with this name, or of all, and wait for them."""
-        db = store.resources.db
+        db = store._resources.db
         if retry_failed:
             with db.write() as tx:
                 extraction.reopen_failed(tx, store.app, agent)
@@ -115,7 +115,7 @@ class Extractor:
     afinish = awaitable(finish)
 
     def _drain(self, store: Store, agent: str | None) -> None:
-        db, retries = store.resources.db, []
+        db, retries = store._resources.db, []
         while True:
             with db.read() as tx:
                 due, now = extraction.next_due(tx, store.app, agent), tx.now

@@ -186,7 +186,7 @@ class Asker:
         history, store = turn.journal.history, turn.store
         self._head = history.head if isinstance(history, StoredHistory) else None
         scope = self._head.scope if self._head else store.scope if store else Scope("default")
-        references = References(lambda: store.resources.index if store else None, scope)
+        references = References(lambda: store._resources.index if store else None, scope)
         self._recalling = Recalling(self._settings, references, self._head)
         self._prompt = self._make_prompt()
         self._assembler = Assembler(
@@ -285,7 +285,7 @@ class Asker:
     def _results(self) -> Results:
         turn, head, artifacts = self._turn, self._head, None
         if head is not None and turn.store is not None and RESULT_TOOL not in self._spec.tools:
-            artifacts = Artifacts(turn.store.resources.blobs, head.scope, head.id)
+            artifacts = Artifacts(turn.store._resources.blobs, head.scope, head.id)
         count, room = self._assembler.count, self._settings.room
         return Results(lambda: turn.journal.history, artifacts, count, room)
 

@@ -62,7 +62,7 @@ class Attendant:
         allow_changes: bool = False,
     ) -> None:
         self._spec, self._session, self._waiting = spec, session, waiting
-        self._resources = session.store.resources
+        self._resources = session.store._resources
         self._runtime = self._resources.runtime
         self._has_let_go = False
         self._token = int.from_bytes(os.urandom(7))
@@ -84,7 +84,9 @@ class Attendant:
             return self.attend(run_id, commands.resume(self._runtime, run_id, self.claimant))
 
     def _admit(self, command: Command, start: bool) -> Admission:
-        return commands.admit(self._runtime, self._session.key, command, self.claimant, start=start)
+        return commands.admit(
+            self._runtime, self._session._key, command, self.claimant, start=start
+        )
 
     @contextmanager
     def _letting_go_on_ctrl_c(self) -> Iterator[None]:
@@ -95,7 +97,7 @@ class Attendant:
             raise
 
     def _refuse_to_wait_for_itself(self) -> None:
-        key = self._session.key
+        key = self._session._key
         for journal in _enclosing.get():
             here = (journal.runtime, journal.head.scope, journal.head.name)
             if here == (self._runtime, key.scope, key.name) and journal.run.state == "running":
@@ -155,7 +157,7 @@ class Attendant:
 
     def _drive(self, journal: DurableJournal, emit: Emit | None, awaited: bool) -> Reply | None:
         """Return the reply if it is at hand, or None if it has to be read."""
-        caller, key = current_cancellation(), self._session.key
+        caller, key = current_cancellation(), self._session._key
         session = Session(self._session.store, replace(key, head=journal.head.id))
         turn = Turn(self._spec, journal, session, session.store, emit)
         entered = _enclosing.set((*_enclosing.get(), journal) if self._waiting else (journal,))
@@ -202,7 +204,7 @@ class Attendant:
         """Ctrl-C during a commit is raised after it, before anyone has heard what it claimed."""
         with suppress(ThreadkeepError):
             with self._runtime.db.read() as tx:
-                line = records.in_line(tx.all(*records.open_in(self._session.key)))
+                line = records.in_line(tx.all(*records.open_in(self._session._key)))
             held = [run.id for run in line if run.owner == self._token]
             if held and not self._has_let_go:
                 self._let_go(held.pop(), error)
@@ -244,7 +246,7 @@ class Background:
         admitted = attendant.admit(command, start=start)
         if start and (self.on_event or admitted.verdict is not Standstill.SETTLED):
             self._start(attendant, admitted.run.id, admitted.verdict)
-        resources = self.session.store.resources
+        resources = self.session.store._resources
         return RunHandle(resources, admitted.run.id, self, admitted.repeated)
 
     def carry_on(self, run_id: int) -> None:
@@ -276,7 +278,7 @@ class Background:
                     if emit is not None:
                         emit(StreamEvent("retry"))
                 except ThreadkeepError as error:
-                    reply = read_reply(self.session.store.resources, run_id)
+                    reply = read_reply(self.session.store._resources, run_id)
                     if not isinstance(error, RunError) and reply.state != "failed":
                         raise
                     _log.warning("%s failed: %s", reply.run_id, error)
@@ -295,7 +297,7 @@ class Background:
             except Exception:
                 _log.exception("A submitted run stopped.")
 
-        self.session.store.resources.runtime.start(work)
+        self.session.store._resources.runtime.start(work)
 
 
 _POLL_SECONDS = 0.1
@@ -335,7 +337,7 @@ class Worker:
         if (room := self._concurrency - len(self._busy)) <= 0:
             return True
         try:
-            with self._store.resources.db.read() as tx:
+            with self._store._resources.db.read() as tx:
                 runs = queue.claimable(tx, self._store.app, self._spec.name, room + len(passed))
         except StorageUnavailableError as error:
             if until_idle:
@@ -350,7 +352,7 @@ class Worker:
     def _take(self, run: Run) -> bool:
         key, _ = self._store.runs.locate(run.public_id)
         attendant = Attendant(self._spec, Session(self._store, key), waiting=False)
-        runtime = self._store.resources.runtime
+        runtime = self._store._resources.runtime
         journal = queue.advance(runtime, run.id, attendant.claimant, wait=False)
         if isinstance(journal, DurableJournal):
             attendant.drive_unattended(journal)

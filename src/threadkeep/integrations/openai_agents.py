@@ -63,7 +63,7 @@ class Session:
             )
         self.session, self.session_id = session, session.id
         self.session_settings: SessionSettings | None = SessionSettings().resolve(session_settings)
-        self._exclusive, self._db = exclusive, session.store.resources.db
+        self._exclusive, self._db = exclusive, session.store._resources.db
         # The whole history as last read, in the form that gives fresh copies soonest.
         self._history: tuple[Head | None, bytes] = None, b""
         # The revision that each live run last saw, by the id of its context.
@@ -100,7 +100,7 @@ class Session:
         if limit is None or limit < 0:
             items, revision = self._all()
         else:
-            stored, revision = events.read_tail(self._db, self.session.key, limit)
+            stored, revision = events.read_tail(self._db, self.session._key, limit)
             items = responses.to_items(stored)[-limit:]
         if run is not None and self._exclusive and id(run) not in self._seen:
             weakref.finalize(run, self._seen.pop, id(run), None)
@@ -109,7 +109,7 @@ class Session:
 
     def _all(self) -> tuple[list[TResponseInputItem], int]:
         seen, earlier = self._history
-        head, grown, stored = events.read_growth(self._db, self.session.key, seen)
+        head, grown, stored = events.read_growth(self._db, self.session._key, seen)
         added = responses.to_items(stored)
         earlier = earlier if grown else b""
         self._history = head, earlier + _encode_lines(added)

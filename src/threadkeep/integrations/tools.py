@@ -17,7 +17,7 @@ _MOST_PASSAGES = 20
 def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
     """`remember`, `recall` and `forget`, for a user or for a session's user."""
     if isinstance(owner, Session) and owner.user_id is not None:
-        memory = ModelMemory(owner.store.user(owner.user_id).memory, owner.key)
+        memory = ModelMemory(owner.store.user(owner.user_id).memory, owner._key)
     elif isinstance(owner, User):
         memory = ModelMemory(owner.memory)
     else:

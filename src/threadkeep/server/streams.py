@@ -116,7 +116,7 @@ class Follower:
         before, self._seen = self._seen, self.handle.info()
         if before == self._seen:
             return None
-        reply = read_reply(self.service.store.resources, parse_id(self.handle.id))
+        reply = read_reply(self.service.store._resources, parse_id(self.handle.id))
         agent = self.service.agents.get(self.agent)
         return reply if agent is None else agent.spec.with_output(reply)
 

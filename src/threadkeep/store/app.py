@@ -60,13 +60,13 @@ class Store(ScopedView):
         runtime = Runtime(db, lease_seconds, os.fsencode(key) if key else None)
         try:
             index = Index(db, embedder, cache_bytes=cache_bytes)
-            self.resources = Resources(db, runtime, Blobs(db, blobs), index)
+            self._resources = Resources(db, runtime, Blobs(db, blobs), index)
         except BaseException:
             db.close()
             raise
 
     def __repr__(self) -> str:
-        return f"Store({self.resources.db.label!r}, app={self.app!r})"
+        return f"Store({self._resources.db.label!r}, app={self.app!r})"
 
     @property
     def app(self) -> str:
@@ -74,12 +74,12 @@ class Store(ScopedView):
 
     @property
     def runs(self) -> AppRuns:
-        return AppRuns(self.resources, self.scope)
+        return AppRuns(self._resources, self.scope)
 
     @property
     def tokens(self) -> Tokens:
         """The tokens that the HTTP server accepts."""
-        return Tokens(self)
+        return Tokens(self._resources.db, self.app)
 
     def user(self, id: str) -> User:
         """A user's sessions, memory, documents, artifacts and state."""
@@ -87,7 +87,7 @@ class Store(ScopedView):
 
     def index_status(self) -> IndexStatus:
         """Which embedder the app's vectors came from, and how many are still missing."""
-        return self.resources.index.status(self.app)
+        return self._resources.index.status(self.app)
 
     def reindex(self, progress: Callable[[int, int], object] | None = None) -> int:
         """Embed the app's text again with this store's embedder, and return how many items.
@@ -95,11 +95,11 @@ class Store(ScopedView):
         The new index is built beside the old one, resumes after a crash, and switches at once.
         `progress(done, total)` is called as it goes.
         """
-        return self.resources.index.reindex(self.app, progress=progress)
+        return self._resources.index.reindex(self.app, progress=progress)
 
     def users(self, *, limit: int | None = None, after: str | None = None) -> Page[User]:
         """The users who have any data, by id."""
-        with self.resources.db.read() as tx:
+        with self._resources.db.read() as tx:
             ids = list_users(tx, self.app, limit, after)
         return Page(map(self.user, ids), ids.next)
 
@@ -109,30 +109,30 @@ class Store(ScopedView):
         """Write a snapshot of the whole database, every app's data, to a SQLite file."""
         from threadkeep.store.transfer.copies import backup
 
-        return backup(self.resources.db, path, progress)
+        return backup(self._resources.db, path, progress)
 
     def copy(self, url: str | os.PathLike[str], *, progress: Progress | None = None) -> CopyReport:
         """Copy the whole database, every app's data, into an empty one, and verify the copy."""
         from threadkeep.store.transfer.copies import copy
 
-        return copy(self.resources.db, url, progress)
+        return copy(self._resources.db, url, progress)
 
     def doctor(self, *, deep: bool = False, progress: Progress | None = None) -> DoctorReport:
         """Check the data, the search index and the runs. `deep` reads every stored byte."""
         from threadkeep.store.transfer.doctor import doctor
 
-        return doctor(self.resources, self.app, deep=deep, progress=progress)
+        return doctor(self._resources, self.app, deep=deep, progress=progress)
 
     def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
         """Call `listener` with each event that this store commits. Returns the way to stop.
 
         It runs on the committing thread, so keep it quick. Its errors are logged.
         """
-        return self.resources.runtime.subscribe(listener)
+        return self._resources.runtime.subscribe(listener)
 
     def close(self) -> None:
         """Release the connections. Submitted runs get five seconds, then are left to be resumed."""
-        self.resources.close()
+        self._resources.close()
 
     aindex_status = awaitable(index_status)
     areindex = awaitable(reindex)

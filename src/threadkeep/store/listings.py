@@ -1,18 +1,14 @@
 """Listings that span sessions: the forks of one, and the calls that wait in any."""
 
-from typing import TYPE_CHECKING
-
 from msgspec import Struct
 
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.runs import overview
 from threadkeep.runs.actions import PendingAction
 from threadkeep.sessions import heads
+from threadkeep.store.session import Session
+from threadkeep.store.user import ScopedView
 from threadkeep.values import check_count
-
-if TYPE_CHECKING:
-    from threadkeep.store.session import Session
-    from threadkeep.store.user import ScopedView
 
 
 class Branch(Struct, frozen=True):
@@ -30,20 +26,20 @@ class Waiting(Struct, frozen=True):
     calls: tuple[PendingAction, ...]
 
 
-def origin(session: "Session") -> Branch | None:
+def origin(session: Session) -> Branch | None:
     """The session that holds the last message that this fork inherited, unless it is deleted."""
-    with session.store.resources.db.read() as tx:
-        head = heads.find(tx, session.key)
+    with session.store._resources.db.read() as tx:
+        head = heads.find(tx, session._key)
         if head is None or head.parent is None:
             return None
         parent = heads.find_by_id(tx, head.parent)
         return Branch(parent.name, head.base) if parent and parent.name else None
 
 
-def forks(session: "Session", limit: int | None, after: str | None) -> Page[Branch]:
+def forks(session: Session, limit: int | None, after: str | None) -> Page[Branch]:
     """The sessions whose `origin` this is, oldest first."""
-    key = session.key
-    with session.store.resources.db.read() as tx:
+    key = session._key
+    with session.store._resources.db.read() as tx:
         rows = tx.all(
             f"SELECT id, name, base FROM tk_sessions WHERE parent = {heads.ID_BY_KEY} "
             "AND name IS NOT NULL AND id > ? ORDER BY id LIMIT ?",
@@ -52,12 +48,12 @@ def forks(session: "Session", limit: int | None, after: str | None) -> Page[Bran
     return page_of(rows, limit, lambda row: Branch(row[1], row[2]), lambda row: row[0])
 
 
-def waiting(view: "ScopedView", limit: int | None, after: str | None) -> Page[Waiting]:
+def waiting(view: ScopedView, limit: int | None, after: str | None) -> Page[Waiting]:
     """The sessions of a user, or of the whole app, in which a call waits. Oldest first."""
     scope, size = view.scope, fetch_size(limit)
     owner, params = ("AND user_id = ?", [scope.user]) if scope.user else ("", [])
     found: list[tuple[int, Waiting]] = []
-    with view.store.resources.db.read() as tx:
+    with view.store._resources.db.read() as tx:
         for id, name, user in tx.all(
             "SELECT DISTINCT session, name, user_id FROM tk_actions CROSS JOIN tk_sessions s "
             f"WHERE s.id = session AND session > ? AND app = ? {owner} ORDER BY session",

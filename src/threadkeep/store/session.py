@@ -33,36 +33,36 @@ class Session:
     """A conversation. It is created by its first write, and reads as empty until then."""
 
     def __init__(self, store: "Store", key: SessionKey) -> None:
-        self.store, self.key = store, key
-        self._resources, self._db = store.resources, store.resources.db
+        self.store, self._key = store, key
+        self._resources, self._db = store._resources, store._resources.db
 
     def __repr__(self) -> str:
         return f"Session({self.id!r}, user={self.user_id!r})"
 
     @property
     def id(self) -> str:
-        return self.key.name
+        return self._key.name
 
     @property
     def user_id(self) -> str | None:
-        return self.key.scope.user or None
+        return self._key.scope.user or None
 
     @property
     def state(self) -> State:
-        return State(self._db, self.key.scope, self.key)
+        return State(self._db, self._key.scope, self._key)
 
     @property
     def artifacts(self) -> Artifacts:
-        return Artifacts(self._resources.blobs, self.key.scope, self.key.head or self.id)
+        return Artifacts(self._resources.blobs, self._key.scope, self._key.head or self.id)
 
     @property
     def context(self) -> SessionContext:
         """What its model calls were sent, and the next request for a model loop of your own."""
-        return SessionContext(self._resources, self.key)
+        return SessionContext(self._resources, self._key)
 
     @property
     def runs(self) -> Runs:
-        return Runs(self._resources, self.key.scope, self.id)
+        return Runs(self._resources, self._key.scope, self.id)
 
     @property
     def revision(self) -> int:
@@ -81,7 +81,7 @@ class Session:
     def info(self) -> SessionInfo | None:
         """Its revision, times, usage and metadata, or None if nothing was ever written."""
         with self._db.read() as tx:
-            head = heads.find(tx, self.key)
+            head = heads.find(tx, self._key)
             return None if head is None else heads.describe(head, heads.read_metadata(tx, head))
 
     def append(self, *messages: Message, expected_revision: int | None = None) -> int:
@@ -105,7 +105,7 @@ class Session:
         upto = None if before is None else check_count(before, "before", 1) - 1
         count = None if last is None else check_count(last, "last")
         with self._db.read() as tx:
-            head = heads.find(tx, self.key)
+            head = heads.find(tx, self._key)
             return [] if head is None else log.read_last(tx, head, count, upto)
 
     def pop(self, *, expected_revision: int | None = None) -> Message | None:
@@ -138,19 +138,19 @@ class Session:
         """
         name = session_name(id)
         with self._db.write() as tx:
-            forks.lock_family(tx, self.key.scope)
-            source = heads.lock(tx, self.key)
+            forks.lock_family(tx, self._key.scope)
+            source = heads.lock(tx, self._key)
             position = source.revision if at is None else check_count(at, "at")
             head = forks.fork(tx, source, name, position)
-            state.copy_values(tx, self.key.scope, source.id, head.id)
+            state.copy_values(tx, self._key.scope, source.id, head.id)
             share_with_fork(tx, source, head)
-        return Session(self.store, SessionKey(self.key.scope, name))
+        return Session(self.store, SessionKey(self._key.scope, name))
 
     def update_metadata(self, values: dict[str, Json]) -> None:
         """Merge `values` into the metadata. A value of None removes its key."""
         changes = msgspec.json.decode(encode_metadata(values))
         with self._db.write() as tx:
-            head = heads.lock(tx, self.key)
+            head = heads.lock(tx, self._key)
             merged = heads.read_metadata(tx, head) | changes
             kept = {key: value for key, value in merged.items() if changes.get(key, 0) is not None}
             heads.write_metadata(tx, head, encode_metadata(kept))
@@ -158,18 +158,18 @@ class Session:
     def set_private(self, private: bool = True) -> None:
         """Take its turns out of what other sessions recall, or put them back."""
         with self._db.write() as tx:
-            heads.update(tx, heads.lock(tx, self.key), private=int(private))
+            heads.update(tx, heads.lock(tx, self._key), private=int(private))
 
     def status(self) -> SessionStatus:
         """Whether a run is under way, and which calls wait for a decision."""
         with self._db.read() as tx:
-            head = heads.find(tx, self.key)
+            head = heads.find(tx, self._key)
             return SessionStatus() if head is None else overview.status(tx, head)
 
     def events(self, after: int = 0) -> list[Event]:
         """The audit events after a sequence number."""
         with self._db.read() as tx:
-            head = heads.find(tx, self.key)
+            head = heads.find(tx, self._key)
             return [] if head is None else audit.read(tx, head, check_count(after, "after"))
 
     def verify_audit(self, expected_head: str | None = None) -> AuditReport:
@@ -182,7 +182,7 @@ class Session:
         """Write it, with its state and artifacts, to a JSON file that `load_session` reads."""
         from threadkeep.store.transfer.session_files import save_session
 
-        save_session(self._resources, self.key, path)
+        save_session(self._resources, self._key, path)
 
     def archive(self) -> None:
         """Hide it from listings and refuse new messages. Its history stays."""
@@ -197,7 +197,7 @@ class Session:
         """Erase its messages, and keep the rest. Refused while a run is unfinished."""
         from threadkeep.store.erasure import clear_session
 
-        clear_session(self._resources, self.key)
+        clear_session(self._resources, self._key)
 
     def delete(self) -> bool:
         """Erase it with its state, artifacts and runs, and say whether it existed.
@@ -206,16 +206,16 @@ class Session:
         """
         from threadkeep.store.erasure import delete_session
 
-        return delete_session(self._resources, self.key)
+        return delete_session(self._resources, self._key)
 
     def _lock(self, tx: Tx, expected_revision: int | None) -> Head:
-        head = heads.lock(tx, self.key)
+        head = heads.lock(tx, self._key)
         head.check_writable()
         log.check_revision(head, expected_revision)
         return head
 
     def _existing(self, tx: Tx, lock: bool = False) -> Head:
-        if (head := heads.find(tx, self.key, lock=lock)) is None:
+        if (head := heads.find(tx, self._key, lock=lock)) is None:
             raise NotFoundError(f"There is no session {self.id!r}. Check its id and its user.")
         return head
 

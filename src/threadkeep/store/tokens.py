@@ -3,19 +3,15 @@
 import hashlib
 import os
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from threadkeep.aio import awaitable
-from threadkeep.db import Row, Tx
+from threadkeep.db import Database, Row, Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, check_id
 from threadkeep.values import check_seconds, from_micros
-
-if TYPE_CHECKING:
-    from threadkeep.store.app import Store
 
 _COLUMNS = "id, user_id, label, may_approve, created_at, expires_at, revoked_at"
 
@@ -41,8 +37,8 @@ class NewToken(TokenInfo, frozen=True):
 class Tokens:
     """The tokens of a store's app."""
 
-    def __init__(self, store: "Store") -> None:
-        self._db, self._app = store.resources.db, store.app
+    def __init__(self, db: Database, app: str) -> None:
+        self._db, self._app = db, app
 
     def create(
         self,

@@ -28,25 +28,25 @@ class ScopedView:
 
     @property
     def state(self) -> State:
-        return State(self.store.resources.db, self.scope)
+        return State(self.store._resources.db, self.scope)
 
     @property
     def memory(self) -> "Memory":
         """Facts, entities and past turns. The app's are shared with all its users."""
         from threadkeep.memory import Memory
 
-        return Memory(self.store.resources.index, self.scope)
+        return Memory(self.store._resources.index, self.scope)
 
     @property
     def knowledge(self) -> "Knowledge":
         """Documents. Every user's agent can recall the app's."""
         from threadkeep.knowledge import Knowledge
 
-        return Knowledge(self.store.resources.index, self.scope)
+        return Knowledge(self.store._resources.index, self.scope)
 
     @property
     def artifacts(self) -> Artifacts:
-        return Artifacts(self.store.resources.blobs, self.scope)
+        return Artifacts(self.store._resources.blobs, self.scope)
 
     def session(self, id: str | None = None, *, private: bool = False) -> Session:
         """The session with this id, whether or not it exists yet. With none, a new one.
@@ -60,7 +60,7 @@ class ScopedView:
         self, *, archived: bool | None = False, limit: int | None = None, after: str | None = None
     ) -> Page[SessionInfo]:
         """Sessions, most recently written first. `archived=None` lists both kinds."""
-        with self.store.resources.db.read() as tx:
+        with self.store._resources.db.read() as tx:
             user = self.scope.user or None
             return heads.list_sessions(tx, self.scope.app, user, archived, limit, after)
 
@@ -68,7 +68,7 @@ class ScopedView:
         """Make a session of a file from `Session.save`, under its saved id or a new one."""
         from threadkeep.store.transfer.session_files import load_session
 
-        return Session(self.store, load_session(self.store.resources, self.scope, path, id))
+        return Session(self.store, load_session(self.store._resources, self.scope, path, id))
 
     def import_file(
         self, path: str | os.PathLike[str], *, progress: Progress | None = None
@@ -80,7 +80,7 @@ class ScopedView:
         """
         from threadkeep.store.transfer.imports import import_file
 
-        return import_file(self.store.resources, self.scope, path, progress)
+        return import_file(self.store._resources, self.scope, path, progress)
 
     asessions = awaitable(sessions)
     aload_session = awaitable(load_session)
@@ -99,7 +99,7 @@ class User(ScopedView):
 
     @property
     def runs(self) -> Runs:
-        return Runs(self.store.resources, self.scope)
+        return Runs(self.store._resources, self.scope)
 
     def export(
         self, path: str | os.PathLike[str], *, progress: Progress | None = None
@@ -107,13 +107,13 @@ class User(ScopedView):
         """Write everything that they have to a zip file, which `import_file` restores."""
         from threadkeep.store.transfer.export import export_user
 
-        return export_user(self.store.resources, self.scope, path, progress)
+        return export_user(self.store._resources, self.scope, path, progress)
 
     def erase(self) -> bool:
         """Remove everything that they have, for good, and say whether there was anything."""
         from threadkeep.store.erasure import erase_user
 
-        return erase_user(self.store.resources, self.scope)
+        return erase_user(self.store._resources, self.scope)
 
     aexport = awaitable(export)
     aerase = awaitable(erase)

@@ -89,7 +89,7 @@ def test_any_string_is_a_valid_query(any_store):
     pieces = st.lists(parts | st.text(st.characters(exclude_categories=()))).map("".join)
     options = st.sampled_from([{}, {"mode": "keyword"}, {"mode": "vector"}, {"fusion": "rank"}])
 
-    @given(pieces, options if any_store.resources.index.embedder else st.just({}))
+    @given(pieces, options if any_store._resources.index.embedder else st.just({}))
     @example('" OR * NEAR(', {})
     @example("Ada", {})
     @example(" ".join(f"w{number}" for number in range(50_000)), {})

@@ -28,7 +28,7 @@ def findings(store, **options):
 def test_damage_is_found(store, damage, quick, deep):
     Agent(echo(), recall=False).run("hi", session=store.session("s"))
     store.artifacts.save("a", b"bytes")
-    with store.resources.db.write() as tx:
+    with store._resources.db.write() as tx:
         tx.run(damage)
     assert findings(store) == dict.fromkeys(quick, "problem")
     assert findings(store, deep=True) == dict.fromkeys(quick + deep, "problem")
@@ -38,7 +38,7 @@ def test_damage_is_found(store, damage, quick, deep):
 def test_a_run_that_nobody_drives_is_a_warning(open_store):
     store = open_store(lease_seconds=0.001)
     handle = Agent(echo()).submit("hi", session=store.session("s"), start=False)
-    with store.resources.db.write() as tx:
+    with store._resources.db.write() as tx:
         tx.run("UPDATE tk_runs SET due_at = 1")
     report = store.doctor()
     (check,) = [check for check in report.checks if check.status != "ok"]

@@ -24,7 +24,7 @@ from threadkeep.testing import FunctionModel
 
 def contents(store, without=NOT_COPIED):
     """Every row of every table, read apart from the code under test."""
-    with store.resources.db.read() as tx:
+    with store._resources.db.read() as tx:
         return {
             name: sorted(tx.all(f"SELECT * FROM {name}"), key=repr)
             for name in backup.tables().keys() - without
@@ -46,7 +46,7 @@ def exported(full, tmp_path_factory):
 
 def test_every_table_is_in_the_catalogue_and_in_the_sample(full):
     """For a new table: add it to store/transfer/catalogue.py, erasure.py and the sample."""
-    with full.resources.db.read() as tx:
+    with full._resources.db.read() as tx:
         names = {name for (name,) in tx.all("SELECT name FROM sqlite_master WHERE type = 'table'")}
     names -= {"sqlite_sequence", "tk_schema", "tk_scrub_trail"}
     assert names == OWNED.keys() | NOT_EXPORTED.keys() == backup.tables().keys()
@@ -163,7 +163,7 @@ def test_an_edited_export_goes_in_whole_or_not_at_all(exported, tmp_path, data):
 
 def test_a_copy_goes_to_postgres_and_back_unchanged(full, postgres_url, tmp_path):
     full.session("last").append(Message("user", "its id must never come again"))
-    with full.resources.db.read() as tx:
+    with full._resources.db.read() as tx:
         last = tx.value("SELECT max(id) FROM tk_sessions")
     full.session("last").delete()
     seen = []
@@ -176,7 +176,7 @@ def test_a_copy_goes_to_postgres_and_back_unchanged(full, postgres_url, tmp_path
             for store in (there, back):
                 sample.check(store.user("ada"), "Quillwort")
                 sample.fill(store.user("new"), "Other")
-                with store.resources.db.read() as tx:
+                with store._resources.db.read() as tx:
                     assert tx.value("SELECT min(id) FROM tk_sessions WHERE user_id = 'new'") > last
                 assert store.doctor(deep=True).ok
 
@@ -197,7 +197,7 @@ def test_a_copy_refuses_a_target_with_data_and_leaves_none_if_it_fails(full, sto
 
 def test_a_copy_that_reads_back_differently_is_undone(full, sqlite_url):
     with Store(sqlite_url, embedder=None) as target:
-        with target.resources.db.write() as tx:
+        with target._resources.db.write() as tx:
             tx.run(
                 "CREATE TRIGGER t AFTER INSERT ON tk_state "
                 "BEGIN UPDATE tk_state SET value = x'30'; END"
@@ -296,8 +296,8 @@ def test_an_export_cannot_reach_past_its_sessions_or_break_a_listing(
 def test_a_position_in_an_imported_record_cannot_read_the_next_session(store):
     for user in ("eve", "ada"):
         store.user(user).session("s").append(Message("user", user))
-    with store.resources.db.read() as tx:
-        head = heads.find(tx, store.user("eve").session("s").key)
+    with store._resources.db.read() as tx:
+        head = heads.find(tx, store.user("eve").session("s")._key)
         assert [row[0] for row in log.read_rows(tx, head, 0, 2**40)] == [head.row_id(1)]
 
 

@@ -100,7 +100,7 @@ class MemoryService(BaseMemoryService):
         names, user, k = Names(self._store, app_name), self._store.user(user_id), self._k
         least = self._min_relevance
         if least is None:
-            least = RELEVANT if self._store.resources.index.embedder else 0.0
+            least = RELEVANT if self._store._resources.index.embedder else 0.0
         while True:
             hits = user.memory.search(query, k, min_relevance=least)
             ours = [

@@ -30,7 +30,7 @@ class SessionService(BaseSessionService):
     """An event is a message in its user's session. It commits together with its state changes."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._db = check_store(store), store.resources.db
+        self._store, self._db = check_store(store), store._resources.db
 
     @awaitable
     def create_session(
@@ -42,7 +42,7 @@ class SessionService(BaseSessionService):
         session_id: str | None = None,
     ) -> Session:
         name = (session_id or "").strip() or str(uuid.uuid4())
-        key = self._session(app_name, user_id, name).key
+        key = self._session(app_name, user_id, name)._key
         try:
             created = log.create(self._db, key, _split(state or {}, Names(self._store, app_name)))
         except ConflictError as error:
@@ -58,7 +58,7 @@ class SessionService(BaseSessionService):
         session_id: str,
         config: GetSessionConfig | None = None,
     ) -> Session | None:
-        key = self._session(app_name, user_id, session_id).key
+        key = self._session(app_name, user_id, session_id)._key
         last = config.num_recent_events if config else None
         since = config.after_timestamp if config else None
         count = last if since is None or last is not None else _FIRST_READ
@@ -107,7 +107,7 @@ class SessionService(BaseSessionService):
 
     def _store_events(self, session: Session, events: list[Event]) -> None:
         stored = self._session(session.app_name, session.user_id, session.id)
-        key = stored.key
+        key = stored._key
         messages = [to_message(event) for event in events]
         changes = {k: v for event in events for k, v in event.actions.state_delta.items()}
         states = _split(changes, Names(self._store, session.app_name))

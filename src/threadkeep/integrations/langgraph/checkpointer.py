@@ -52,7 +52,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             )
         super().__init__(serde=serde)
         self._store, self._user, self._scope = store, user, view_of(store, user).scope
-        self._db = store.resources.db
+        self._db = store._resources.db
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         key, space = self._place(config)
@@ -150,7 +150,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Fork the thread's session, with all its checkpoints. The target must be new."""
         target = check_id(str(target_thread_id), "thread id")
-        checkpoints.copy(self._db, self._thread(source_thread_id).key, target)
+        checkpoints.copy(self._db, self._thread(source_thread_id)._key, target)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints of these runs. Their sessions keep what was said."""
@@ -166,7 +166,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             if strategy == "delete":
                 session.delete()
                 continue
-            key = session.key
+            key = session._key
             places = checkpoints.spaces(self._db, key.scope.app, key.scope.user, key.name)
             old = [(space, name) for _, space in places for name in self._obsolete(key, space)]
             checkpoints.delete(self._db, key, old)
@@ -217,7 +217,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             check_id(space, "checkpoint namespace")
             # Outside a run, LangGraph asks for a subgraph's state with a config of its own making.
             if user is None and "__pregel_task_id" not in options:
-                return self._thread(thread, space).key, space
+                return self._thread(thread, space)._key, space
         scope = self._scope if user == self._user else view_of(self._store, user).scope
         return SessionKey(scope, check_id(thread, "thread id")), space
 

@@ -83,7 +83,7 @@ class MemoryStore(BaseStore):
         return None if namespace and namespace[0] in self._shared else user
 
     def _shelf(self, owner: str | None) -> Shelf:
-        return Shelf(self._store.resources.index, view_of(self._store, owner).scope)
+        return Shelf(self._store._resources.index, view_of(self._store, owner).scope)
 
     def _change(self, op: PutOp) -> Change:
         if op.value is None:

@@ -40,7 +40,7 @@ class ConversationStore(base.ConversationStore):
 
     def __init__(self, store: Store, *, user: str | None = None) -> None:
         self._scope = view_of(store, user).scope
-        self._resources, self._db = store.resources, store.resources.db
+        self._resources, self._db = store._resources, store._resources.db
 
     @awaitable
     def read_record(self, conversation_id: str) -> ConversationRecord | None:

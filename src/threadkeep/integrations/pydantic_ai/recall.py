@@ -68,7 +68,7 @@ class RecallCapability(AbstractCapability[Any]):
         return view_of(self._store, agreed_user(self._user, ctx.user_id, "the run's user_id")).scope
 
     def _gather(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> list[str]:
-        resources, scope, name = self._store.resources, self._scope(ctx), ctx.conversation_id
+        resources, scope, name = self._store._resources, self._scope(ctx), ctx.conversation_id
         stored = events.read(resources.db, SessionKey(scope, name), 0) if name else None
         head = stored.head if stored else None
         earlier = [
@@ -87,7 +87,7 @@ class RecallCapability(AbstractCapability[Any]):
     def _show(self, scope: Scope, messages: Sequence[ModelMessage]) -> list[ModelMessage]:
         refs = [ref for message in messages for ref in _refs(message)]
         quotes = starmap(
-            quote, enumerate(resolve_refs(self._store.resources.index, scope, refs), 1)
+            quote, enumerate(resolve_refs(self._store._resources.index, scope, refs), 1)
         )
         shown = []
         for message in messages:

@@ -47,7 +47,7 @@ class TokenRequest(Body):
 def get_health(service: Serving) -> Health:
     """Whether the server takes turns and reaches its database. It needs no token."""
     service.check_open()
-    with service.store.resources.db.read() as tx:
+    with service.store._resources.db.read() as tx:
         tx.value("SELECT 1")
     return Health("ok")
 
@@ -69,7 +69,7 @@ def list_users(service: Serving, limit: Limit = PAGE, after: After = None) -> Li
 @api("GET", "/user/export", admin="export a user", content=BYTES)
 def export_user(service: Serving, user: str) -> Response:
     """Everything that a user has, as a zip file."""
-    with service.store.resources.db.read() as tx:
+    with service.store._resources.db.read() as tx:
         existing(has_data(tx, (owner := service.store.user(user)).scope), f"user {user!r}")
     with tempfile.TemporaryDirectory() as folder:
         owner.export(path := Path(folder, "export.zip"))
