@@ -4,7 +4,8 @@ import pytest
 
 from threadkeep import ConfigError, Hit, InvalidInputError, Message
 from threadkeep.recall.followups import follow_up
-from threadkeep.recall.gather import Recall, Recaller, resolve_refs
+from threadkeep.recall.gather import Recall, Recaller
+from threadkeep.recall.refs import resolve_refs
 from threadkeep.search.ranking import RELEVANT
 
 RUNBOOK = "A pool timeout means that every connection is busy. Raise max_size on each replica."

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from threadkeep import CommandConflictError, ConflictError, InvalidInputError, Store, limits
-from threadkeep.recall.gather import resolve_refs
 from threadkeep.recall.grounding import current
+from threadkeep.recall.refs import resolve_refs
 
 
 def texts(knowledge, query, **options):

@@ -17,8 +17,8 @@ from threadkeep.context.tokens import Counter, clip
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.messages import Message
 from threadkeep.models.base import ToolSpec
-from threadkeep.recall.gather import MEMORY_TOOL, SEARCH_TOOL, Recaller, as_result, refs_in
-from threadkeep.recall.refs import evidence_of
+from threadkeep.recall.gather import Recaller
+from threadkeep.recall.refs import MEMORY_TOOL, SEARCH_TOOL, as_result, evidence_of, refs_in
 from threadkeep.sessions import log
 from threadkeep.sessions.history import History
 from threadkeep.values import Json

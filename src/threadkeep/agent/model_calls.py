@@ -33,8 +33,8 @@ from threadkeep.errors import (
 )
 from threadkeep.messages import Message, Part, Text, Thinking, ToolCall
 from threadkeep.models.base import Delta, Model, ModelRequest, ModelResponse, ToolSpec
-from threadkeep.recall.gather import SEARCH_TOOL, Recall
-from threadkeep.recall.refs import References
+from threadkeep.recall.gather import Recall
+from threadkeep.recall.refs import SEARCH_TOOL, References
 from threadkeep.runs.audit import Note
 from threadkeep.runs.journal import Journal, Step
 from threadkeep.scope import Scope

@@ -10,8 +10,8 @@ from threadkeep.context.record import Quote, Record
 from threadkeep.context.render import Composer, Draft, quote, quotes_block
 from threadkeep.context.transcript import Transcript
 from threadkeep.hits import Hit
-from threadkeep.recall.gather import Found, recall_options, refs_in
-from threadkeep.recall.refs import References
+from threadkeep.recall.gather import Found, recall_options
+from threadkeep.recall.refs import References, refs_in
 from threadkeep.sessions.heads import Head
 
 if TYPE_CHECKING:

@@ -324,13 +324,15 @@ class Assembler:
             return self._assemble(history, transcript, retry, calibrated=False)
         finally:
             if isinstance(history, StoredHistory):
-                history.keep(transcript, transcript.bytes)
+                history.keep(transcript)
             else:
                 self._transcript = transcript
 
     def _load(self, history: History) -> Transcript:
         known, written = (
-            history.take() if isinstance(history, StoredHistory) else (self._transcript, ())
+            history.take(Transcript)
+            if isinstance(history, StoredHistory)
+            else (self._transcript, ())
         )
         if not (
             isinstance(known, Transcript)

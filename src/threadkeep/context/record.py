@@ -5,10 +5,14 @@ also the context's state, so forks inherit it and a retraction takes it back. Th
 format: add fields only at the end, and with defaults.
 """
 
+from collections.abc import Mapping
+
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from threadkeep.models.base import ToolSpec
+from threadkeep.recall.refs import renumber_ref
 from threadkeep.sessions.log import Entry
 from threadkeep.usage import Usage
 from threadkeep.values import Json
@@ -170,3 +174,22 @@ def record_of(entry: Entry) -> Record | None:
         return None
     sound = 0 < record.layout.start <= record.layout.turn <= record.revision + 1 <= entry.position
     return record if sound else None
+
+
+def renumber_record(stored: bytes, sessions: Mapping[int, int]) -> bytes:
+    """An imported record, with the turns that it quotes pointing at their new entries."""
+    try:
+        record = _decode(stored)
+    except (ValueError, RecursionError):
+        return stored  # `record_of` will not read it either.
+
+    def renumber(quotes: tuple[Quote, ...]) -> tuple[Quote, ...]:
+        return tuple(replace(quote, ref=renumber_ref(quote.ref, sessions)) for quote in quotes)
+
+    renumbered = replace(
+        record,
+        layout=replace(record.layout, quotes=renumber(record.layout.quotes)),
+        again=renumber(record.again),
+        cited=renumber(record.cited),
+    )
+    return stored if renumbered == record else encode_record(renumbered)

@@ -25,7 +25,7 @@ from threadkeep.context.transcript import UNMEASURED, Group, Transcript
 from threadkeep.hits import Hit
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import Citable, ModelRequest, ToolSpec
-from threadkeep.recall.gather import refs_in
+from threadkeep.recall.refs import refs_in
 from threadkeep.sessions import log
 from threadkeep.sessions.history import History
 

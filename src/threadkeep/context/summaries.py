@@ -15,7 +15,7 @@ from threadkeep.context.tokens import Counter, as_text, clip
 from threadkeep.errors import ContextOverflowError
 from threadkeep.messages import File, Message, Text, ToolCall, ToolResult
 from threadkeep.models.base import Model, ModelRequest, ModelResponse
-from threadkeep.recall.gather import refs_in
+from threadkeep.recall.refs import refs_in
 from threadkeep.sessions.history import History, read_standing
 from threadkeep.values import clean_text
 

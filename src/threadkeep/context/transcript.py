@@ -12,7 +12,7 @@ from operator import attrgetter
 from threadkeep.context.record import Quote, Record, record_of
 from threadkeep.context.tokens import Counter, message_tokens
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
-from threadkeep.recall.gather import refs_in
+from threadkeep.recall.refs import refs_in
 from threadkeep.sessions import log
 from threadkeep.sessions.history import History, footprint, read_standing
 from threadkeep.sessions.log import Entry

@@ -17,8 +17,8 @@ from threadkeep import limits
 from threadkeep.aio import resolve
 from threadkeep.errors import ConfigError
 from threadkeep.hits import Hit
-from threadkeep.messages import Message, ToolResult
-from threadkeep.recall.refs import Evidence, evidence_of, resolve_refs, split_ref
+from threadkeep.messages import Message
+from threadkeep.recall.refs import Evidence, evidence_of, split_ref
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import Head
 from threadkeep.threads import Task, current_cancellation
@@ -86,23 +86,6 @@ def _storable(hit: Hit | str) -> Hit:
     fields.pop("ref", None)
     return msgspec.convert(fields, Hit)
 
-
-__all__ = [
-    "MEMORY_TOOL",
-    "SEARCH_TOOL",
-    "Evidence",
-    "Found",
-    "Recall",
-    "Recaller",
-    "Retriever",
-    "as_result",
-    "recall_options",
-    "refs_in",
-    "resolve_refs",
-]
-
-SEARCH_TOOL = "search_knowledge"
-MEMORY_TOOL = "memory"
 
 # One long turn must not crowd out the rest, and a scrap of one helps nobody.
 _LONGEST_ITEM = 2_000
@@ -184,20 +167,6 @@ def recall_options(value: bool | Recall) -> Recall | None:
 
 
 _DEFAULT = Recall()
-
-
-def as_result(found: Iterable[Evidence]) -> dict[str, list[str]]:
-    """What a built-in search returns: references only, so the log has no copy of erasable text."""
-    return {"recalled": [evidence.ref for evidence in found]}
-
-
-def refs_in(result: ToolResult) -> list[str] | None:
-    """The references that a built-in search found. None for any other result."""
-    searches = result.name in (SEARCH_TOOL, MEMORY_TOOL)
-    if not searches or result.is_error or not isinstance(result.content, dict):
-        return None
-    refs = result.content.get("recalled")
-    return refs if isinstance(refs, list) and all(isinstance(ref, str) for ref in refs) else None
 
 
 class Recaller:

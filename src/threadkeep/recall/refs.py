@@ -5,7 +5,7 @@ for a hit from outside the store, "=" and the hit itself as JSON.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from threadkeep.db import Tx
 from threadkeep.hits import Hit
+from threadkeep.messages import ToolResult
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import SPAN
 
@@ -21,8 +22,12 @@ if TYPE_CHECKING:
     from threadkeep.search import Index
 
 
+SEARCH_TOOL = "search_knowledge"
+MEMORY_TOOL = "memory"
+
 _BY_VALUE = "="
 _EXCERPT = re.compile(r"([0-9]{1,12})-([0-9]{1,12})@")
+_TURN = re.compile(r"((?:[0-9]+-[0-9]+@)?[ua]):(memory|turns-[0-9]{1,19}):([0-9]{1,19})")
 _SENTENCE_END = re.compile(r"[.!?]\s+|[。！？।\n]\s*")
 _CUT = "…"
 _SEARCHED_CHARACTERS = 200_000
@@ -123,21 +128,49 @@ def _best_span(text: str, query: str, characters: int) -> tuple[int, int]:
 
 
 class References(Struct, frozen=True):
-    """Those of one scope. With no store, `index` gives None."""
+    """Resolves references within one scope. With no store, `index` gives None."""
 
     index: Callable[[], "Index | None"]
     scope: Scope
 
     def resolve(self, refs: Sequence[str], current: bool = False) -> list[Hit | None]:
         """None for each that is erased or, with `current`, that no longer holds."""
-        if not refs:
-            return []
-
-        return resolve_refs(self.index(), self.scope, refs, current=current)
+        return resolve_refs(self.index(), self.scope, refs, current=current) if refs else []
 
 
-# A recalled turn or an excerpt of one, as a JSON string in the record of a model call.
-_TURN_REF = re.compile(rb'"((?:\d+-\d+@)?[ua]):(memory|turns-\d{1,19}):(\d{1,19})"')
+class HitCache:
+    """Resolves each reference once. It serves one request, since any process may erase a hit."""
+
+    def __init__(self, references: References, find_stale: bool = False) -> None:
+        self._references, self._find_stale = references, find_stale
+        self._hits: dict[str, Hit | None] = {}
+        self.stale: set[str] = set()
+        """With `find_stale`, the references read so far that no longer hold."""
+
+    def get(self, refs: Sequence[str]) -> dict[str, Hit | None]:
+        """The hit of each reference as it was recalled, or None if it has been erased."""
+        unread = [ref for ref in refs if ref not in self._hits]
+        if unread and self._find_stale:
+            hits = self._references.resolve(unread, current=True)
+            self._hits.update(zip(unread, hits, strict=True))
+            unread = [ref for ref in unread if self._hits[ref] is None]
+            self.stale.update(unread)
+        self._hits.update(zip(unread, self._references.resolve(unread), strict=True))
+        return {ref: self._hits[ref] for ref in refs}
+
+
+def as_result(found: Iterable[Evidence]) -> dict[str, list[str]]:
+    """What a built-in search returns: references only, so the log has no copy of erasable text."""
+    return {"recalled": [evidence.ref for evidence in found]}
+
+
+def refs_in(result: ToolResult) -> list[str] | None:
+    """The references that a built-in search found. None for any other result."""
+    searches = result.name in (SEARCH_TOOL, MEMORY_TOOL)
+    if not searches or result.is_error or not isinstance(result.content, dict):
+        return None
+    refs = result.content.get("recalled")
+    return refs if isinstance(refs, list) and all(isinstance(ref, str) for ref in refs) else None
 
 
 def renumber_id(old: int, sessions: Mapping[int, int]) -> int | None:
@@ -146,14 +179,11 @@ def renumber_id(old: int, sessions: Mapping[int, int]) -> int | None:
     return None if session is None else session * SPAN + old % SPAN
 
 
-def renumber_record(stored: bytes, sessions: Mapping[int, int]) -> bytes:
-    """Point recalled turns at their new entries. The others get ids that no entry has."""
-
-    def renumber(ref: re.Match[bytes]) -> bytes:
-        new = renumber_id(int(ref[3]), sessions)
-        if new is None:
-            return b'"%b:%b:-%b"' % ref.groups()
-        collection = ref[2] if ref[2] == b"memory" else b"turns-%d" % (new // SPAN)
-        return b'"%b:%b:%d"' % (ref[1], collection, new)
-
-    return _TURN_REF.sub(renumber, stored)
+def renumber_ref(ref: str, sessions: Mapping[int, int]) -> str:
+    """Point a reference to a turn at its imported entry, or else at an id that no entry has."""
+    if not (turn := _TURN.fullmatch(ref)):
+        return ref
+    owner, collection, entry = turn.groups()
+    if (new := renumber_id(int(entry), sessions)) is None:
+        return f"{owner}:{collection}:-{entry}"
+    return f"{owner}:{collection if collection == 'memory' else f'turns-{new // SPAN}'}:{new}"

@@ -8,7 +8,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from threadkeep import limits
 from threadkeep.db import Database
@@ -38,6 +38,16 @@ class History(Protocol):
         """Everything in positions (after, upto], oldest first."""
 
 
+class Decoded(Protocol):
+    """What a higher layer makes of a session's entries, and keeps in the cache."""
+
+    bytes: int
+    """About how much memory it takes."""
+
+
+_D = TypeVar("_D", bound=Decoded)
+
+
 class StoredHistory:
     """A session in the database, as of `head`."""
 
@@ -55,21 +65,23 @@ class StoredHistory:
             rows = log.read_rows(tx, self.head, after, upto)
         return log.decode_rows(rows)
 
-    def take(self) -> tuple[object, Sequence[Entry]]:
+    def take(self, kind: type[_D]) -> tuple[_D | None, Sequence[Entry]]:
         """What `keep` was last given, and the entries that this process has written since.
 
         They leave the cache, so the caller is free to change them.
         """
         with _cache.lock:
             slot = _cache.remove(self._db, self.head)
-        return (slot.decoded, slot.written) if slot else (None, ())
+        if slot is None or not isinstance(slot.decoded, kind):
+            return None, ()
+        return slot.decoded, slot.written
 
-    def keep(self, decoded: object, size: int) -> None:
-        """Cache what was made of the entries, which takes about `size` bytes."""
+    def keep(self, decoded: Decoded) -> None:
+        """Cache what was made of the entries."""
         with _cache.lock:
             _cache.remove(self._db, self.head)
             if self._evictions == _cache.evictions:  # Or it may hold what has been erased since.
-                _cache.add(self._db, self.head, _Slot(self.head.epoch, decoded, [], size))
+                _cache.add(self._db, self.head, _Slot(self.head.epoch, decoded, [], decoded.bytes))
 
 
 def read_standing(history: History, after: int, upto: int) -> Iterator[Entry]:
@@ -120,7 +132,7 @@ def evict(db: Database | None = None) -> None:
 @dataclass(slots=True)
 class _Slot:
     epoch: int
-    decoded: object
+    decoded: Decoded
     written: list[Entry]
     size: int
 

@@ -21,7 +21,8 @@ from threadkeep.context.render import quote, quotes_block
 from threadkeep.framework_state import events
 from threadkeep.integrations.owners import agreed_user, view_of
 from threadkeep.messages import Message
-from threadkeep.recall.gather import Recall, Recaller, recall_options, resolve_refs
+from threadkeep.recall.gather import Recall, Recaller, recall_options
+from threadkeep.recall.refs import resolve_refs
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.store.app import Store
 

@@ -16,6 +16,7 @@ from threadkeep.artifacts import blobs
 from threadkeep.artifacts.blobs import Blob
 from threadkeep.artifacts.collection import check_mime_type
 from threadkeep.artifacts.sources import chunks_of
+from threadkeep.context.record import renumber_record
 from threadkeep.db import Tx, marks
 from threadkeep.db.backup import Table, breaks_constraint, tables
 from threadkeep.db.migrate import VERSION as SCHEMA
@@ -251,7 +252,7 @@ class _Restore:
                 decode_message(row["message"])
             except (StorageError, OverflowError) as error:
                 raise InvalidInputError("its message is damaged") from error
-            row["record"] = row["record"] and refs.renumber_record(row["record"], self._sessions)
+            row["record"] = row["record"] and renumber_record(row["record"], self._sessions)
             self._report.messages += 1
         elif table == "tk_runs":
             decode(row["details"], records.Details)

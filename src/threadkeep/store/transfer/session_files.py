@@ -13,11 +13,11 @@ from threadkeep.artifacts import blobs, versions
 from threadkeep.artifacts.collection import Artifacts, check_mime_type
 from threadkeep.artifacts.sources import chunks_of
 from threadkeep.artifacts.versions import Owner
+from threadkeep.context.record import renumber_record
 from threadkeep.db import Tx
 from threadkeep.db.backup import tables
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import encode_message
-from threadkeep.recall import refs
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import heads, log, state
 from threadkeep.sessions.formats import sources
@@ -139,7 +139,7 @@ def _write_log(tx: Tx, head: Head, saved: SavedSession) -> None:
     for position, item in enumerate(saved.messages, saved.floor + 1):
         if isinstance(item, SavedMessage):
             # Turns that it recalled from other sessions are not in the file.
-            record = item.record and refs.renumber_record(clean_text(item.record).encode(), {})
+            record = item.record and renumber_record(clean_text(item.record).encode(), {})
             data = encode_message(item.message(), tx.now)
             rows.append((head.row_id(position), item.run, None, data, record or None))
             runs = max(runs, item.run or 0)
