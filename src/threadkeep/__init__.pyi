@@ -81,6 +81,7 @@ from .sessions.heads import SessionInfo
 from .sessions.state import State
 from .store.app import Store
 from .store.context import NextRequest
+from .store.group import Group, Member
 from .store.replies import Reply
 from .store.runs import RunHandle
 from .store.session import Session
@@ -124,6 +125,7 @@ __all__ = [
     "Fact",
     "File",
     "Forgotten",
+    "Group",
     "HashingEmbedder",
     "Heading",
     "HistoryPolicy",
@@ -141,6 +143,7 @@ __all__ = [
     "LeaseLostError",
     "LimitError",
     "LocalEmbedder",
+    "Member",
     "Memory",
     "Mention",
     "Message",

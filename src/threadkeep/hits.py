@@ -26,7 +26,9 @@ class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defau
     explanation: dict[str, float] | None = None
     """The signals behind the score, if the search was asked to explain."""
     shared: bool = False
-    """Whether it belongs to the app, not to a user."""
+    """Whether it belongs to the app, not to a user or a group."""
+    group: str | None = None
+    """The id of the group that it belongs to, if it is a group's."""
     expires_at: datetime | None = None
     position: int | None = None
     """Its place in its session or document."""
@@ -73,7 +75,7 @@ class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defau
             parts = ["shared fact" if self.shared else "fact", day]
         else:
             parts = [f"entity {self.name}" if self.name else "entity"]
-        return ", ".join(filter(None, parts))
+        return ", ".join(filter(None, [*parts, self.group and f"group {self.group}"]))
 
 
 class Hits(list[Hit]):

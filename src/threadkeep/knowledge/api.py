@@ -20,7 +20,7 @@ from threadkeep.knowledge.search import RERANKED, Reranker, check_reranker, docu
 from threadkeep.pages import Page
 from threadkeep.parsers import Parsed
 from threadkeep.scope import Scope, check_id
-from threadkeep.search import Index
+from threadkeep.search import Index, owners
 from threadkeep.sessions import history
 from threadkeep.values import Json, check_count, clean_text
 
@@ -116,6 +116,7 @@ class Knowledge:
         since: datetime | None = None,
         until: datetime | None = None,
         shared: bool = False,
+        groups: bool | Sequence[str] = True,
         min_relevance: float = 0.0,
         reranker: Reranker | None = None,
         vector: Sequence[float] | None = None,
@@ -131,6 +132,7 @@ class Knowledge:
             where: Metadata that a document must have, such as `{"product": "export"}`.
             since, until: When the version was stored.
             shared: For a user, search the app's documents too.
+            groups: Which of a user's groups to search: all, none, or those with these ids.
             min_relevance: From 0 to 1. An agent's recall uses 0.5.
             reranker: Reorders the best 30 or `3 * k` hits, and its scores replace theirs.
             vector: The query's embedding, if you have it.
@@ -139,7 +141,8 @@ class Knowledge:
         """
         check_reranker(reranker)
         wider = min(max(RERANKED, 3 * check_count(k, "k")), max(k, limits.SEARCH_RESULTS))
-        scopes = dict.fromkeys([self._scope, self._scope.shared] if shared else [self._scope])
+        with self._index.db.read() as tx:
+            scopes = owners.readable(tx, self._scope, groups=groups, shared=shared)
         hits = self._index.search(
             [documents.collection(scope) for scope in scopes],
             query,

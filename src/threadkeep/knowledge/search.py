@@ -60,14 +60,15 @@ def rerank(reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[tuple[fl
 
 
 def outdated(tx: Tx, scope: Scope, hits: Iterable[Hit]) -> list[Hit]:
-    """Those of a user's and the app's hits whose version, digest or expiry no longer holds."""
-    places: dict[tuple[bool, str], list[Hit]] = {}
+    """Those of a scope's hits whose version, digest or expiry no longer holds."""
+    places: dict[tuple[Scope, str], list[Hit]] = {}
     for hit in hits:
-        places.setdefault((hit.shared, hit.namespace or ""), []).append(hit)
+        owner = scope.of_group(hit.group) if hit.group else scope.shared if hit.shared else scope
+        places.setdefault((owner, hit.namespace or ""), []).append(hit)
     stale = []
-    for (shared, namespace), some in places.items():
+    for (owner, namespace), some in places.items():
         names = list({hit.document_id or "" for hit in some})
-        found = documents.find(tx, scope.shared if shared else scope, namespace, names)
+        found = documents.find(tx, owner, namespace, names)
         current = {
             (stored.name, stored.version, stored.digest)
             for stored in found.values()

@@ -66,6 +66,7 @@ class Entities:
     def search(self, query: str, k: int = 10, *, type: str | None = None) -> _Entities:
         """The entities that best match by name, description or attributes."""
         options: search.SearchOptions = {"kind": "entity", "category": type, "shared": False}
+        options["groups"] = False
         hits = search.find(self._index, self._scope, query, k, options, search.Asker())
         with self._db.read() as tx:
             return [e for h in hits for e in entities.select(tx, self._scope, "id = ?", (h.id,))]
@@ -96,6 +97,8 @@ class Memory:
         self.index, self.scope, self._db = index, scope, index.db
 
     def __repr__(self) -> str:
+        if self.scope.group is not None:
+            return f"Memory(app={self.scope.app!r}, group={self.scope.group!r})"
         return f"Memory(app={self.scope.app!r}, user={self.scope.user or None!r})"
 
     @property
@@ -127,8 +130,8 @@ class Memory:
         """The best `k` facts, entities and past turns. It sees everything committed before it.
 
         The filters are `kind`, `category`, `metadata`, `session`, `entity`, `since`, `until`,
-        `as_of`, `shared` and `proposals`. The bounds are `min_relevance`, `max_characters`,
-        `max_candidates` and `wait`. See `SearchOptions` for `neighbours`, `explain` and the rest.
+        `as_of`, `shared`, `groups` and `proposals`. The bounds are `min_relevance`,
+        `max_characters`, `max_candidates` and `wait`. See `SearchOptions` for the rest.
         """
         return search.find(self.index, self.scope, query, k, options, search.Asker())
 
@@ -392,6 +395,7 @@ def _for_model(hit: Hit) -> Json:
         "text": text,
         "date": hit.at and hit.at.date().isoformat(),
         "key": hit.key,
+        "belongs_to": "all users" if hit.shared else hit.group and f"the group {hit.group}",
         "said_by": hit.name or hit.role,
         "saved_by": hit.kind == "fact" and ("model" if editable else "application"),
         "relevance": round(hit.score, 2),

@@ -6,25 +6,21 @@ from threadkeep.db import Tx, marks
 from threadkeep.hits import Hit, Hits
 from threadkeep.memory import search, turn_index
 from threadkeep.memory.turn_index import collection_of
-from threadkeep.memory.versions import OWNER
 from threadkeep.scope import Scope
-from threadkeep.search import Index, items
+from threadkeep.search import Index, items, owners
 from threadkeep.sessions import ranges
 from threadkeep.sessions.heads import SPAN
 
 _STILL_TRUE = """
     SELECT old.user_id, old.id, old.version FROM tk_facts old JOIN tk_facts f
     ON (f.app, f.user_id, f.id, f.digest) = (old.app, old.user_id, old.id, old.digest)
-    WHERE old.app = ? AND old.user_id IN (?, '') AND f.status = 'active' AND f.valid_to IS NULL
-    AND (f.expires_at IS NULL OR f.expires_at > ?)
+    WHERE f.status = 'active' AND f.valid_to IS NULL
+    AND (f.expires_at IS NULL OR f.expires_at > ?) AND old.app = ?
 """
-_LATEST_ENTITIES = (
-    "SELECT user_id, id, version FROM tk_entities WHERE app = ? AND user_id IN (?, '') "
-    "AND latest = 1"
-)
+_LATEST_ENTITIES = "SELECT user_id, id, version FROM tk_entities WHERE latest = 1 AND app = ?"
 _PINNED = (
     "SELECT user_id, id, version, expires_at, importance, created_at FROM tk_facts "
-    f"WHERE {OWNER} AND pinned = 1 AND valid_to IS NULL AND status = 'active'"
+    "WHERE pinned = 1 AND valid_to IS NULL AND status = 'active' AND app = ?"
 )
 
 
@@ -60,8 +56,9 @@ def search_for_turn(
 
 
 def pinned(tx: Tx, scope: Scope) -> list[Hit]:
-    """The pinned facts of a user and of the app: the most important first, then the oldest."""
-    rows = tx.all(f"{_PINNED} UNION {_PINNED}", (scope.app, scope.user, scope.app, ""))
+    """The pinned facts of a user, their groups and the app: by importance, then the oldest."""
+    users = [owner.user for owner in owners.readable(tx, scope)]
+    rows = tx.all(f"{_PINNED} AND user_id IN ({marks(users)})", (scope.app, *users))
     refs = [
         _ref(scope.app, user, id, version)
         for user, id, version, expires_at, *_ in sorted(rows, key=lambda r: (-r[4], r[5], r[1]))
@@ -85,16 +82,19 @@ def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
 def outdated(tx: Tx, scope: Scope, refs: Iterable[str]) -> set[str]:
     """Those of `refs` that name a fact or an entity whose words no longer hold."""
     ids: dict[str, str] = {}
+    users: set[str] = set()
     for ref in refs:
         collection, key = items.split_ref(scope, ref)
         if collection == collection_of(collection.scope) and key.startswith(("fact_", "entity_")):
             ids[ref] = key.partition(".")[0]
+            users.add(collection.scope.user)
     if not ids:
         return set()
+    named = (scope.app, *users, *ids.values())
     rows = tx.all(
-        f"{_STILL_TRUE} AND old.id IN ({marks(ids)}) "
-        f"UNION ALL {_LATEST_ENTITIES} AND id IN ({marks(ids)})",
-        (scope.app, scope.user, tx.now, *ids.values(), scope.app, scope.user, *ids.values()),
+        f"{_STILL_TRUE} AND old.user_id IN ({marks(users)}) AND old.id IN ({marks(ids)}) "
+        f"UNION ALL {_LATEST_ENTITIES} AND user_id IN ({marks(users)}) AND id IN ({marks(ids)})",
+        (tx.now, *named, *named),
     )
     return ids.keys() - {_ref(scope.app, *row) for row in rows}
 

@@ -15,7 +15,7 @@ from threadkeep.memory.records import Entity
 from threadkeep.memory.turn_index import collection_of
 from threadkeep.memory.versions import OWNER
 from threadkeep.scope import Scope, SessionKey, check_id
-from threadkeep.search import Collection, Filter, Index, items
+from threadkeep.search import Collection, Filter, Index, items, owners
 from threadkeep.sessions import forks, heads, ranges
 from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.sessions.ranges import Ranges
@@ -24,7 +24,8 @@ from threadkeep.values import Json, check_count, check_seconds, to_micros
 
 def put_first(tx: Tx, scope: Scope, query: str, hits: Hits) -> None:
     """Move each fact above the turns that its earlier words came from, and give it their score."""
-    facts = [hit for hit in hits if hit.kind == "fact" and not hit.shared and hit.version != 1]
+    own = (hit for hit in hits if not hit.shared and hit.group is None)
+    facts = [hit for hit in own if hit.kind == "fact" and hit.version != 1]
     if not facts:
         return
     from threadkeep.search.ranking.query import Query
@@ -69,6 +70,8 @@ class SearchOptions(TypedDict, total=False):
     """Search what was known and in force at this time."""
     shared: bool
     """Whether a user's search covers the app's shared facts too. It does by default."""
+    groups: bool | list[str]
+    """Which of a user's groups it covers: all (the default), none, or those with these ids."""
     proposals: bool
     """Whether unconfirmed proposals are found too."""
     neighbours: int
@@ -243,7 +246,8 @@ def _plan(
     asker: Asker,
 ) -> _Plan:
     only = options.get("session") is not None
-    scopes = [scope, scope.shared] if scope.user and options.get("shared", True) else [scope]
+    groups, shared = options.get("groups", True), options.get("shared", True)
+    scopes = owners.readable(tx, scope, groups=groups, shared=shared)
     collections = [collection_of(searched) for searched in scopes]
     own, hidden = sight.own, sight.hidden
     excluded = hidden.forgotten + forks.at_positions(own, asker.held)

@@ -245,13 +245,15 @@ class Recaller:
         from threadkeep.knowledge import documents
         from threadkeep.knowledge.search import document_filter
         from threadkeep.memory import recall as memory
+        from threadkeep.search import owners
 
         index, options, session = self._index, self.options, self._session
         if index is None or not query.strip():
             return []
         results = []
         if options.documents:
-            scopes = dict.fromkeys((self._scope, self._scope.shared))
+            with index.db.read() as tx:
+                scopes = owners.readable(tx, self._scope)
             results.append(
                 index.search(
                     [documents.collection(scope) for scope in scopes],

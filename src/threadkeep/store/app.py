@@ -1,7 +1,7 @@
 """The store: one app's view of one database."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 from threadkeep.aio import awaitable
@@ -12,13 +12,14 @@ from threadkeep.models.embedders.choice import EmbedderArgument
 from threadkeep.pages import Page
 from threadkeep.runs.audit import Event
 from threadkeep.runs.runtime import Runtime
-from threadkeep.scope import Scope, check_id
+from threadkeep.scope import Scope, check_groups, check_id
 from threadkeep.search import Index, IndexStatus
 from threadkeep.search.index import CACHE_BYTES
+from threadkeep.store.group import Group
 from threadkeep.store.resources import Resources
 from threadkeep.store.runs import AppRuns
 from threadkeep.store.tokens import Tokens
-from threadkeep.store.transfer.catalogue import list_users
+from threadkeep.store.transfer.catalogue import list_groups, list_users
 from threadkeep.store.transfer.reports import CopyReport, DoctorReport, Progress
 from threadkeep.store.user import ScopedView, User
 from threadkeep.values import check_seconds
@@ -81,9 +82,29 @@ class Store(ScopedView):
         """The tokens that the HTTP server accepts."""
         return Tokens(self._resources.db, self.app)
 
-    def user(self, id: str) -> User:
-        """A user's sessions, memory, documents, artifacts and state."""
-        return User(self, Scope(self.app, check_id(id, "user id")))
+    def user(
+        self, id: str, *, groups: Iterable[str] = (), write_groups: Iterable[str] = ()
+    ) -> User:
+        """A user's sessions, memory, documents, artifacts and state.
+
+        Args:
+            groups: Groups that they are in, if you keep membership elsewhere. Nothing is stored:
+                only the searches and turns made through the result cover them.
+            write_groups: Likewise, groups that they are in and may write to.
+        """
+        writes = check_groups(write_groups)
+        carried = check_groups([*check_groups(groups), *writes])
+        return User(self, Scope(self.app, check_id(id, "user id"), carried), writes)
+
+    def group(self, id: str) -> Group:
+        """A group's members, and the facts and documents that only they recall."""
+        return Group(self._resources, self.scope.of_group(check_id(id, "group id")))
+
+    def groups(self, *, limit: int | None = None, after: str | None = None) -> Page[Group]:
+        """The groups that have members or data, by id."""
+        with self._resources.db.read() as tx:
+            ids = list_groups(tx, self.app, limit, after)
+        return Page(map(self.group, ids), ids.next)
 
     def index_status(self) -> IndexStatus:
         """Which embedder the app's vectors came from, and how many are still missing."""
@@ -137,6 +158,7 @@ class Store(ScopedView):
     aindex_status = awaitable(index_status)
     areindex = awaitable(reindex)
     ausers = awaitable(users)
+    agroups = awaitable(groups)
     abackup = awaitable(backup)
     acopy = awaitable(copy)
     adoctor = awaitable(doctor)

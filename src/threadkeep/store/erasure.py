@@ -21,6 +21,7 @@ from threadkeep.search import items
 from threadkeep.sessions import forks, heads, history, state
 from threadkeep.sessions.heads import Head
 from threadkeep.store import tokens
+from threadkeep.store.group import erase_memberships
 from threadkeep.store.resources import Resources
 from threadkeep.store.transfer.catalogue import has_data
 
@@ -62,10 +63,10 @@ def clear_session(resources: Resources, key: SessionKey) -> None:
 
 
 def erase_user(resources: Resources, scope: Scope) -> bool:
-    """Say whether the user had any data."""
+    """Erase a user or a group, and say whether it had any data."""
     with _erasing(resources, scope) as tx:
         owner = (scope.app, scope.user)
-        found = has_data(tx, scope)
+        found = has_data(tx, scope, memberships=True)
         sql = f"SELECT {heads.COLUMNS} FROM tk_sessions WHERE {_OWNER} ORDER BY id {{for_update}}"
         sessions = [Head(*row) for row in tx.all(sql, owner)]
         for head in sessions:
@@ -79,6 +80,7 @@ def erase_user(resources: Resources, scope: Scope) -> bool:
         documents.erase_scope(tx, scope)
         items.erase_scope(tx, scope)
         tokens.erase_scope(tx, scope)
+        erase_memberships(tx, scope)
         # By id: on PostgreSQL a session may have been begun since, and that one stays whole.
         tx.many("DELETE FROM tk_entries WHERE id BETWEEN ? AND ?", [h.id_range for h in sessions])
         tx.many("DELETE FROM tk_sessions WHERE id = ?", [(head.id,) for head in sessions])

@@ -7,9 +7,11 @@ from threadkeep.aio import awaitable
 from threadkeep.artifacts import Artifacts
 from threadkeep.pages import Page
 from threadkeep.scope import Scope, SessionKey, session_name
+from threadkeep.search import owners
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.sessions.state import State
+from threadkeep.store.group import Group, may_write
 from threadkeep.store.runs import Runs
 from threadkeep.store.session import Session
 from threadkeep.store.transfer.reports import ExportReport, ImportReport, Progress
@@ -90,6 +92,10 @@ class ScopedView:
 class User(ScopedView):
     """A user of an app. There is nothing to create: a user exists while they have data."""
 
+    def __init__(self, store: "Store", scope: Scope, write_groups: tuple[str, ...] = ()) -> None:
+        super().__init__(store, scope)
+        self._write_groups = write_groups
+
     def __repr__(self) -> str:
         return f"User({self.id!r})"
 
@@ -100,6 +106,18 @@ class User(ScopedView):
     @property
     def runs(self) -> Runs:
         return Runs(self.store._resources, self.scope)
+
+    def groups(self) -> list[Group]:
+        """The groups whose facts and documents they recall, by id."""
+        resources = self.store._resources
+        with resources.db.read() as tx:
+            return [Group(resources, scope) for scope in owners.groups_of(tx, self.scope)]
+
+    def may_write(self, group_id: str) -> bool:
+        """Whether they have the right to change a group's facts and documents."""
+        group = self.store.group(group_id)
+        with self.store._resources.db.read() as tx:
+            return group_id in self._write_groups or may_write(tx, group.scope, self.id)
 
     def export(
         self, path: str | os.PathLike[str], *, progress: Progress | None = None
@@ -115,5 +133,7 @@ class User(ScopedView):
 
         return erase_user(self.store._resources, self.scope)
 
+    agroups = awaitable(groups)
+    amay_write = awaitable(may_write)
     aexport = awaitable(export)
     aerase = awaitable(erase)

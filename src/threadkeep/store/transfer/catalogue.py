@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from threadkeep.db import Tx
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
-from threadkeep.scope import Scope, check_id
+from threadkeep.scope import GROUP_MARK, Scope, check_id
 
 
 class Owned(Struct, frozen=True):
@@ -52,6 +52,7 @@ OWNED = {
     "tk_trees": _BY_SESSION,
     "tk_tree_nodes": _BY_SESSION,
     "tk_shelf": _BY_SCOPE,
+    "tk_members": _BY_SCOPE,
 }
 
 NOT_EXPORTED = {
@@ -74,33 +75,51 @@ USER_TABLES = (
     "tk_documents",
     "tk_artifacts",
     "tk_shelf",
+    "tk_members",
 )
-"""A user exists while one of these has a row of theirs."""
+"""A user or a group exists while one of these has a row of theirs."""
 
 
 def list_users(tx: Tx, app: str, limit: int | None, after: str | None) -> Page[str]:
     """User ids in the order of their bytes."""
-    size = fetch_size(limit)
     start = "" if after is None else check_id(read_cursor(after, str), "cursor")
+    columns = [*((table, "user_id") for table in USER_TABLES), ("tk_members", "member")]
+    found = _owners(tx, app, columns, start, fetch_size(limit))
+    return page_of([id for id in found if id < GROUP_MARK], limit, str, str)
+
+
+def list_groups(tx: Tx, app: str, limit: int | None, after: str | None) -> Page[str]:
+    """Group ids in the order of their bytes."""
+    start = "" if after is None else check_id(read_cursor(after, str), "cursor")
+    columns = [(table, "user_id") for table in USER_TABLES]
+    found = _owners(tx, app, columns, GROUP_MARK + start, fetch_size(limit))
+    return page_of([id.removeprefix(GROUP_MARK) for id in found], limit, str, str)
+
+
+def _owners(tx: Tx, app: str, columns: list[tuple[str, str]], after: str, size: int) -> list[str]:
+    """The next `size` distinct values of each (table, column), together and in order."""
     found: set[str] = set()
-    for table in USER_TABLES:
-        # One index probe for each user, however many rows they have.
-        following = f"SELECT user_id FROM {table} WHERE app = ? AND user_id > "
-        first = "ORDER BY user_id LIMIT 1"
+    for table, column in columns:
+        # One index probe for each owner, however many rows they have.
+        following = f"SELECT {column} FROM {table} WHERE app = ? AND {column} > "
+        first = f"ORDER BY {column} LIMIT 1"
         rows = tx.all(
             f"WITH RECURSIVE users (seen, n) AS (SELECT ({following} ? {first}), 1 UNION ALL "
             f"SELECT ({following} users.seen {first}), n + 1 FROM users "
             "WHERE seen IS NOT NULL AND n < ?) SELECT seen FROM users WHERE seen IS NOT NULL",
-            (app, start, app, size),
+            (app, after, app, size),
         )
         found.update(id for (id,) in rows)
-    return page_of(sorted(found), limit, str, str)
+    return sorted(found)
 
 
-def has_data(tx: Tx, scope: Scope) -> bool:
+def has_data(tx: Tx, scope: Scope, *, memberships: bool = False) -> bool:
+    """Whether a user or a group owns any row, or with `memberships`, is in any group."""
+    columns = [(table, "user_id") for table in USER_TABLES]
+    columns += [("tk_members", "member")] if memberships else []
     return any(
         tx.one(
-            f"SELECT 1 FROM {table} WHERE app = ? AND user_id = ? LIMIT 1", (scope.app, scope.user)
+            f"SELECT 1 FROM {table} WHERE app = ? AND {column} = ? LIMIT 1", (scope.app, scope.user)
         )
-        for table in USER_TABLES
+        for table, column in columns
     )

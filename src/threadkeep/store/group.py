@@ -1,0 +1,132 @@
+"""Groups: owners of facts and documents that only their members recall."""
+
+import os
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from threadkeep.aio import awaitable
+from threadkeep.db import Row, Tx
+from threadkeep.pages import Page, fetch_size, page_of, read_cursor
+from threadkeep.scope import Scope, check_id
+from threadkeep.store.resources import Resources
+from threadkeep.store.transfer.reports import ExportReport, Progress
+from threadkeep.values import from_micros
+
+if TYPE_CHECKING:
+    from threadkeep.knowledge import Knowledge
+    from threadkeep.memory import Memory
+
+_OF_GROUP = "app = ? AND user_id = ?"
+
+
+class Member(Struct, frozen=True):
+    """A user who belongs to a group. `id` is the user's."""
+
+    id: str
+    may_write: bool
+    """Whether they may change the group's facts and documents through the server."""
+    added_at: datetime
+
+
+class Group:
+    """A team, a project, a role or a customer. It exists while it has data or members."""
+
+    def __init__(self, resources: Resources, scope: Scope) -> None:
+        self._resources, self._db, self.scope = resources, resources.db, scope
+
+    def __repr__(self) -> str:
+        return f"Group({self.id!r})"
+
+    @property
+    def id(self) -> str:
+        """The group's id. A user with the same id has nothing to do with it."""
+        return self.scope.group or ""
+
+    @property
+    def memory(self) -> "Memory":
+        """The facts and entities that the group's members recall."""
+        from threadkeep.memory import Memory
+
+        return Memory(self._resources.index, self.scope)
+
+    @property
+    def knowledge(self) -> "Knowledge":
+        """The documents that the group's members recall."""
+        from threadkeep.knowledge import Knowledge
+
+        return Knowledge(self._resources.index, self.scope)
+
+    def add(self, user_id: str, *, may_write: bool = False) -> Member:
+        """Make a user a member, or set whether a member may write."""
+        member = check_id(user_id, "user id")
+        with self._db.write() as tx:
+            (row,) = tx.all(
+                "INSERT INTO tk_members (app, user_id, member, may_write, added_at) "
+                "VALUES (?, ?, ?, ?, ?) ON CONFLICT (app, user_id, member) "
+                "DO UPDATE SET may_write = excluded.may_write "
+                "RETURNING member, may_write, added_at",
+                (self.scope.app, self.scope.user, member, int(may_write), tx.now),
+            )
+        return _member(row)
+
+    def remove(self, user_id: str) -> bool:
+        """End a user's membership, and say whether they had one.
+
+        From their next request on they recall nothing of the group's, and what their sessions
+        have quoted of it is withdrawn.
+        """
+        with self._db.write() as tx:
+            removed = tx.all(
+                f"DELETE FROM tk_members WHERE {_OF_GROUP} AND member = ? RETURNING member",
+                (self.scope.app, self.scope.user, check_id(user_id, "user id")),
+            )
+        return bool(removed)
+
+    def members(self, *, limit: int | None = None, after: str | None = None) -> Page[Member]:
+        """The users who were added, by id."""
+        start = "" if after is None else read_cursor(after, str)
+        with self._db.read() as tx:
+            rows = tx.all(
+                f"SELECT member, may_write, added_at FROM tk_members WHERE {_OF_GROUP} "
+                "AND member > ? ORDER BY member LIMIT ?",
+                (self.scope.app, self.scope.user, start, fetch_size(limit)),
+            )
+        return page_of(rows, limit, _member, lambda row: row[0])
+
+    def export(
+        self, path: str | os.PathLike[str], *, progress: Progress | None = None
+    ) -> ExportReport:
+        """Write its facts, documents and members to a zip, which `Store.import_file` restores."""
+        from threadkeep.store.transfer.export import export_user
+
+        return export_user(self._resources, self.scope, path, progress)
+
+    def erase(self) -> bool:
+        """Remove its facts, documents and memberships for good, and say whether there were any."""
+        from threadkeep.store.erasure import erase_user
+
+        return erase_user(self._resources, self.scope)
+
+    aadd = awaitable(add)
+    aremove = awaitable(remove)
+    amembers = awaitable(members)
+    aexport = awaitable(export)
+    aerase = awaitable(erase)
+
+
+def may_write(tx: Tx, group: Scope, user: str) -> bool:
+    """Whether a user is a member of a group who may write to it."""
+    sql = f"SELECT may_write FROM tk_members WHERE {_OF_GROUP} AND member = ?"
+    return bool(tx.value(sql, (group.app, group.user, user)))
+
+
+def erase_memberships(tx: Tx, scope: Scope) -> None:
+    """End all the memberships of a user, or all those in a group."""
+    column = "member" if scope.group is None else "user_id"
+    tx.run(f"DELETE FROM tk_members WHERE app = ? AND {column} = ?", (scope.app, scope.user))
+
+
+def _member(row: Row) -> Member:
+    return Member(row[0], bool(row[1]), from_micros(row[2]))
