@@ -1,6 +1,6 @@
 """Turns text in any language into terms, with no need to know the language.
 
-Terms are stored, so a change to the terms that a text gives needs a migration of the index.
+Terms are stored, so a change to the terms that a text gives needs a step in `upgrade.py`.
 """
 
 import re
@@ -50,6 +50,8 @@ _SYLLABIC = "\u3005-\u3007\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u9fff\ua000-\u
 _SYLLABIC += "\uf900-\ufaff\U00020000-\U000323af"
 # Alphabets written without spaces: Thai, Lao, Tibetan, Myanmar and Khmer.
 _UNSPACED = "\u0e01-\u0e3a\u0e40-\u0e4e\u0e81-\u0ece\u0f40-\u0fbc\u1000-\u103f\u1780-\u17d3"
+SPACED_LETTER = f"[^\\W_{_SYLLABIC}{_UNSPACED}]"
+"""The pattern for a digit, or a letter of a script that puts spaces between its words."""
 _PICTURES = "\u2600-\u27bf\U0001f300-\U0001f3fa\U0001f400-\U0001faff"
 _STEMMERS = (
     ("\u0370", "\u03ff", "greek"),
@@ -177,6 +179,6 @@ def _stemmer(language: str) -> Stemmer.Stemmer:
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     r"""A word, and a letter with its marks. `\w` leaves marks out, which would split words."""
     marks = "".join(c for c in map(chr, range(0x300, 0x11F00)) if unicodedata.category(c)[0] == "M")
-    letter = f"[^\\W_{_SYLLABIC}{_UNSPACED}]"
+    letter = SPACED_LETTER
     word = f"{letter}+(?:[{marks}]+{letter}*)*(?:'{letter}+|\\+\\+|#(?!\\w))?|[{_PICTURES}]"
     return re.compile(f"({word})|([{_SYLLABIC}]+)|([{_UNSPACED}]+)"), re.compile(f".[{marks}]*")

@@ -33,6 +33,7 @@ class Head(Struct):
     postings: int
     filled: int
     filled_space: int
+    upgraded_to: str | None
     space: Space | None = None
     """The app's active space. Only `find_all` reads it."""
 
@@ -89,7 +90,7 @@ def lock(tx: Tx, collection: Collection) -> Head | None:
 def lock_or_create(tx: Tx, collection: Collection) -> Head:
     while (head := lock(tx, collection)) is None:
         tx.run(
-            "INSERT INTO tk_collections (app, user_id, name) VALUES (?, ?, ?) "
+            "INSERT INTO tk_collections (app, user_id, name, upgraded_to) VALUES (?, ?, ?, NULL) "
             "ON CONFLICT DO NOTHING",
             collection.names,
         )

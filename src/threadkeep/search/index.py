@@ -14,7 +14,7 @@ from threadkeep.errors import ConfigError, EmbedderError, InvalidInputError, Sto
 from threadkeep.hits import Hits
 from threadkeep.models.embedders.base import Embedder, unit_vectors
 from threadkeep.models.embedders.choice import EmbedderArgument, resolve_embedder
-from threadkeep.search import heads
+from threadkeep.search import heads, upgrade
 from threadkeep.search.cache import Cache
 from threadkeep.search.heads import Head
 from threadkeep.search.item_format import Collection, Filter
@@ -116,6 +116,7 @@ class Index:
         self._owns_embedder = self.embedder is not embedder
         self._embeddings: dict[None, Embedding] = {}  # A dict, for its atomic `setdefault`.
         self._mirroring = Jobs(self._mirror)
+        self._upgrading = Jobs(partial(upgrade.add_identifiers, db))
 
     @property
     def _embedding(self) -> "Embedding":
@@ -178,9 +179,16 @@ class Index:
             if not search.large:
                 raise
             hits = run()  # A mirror's tables may have been dropped under the search's snapshot.
+        if search.outdated and self._upgrade(search.outdated, wait):
+            hits = run()
         for collection, revision in search.unmirrored.items():
             self._mirroring.start(collection, revision)
         return hits
+
+    def _upgrade(self, collections: Sequence[Collection], wait: float | None) -> bool:
+        """Upgrade collections in the background, and say whether that ended within `wait`."""
+        tasks = [self._upgrading.start(collection, 0) for collection in collections]
+        return all(task and task.wait(wait) for task in tasks)
 
     def _run_or_degrade(
         self,
@@ -320,6 +328,7 @@ class Index:
         for embedding in self._embeddings.values():
             embedding.close()
         self._mirroring.close()
+        self._upgrading.close()
         self.cache.close()
         if self.embedder is not None and self._owns_embedder:
             self.embedder.close()

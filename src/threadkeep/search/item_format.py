@@ -9,13 +9,14 @@ from collections.abc import Collection as Many
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import NamedTuple, TypeAlias, get_args
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Struct, field
 
 from threadkeep.hits import Kind
 from threadkeep.scope import Scope
-from threadkeep.search import analyser
+from threadkeep.search import analyser, identifiers
 from threadkeep.values import Json
 
 Span: TypeAlias = tuple[int, int]
@@ -325,13 +326,35 @@ def _analyse(item: Item, of_metadata: list[int]) -> Prepared:
         item.hidden,
         code_of(f"{item.kind}\0{item.speaker}\0{text}") if wanted else None,
         fields,
-        _pack_terms(terms),
+        pack_terms(with_identifiers(terms, text, _paths_of(item))),
         struct.pack(f"<{len(tags)}q", *sorted(tags)),
         msgspec.json.encode(body),
     )
 
 
-def _pack_terms(terms: Mapping[int, int]) -> bytes:
+def _paths_of(item: Item) -> tuple[Json, ...]:
+    details = item.group.details if item.group else {}
+    return item.tags.get("file"), details.get("document_id"), details.get("source_uri")
+
+
+def with_identifiers(terms: Mapping[int, int], text: str, paths: Iterable[Json]) -> dict[int, int]:
+    """`terms`, with those of the text's identifiers and of the first path that names a file.
+
+    Doing this twice adds nothing more.
+    """
+    named = (identifiers.file_terms(unquote(path)) for path in paths if isinstance(path, str))
+    merged = dict(terms)
+    for added in (identifiers.text_terms(text), next(filter(None, named), {})):
+        for term, count in added.items():
+            merged[term] = max(merged.get(term, 0), count)
+    return merged
+
+
+def unpack_terms(packed: bytes) -> dict[int, int]:
+    return dict(_TERM.iter_unpack(packed))
+
+
+def pack_terms(terms: Mapping[int, int]) -> bytes:
     counts: Iterable[int] = terms.values()
     if max(counts, default=0) > 255:
         counts = [min(count, 255) for count in counts]

@@ -1,6 +1,6 @@
 """Writes items inside their owner's transaction, and reads them back as hits."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
 
 import msgspec
@@ -259,6 +259,18 @@ def change(
         _prune_groups(tx, head, chosen)
     heads.save(tx, head)
     return len(chosen)
+
+
+def replace_terms(tx: Tx, head: Head, terms: Mapping[str, bytes]) -> None:
+    """Give the items of these keys other terms. The caller has locked `head`, and saves it."""
+    written = []
+    for item in _take(tx, head, terms, ()):
+        item.count(head, -1)
+        item.terms = len(terms[item.key])
+        item.count(head, 1)
+        head.revision += 1
+        written.append((head.revision, terms[item.key], item.id))
+    tx.many("UPDATE tk_items SET revision = ?, terms = ? WHERE id = ?", written)
 
 
 def describe(tx: Tx, collection: Collection, group: Group) -> None:

@@ -51,6 +51,8 @@ class Search:
     """Whether a collection was too large for the cache."""
     unmirrored: dict[Collection, int] = field(default_factory=dict)
     """The large collections that had to be scanned in part, with their revisions."""
+    outdated: list[Collection] = field(default_factory=list)
+    """The collections that an older version wrote, and that `upgrade.py` has not finished."""
 
     def __post_init__(self) -> None:
         self.now = time.time_ns() // 1000
@@ -62,6 +64,7 @@ class Search:
         found: list[_Found] = []
         self.scanned = 0
         order = list(heads)
+        self.outdated = [name for name in order if heads[name].upgraded_to is not None]
         if self.max_candidates is not None:
             order.sort(key=lambda collection: heads[collection].size)
         for done, collection in enumerate(order):

@@ -83,12 +83,13 @@ class Keywords:
         if len(names) == len(query.keywords):
             names = set()
         size, found, total = table.size, [], 0.0
-        for term, share in query.keywords.items():
+        for term, share in (query.identifiers.optional | query.keywords).items():
             rows, counts = table.postings(term)
             holders = min(table.frequency(term) if table.frequency else len(rows), size)
             # People say each other's names more than their own, so a speaker's is a poor keyword.
             share *= 0.05 if term in names else 1
             rarity = share * math.log((size + _PRIOR_ITEMS) / (holders + 0.5))
+            rarity *= term in query.keywords
             total += rarity
             if len(rows):
                 weight = share * math.log((size + 1) / (holders + 0.5))
@@ -96,7 +97,7 @@ class Keywords:
         self._terms = sorted(found)[:_MOST_TERMS]
         self._postings = [(term.rows, term.counts) for term in self._terms]
         # A long query is never covered in full, and a short one is by chance.
-        total /= max(sum(query.keywords.values()) / _USUAL_WORDS, 0.3) ** 0.25
+        total = (total or 1) / max(sum(query.keywords.values()) / _USUAL_WORDS, 0.3) ** 0.25
         self.weights = np.array([term.weight for term in self._terms], np.float32)
         self.shares = np.array([term.rarity / total for term in self._terms], np.float32)
         """Each term's part of the query, counting the terms that occur nowhere."""
@@ -110,6 +111,12 @@ class Keywords:
     def is_name(self) -> NDArray[np.bool_]:
         """Which terms name a speaker."""
         return np.array([term.term in self._names for term in self._terms], bool)
+
+    def share_held(self, terms: set[int], matches: Floats) -> Floats:
+        """How much of those of `terms` that occur anywhere each row of some `matches` holds."""
+        weights = self.weights * [term.term in terms for term in self._terms]
+        share: Floats = weights @ (matches > 0) / max(float(weights.sum()), 1e-6)
+        return share
 
     def held(self, matches: Floats) -> list[int]:
         """The terms of each row of some `matches`, a bit each."""
@@ -235,6 +242,9 @@ def pick(
     rough = np.zeros(len(rows)) if cosines is None else cosines[rows] * vector_weight
     if len(matched.rows):
         rough[rows.searchsorted(matched.rows)] += matched.scores / matched.scores.max()
+    for terms in (query.identifiers.exact, query.identifiers.files):
+        if terms:
+            rough += 2 * keywords.share_held(terms, keywords.matches(rows))
     if not documents:
         if speakers:
             rough += 0.6 * ((table.speakers[rows] == speakers[0]) | (kinds != TURN))

@@ -10,6 +10,7 @@ from typing import Literal, Self, TypeAlias
 from msgspec import Struct
 
 from threadkeep.search import analyser, item_format
+from threadkeep.search.identifiers import Identifiers, query_identifiers
 
 RELEVANT = 0.5
 """The score from which a hit bears on its query, with any embedder or none."""
@@ -158,6 +159,7 @@ class Query(Struct, frozen=True, kw_only=True):
     text: str
     keywords: dict[int, float]
     """The share of a word that each term stands for."""
+    identifiers: Identifiers
     capitalised: dict[int, tuple[int, ...]]
     """The terms of each word that may name a speaker, by its first."""
     specific: set[int]
@@ -193,6 +195,9 @@ class Query(Struct, frozen=True, kw_only=True):
                 capitalised[terms[0]] = terms
             if not word.isalpha() or not (uncased or word in read or word == words[0]):
                 specific.update(terms)
+        identifiers = query_identifiers(read)
+        keywords = identifiers.required | keywords
+        specific |= identifiers.exact
         period, wanted = named_period(read, now), _WANTED.search(lower)
         of_the_past = not _PAST_TENSE.isdisjoint(words)
         if period and period.start <= now < period.end and not of_the_past:
@@ -200,6 +205,7 @@ class Query(Struct, frozen=True, kw_only=True):
         return cls(
             text=text,
             keywords=keywords,
+            identifiers=identifiers,
             capitalised=capitalised,
             specific=specific,
             period=period,
@@ -215,7 +221,7 @@ class Query(Struct, frozen=True, kw_only=True):
     @property
     def terms(self) -> list[int]:
         """What the ranker looks up. Where `HAS_NAMES` occurs, it looks up `names()` too."""
-        return [*self.keywords, item_format.HAS_NAMES]
+        return [*(self.identifiers.optional | self.keywords), item_format.HAS_NAMES]
 
     def names(self) -> set[int]:
         """The term that each run of words would have as an entity's name."""

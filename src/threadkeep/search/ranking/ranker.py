@@ -64,10 +64,17 @@ CHOSEN: Weights = {
     "beside the point": (1.0, 1.0),
     "importance": (2.0, 2.0),
     "named": (5.0, 5.0),
+    "exact id": (3.0, 3.0),
 }
 """For what the public conversations have too few examples of, or none."""
 
-DOCUMENTS: Weights = {"keywords": (4.0, 4.0), "vectors": (3.75, 0.0), "feedback": (2.5, 0.0)}
+DOCUMENTS: Weights = {
+    "keywords": (4.0, 4.0),
+    "vectors": (3.75, 0.0),
+    "feedback": (2.5, 0.0),
+    "exact id": (4.0, 4.0),
+    "named": (8.0, 8.0),
+}
 
 
 def weight(name: str, trust: float, documents: bool) -> float:
@@ -119,6 +126,9 @@ def measure(query: Query, table: Table, found: Candidates, scale: Scale | None) 
     words = (scores / best)[places]
     covered = (keywords.shares @ (matches > 0))[places]
     signals, coverage = {"keywords": words[0]}, covered[0]
+    for name, terms in (("exact id", query.identifiers.exact), ("named", query.identifiers.files)):
+        if terms and np.count_nonzero(share := keywords.share_held(terms, own)):
+            signals[name] = share
     closeness = np.zeros(around.shape, np.float32)
     if scale and table.cosines is not None:
         cosines = table.cosines[around]
@@ -217,7 +227,7 @@ def _of_itself(query: Query, table: Table, found: Candidates, matches: Floats) -
     bare = signals["asks"] & (table.lengths[rows] <= len(query.keywords) + 1)
     if query.asks and np.count_nonzero(bare):
         # The same question, asked before, matches perfectly and answers nothing.
-        signals["echo"] = bare & (np.count_nonzero(matches, axis=0) == len(query.keywords))
+        signals["echo"] = bare & (np.count_nonzero(matches, axis=0) >= len(query.keywords))
     if query.wants:
         signals["kind of answer"] = flags & query.wants != 0
     if len(found.named):
@@ -267,7 +277,7 @@ def log_odds(
         coverage, bar = _blend((4.0, 4.25), (10.0, 2.5), trust)
     odds: Floats = measures.closeness * (7.5 * trust) + (measures.coverage * coverage - bar)
     if documents:
-        return odds
+        return np.where(measures.signals.get("named", 0), np.maximum(odds, _NAMED), odds)
     odds -= np.where(kinds == TURN, 0.4 + 0.3 * trust, 0.2) * crowd
     if query.of_the_past and "date" in measures.signals:
         odds += _DATED * measures.signals["date"]
