@@ -92,6 +92,14 @@ UserId = Annotated[
 ]
 
 
+async def _admin(caller: Who) -> None:
+    caller.require_admin("do this")
+
+
+ADMIN_ONLY = [Depends(_admin)]
+"""The `dependencies` of a route that only an admin may call."""
+
+
 async def _view(service: Serving, caller: Who, user: UserId = None) -> ScopedView:
     return caller.view(service.store, user)
 

@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.utils import get_openapi
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import FileResponse, Response
@@ -17,14 +19,23 @@ from threadkeep.agent.agent import Agent
 from threadkeep.agent.config import Project
 from threadkeep.errors import ConfigError
 from threadkeep.server.access import Authenticate, by_token
-from threadkeep.server.description import describe
 from threadkeep.server.gate import Gate
-from threadkeep.server.problems import refusal_for
+from threadkeep.server.problems import ErrorBody, refusal_for
+from threadkeep.server.records import RecordRoute, describe_records
 from threadkeep.server.routes import artifacts, chat, documents, memory, runs, sessions, users
 from threadkeep.server.service import Service
+from threadkeep.server.streams import ChatEvent
 from threadkeep.values import check_count, check_seconds
 
-_GROUPS = [module.api for module in (chat, users, sessions, runs, memory, documents, artifacts)]
+_ROUTERS = [
+    chat.router,
+    users.router,
+    sessions.router,
+    runs.router,
+    memory.router,
+    documents.router,
+    artifacts.router,
+]
 _INSPECTOR = Path(__file__).with_name("inspector")
 
 
@@ -76,7 +87,11 @@ def create_app(
     # FastAPI's own pages of docs load their scripts from another site.
     app = FastAPI(title="Threadkeep", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)
     app.state.service = service
-    _add_api(app)
+    for router in _ROUTERS:
+        app.include_router(router, responses={"default": {"description": "An error"}})
+    for kind in (HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+    app.openapi = cache(partial(_describe, app))  # type: ignore[method-assign]
     if inspector:
         app.add_route("/", _inspector_page, include_in_schema=False)
         app.mount("/inspector", StaticFiles(directory=_INSPECTOR))
@@ -111,22 +126,13 @@ def _project(agents: Project | Agent | Iterable[Agent]) -> Project:
     return Project(store, named)
 
 
-def _add_api(app: FastAPI) -> None:
-    for group in _GROUPS:
-        for endpoint in group:
-            app.add_api_route(
-                endpoint.path,
-                endpoint.handler(),
-                methods=[endpoint.method],
-                operation_id=endpoint.function.__name__,
-                tags=[group.tag],
-                dependencies=endpoint.checks,
-                response_model=None,
-            )
-    for kind in (HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _refuse)
-    endpoints = [endpoint for group in _GROUPS for endpoint in group]
-    app.openapi = cache(lambda: describe(app, endpoints))  # type: ignore[method-assign]
+def _describe(app: FastAPI) -> dict[str, Any]:
+    """The OpenAPI description."""
+    api = get_openapi(title=app.title, version=app.version, routes=app.routes)
+    routes = [route for router in _ROUTERS for route in router.routes]
+    describe_records(api, [r for r in routes if isinstance(r, RecordRoute)], ErrorBody, ChatEvent)
+    api["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return api | {"security": [{"token": []}]}
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import TypeVar
 
 import msgspec
 from fastapi.exceptions import RequestValidationError
@@ -13,6 +14,8 @@ from starlette.responses import Response
 
 from threadkeep import errors
 from threadkeep.values import clean_text
+
+T = TypeVar("T")
 
 _log = logging.getLogger("threadkeep")
 _STATUSES = {
@@ -60,6 +63,13 @@ class Refusal(Exception):
     def response(self) -> Response:
         body = msgspec.json.encode(self.body)
         return Response(body, self.status, self.headers, "application/json")
+
+
+def existing(value: T | None, what: str) -> T:
+    """The value, or a 404 if there is none."""
+    if not value:
+        raise errors.NotFoundError(f"There is no {what}. Check the id, and whose it is.")
+    return value
 
 
 def code_of(class_name: str) -> str:

@@ -2,25 +2,18 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Query
+from fastapi import APIRouter, Depends, Query
 from starlette.responses import Response
 
 from threadkeep.artifacts import ArtifactInfo, Artifacts
 from threadkeep.server import downloads, shapes
 from threadkeep.server.access import View
-from threadkeep.server.endpoints import (
-    BYTES,
-    PAGE,
-    After,
-    Endpoints,
-    Limit,
-    Upload,
-    Version,
-    existing,
-)
+from threadkeep.server.parameters import BYTES, PAGE, After, Limit, Upload, Version
+from threadkeep.server.problems import existing
+from threadkeep.server.records import RecordRoute
 from threadkeep.server.shapes import Listing
 
-api = Endpoints("artifacts")
+router = APIRouter(prefix="/api", tags=["artifacts"], route_class=RecordRoute)
 
 
 async def _artifacts(
@@ -33,7 +26,7 @@ async def _artifacts(
 Owned = Annotated[Artifacts, Depends(_artifacts)]
 
 
-@api("GET", "/artifacts")
+@router.get("/artifacts")
 def list_artifacts(
     artifacts: Owned, limit: Limit = PAGE, after: After = None
 ) -> Listing[ArtifactInfo]:
@@ -41,7 +34,7 @@ def list_artifacts(
     return shapes.listing(artifacts.list(limit=limit, after=after))
 
 
-@api("POST", "/artifacts", upload=True)
+@router.post("/artifacts", openapi_extra={"requestBody": BYTES})
 def save_artifact(
     artifacts: Owned, data: Upload, name: str, mime_type: str | None = None
 ) -> ArtifactInfo:
@@ -49,20 +42,20 @@ def save_artifact(
     return artifacts.save(name, data, mime_type=mime_type)
 
 
-@api("GET", "/artifact", content=BYTES)
+@router.get("/artifact", response_class=Response, responses={200: BYTES})
 def download_artifact(artifacts: Owned, name: str, version: Version = None) -> Response:
     """A version's bytes, always as a download."""
     info = existing(artifacts.info(name, version), f"such version of the artifact {name!r}")
     return downloads.attachment(name, info.size, artifacts.stream(name, info.version))
 
 
-@api("GET", "/artifact/versions")
+@router.get("/artifact/versions")
 def list_artifact_versions(artifacts: Owned, name: str) -> list[ArtifactInfo]:
     """Every version of an artifact, oldest first."""
     return existing(artifacts.versions(name), f"artifact {name!r}")
 
 
-@api("DELETE", "/artifact")
+@router.delete("/artifact", status_code=204)
 def delete_artifact(artifacts: Owned, name: str) -> None:
     """Erase every version of an artifact."""
     existing(artifacts.delete(name), f"artifact {name!r}")

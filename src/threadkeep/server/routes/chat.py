@@ -3,7 +3,7 @@
 import hashlib
 from typing import Annotated, Any, Literal
 
-from fastapi import Header, Request
+from fastapi import APIRouter, Header, Request
 from pydantic import Base64Bytes, Field
 from starlette.responses import Response
 
@@ -13,36 +13,28 @@ from threadkeep.messages import File, Message, encode_message
 from threadkeep.runs.records import ACTIVE_STATES
 from threadkeep.scope import check_id
 from threadkeep.server import shapes, streams
-from threadkeep.server.access import Caller, Serving, Who
-from threadkeep.server.endpoints import Body, Endpoints, Wait, respond
+from threadkeep.server.access import ADMIN_ONLY, Caller, Serving, Who
+from threadkeep.server.parameters import Body, IdempotencyKey, Wait
 from threadkeep.server.problems import Refusal, code_of
+from threadkeep.server.records import RecordRoute
 from threadkeep.server.service import Service
 from threadkeep.server.shapes import ChatReply
 from threadkeep.server.streams import Cursor, Follower
 from threadkeep.values import clean_text
 
-api = Endpoints("chat")
+router = APIRouter(prefix="/api", tags=["chat"], route_class=RecordRoute)
 
 _DATA = {
     "type": "string",
     "contentMediaType": "application/json",
     "contentSchema": {"$ref": "#/components/schemas/ChatEvent"},
 }
-_EVENTS = {
-    "text/event-stream": {
-        "itemSchema": {"type": "object", "properties": {"id": {"type": "string"}, "data": _DATA}},
-    }
-}
+_EVENT = {"type": "object", "properties": {"id": {"type": "string"}, "data": _DATA}}
+_EVENTS: dict[int | str, Any] = {200: {"content": {"text/event-stream": {"itemSchema": _EVENT}}}}
+_UNSETTLED: dict[int | str, Any] = {202: {"description": "The run goes on"}}
 LastEventId = Annotated[
     str | None,
     Header(alias="Last-Event-ID", description="Go on with a stream from after this event."),
-]
-IdempotencyKey = Annotated[
-    str | None,
-    Header(
-        alias="Idempotency-Key",
-        description="The command id. Repeating it returns, or resumes, the same turn.",
-    ),
 ]
 
 
@@ -71,9 +63,10 @@ class ChatRequest(Body):
     files: list[Attachment] = Field(default_factory=list)
 
 
-@api("POST", "/chat", waits=True, content=_EVENTS)
+@router.post("/chat", response_model=ChatReply, responses=_EVENTS | _UNSETTLED)
 async def chat(
     request: Request,
+    response: Response,
     service: Serving,
     caller: Who,
     body: ChatRequest,
@@ -96,33 +89,34 @@ async def chat(
     if reply.state == "failed":
         status = 413 if reply.error == "context_budget" else 502
         raise Refusal(status, reply.error or "run", reply.text, reply.run_id)
-    return _answer(reply)
+    return _answer(reply, response)
 
 
-@api("GET", "/runs/{run_id}/reply", waits=True)
+@router.get("/runs/{run_id}/reply", responses=_UNSETTLED)
 async def get_reply(
-    request: Request, service: Serving, caller: Who, run_id: str, wait: Wait = 0
-) -> ChatReply | Response:
+    request: Request, response: Response, service: Serving, caller: Who, run_id: str, wait: Wait = 0
+) -> ChatReply:
     """A run's reply once it has ended or paused, or as it stands. Looking never resumes it."""
     follower = await Follower.find(service, caller, run_id)
-    return _answer(shapes.reply(await follower.wait(request, wait), follower.session_id, caller))
+    reply = shapes.reply(await follower.wait(request, wait), follower.session_id, caller)
+    return _answer(reply, response)
 
 
-@api("POST", "/runs/{run_id}/resume", admin="resume a run")
-def resume_run(
+@router.post("/runs/{run_id}/resume", dependencies=ADMIN_ONLY)
+async def resume_run(
     service: Serving, caller: Who, run_id: str, allow_changes: bool = False
 ) -> ChatReply:
     """Continue a run, and wait for it. `allow_changes` accepts other tools or instructions."""
-    info = service.store.runs.get(run_id).info()
+    info = await (await service.store.runs.aget(run_id)).ainfo()
     agent = service.agent(info.agent)
     try:
-        reply = agent.resume(run_id, store=service.store, allow_changes=allow_changes)
+        reply = await agent.aresume(run_id, store=service.store, allow_changes=allow_changes)
     except RunError as error:
         raise Refusal(502, code_of(type(error).__name__), str(error), run_id) from error
     return shapes.reply(reply, info.session_id, caller)
 
 
-@api("GET", "/runs/{run_id}/stream", content=_EVENTS)
+@router.get("/runs/{run_id}/stream", response_class=Response, responses=_EVENTS)
 async def stream_run(
     service: Serving, caller: Who, run_id: str, last_event_id: LastEventId = None
 ) -> Response:
@@ -179,5 +173,6 @@ async def _submit(
     return Follower(service, handle, session.id, agent.name, followed, fresh)
 
 
-def _answer(reply: ChatReply) -> Response:
-    return respond(reply, 202 if reply.state in ACTIVE_STATES else 200)
+def _answer(reply: ChatReply, response: Response) -> ChatReply:
+    response.status_code = 202 if reply.state in ACTIVE_STATES else 200
+    return reply

@@ -2,28 +2,29 @@
 
 from typing import Annotated, Any
 
-from fastapi import Query
+from fastapi import APIRouter, Query
 from pydantic import AwareDatetime
 
 from threadkeep.knowledge import Document, Receipt
 from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE
 from threadkeep.server import shapes
 from threadkeep.server.access import View, Who
-from threadkeep.server.endpoints import (
+from threadkeep.server.parameters import (
+    BYTES,
     PAGE,
     After,
     Body,
-    Endpoints,
+    IdempotencyKey,
     Limit,
     Upload,
     Version,
-    existing,
 )
-from threadkeep.server.routes.chat import IdempotencyKey
+from threadkeep.server.problems import existing
+from threadkeep.server.records import RecordRoute
 from threadkeep.server.routes.search import Search
 from threadkeep.server.shapes import Found, Listing
 
-api = Endpoints("documents")
+router = APIRouter(prefix="/api", tags=["documents"], route_class=RecordRoute)
 
 
 class NewDocument(Body):
@@ -46,13 +47,13 @@ class DocumentSearch(Search):
     """Metadata that a document must have."""
 
 
-@api("POST", "/documents/search")
+@router.post("/documents/search")
 def search_documents(view: View, caller: Who, body: DocumentSearch) -> Found:
     """The passages that best match."""
     return body.run(view.knowledge.search, caller)
 
 
-@api("GET", "/documents")
+@router.get("/documents")
 def list_documents(
     view: View, namespace: str | None = None, limit: Limit = PAGE, after: After = None
 ) -> Listing[Document]:
@@ -61,14 +62,14 @@ def list_documents(
     return shapes.listing_as(page, shapes.document)
 
 
-@api("POST", "/documents")
+@router.post("/documents")
 def add_document(view: View, body: NewDocument, command_id: IdempotencyKey = None) -> Receipt:
     """Add text as a document, or as a new version of one."""
     given = {name: value for name, value in body.given().items() if value is not None}
     return view.knowledge.add_text(**given, command_id=command_id)
 
 
-@api("POST", "/documents/upload", upload=True)
+@router.post("/documents/upload", openapi_extra={"requestBody": BYTES})
 def upload_document(
     view: View,
     data: Upload,
@@ -83,7 +84,7 @@ def upload_document(
     )
 
 
-@api("GET", "/document")
+@router.get("/document")
 def get_document(
     view: View, id: str, namespace: str = DEFAULT_NAMESPACE, version: Version = None
 ) -> Document:
@@ -92,7 +93,7 @@ def get_document(
     return shapes.document(existing(stored, f"document {id!r}"))
 
 
-@api("GET", "/document/versions")
+@router.get("/document/versions")
 def list_document_versions(
     view: View, id: str, namespace: str = DEFAULT_NAMESPACE
 ) -> list[Document]:
@@ -101,7 +102,7 @@ def list_document_versions(
     return [shapes.document(version) for version in versions]
 
 
-@api("DELETE", "/document")
+@router.delete("/document", status_code=204)
 def delete_document(
     view: View, id: str, namespace: str = DEFAULT_NAMESPACE, erase: bool = False
 ) -> None:

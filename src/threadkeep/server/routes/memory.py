@@ -2,17 +2,20 @@
 
 from typing import Annotated, Any, Literal
 
+from fastapi import APIRouter
 from pydantic import AwareDatetime, Field
 
 from threadkeep.memory import Entity, Fact, Forgotten
 from threadkeep.memory.records import Status
 from threadkeep.server import shapes
 from threadkeep.server.access import View, Who
-from threadkeep.server.endpoints import PAGE, After, Body, Endpoints, Limit, existing
+from threadkeep.server.parameters import PAGE, After, Body, Limit
+from threadkeep.server.problems import existing
+from threadkeep.server.records import RecordRoute
 from threadkeep.server.routes.search import Search
 from threadkeep.server.shapes import Found, Listing
 
-api = Endpoints("memory")
+router = APIRouter(prefix="/api", tags=["memory"], route_class=RecordRoute)
 
 
 class _FactFields(Body):
@@ -48,13 +51,13 @@ class MemorySearch(Search):
     proposals: bool | None = None
 
 
-@api("POST", "/memory/search")
+@router.post("/memory/search")
 def search_memory(view: View, caller: Who, body: MemorySearch) -> Found:
     """The facts, entities and past turns that best match."""
     return body.run(view.memory.search, caller)
 
 
-@api("GET", "/memory/facts")
+@router.get("/memory/facts")
 def list_facts(
     view: View,
     status: Literal[Status, "any"] = "active",
@@ -68,37 +71,37 @@ def list_facts(
     return shapes.listing(page)
 
 
-@api("POST", "/memory/facts")
+@router.post("/memory/facts")
 def add_fact(view: View, body: NewFact) -> Fact:
     """Remember a fact. An exact repeat changes nothing."""
     return view.memory.add(**body.given())
 
 
-@api("GET", "/memory/facts/{fact_id}")
+@router.get("/memory/facts/{fact_id}")
 def get_fact(view: View, fact_id: str) -> Fact:
     """A fact's latest version, whatever its status."""
     return existing(view.memory.get(fact_id), f"fact {fact_id!r}")
 
 
-@api("PATCH", "/memory/facts/{fact_id}")
+@router.patch("/memory/facts/{fact_id}")
 def update_fact(view: View, fact_id: str, body: FactChange) -> Fact:
     """Change a fact, as a new version."""
     return view.memory.update(fact_id, **body.given())
 
 
-@api("DELETE", "/memory/facts/{fact_id}")
+@router.delete("/memory/facts/{fact_id}")
 def forget_fact(view: View, fact_id: str) -> Forgotten:
     """Erase a fact with all its versions. The result names the transcripts that hold its words."""
     return view.memory.forget(fact_id)
 
 
-@api("GET", "/memory/facts/{fact_id}/history")
+@router.get("/memory/facts/{fact_id}/history")
 def get_fact_history(view: View, fact_id: str) -> list[Fact]:
     """Every version of a fact, oldest first."""
     return existing(view.memory.history(fact_id), f"fact {fact_id!r}")
 
 
-@api("POST", "/memory/facts/{fact_id}/{change}")
+@router.post("/memory/facts/{fact_id}/{change}")
 def review_fact(
     view: View,
     fact_id: str,
@@ -110,7 +113,7 @@ def review_fact(
     return fact
 
 
-@api("GET", "/memory/entities")
+@router.get("/memory/entities")
 def list_entities(view: View, limit: Limit = PAGE, after: After = None) -> Listing[Entity]:
     """Entities, by name."""
     return shapes.listing(view.memory.entities.list(limit=limit, after=after))

@@ -4,14 +4,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from fastapi import APIRouter
+
 from threadkeep.aio import awaitable
 from threadkeep.pages import page_of, read_cursor
 from threadkeep.runs.audit import Event
 from threadkeep.runs.overview import RunInfo
 from threadkeep.runs.records import RunState
 from threadkeep.server import shapes
-from threadkeep.server.access import Caller, Serving, UserId, View, Who
-from threadkeep.server.endpoints import PAGE, After, Body, Endpoints, Limit
+from threadkeep.server.access import ADMIN_ONLY, Caller, Serving, UserId, View, Who
+from threadkeep.server.parameters import PAGE, After, Body, Limit
+from threadkeep.server.records import RecordRoute
 from threadkeep.server.service import Service
 from threadkeep.server.shapes import Listing
 from threadkeep.server.streams import runs_of
@@ -19,7 +22,7 @@ from threadkeep.store import listings
 from threadkeep.store.listings import Waiting
 from threadkeep.store.runs import RunHandle
 
-api = Endpoints("runs")
+router = APIRouter(prefix="/api", tags=["runs"], route_class=RecordRoute)
 
 
 class Decision(Body):
@@ -43,7 +46,7 @@ class Reconciliation(Decision):
     is_error: bool | None = None
 
 
-@api("GET", "/runs")
+@router.get("/runs")
 def list_runs(
     service: Serving,
     caller: Who,
@@ -62,13 +65,13 @@ def list_runs(
     return shapes.listing_as(page, partial(shapes.run, caller=caller))
 
 
-@api("GET", "/runs/{run_id}")
+@router.get("/runs/{run_id}")
 def get_run(service: Serving, caller: Who, run_id: str) -> RunInfo:
     """A run's stored record."""
     return shapes.run(runs_of(service, caller).get(run_id).info(), caller)
 
 
-@api("GET", "/runs/{run_id}/events", admin="read the audit")
+@router.get("/runs/{run_id}/events", dependencies=ADMIN_ONLY)
 def list_events(
     service: Serving, run_id: str, limit: Limit = PAGE, after: After = None
 ) -> Listing[Event]:
@@ -77,7 +80,7 @@ def list_events(
     return shapes.listing(page_of(list(events), limit, lambda e: e, lambda e: e.sequence))
 
 
-@api("POST", "/runs/{run_id}/cancel")
+@router.post("/runs/{run_id}/cancel")
 def cancel_run(service: Serving, caller: Who, run_id: str) -> RunInfo:
     """End a run now, and free its session. One that has ended stays as it is."""
     handle = runs_of(service, caller).get(run_id)
@@ -85,13 +88,13 @@ def cancel_run(service: Serving, caller: Who, run_id: str) -> RunInfo:
     return shapes.run(handle.info(), caller)
 
 
-@api("GET", "/approvals")
+@router.get("/approvals")
 def list_approvals(view: View, limit: Limit = PAGE, after: After = None) -> Listing[Waiting]:
     """The calls that wait for an approval, an answer or reconciliation, by session."""
     return shapes.listing(listings.waiting(view, limit, after))
 
 
-@api("POST", "/runs/{run_id}/approve")
+@router.post("/runs/{run_id}/approve")
 async def approve(service: Serving, caller: Who, run_id: str, body: Decision) -> RunInfo:
     """Let a call run. Only for an admin, or a user who may approve their own."""
     if not caller.may_approve:
@@ -99,27 +102,27 @@ async def approve(service: Serving, caller: Who, run_id: str, body: Decision) ->
     return await _decide(service, caller, run_id, body, RunHandle.approve)
 
 
-@api("POST", "/runs/{run_id}/deny")
+@router.post("/runs/{run_id}/deny")
 async def deny(service: Serving, caller: Who, run_id: str, body: Denial) -> RunInfo:
     """Refuse a call."""
     decide = partial(RunHandle.deny, reason=body.reason or "")
     return await _decide(service, caller, run_id, body, decide)
 
 
-@api("POST", "/runs/{run_id}/answer")
+@router.post("/runs/{run_id}/answer")
 async def answer(service: Serving, caller: Who, run_id: str, body: Answer) -> RunInfo:
     """Answer a tool's question."""
     return await _decide(service, caller, run_id, body, partial(RunHandle.answer, text=body.text))
 
 
-@api("POST", "/runs/{run_id}/reconcile", admin="say how a call ended")
+@router.post("/runs/{run_id}/reconcile", dependencies=ADMIN_ONLY)
 async def reconcile(service: Serving, caller: Who, run_id: str, body: Reconciliation) -> RunInfo:
     """Supply the result of a call whose outcome is unknown. The tool is not run."""
     decide = partial(RunHandle.reconcile, result=body.result, is_error=bool(body.is_error))
     return await _decide(service, caller, run_id, body, decide)
 
 
-@api("POST", "/runs/{run_id}/retry", admin="have a call run again")
+@router.post("/runs/{run_id}/retry", dependencies=ADMIN_ONLY)
 async def retry(service: Serving, caller: Who, run_id: str, body: Decision) -> RunInfo:
     """Have a call whose outcome is unknown run again."""
     return await _decide(service, caller, run_id, body, RunHandle.retry)

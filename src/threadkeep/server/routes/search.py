@@ -9,7 +9,7 @@ from threadkeep.errors import ConfigError
 from threadkeep.hits import Hits
 from threadkeep.server import shapes
 from threadkeep.server.access import Caller
-from threadkeep.server.endpoints import Body
+from threadkeep.server.parameters import Body
 from threadkeep.server.problems import Refusal
 from threadkeep.server.shapes import Found
 

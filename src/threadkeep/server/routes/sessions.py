@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import Query
+from fastapi import APIRouter, Query
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -11,8 +11,10 @@ from threadkeep.models.base import ToolSpec
 from threadkeep.pages import page_of, read_cursor
 from threadkeep.runs.overview import SessionStatus
 from threadkeep.server import shapes
-from threadkeep.server.access import Caller, Conversation, View, Who
-from threadkeep.server.endpoints import PAGE, After, Body, Endpoints, Limit, existing
+from threadkeep.server.access import ADMIN_ONLY, Caller, Conversation, View, Who
+from threadkeep.server.parameters import PAGE, After, Body, Limit
+from threadkeep.server.problems import existing
+from threadkeep.server.records import RecordRoute
 from threadkeep.server.shapes import ChatMessage, Listing
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.store import listings
@@ -20,9 +22,8 @@ from threadkeep.store.listings import Branch
 from threadkeep.store.session import Session
 from threadkeep.values import Json
 
-api = Endpoints("sessions")
+router = APIRouter(prefix="/api", tags=["sessions"], route_class=RecordRoute)
 
-_SEE_CONTEXT = "see what a model was sent"
 Position = Annotated[
     int | None, Query(ge=1, description="That of the call's response. Defaults to the latest.")
 ]
@@ -68,7 +69,7 @@ class StateChange(Body):
     values: dict[str, Any]
 
 
-@api("GET", "/sessions")
+@router.get("/sessions")
 def list_sessions(
     view: View, archived: bool = False, limit: Limit = PAGE, after: After = None
 ) -> Listing[SessionInfo]:
@@ -76,13 +77,13 @@ def list_sessions(
     return shapes.listing(view.sessions(archived=archived, limit=limit, after=after))
 
 
-@api("GET", "/session")
+@router.get("/session")
 def get_session(session: Conversation) -> SessionDetail:
     """One session, with its pending calls."""
     return SessionDetail(_info(session), session.status(), listings.origin(session))
 
 
-@api("PATCH", "/session")
+@router.patch("/session")
 def update_session(session: Conversation, body: SessionChange) -> SessionInfo:
     """Archive it, make it private or change its metadata."""
     _info(session)
@@ -95,13 +96,13 @@ def update_session(session: Conversation, body: SessionChange) -> SessionInfo:
     return _info(session)
 
 
-@api("DELETE", "/session")
+@router.delete("/session", status_code=204)
 def delete_session(session: Conversation) -> None:
     """Erase it with its state, artifacts and runs. Its forks keep what they share with it."""
     existing(session.delete(), f"session {session.id!r}")
 
 
-@api("GET", "/session/messages")
+@router.get("/session/messages")
 def list_messages(
     session: Conversation, caller: Who, limit: Limit = PAGE, after: After = None
 ) -> Listing[ChatMessage]:
@@ -117,21 +118,21 @@ def list_messages(
     return Listing(shown, page.next)
 
 
-@api("GET", "/session/forks")
+@router.get("/session/forks")
 def list_forks(session: Conversation, limit: Limit = PAGE, after: After = None) -> Listing[Branch]:
     """The sessions that branch off at one of this one's own messages."""
     _info(session)
     return shapes.listing(listings.forks(session, limit, after))
 
 
-@api("POST", "/session/forks")
+@router.post("/session/forks")
 def fork_session(session: Conversation, body: ForkRequest) -> SessionInfo:
     """Make a session that starts with this one's messages. None is copied."""
     _info(session)
     return _info(session.fork(body.id, body.at))
 
 
-@api("GET", "/session/calls", admin=_SEE_CONTEXT)
+@router.get("/session/calls", dependencies=ADMIN_ONLY)
 def list_model_calls(
     session: Conversation, caller: Who, limit: Limit = PAGE, after: After = None
 ) -> Listing[ModelCall]:
@@ -143,13 +144,13 @@ def list_model_calls(
     )
 
 
-@api("GET", "/session/context", admin=_SEE_CONTEXT)
+@router.get("/session/context", dependencies=ADMIN_ONLY)
 def get_context(session: Conversation, caller: Who, position: Position = None) -> ContextReport:
     """What one model call was sent and what was left out, in tokens and with the reasons."""
     return _shown(session.context.report(position), caller)
 
 
-@api("GET", "/session/request", admin=_SEE_CONTEXT)
+@router.get("/session/request", dependencies=ADMIN_ONLY)
 def get_request(session: Conversation, caller: Who, position: Position = None) -> SentRequest:
     """One model call's request, word for word."""
     sent = session.context.request(position)
@@ -157,13 +158,13 @@ def get_request(session: Conversation, caller: Who, position: Position = None) -
     return SentRequest(sent.instructions, list(sent.tools), messages)
 
 
-@api("GET", "/state", admin="read state")
+@router.get("/state", dependencies=ADMIN_ONLY)
 def get_state(view: View, session_id: str | None = None) -> dict[str, Json]:
     """The state of a session, a user or the app."""
     return (view if session_id is None else view.session(session_id)).state.all()
 
 
-@api("PATCH", "/state", admin="change state")
+@router.patch("/state", dependencies=ADMIN_ONLY)
 def update_state(view: View, body: StateChange, session_id: str | None = None) -> dict[str, Json]:
     """Set some keys of the state of a session, a user or the app."""
     state = (view if session_id is None else view.session(session_id)).state

@@ -4,18 +4,21 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Literal
 
+from fastapi import APIRouter
 from msgspec import Struct
 from pydantic import Field
 from starlette.responses import Response
 
 from threadkeep.server import downloads, shapes
-from threadkeep.server.access import Serving, Who
-from threadkeep.server.endpoints import BYTES, PAGE, After, Body, Endpoints, Limit, existing
+from threadkeep.server.access import ADMIN_ONLY, Serving, Who
+from threadkeep.server.parameters import BYTES, PAGE, After, Body, Limit
+from threadkeep.server.problems import existing
+from threadkeep.server.records import RecordRoute
 from threadkeep.server.shapes import Listing
 from threadkeep.store.tokens import NewToken, TokenInfo
 from threadkeep.store.transfer.catalogue import has_data
 
-api = Endpoints("users")
+router = APIRouter(prefix="/api", tags=["users"], route_class=RecordRoute)
 
 
 class Health(Struct, frozen=True):
@@ -43,7 +46,7 @@ class TokenRequest(Body):
     """In seconds. By default it lasts until it is revoked."""
 
 
-@api("GET", "/health")
+@router.get("/health", openapi_extra={"security": []})
 def get_health(service: Serving) -> Health:
     """Whether the server takes turns and reaches its database. It needs no token."""
     service.check_open()
@@ -52,21 +55,23 @@ def get_health(service: Serving) -> Health:
     return Health("ok")
 
 
-@api("GET", "/me")
+@router.get("/me")
 async def get_identity(service: Serving, caller: Who) -> Identity:
     """Who your credentials say that you are."""
     may_approve = caller.admin or caller.may_approve
     return Identity(caller.user, caller.admin, may_approve, list(service.agents))
 
 
-@api("GET", "/users", admin="list users")
+@router.get("/users", dependencies=ADMIN_ONLY)
 def list_users(service: Serving, limit: Limit = PAGE, after: After = None) -> Listing[UserInfo]:
     """The users who have any data, by id."""
     page = service.store.users(limit=limit, after=after)
     return shapes.listing_as(page, lambda user: UserInfo(user.id))
 
 
-@api("GET", "/user/export", admin="export a user", content=BYTES)
+@router.get(
+    "/user/export", dependencies=ADMIN_ONLY, response_class=Response, responses={200: BYTES}
+)
 def export_user(service: Serving, user: str) -> Response:
     """Everything that a user has, as a zip file."""
     with service.store._resources.db.read() as tx:
@@ -78,14 +83,14 @@ def export_user(service: Serving, user: str) -> Response:
     return downloads.attachment(f"{user}.zip", size, chunks)
 
 
-@api("DELETE", "/user", admin="erase a user")
+@router.delete("/user", dependencies=ADMIN_ONLY, status_code=204)
 def erase_user(service: Serving, user: str) -> None:
     """Remove everything that a user has, for good, and their tokens."""
     tokens = service.store.tokens.list(user, limit=1)
     existing(service.store.user(user).erase() or tokens, f"user {user!r}")
 
 
-@api("GET", "/tokens", admin="list tokens")
+@router.get("/tokens", dependencies=ADMIN_ONLY)
 def list_tokens(
     service: Serving, user: str | None = None, limit: Limit = PAGE, after: After = None
 ) -> Listing[TokenInfo]:
@@ -93,7 +98,7 @@ def list_tokens(
     return shapes.listing(service.store.tokens.list(user, limit=limit, after=after))
 
 
-@api("POST", "/tokens", admin="make tokens")
+@router.post("/tokens", dependencies=ADMIN_ONLY)
 def create_token(service: Serving, body: TokenRequest) -> NewToken:
     """Make a user's token. An admin's is made only on the command line."""
     return service.store.tokens.create(
@@ -101,7 +106,7 @@ def create_token(service: Serving, body: TokenRequest) -> NewToken:
     )
 
 
-@api("DELETE", "/tokens/{token_id}", admin="revoke tokens")
+@router.delete("/tokens/{token_id}", dependencies=ADMIN_ONLY)
 def revoke_token(service: Serving, token_id: str) -> TokenInfo:
     """Refuse a token from its next request on."""
     return service.store.tokens.revoke(token_id)

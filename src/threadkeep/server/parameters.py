@@ -1,0 +1,44 @@
+"""The parameters and bodies that routes have in common."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Header, Query, Request
+from pydantic import BaseModel, ConfigDict
+
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
+After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Version = Annotated[int | None, Query(ge=1, description="Defaults to the latest.")]
+Wait = Annotated[
+    float, Query(ge=0, le=3600, description="The most seconds to wait. The run goes on after.")
+]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        description="The command id. A request that repeats it takes effect once.",
+    ),
+]
+PAGE = 100
+
+BYTES: dict[str, Any] = {
+    "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+}
+"""How OpenAPI describes a request or a response that is a file."""
+
+
+class Body(BaseModel):
+    """A request's JSON. A misspelt field is refused, not ignored."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    def given(self) -> dict[str, Any]:
+        """The fields that the request had."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+
+async def _upload(request: Request) -> bytes:
+    return await request.body()
+
+
+Upload = Annotated[bytes, Depends(_upload)]
+"""The raw body. Its route says `openapi_extra={"requestBody": BYTES}`."""
