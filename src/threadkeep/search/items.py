@@ -10,7 +10,7 @@ from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit
 from threadkeep.messages import Message, Text, decode_message
 from threadkeep.scope import Scope
-from threadkeep.search import cache, heads, item_format
+from threadkeep.search import cache, heads, item_format, owners
 from threadkeep.search.heads import Head, batches
 from threadkeep.search.item_format import LATEST, Collection, Group, Item, Prepared, Span, prepare
 from threadkeep.search.large import catalogue
@@ -27,18 +27,41 @@ _IN_COLLECTION = (
 
 
 def make_ref(collection: Collection, key: str) -> str:
-    """A reference holds no row id and no user id, so it survives an export."""
-    name = collection.name.replace("%", "%25").replace(":", "%3A")
-    return f"{'u' if collection.scope.user else 'a'}:{name}:{key}"
+    """A reference holds no row id and no user id, so it survives an export.
+
+    It starts with its owner: "u" for the user, "a" for the app, or "g=" and a group's id.
+    """
+    group = collection.scope.group
+    owner = f"g={_escape(group)}" if group else "u" if collection.scope.user else "a"
+    return f"{owner}:{_escape(collection.name)}:{key}"
 
 
 def split_ref(scope: Scope, ref: str) -> tuple[Collection, str]:
-    """What a reference names, for someone who may see `scope` and its app."""
+    """What a reference names, as seen from `scope`. If that is a group's, it may be unreadable."""
     parts = ref.split(":", 2)
-    if len(parts) != 3 or parts[0] not in ("u", "a"):
+    if len(parts) != 3 or not (parts[0] in ("u", "a") or parts[0].startswith("g=")):
         raise InvalidInputError(f"{ref!r} is not the `ref` of a hit.")
-    name = parts[1].replace("%3A", ":").replace("%25", "%")
-    return Collection(scope if parts[0] == "u" else scope.shared, name), parts[2]
+    owner, name, key = parts
+    if owner != "u":
+        scope = scope.shared if owner == "a" else scope.of_group(_unescape(owner[2:]))
+    return Collection(scope, _unescape(name)), key
+
+
+def _escape(name: str) -> str:
+    return name.replace("%", "%25").replace(":", "%3A")
+
+
+def _unescape(name: str) -> str:
+    return name.replace("%3A", ":").replace("%25", "%")
+
+
+def _readable(tx: Tx, scope: Scope, collections: Iterable[Collection]) -> list[Collection]:
+    """Those that are not of a group that the scope has left, or was never in."""
+    named = list(collections)
+    if all(collection.scope.group is None for collection in named):
+        return named
+    allowed = set(owners.readable(tx, scope))
+    return [collection for collection in named if collection.scope in allowed]
 
 
 def said(message: Message) -> str:
@@ -70,6 +93,7 @@ def to_hit(
         "ref": make_ref(collection, key),
         "explanation": explanation,
         "shared": not collection.scope.user,
+        "group": collection.scope.group,
         "role": body.role,
         "name": body.speaker,
     }
@@ -98,15 +122,18 @@ def by_id(tx: Tx, ids: Sequence[int]) -> dict[int, Row]:
 
 
 def resolve(tx: Tx, scope: Scope, refs: Iterable[str]) -> list[Hit | None]:
-    """What each reference names, even if hidden or superseded, or None once it is erased."""
+    """What each reference names, even if hidden or superseded.
+
+    None for one that is erased, or that belongs to a group which the scope is no longer in.
+    """
     named = [split_ref(scope, ref) for ref in refs]
     wanted: dict[Collection, list[str]] = {}
     for collection, key in dict.fromkeys(named):
         wanted.setdefault(collection, []).append(key)
     found = {
         (collection, row[1]): to_hit(collection, row)
-        for collection, keys in wanted.items()
-        for some in batches(keys)
+        for collection in _readable(tx, scope, wanted)
+        for some in batches(wanted[collection])
         for row in tx.all(
             f"{_READ}{_IN_COLLECTION} AND i.key IN ({marks(some)})", (*collection.names, *some)
         )
@@ -122,7 +149,7 @@ def around(tx: Tx, scope: Scope, ref: str, before: int, after: int) -> list[Hit]
         f"WHERE {_IN_COLLECTION} AND key = ?",
         (*collection.names, key),
     )
-    if place is None or place[1] is None:
+    if place is None or place[1] is None or not _readable(tx, scope, [collection]):
         return []
     sql = f"{_READ}i.collection = ? AND i.group_key = ? AND i.hidden = 0 AND i.position "
     earlier = tx.all(f"{sql}< ? ORDER BY i.position DESC LIMIT ?", (*place, before))
