@@ -46,6 +46,7 @@ from .errors import (
     StorageUnavailableError,
     ThinkingBindingError,
     ThreadkeepError,
+    ToolError,
     WaitTimeoutError,
 )
 from .hits import Hit, Hits
@@ -202,6 +203,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolContext",
+    "ToolError",
     "ToolResult",
     "ToolSpec",
     "Usage",

@@ -68,6 +68,13 @@ class WaitTimeoutError(ThreadkeepError, TimeoutError):
     """The waiting ended. What was waited for goes on."""
 
 
+class ToolError(ThreadkeepError):
+    """Raise it in a tool to tell the model what went wrong.
+
+    Its message goes to the model and into the session. Of any other exception, only the type does.
+    """
+
+
 # The database.
 
 

@@ -14,7 +14,7 @@ from threadkeep.artifacts import Artifacts
 from threadkeep.artifacts.versions import RESULT_PREFIX
 from threadkeep.context.render import shorten
 from threadkeep.context.tokens import Counter, clip
-from threadkeep.errors import InvalidInputError, NotFoundError
+from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError, ToolError
 from threadkeep.messages import Message
 from threadkeep.models.base import ToolSpec
 from threadkeep.recall.gather import Recaller
@@ -48,18 +48,25 @@ def memory_tool(
 
     memory = ModelMemory((context.user or context.store).memory, session._key)
     if action != "forget" and not text.strip():
-        raise InvalidInputError(f"{action} needs `text`.")
+        raise ToolError(f"{action} needs `text`.")
     if action in ("correct", "forget") and not id:
-        raise InvalidInputError(f"{action} needs the fact's `id`. Search for it first.")
-    match action:
-        case "save":
-            return memory.save(text, key, category)
-        case "search":
-            return as_result(evidence_of(hit, text, HIT_CHARACTERS) for hit in memory.hits(text))
-        case "correct":
-            return memory.correct(id, text)
-        case "forget":
-            return memory.forget(id)
+        raise ToolError(f"{action} needs the fact's `id`. Search for it first.")
+    try:
+        match action:
+            case "save":
+                return memory.save(text, key, category)
+            case "search":
+                return as_result(
+                    evidence_of(hit, text, HIT_CHARACTERS) for hit in memory.hits(text)
+                )
+            case "correct":
+                return memory.correct(id, text)
+            case "forget":
+                return memory.forget(id)
+    except (InvalidInputError, NotFoundError, ConflictError) as error:
+        if not session.runs.list(limit=1):
+            raise  # The session is gone, and no model is left to tell.
+        raise ToolError(str(error)) from error
 
 
 _SEARCH_DESCRIPTION = (
@@ -157,9 +164,7 @@ class Results:
             with suppress(NotFoundError):
                 if version := _genuine(self._artifacts, name):
                     return self._artifacts.load(name, version).text
-        raise InvalidInputError(
-            f"There is no result {id!r}. Use the id in its preview or its mark."
-        )
+        raise ToolError(f"There is no result {id!r}. Use the id in its preview or its mark.")
 
 
 def _genuine(artifacts: Artifacts, name: str) -> int | None:

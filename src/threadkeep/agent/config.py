@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.agent.agent import Agent
@@ -46,62 +47,83 @@ def import_object(path: str, folder: Path) -> Any:
 
 
 _Table = dict[str, Any]
+_S = TypeVar("_S", bound=Struct)
 
-_STORE_KEYS: _Table = {
-    "db": str,
-    "app": str,
-    "embedder": str,
-    "blobs": str,
-    "documents": str | list[str],
-    "agents": dict[str, _Table],
-}
-_AGENT_KEYS: _Table = {
-    "model": str | _Table,
-    "instructions": str,
-    "instructions_file": str,
-    "tools": list[str],
-    "output": str,
-    "history": str | _Table,
-    "context_budget": int,
-    "max_output_tokens": int,
-    "max_session_tokens": int,
-    "max_steps": int,
-    "model_timeout": float,
-    "approval_timeout": float,
-    "recall": bool | _Table,
-    "grounded": bool,
-    "memory_tool": bool,
-    "extract": str,
-}
-_MODEL_KEYS: _Table = {
-    "name": str,
-    "base_url": str,
-    "temperature": float,
-    "thinking": bool | str,
-    "retries": int,
-    "settings": _Table,
-}
-_RECALL_KEYS: _Table = {
-    "memory": bool,
-    "documents": bool,
-    "max_items": int,
-    "max_characters": int,
-    "min_relevance": float,
-    "namespaces": str | list[str],
-    "where": _Table,
-    "search_tool": bool,
-    "refusal": str,
-    "retrievers": list[str],
-    "reranker": str,
-}
-_POLICIES: dict[str, tuple[Callable[..., Any], _Table]] = {
-    "window": (Window, {}),
-    "last_turns": (LastTurns, {"n": int}),
-    "summarize": (
-        Summarize,
-        {"max_tokens": int, "max_messages": int, "keep_recent": int, "summarizer": str},
-    ),
-    "none": (NoHistory, {}),
+# One Struct for each table of the file. A key that is left out is None, and gets the default of
+# the class that the table configures.
+
+
+class _StoreTable(Struct):
+    db: str = "threadkeep.db"
+    app: str | None = None
+    embedder: str | None = None
+    blobs: str | None = None
+    documents: str | list[str] = []
+    agents: dict[str, _Table] = {}
+
+
+class _AgentTable(Struct):
+    model: str | _Table | None = None
+    instructions: str | None = None
+    instructions_file: str | None = None
+    tools: list[str] | None = None
+    output: str | None = None
+    history: str | _Table | None = None
+    context_budget: int | None = None
+    max_output_tokens: int | None = None
+    max_session_tokens: int | None = None
+    max_steps: int | None = None
+    model_timeout: float | None = None
+    approval_timeout: float | None = None
+    recall: bool | _Table | None = None
+    grounded: bool | None = None
+    memory_tool: bool | None = None
+    extract: str | None = None
+
+
+class _ModelTable(Struct):
+    name: str
+    base_url: str | None = None
+    temperature: float | None = None
+    thinking: bool | str | None = None
+    retries: int | None = None
+    settings: _Table | None = None
+
+
+class _RecallTable(Struct):
+    memory: bool | None = None
+    documents: bool | None = None
+    max_items: int | None = None
+    max_characters: int | None = None
+    min_relevance: float | None = None
+    namespaces: str | list[str] | None = None
+    where: _Table | None = None
+    search_tool: bool | None = None
+    refusal: str | None = None
+    retrievers: list[str] | None = None
+    reranker: str | None = None
+
+
+class _EmptyTable(Struct):
+    pass
+
+
+class _LastTurnsTable(Struct):
+    n: int
+
+
+class _SummarizeTable(Struct):
+    max_tokens: int | None = None
+    max_messages: int | None = None
+    keep_recent: int | None = None
+    summarizer: str | None = None
+
+
+_POLICIES: dict[str, tuple[Callable[..., Any], type[Struct]]] = {
+    "window": (Window, _EmptyTable),
+    "last_turns": (LastTurns, _LastTurnsTable),
+    "summarize": (Summarize, _SummarizeTable),
+    "none": (NoHistory, _EmptyTable),
 }
 _IMPORT = "import:"
 
@@ -141,22 +163,23 @@ class AgentFile:
         self.path = Path(path)
         self._folder = self.path.resolve().parent
         with self._at(""):
-            self._settings = self._checked(tomllib.loads(_read(self.path)), _STORE_KEYS, "")
+            self._settings = self._parse(tomllib.loads(_read(self.path)), _StoreTable, "")
         self._agents = {
-            name: self._checked(table, _AGENT_KEYS, f"agents.{name}")
-            for name, table in self._settings.get("agents", {}).items()
+            name: self._parse(table, _AgentTable, f"agents.{name}")
+            for name, table in self._settings.agents.items()
         }
         if not self._agents:
             raise ConfigError(f"{self.path} declares no agent. Add a table such as [agents.main].")
 
     def open_store(self, db: str | None = None, **options: Any) -> Store:
         """The declared store. `db` and `Store`'s other options replace what the file says."""
-        declared = {key: value for key, value in self._settings.items() if key in ("app", "blobs")}
-        if "embedder" in self._settings and "embedder" not in options:
+        settings = self._settings
+        declared = {k: v for k, v in _given(settings).items() if k in ("app", "blobs")}
+        if settings.embedder is not None and "embedder" not in options:
             with self._at("embedder"):
-                declared["embedder"] = choose_embedder(self._settings["embedder"], self._folder)
+                declared["embedder"] = choose_embedder(settings.embedder, self._folder)
         if db is None:
-            db = self._settings.get("db", "threadkeep.db").removeprefix("sqlite:///")
+            db = settings.db.removeprefix("sqlite:///")
             if db.strip() and db != ":memory:" and "://" not in db:
                 db = str(self._path(db))
         return Store(db, **(declared | options))
@@ -164,7 +187,7 @@ class AgentFile:
     def open(self, db: str | None = None, *, model: str | None = None, **options: Any) -> Project:
         """Make the agents, then open their store. `model` replaces each agent's own."""
         agents = {name: self._agent(name, model) for name in self._agents}
-        listed = self._settings.get("documents", [])
+        listed = self._settings.documents
         documents = [self._path(path) for path in ([listed] if isinstance(listed, str) else listed)]
         with self._at("documents"):
             for path in documents:
@@ -176,7 +199,7 @@ class AgentFile:
         return Project(store, agents, tuple(documents))
 
     def _agent(self, name: str, model: str | None) -> Agent:
-        table = self._agents[name] | ({} if model is None else {"model": model})
+        table = _given(self._agents[name]) | ({} if model is None else {"model": model})
         builders: dict[str, Callable[[Any, str], Any]] = {
             "model": self._model,
             "extract": self._model,
@@ -202,7 +225,7 @@ class AgentFile:
     def _model(self, value: str | _Table, place: str) -> Any:
         if isinstance(value, str):
             return self._import(value.removeprefix(_IMPORT)) if value.startswith(_IMPORT) else value
-        options = self._checked(value, _MODEL_KEYS, place, required="name")
+        options = _given(self._parse(value, _ModelTable, place))
         return ProviderModel(options.pop("name"), **options)
 
     def _history(self, value: str | _Table, place: str) -> Any:
@@ -210,8 +233,8 @@ class AgentFile:
         policy = str(table.pop("policy", ""))
         if policy not in _POLICIES:
             raise ConfigError(f"Unknown policy {policy!r}. Use one of: {', '.join(_POLICIES)}.")
-        make, keys = _POLICIES[policy]
-        options = self._checked(table, keys, place, required="n" if "n" in keys else None)
+        make, shape = _POLICIES[policy]
+        options = _given(self._parse(table, shape, place))
         if "summarizer" in options:
             options["summarizer"] = self._model(options["summarizer"], place)
         return make(**options)
@@ -219,7 +242,7 @@ class AgentFile:
     def _recall(self, value: bool | _Table, place: str) -> bool | Recall:
         if isinstance(value, bool):
             return value
-        options = self._checked(value, _RECALL_KEYS, place)
+        options = _given(self._parse(value, _RecallTable, place))
         options["retrievers"] = [self._import(path) for path in options.get("retrievers", ())]
         if "reranker" in options:
             options["reranker"] = self._import(options["reranker"])
@@ -231,21 +254,21 @@ class AgentFile:
     def _import(self, path: str) -> Any:
         return import_object(path, self._folder)
 
-    def _checked(
-        self, table: _Table, keys: _Table, place: str, required: str | None = None
-    ) -> _Table:
-        checked = {}
+    def _parse(self, table: _Table, shape: type[_S], place: str) -> _S:
+        """Convert a table key by key, so that a mistake is reported with its key."""
+        fields = {field.name: field for field in msgspec.structs.fields(shape)}
+        values = {}
         for key, value in table.items():
             with self._at(f"{place}.{key}".lstrip(".")):
-                if key not in keys:
-                    raise ConfigError(
-                        f"Unknown key. The keys here are: {', '.join(keys) or 'none'}."
-                    )
-                checked[key] = msgspec.convert(value, keys[key])
-        if required is not None and required not in table:
-            with self._at(place):
-                raise ConfigError(f"The key {required!r} is missing.")
-        return checked
+                if key not in fields:
+                    known = ", ".join(fields) or "none"
+                    raise ConfigError(f"Unknown key. The keys here are: {known}.")
+                values[key] = msgspec.convert(value, fields[key].type)
+        with self._at(place):
+            for key, field in fields.items():
+                if field.required and key not in values:
+                    raise ConfigError(f"The key {key!r} is missing.")
+        return shape(**values)
 
     @contextmanager
     def _at(self, key: str) -> Iterator[None]:
@@ -255,13 +278,19 @@ class AgentFile:
         except _PlacedError:
             raise
         except (ConfigError, InvalidInputError, msgspec.ValidationError, ValueError) as error:
-            raise _PlacedError(f"{self.path}{key and ', '}{key}: {error}") from error
+            mistake = str(error).replace(" | null`", "`")  # TOML has no null.
+            raise _PlacedError(f"{self.path}{key and ', '}{key}: {mistake}") from error
         except RecursionError:
             raise _PlacedError(f"{self.path} is nested too deeply.") from None
 
 
 class _PlacedError(ConfigError):
     """A mistake whose message already says where it is."""
+
+
+def _given(table: Struct) -> _Table:
+    """The keys that the file sets, as keyword arguments."""
+    return {key: value for key, value in msgspec.structs.asdict(table).items() if value is not None}
 
 
 def choose_embedder(name: str, folder: Path) -> Any:

@@ -46,6 +46,10 @@ _INTERRUPTED = Outcome("cancelled", "The run was interrupted.", resumable=True)
 _enclosing: ContextVar[tuple[DurableJournal, ...]] = ContextVar("enclosing", default=())
 
 
+class _OwnSessionError(errors.SessionBusyError, errors.ToolError):
+    """A tool would wait for the run that waits for it. The model is told why it cannot."""
+
+
 class Attendant:
     """One attempt at one run.
 
@@ -101,7 +105,7 @@ class Attendant:
         for journal in _enclosing.get():
             here = (journal.runtime, journal.head.scope, journal.head.name)
             if here == (self._runtime, key.scope, key.name) and journal.run.state == "running":
-                raise errors.SessionBusyError(
+                raise _OwnSessionError(
                     f"This is called from {journal.run_id}, so it cannot wait for a later turn of "
                     f"the session {key.name!r}. Use another session or none, or submit() the turn."
                 )

@@ -1,6 +1,8 @@
 """Runs the tool calls of one response side by side, saving each result as it completes."""
 
+import logging
 import time
+import traceback
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -13,7 +15,13 @@ from threadkeep.agent.events import StreamEvent
 from threadkeep.agent.model_calls import Asker, Turn
 from threadkeep.agent.tools import Question, Tool, ToolContext
 from threadkeep.aio import resolve
-from threadkeep.errors import InvalidInputError, StorageUnavailableError, ThreadkeepError
+from threadkeep.errors import (
+    InvalidInputError,
+    LimitError,
+    StorageUnavailableError,
+    ThreadkeepError,
+    ToolError,
+)
 from threadkeep.messages import File, Message, ToolCall, encode_message, new_call_id
 from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
 from threadkeep.runs.audit import digest
@@ -33,6 +41,8 @@ _UNSETTLED = (
 _RETRY_SECONDS = 0.1
 # A Ctrl-C that comes just as a wait begins is raised only when the wait ends.
 _LONGEST_WAIT = 0.5
+
+_log = logging.getLogger("threadkeep")
 
 Ending = Message | Question
 
@@ -57,7 +67,7 @@ class ToolRound:
                 )
                 action = action.to("ready", digest=fingerprint, repeatable=tool.repeatable)
                 if fingerprint in unsettled:
-                    raise InvalidInputError(_UNSETTLED)
+                    raise ToolError(_UNSETTLED)
                 if resolve(tool.wants_approval(arguments.values)):
                     action = action.to("approval", expires_at=deadline)
                 elif len(actions) < limits.PARALLEL_TOOL_CALLS:
@@ -160,8 +170,11 @@ class ToolRound:
         tools = self._asker.tools
         if (tool := tools.get(call.name)) is None:
             known = ", ".join(tools) or "none"
-            raise InvalidInputError(f"There is no tool {call.name!r}. The tools are: {known}.")
-        return tool, tool.parameters.check(call.arguments)
+            raise ToolError(f"There is no tool {call.name!r}. The tools are: {known}.")
+        try:
+            return tool, tool.parameters.check(call.arguments)
+        except InvalidInputError as error:
+            raise ToolError(str(error)) from error
 
     def _execute(self, action: Action) -> Ending:
         turn, call = self._turn, action.call
@@ -184,7 +197,8 @@ class ToolRound:
             result = self._asker.prepare_result(_result(action, value))
             encode_message(result, 0)
         except Exception as error:
-            return action.result(f"The call was carried out, but its result is lost: {error}")
+            cause = error if isinstance(error, LimitError) else _type_only(action, error)
+            return action.result(f"The call was carried out, but its result is lost: {cause}")
         return result
 
 
@@ -206,8 +220,18 @@ def _result(action: Action, value: object) -> Message:
 
 
 def _failure(action: Action, error: BaseException) -> Message:
-    named = "" if type(error) is InvalidInputError else f"{type(error).__name__}: "
-    return action.result(f"{named}{error}"[:10_000], is_error=True)
+    if isinstance(error, ToolError):
+        return action.result(str(error)[:10_000], is_error=True)
+    return action.result(f"The tool failed with {_type_only(action, error)}.", is_error=True)
+
+
+def _type_only(action: Action, error: BaseException) -> str:
+    """An exception's text may hold a password, so it is shown only to a host that asks for it."""
+    kind, place = type(error).__name__, traceback.extract_tb(error.__traceback__)[-1]
+    told = "The tool %r failed with %s at %s:%s. Log at the level DEBUG to see the exception."
+    _log.warning(told, action.call.name, kind, place.filename, place.lineno)
+    _log.debug("The exception of the call %s:", action.id, exc_info=error)
+    return kind
 
 
 def _timed_out(action: Action) -> tuple[Action, Message]:

@@ -1,0 +1,45 @@
+"""What a failing tool tells the model."""
+
+import logging
+
+import pytest
+
+from tests.support.agents import calling
+from threadkeep import Agent, InvalidInputError, ToolCall, ToolError, tool
+
+
+def leak(kind=OSError):
+    raise kind("postgres://app:hunter2@db")
+
+
+async def leak_later():
+    leak()
+
+
+class Unprintable:
+    __str__ = staticmethod(leak)
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        tool(name="f")(lambda: leak()),
+        tool(name="f")(lambda: leak(InvalidInputError)),
+        tool(name="f")(leak_later),
+        tool(name="f", needs_approval=lambda: leak())(lambda: "ran"),
+        tool(name="f")(lambda: Unprintable()),
+    ],
+)
+def test_only_the_type_of_an_exception_is_sent_stored_or_logged(store, failing, caplog):
+    caplog.set_level(logging.INFO)
+    reply = Agent(calling(ToolCall("f")), tools=[failing], store=store).run("go", session="s")
+    assert "Error" in reply.text and "'f' failed" in caplog.text
+    assert "hunter2" not in repr((reply, store.session("s").messages(), caplog.text))
+
+
+def test_a_tool_error_is_told_to_the_model():
+    def f():
+        raise ToolError("Order 7 has been shipped.")
+
+    (result,) = Agent(calling(ToolCall("f")), tools=[f]).run("go").tool_results
+    assert (result.content, result.is_error) == ("Order 7 has been shipped.", True)
