@@ -1,5 +1,7 @@
 import json
 import threading
+from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 
@@ -9,6 +11,7 @@ from threadkeep import (
     ConfigError,
     Extractor,
     Message,
+    ModelMemory,
     ModelResponse,
     Proposal,
     Source,
@@ -16,7 +19,7 @@ from threadkeep import (
     ToolCall,
     Usage,
 )
-from threadkeep.memory import extraction
+from threadkeep.memory import proposals
 from threadkeep.testing import FunctionModel
 
 SAID = "I moved to Lisbon in 2021."
@@ -125,7 +128,7 @@ def test_a_models_bad_json_is_retried_and_its_usage_is_recorded(ada):
 @pytest.mark.parametrize("cut", ['{"facts": [{"text": "a", "quote": "a"}, {"te', "[" * 5000, "{}"])
 def test_damaged_json_is_never_taken_for_an_answer(cut):
     with pytest.raises(ValueError, match="JSON|list of proposals"):
-        extraction.unpack(cut)
+        proposals.unpack(cut)
 
 
 def test_a_failed_extraction_leaves_the_turn_alone_and_can_be_retried(store, ada):
@@ -225,3 +228,126 @@ def test_a_quote_may_not_cut_a_word_or_a_number(ada):
     ]
     extract(ada.session("s"), lambda excerpts: found, "I am 35, and unable to drive.")
     assert [fact.text for fact in ada.memory.list(status="proposed")] == ["Is 35"]
+
+
+def verdict(said, claim, question=""):
+    source = proposals.Excerpt("user", said, 1, question, datetime(2026, 3, 1, tzinfo=UTC))
+    found = proposals.check(Proposal(claim, said), [source], None)
+    return found if isinstance(found, str) else "accepted"
+
+
+@pytest.mark.parametrize(
+    ("said", "right", "wrong"),
+    [
+        ("I have two kids.", "Has 2 kids", "Has 3 kids"),
+        ("I have 2 kids.", "Has two kids", "Has three kids"),
+        ("I'm thirty-five", "Age: 35", "Age: 53"),
+        ("I am 35", "Is thirty-five", "Is forty-five"),
+        ("My budget is $1,200 a month.", "Monthly budget is $1200", "Monthly budget is $12000"),
+        ("My budget is 1200", "Budget is 1,200.00", "Budget is 1,300"),
+        ("I earn 85.5k", "Earns 85,500", "Earns 855,000"),
+        ("I own two hundred and five books", "Owns 205 books", "Owns 250 books"),
+        ("I was born on 4 July 1990.", "Born on 1990-07-04", "Born on 1990-04-07"),
+        ("Born 1990-07-04", "Born on July 4th, 1990", "Born on June 4th, 1990"),
+        ("My wedding is on the third of June", "Wedding on 2026-06-03", "Wedding on 2031-06-03"),
+        ("I quit yesterday", "Quit on 2026-02-28", "Quit on 2026-02-27"),
+        ("I finish work at 5pm", "Finishes work at 17:00", "Finishes work at 18:00"),
+        ("Ich habe zwei Kinder", "Hat 2 Kinder", "Hat 4 Kinder"),
+        ("Nací el 4 de julio de 1990", "Nació el 1990-07-04", "Nació el 1990-08-04"),
+        ("我今年三十五岁", "今年35岁", "今年36岁"),
+    ],
+)
+def test_a_number_or_a_date_may_be_spelled_another_way_but_not_changed(said, right, wrong):
+    assert (verdict(said, right), verdict(said, wrong)) == ("accepted", "not_supported_by_quote")
+
+
+def test_an_answer_takes_its_words_from_the_question_alone():
+    asked = "You seem rich. Are you vegetarian?"
+    assert verdict("Yes", "Is vegetarian", asked) == "accepted"
+    assert verdict("Yes", "Is rich", asked) == verdict("Yes", "Is vegetarian") != "accepted"
+
+
+def proposing(*answers):
+    """A model that gives these lists of facts in turn, and what it was shown each time."""
+    shown, left = [], iter(answers)
+
+    def model(request):
+        shown.append(json.loads(request.messages[0].text))
+        return json.dumps({"facts": next(left)})
+
+    return FunctionModel(model), shown
+
+
+def test_a_model_sees_the_question_and_the_current_facts_and_its_key_supersedes(ada):
+    old = ada.memory.add("Lives in Oslo", key="home_city")
+    ada.session("s").append(Message("assistant", "Where do you live now?"))
+    model, shown = proposing([{"text": "Lives in Rome", "quote": "Rome", "key": "Home City"}])
+    extract(ada.session("s"), model, "Rome")
+    assert shown[0]["known"] == [{"key": "home_city", "text": "Lives in Oslo"}]
+    assert [(e["question"], e["text"]) for e in shown[0]["excerpts"]] == [
+        ("Where do you live now?", "Rome")
+    ]
+    assert ada.memory.confirm(ada.memory.list(status="proposed")[0].id).id == old.id
+
+
+def test_a_function_is_given_the_facts_if_it_asks_but_not_a_private_sessions(ada):
+    ada.memory.add("Lives in Oslo")
+    ada.session("diary").append(Message("user", "I may resign"))
+    ModelMemory(ada.memory, "diary").save("May resign")
+    ada.session("diary").set_private()
+    seen = []
+    extract(ada.session("s"), lambda excerpts, facts: seen.extend(facts))
+    assert [fact.text for fact in seen] == ["Lives in Oslo"]
+
+
+def test_two_facts_of_one_message_never_replace_each_other(ada):
+    both = [{"text": f"Allergic to {x}", "quote": x, "key": "allergy"} for x in ("nuts", "eggs")]
+    extract(ada.session("s"), proposing(both)[0], "Allergic to nuts and eggs", recall=True)
+    assert len(ada.memory.list()) == 2
+
+
+def cities(excerpts):
+    return [Proposal(f"Lives in {e.text.split()[-1]}", e.text, "city") for e in excerpts]
+
+
+def test_recalled_proposals_are_labelled_and_supersede_only_what_is_unconfirmed(ada):
+    for city in ("Oslo", "Rome"):
+        extract(ada.session(city), cities, f"I live in {city}", recall=True)
+    (fact,) = ada.memory.list()
+    assert (fact.text, fact.version, fact.confirmed) == ("Lives in Rome", 2, False)
+    sent = []
+    Agent(FunctionModel(lambda request: sent.append(request) or "Ok")).run(
+        "Who lives in Rome?", session=ada.session("later")
+    )
+    assert "unconfirmed" in "".join(message.text for message in sent[0].messages)
+    ada.memory.confirm(fact.id)
+    extract(ada.session("s"), cities, "I live in Bonn", recall=True, confirm=lambda _: False)
+    assert ada.memory.get(key="city").text == "Lives in Rome"
+    assert [fact.text for fact in ada.memory.list(status="proposed")] == ["Lives in Bonn"]
+
+
+def test_history_is_read_once_whatever_forks_and_runs_share_it(ada):
+    seen, session = [], ada.session("s")
+    session.append(*(Message("user", f"old {n}") for n in range(90)), Message("user", "x" * 40_000))
+    extractor = extract(session, seen.extend, "live")
+    session.fork("fork").append(Message("user", "forked"), Message("user", "popped"))
+    ada.session("fork").pop()
+    ada.session("diary", private=True).append(Message("user", "secret"))
+    assert extractor.read(ada) == 5
+    assert Counter(excerpt.text[:6] for excerpt in seen) == Counter(
+        [*(f"old {n}" for n in range(90)), "xxxxxx", "live", "forked"]
+    )
+    assert extractor.read(ada) == 0
+    session.append(Message("user", "new"))
+    assert (extractor.read(session), seen[-1].text) == (1, "new")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_an_imported_history_what_was_said_last_holds(ada, order):
+    for year, city in ((2024, "Rome"), (2020, "Oslo"), (2022, "Bonn")):
+        said = Message("user", f"I live in {city}", at=datetime(year, 1, 1, tzinfo=UTC))
+        ada.session(city).append(said)
+    Extractor(cities).read(ada)
+    for proposal in ada.memory.list(status="proposed")[::order]:
+        ada.memory.confirm(proposal.id)
+    assert [fact.text for fact in ada.memory.list()] == ["Lives in Rome"]

@@ -15,7 +15,7 @@ from tests.support.programs import wait_until
 from threadkeep import Agent, Message, SessionBusyError, ThreadkeepError, ToolCall, ToolContext
 from threadkeep.agent.extraction import Extractor
 from threadkeep.memory import turn_index
-from threadkeep.memory.extraction import Proposal
+from threadkeep.memory.proposals import Proposal
 from threadkeep.search.large import catalogue
 from threadkeep.testing import FunctionModel
 

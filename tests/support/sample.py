@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from threadkeep import Agent, File, Message, Opaque, Text, Thinking, ToolCall, ToolResult, tool
 from threadkeep.agent.extraction import Extractor
-from threadkeep.memory.extraction import Proposal
+from threadkeep.memory.proposals import Proposal
 from threadkeep.testing import FunctionModel
 
 THEN = datetime(2024, 5, 6, 7, 8, 9, 123456, UTC)

@@ -206,16 +206,20 @@ class Editor:
             return self._backfill(new)
         return self._succeed(old, new, now if same_words else min(said_at, now))
 
-    def propose(self, fields: Fields, confirmed: bool) -> Version | None:
+    def propose(self, fields: Fields, *, confirmed: bool, recalled: bool) -> Version | None:
         """Add a proposal, unless these words are known already or have been turned down.
 
         One that the host's rule has `confirmed` is a fact at once, but it stays a proposal
-        sooner than replace what the host wrote or confirmed by hand.
+        sooner than replace what the host wrote or confirmed by hand. One that is to be `recalled`
+        is an unconfirmed fact, and stays a proposal sooner than replace any confirmed one.
         """
         key = fields.get("key")
         if any(key is None or twin.key in (None, key) for twin in self._twins(fields)):
             return None
-        if confirmed and not (key and (holder := self._holder(key)) and self._protected(holder)):
+        holder = self._holder(key) if key else None
+        barred = holder and (self._protected(holder) if confirmed else holder.confirmed)
+        if (confirmed or recalled) and not barred:
+            self._signature["confirmed"] = int(confirmed)
             return self.add(fields)
         new = Version(id=_new_id(), status="proposed", author=self.actor, confirmed=0, **fields)
         return self._create(new, self.tx.now)
@@ -248,6 +252,10 @@ class Editor:
         versions.erase(self.tx, self.scope, old.id)
         new.key, new.category = new.key or target.key, new.category or target.category
         new.pinned, new.entities = new.pinned or target.pinned, new.entities or target.entities
+        # Proposals from a history are confirmed in any order, and the one said last must hold.
+        outdated = new.said_at < min(target.said_at, target.valid_from)
+        if outdated and target.author == "extraction" and target.confirmed:
+            return self._backfill(replace(new, id=target.id, created_at=target.created_at))
         return self._succeed(target, new)
 
     def retract(self, id: str, expected_version: int | None = None) -> Version:
