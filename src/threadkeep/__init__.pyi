@@ -60,7 +60,7 @@ from .knowledge import (
     Reranker,
 )
 from .memory import Entity, Extraction, Fact, Forgotten, Memory, Mention, ModelMemory, Source
-from .memory.extraction import Excerpt, Proposal
+from .memory.proposals import Excerpt, Proposal
 from .messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from .models.base import Citable, Delta, Model, ModelRequest, ModelResponse, ToolSpec
 from .models.embedders.base import Embedder
