@@ -28,6 +28,10 @@ class ConfigError(ThreadkeepError):
     """A store, an agent or a model is set up in a way that cannot work."""
 
 
+class ArgumentTypeError(InvalidInputError, ConfigError, TypeError):
+    """An argument has a type that the call does not take, such as "false" in place of False."""
+
+
 class MissingExtraError(ConfigError, ImportError):
     """An optional dependency is not installed."""
 
