@@ -7,12 +7,13 @@ from typing import TypeAlias
 
 from threadkeep.aio import resolve
 from threadkeep.db import Tx
-from threadkeep.errors import ConfigError, InvalidInputError
+from threadkeep.errors import ConfigError
+from threadkeep.filters import check_filter
 from threadkeep.hits import Hit
 from threadkeep.knowledge import documents
 from threadkeep.scope import Scope, check_id
 from threadkeep.search import Filter
-from threadkeep.values import Json, clean_json, to_micros
+from threadkeep.values import Json, to_micros
 
 Reranker: TypeAlias = Callable[[str, list[str]], Iterable[float] | Awaitable[Iterable[float]]]
 """Takes a query and texts, and returns a score for each text. Higher is better."""
@@ -28,12 +29,10 @@ def document_filter(
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> Filter:
-    if where is not None and not isinstance(where, dict):
-        raise InvalidInputError(f"where must be a dict of metadata, not {type(where).__name__}.")
     wanted = {"namespace": namespace, "document": ids}
     return Filter(
         tags={tag: _ids(names, tag) for tag, names in wanted.items() if names is not None},
-        metadata=clean_json(where or {}, "where"),
+        metadata=None if where is None else check_filter(where),
         since=None if since is None else to_micros(since),
         until=None if until is None else to_micros(until),
     )

@@ -3,18 +3,25 @@
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar, cast
 
 from threadkeep.db import Database, Tx, marks
 from threadkeep.errors import StorageError
 from threadkeep.search.heads import Head, batches
 from threadkeep.search.item_format import Collection
 from threadkeep.threads import Task, after_fork, sleep
+from threadkeep.values import Json
 
 if TYPE_CHECKING:
+    from threadkeep.search.metadata import MetadataTable
+    from threadkeep.search.scan import Array
     from threadkeep.search.shard import Shard
+
+_Key: TypeAlias = tuple[Collection, Literal["shard", "metadata"]]
+_Entry: TypeAlias = "Shard | MetadataTable"
+E = TypeVar("E", bound=_Entry)
 
 SWEEP_SECONDS = 30.0
 # Estimates, for a collection that is not loaded yet.
@@ -32,7 +39,7 @@ class Cache:
         self.limit = limit
         self.nbytes = 0
         self._db = db
-        self._shards: OrderedDict[Collection, tuple[Shard, int]] = OrderedDict()
+        self._entries: OrderedDict[_Key, tuple[_Entry, int]] = OrderedDict()
         self._start()
         _caches.append(weakref.ref(self, _caches.remove))
 
@@ -41,7 +48,7 @@ class Cache:
         self._sweeper: Task[None] | None = None
 
     def __contains__(self, collection: Collection) -> bool:
-        return collection in self._shards
+        return (collection, "shard") in self._entries
 
     def admits(self, head: Head, dimensions: int) -> bool:
         """Whether the collection would leave a quarter of the cache to the others."""
@@ -50,77 +57,95 @@ class Cache:
             <= self.limit * 0.75
         )
 
-    @contextmanager
-    def open(
+    def lock_shard(
         self, tx: Tx, collection: Collection, head: Head, space: int, dimensions: int
-    ) -> Iterator["Shard"]:
-        """The collection's shard, locked, and at least as new as `head`."""
+    ) -> "Shard":
+        """The collection's shard, at least as new as `head`. The caller releases its `lock`."""
+        from threadkeep.search.shard import Shard
+
+        def fits(shard: Shard) -> bool:
+            return shard.space == space and shard.dead <= shard.size // 4 + 64
+
+        key = (collection, "shard")
+        return self._lock_entry(tx, key, head, lambda: Shard(head, space, dimensions), fits)
+
+    def passing(
+        self, tx: Tx, collection: Collection, head: Head, filter: Mapping[str, Json]
+    ) -> "Array":
+        """The sorted ids of the collection's items whose metadata passes a filter."""
+        from threadkeep.search.metadata import MetadataTable
+
+        key = (collection, "metadata")
+        table = self._lock_entry(tx, key, head, lambda: MetadataTable(head), lambda _: True)
+        try:
+            return table.passing(filter)
+        finally:
+            table.lock.release()
+
+    def _lock_entry(
+        self, tx: Tx, key: _Key, head: Head, make: Callable[[], E], fits: Callable[[E], bool]
+    ) -> E:
         while True:
-            shard = self._find(collection, head, space, dimensions)
-            with shard.lock:
-                if shard.broken or shard.epoch < head.epoch:
-                    self._remove(collection, shard)
-                    continue
-                if (head.revision, head.vector_revision) != (shard.revision, shard.vector_revision):
-                    shard.catch_up(tx, head)
-                    self._weigh(collection, shard)
-                yield shard
-                return
+            entry = self._find(key, head, make, fits)
+            entry.lock.acquire()
+            try:
+                if not entry.broken and entry.epoch >= head.epoch:
+                    if entry.is_behind(head):
+                        entry.catch_up(tx, head)
+                        self._weigh(key, entry)
+                    return entry
+            except BaseException:
+                entry.lock.release()
+                raise
+            entry.lock.release()
+            self._remove(key, entry)
 
-    def _find(self, collection: Collection, head: Head, space: int, dimensions: int) -> "Shard":
+    def _find(self, key: _Key, head: Head, make: Callable[[], E], fits: Callable[[E], bool]) -> E:
         with self._lock:
-            shard, weight = self._shards.get(collection, (None, 0))
-            if (
-                shard is None
-                or (shard.collection, shard.space) != (head.id, space)
-                or shard.dead > shard.size // 4 + 64
-            ):
-                from threadkeep.search.shard import Shard
-
-                shard = Shard(head, space, dimensions)
-                self._shards[collection] = shard, 0
+            held, weight = self._entries.get(key, (None, 0))
+            entry = cast("E | None", held)
+            if entry is None or entry.collection != head.id or not fits(entry):
+                entry = make()
+                self._entries[key] = entry, 0
                 self.nbytes -= weight
-            self._shards.move_to_end(collection)
+            self._entries.move_to_end(key)
             if self._sweeper is None:
                 me = weakref.ref(self)
                 self._sweeper = Task(lambda: _sweep_often(me))
-            return shard
+            return entry
 
-    def _weigh(self, collection: Collection, shard: "Shard") -> None:
+    def _weigh(self, key: _Key, entry: _Entry) -> None:
         with self._lock:
-            held, weight = self._shards.get(collection, (None, 0))
-            if held is shard:
-                self._shards[collection] = shard, shard.nbytes
-                self.nbytes += shard.nbytes - weight
+            held, weight = self._entries.get(key, (None, 0))
+            if held is entry:
+                self._entries[key] = entry, entry.nbytes
+                self.nbytes += entry.nbytes - weight
             while self.nbytes > self.limit:
-                self.nbytes -= self._shards.popitem(last=False)[1][1]
+                self.nbytes -= self._entries.popitem(last=False)[1][1]
 
-    def _remove(self, collection: Collection, shard: "Shard | None" = None) -> None:
+    def _remove(self, key: _Key, entry: "_Entry | None" = None) -> None:
         with self._lock:
-            held, weight = self._shards.get(collection, (None, 0))
-            if held is not None and shard in (held, None):
-                del self._shards[collection]
+            held, weight = self._entries.get(key, (None, 0))
+            if held is not None and entry in (held, None):
+                del self._entries[key]
                 self.nbytes -= weight
 
     def sweep(self) -> None:
-        """Drop each shard whose collection has had an erasure."""
+        """Drop what is kept of each collection that has had an erasure."""
         with self._lock:
-            # Weakly, so that a shard which is evicted meanwhile is freed at once.
-            held = [
-                (collection, shard.collection, weakref.ref(shard))
-                for collection, (shard, _) in self._shards.items()
-            ]
+            # Weakly, so that an entry which is evicted meanwhile is freed at once.
+            held = [(key, e.collection, weakref.ref(e)) for key, (e, _) in self._entries.items()]
         for some in batches(held):
             sql = f"SELECT id, epoch FROM tk_collections WHERE id IN ({marks(some)})"
             with self._db.read() as tx:
                 epochs: dict[int, int] = dict(tx.all(sql, [id for _, id, _ in some]))
-            for collection, id, reference in some:
-                if (shard := reference()) is not None and epochs.get(id) != shard.epoch:
-                    self._remove(collection, shard)
+            for key, id, reference in some:
+                if (entry := reference()) is not None and epochs.get(id) != entry.epoch:
+                    self._remove(key, entry)
 
     def close(self) -> None:
         with self._lock:
-            self._shards.clear()
+            self._entries.clear()
             self.nbytes = 0
             if self._sweeper is not None:
                 self._sweeper.cancellation.request()
@@ -139,7 +164,8 @@ def _sweep_often(reference: "weakref.ref[Cache]") -> None:
 def forget(collection: Collection) -> None:
     """Drop a collection from every cache of this process, once an erasure has committed."""
     for cache in _live_caches():
-        cache._remove(collection)
+        cache._remove((collection, "shard"))
+        cache._remove((collection, "metadata"))
 
 
 def _live_caches() -> list[Cache]:

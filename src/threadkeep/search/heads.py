@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from threadkeep.db import Database, Row, Tx
+from threadkeep.db import Database, Row, Tx, marks
 from threadkeep.scope import Scope
 from threadkeep.search.item_format import Collection
 
@@ -47,10 +47,11 @@ _COLUMNS = ", ".join(f"c.{name}" for name in _NAMES)
 _SPACE = ", ".join(f"s.{name}" for name in Space.__struct_fields__)
 _NAMED = "c.app = ? AND c.user_id = ? AND c.name = ?"
 _LOCK = f"SELECT {_COLUMNS} FROM tk_collections c WHERE {_NAMED} {{for_update}}"
-_FIND = (
+_SELECT = (
     f"SELECT c.app, c.user_id, c.name, {_COLUMNS}, {_SPACE} FROM tk_collections c "
-    f"LEFT JOIN tk_spaces s ON s.app = c.app AND s.active = 1 WHERE {_NAMED}"
+    "LEFT JOIN tk_spaces s ON s.app = c.app AND s.active = 1 WHERE"
 )
+_FIND = f"{_SELECT} {_NAMED}"
 _SAVE = f"UPDATE tk_collections SET {', '.join(f'{name} = ?' for name in _NAMES[1:])} WHERE id = ?"
 MISSING = (
     "FROM tk_items i WHERE i.collection = ? AND i.revision > ? AND i.revision <= ? "
@@ -70,10 +71,15 @@ def _head(row: Row) -> Head:
 def find_all(tx: Tx, collections: Sequence[Collection]) -> dict[Collection, Head]:
     """The heads of those collections that exist, in the order given."""
     named = {collection.names: collection for collection in collections}
-    found: dict[Row, Row] = {}
-    for some in batches(list(named), 100):
-        sql = " UNION ALL ".join([_FIND] * len(some))
-        found.update((row[:3], row[3:]) for row in tx.all(sql, [n for ns in some for n in ns]))
+    owners: dict[tuple[str, str], list[str]] = {}
+    for app, user, name in named:
+        owners.setdefault((app, name), []).append(user)
+    queries = [
+        (f"{_SELECT} c.app = ? AND c.name = ? AND c.user_id IN ({marks(some)})", (*place, *some))
+        for place, users in owners.items()
+        for some in batches(users)
+    ]
+    found = {row[:3]: row[3:] for rows in tx.together(*queries) for row in rows}
     return {collection: _head(found[ns]) for ns, collection in named.items() if ns in found}
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from threadkeep import limits
+from threadkeep import filters, limits
 from threadkeep.db import Database, Tx
 from threadkeep.errors import ConfigError, EmbedderError, InvalidInputError, StorageError
 from threadkeep.hits import Hits
@@ -19,7 +19,7 @@ from threadkeep.search.cache import Cache
 from threadkeep.search.heads import Head
 from threadkeep.search.item_format import Collection, Filter
 from threadkeep.search.jobs import Jobs
-from threadkeep.values import check_count, check_seconds, clean_json, clean_text
+from threadkeep.values import check_count, check_seconds, clean_text
 
 if TYPE_CHECKING:
     from threadkeep.search.lookup import Search
@@ -71,11 +71,7 @@ def check_bounds(
 def check_filter(filter: Filter) -> Filter:
     if filter.metadata is None:
         return filter
-    if not isinstance(filter.metadata, Mapping):
-        found = type(filter.metadata).__name__
-        raise InvalidInputError(f"A metadata filter must be a dict, not {found}.")
-    metadata = clean_json(dict(filter.metadata), "The metadata filter")
-    return msgspec.structs.replace(filter, metadata=metadata)
+    return msgspec.structs.replace(filter, metadata=filters.check_filter(filter.metadata))
 
 
 def check_vector(vector: Sequence[float]) -> "Array":

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct, field
 
+from threadkeep.filters import is_equality
 from threadkeep.hits import Kind
 from threadkeep.scope import Scope
 from threadkeep.search import analyser, identifiers
@@ -83,7 +84,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     """Each tag must have the value, or one of a list of values."""
     without: Mapping[str, Json] | None = None
     metadata: Mapping[str, Json] | None = None
-    """Each top-level key must have exactly this value."""
+    """In the language of `filters.py`."""
     groups: Many[str] | None = None
     keys: Many[str] | None = None
     """Of the items with no entry, only these."""
@@ -97,6 +98,16 @@ class Filter(Struct, frozen=True, kw_only=True):
     """`since <= at < until`."""
     as_of: int | None = None
     """Search what was known and in force then, not now."""
+
+    @property
+    def equalities(self) -> dict[str, Json]:
+        """The part of `metadata` that an item's stored hashes can answer."""
+        return {k: v for k, v in (self.metadata or {}).items() if is_equality(k, v)}
+
+    @property
+    def conditions(self) -> dict[str, Json]:
+        """The rest of `metadata`, which needs the values themselves."""
+        return {k: v for k, v in (self.metadata or {}).items() if not is_equality(k, v)}
 
 
 # These flags are stored: a bit keeps its meaning for good.

@@ -1,7 +1,8 @@
 """One search, from its checked arguments to its hits. No embedder is called here."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,9 +17,13 @@ from threadkeep.search.heads import Head
 from threadkeep.search.item_format import Collection, Filter
 from threadkeep.search.large import catalogue
 from threadkeep.search.large.shortlist import Candidates
+from threadkeep.search.pool import Pool
 from threadkeep.search.ranking import Calibration, Mode, Query, Ranked, match, rank
 from threadkeep.search.scan import Array, Probe, Sieve
-from threadkeep.search.shard import Shard
+from threadkeep.search.shard import Rankable, Shard
+
+# Past this size, joining a collection's columns to a pool's costs more than ranking it apart.
+_POOLED_ITEMS = 20_000
 
 
 class _Found(NamedTuple):
@@ -63,8 +68,9 @@ class Search:
         probe = None if self.vector is None else Probe(self.vector)
         found: list[_Found] = []
         self.scanned = 0
-        order = list(heads)
-        self.outdated = [name for name in order if heads[name].upgraded_to is not None]
+        self.outdated = [name for name, head in heads.items() if head.upgraded_to is not None]
+        pooled = self._poolable(heads)
+        order = [collection for collection in heads if collection not in pooled]
         if self.max_candidates is not None:
             order.sort(key=lambda collection: heads[collection].size)
         for done, collection in enumerate(order):
@@ -72,18 +78,67 @@ class Search:
             if most is not None:
                 most = -((self.scanned - most) // (len(order) - done))
             if most != 0:
-                found += self._rank_one(tx, collection, heads[collection], probe, most)
-        if len(order) > 1:
+                best = self._rank_one(tx, collection, heads[collection], probe, most)
+                found += [_Found(collection, id, one) for id, one in best]
+        if pooled:
+            found += self._rank_pool(tx, pooled, probe)
+        if len(heads) > 1:
             found.sort(key=lambda one: -one.ranked.score)
         return [one for one in found[: self.k] if one.ranked.score >= self.min_relevance]
 
+    def _space(self, head: Head) -> tuple[int, int]:
+        """The id and the dimensions of the vectors that shards hold, or zeros."""
+        if self.with_vectors and head.space is not None:
+            return head.space.id, head.space.dimensions
+        return 0, 0
+
+    def _poolable(self, heads: Mapping[Collection, Head]) -> dict[Collection, Head]:
+        """The small collections of groups and of the app, if a group's is among several."""
+        shared = {
+            collection: head
+            for collection, head in heads.items()
+            if (collection.scope.group or not collection.scope.user)
+            and head.size <= _POOLED_ITEMS
+            and self.cache.admits(head, self._space(head)[1])
+        }
+        worth = len(shared) > 1 and any(collection.scope.group for collection in shared)
+        return shared if worth and self.max_candidates is None else {}
+
+    def _sieve(self, tx: Tx, heads: Mapping[Collection, Head]) -> Sieve:
+        passing = None
+        if conditions := self.filter.conditions:
+            parts = [self.cache.passing(tx, *pair, conditions) for pair in heads.items()]
+            passing = parts[0] if len(parts) == 1 else np.sort(np.concatenate(parts))
+        return Sieve(self.filter, list(heads), passing)
+
+    def _open(self, tx: Tx, locks: ExitStack, collection: Collection, head: Head) -> Shard:
+        shard = self.cache.lock_shard(tx, collection, head, *self._space(head))
+        locks.callback(shard.lock.release)
+        self.ahead |= shard.revision > head.revision
+        return shard
+
+    def _rank_pool(
+        self, tx: Tx, heads: Mapping[Collection, Head], probe: Probe | None
+    ) -> list[_Found]:
+        sieve = self._sieve(tx, heads)
+        # Every search takes the locks in the same order.
+        order = sorted(heads.items(), key=lambda pair: pair[1].id)
+        with ExitStack() as locks:
+            pool = Pool([self._open(tx, locks, *pair) for pair in order])
+            allowed = pool.allowed(sieve, self.now)
+            count = pool.size if allowed is None else int(np.count_nonzero(allowed))
+            self.scanned += count
+            if not count:
+                return []
+            scan = pool.scan(probe) if probe and self._space(order[0][1])[0] else None
+            best = self._best(list(heads.values()), pool, scan, allowed)
+            return [_Found(order[pool.part_of(one.row)][0], id, one) for id, one in best]
+
     def _rank_one(
         self, tx: Tx, collection: Collection, head: Head, probe: Probe | None, most: int | None
-    ) -> list[_Found]:
-        space, dimensions = 0, 0
-        if self.with_vectors and head.space is not None:
-            space, dimensions = head.space.id, head.space.dimensions
-        probe, sieve = probe if space else None, Sieve(self.filter, collection)
+    ) -> list[tuple[int, Ranked]]:
+        space, dimensions = self._space(head)
+        probe, sieve = probe if space else None, self._sieve(tx, {collection: head})
         if not self.cache.admits(head, dimensions):
             self.large = True
             terms = [*self.query.terms, *self.query.names()]
@@ -95,9 +150,9 @@ class Search:
             allowed = shard.allowed(sieve, self.now)
             scan = shard.scan(probe) if probe else None
             held = candidates.frequencies
-            return self._best(collection, head, shard, scan, allowed, lambda t: held.get(t, 0))
-        with self.cache.open(tx, collection, head, space, dimensions) as shard:
-            self.ahead |= shard.revision > head.revision
+            return self._best([head], shard, scan, allowed, lambda term: held.get(term, 0))
+        with ExitStack() as locks:
+            shard = self._open(tx, locks, collection, head)
             allowed, first = shard.allowed(sieve, self.now), 0
             count = shard.size if allowed is None else int(np.count_nonzero(allowed))
             if most is not None and count > most:
@@ -108,27 +163,27 @@ class Search:
             if not count:
                 return []
             scan = shard.scan(probe, first) if probe else None
-            return self._best(collection, head, shard, scan, allowed)
+            return self._best([head], shard, scan, allowed)
 
     def _best(
         self,
-        collection: Collection,
-        head: Head,
-        shard: Shard,
+        heads: Sequence[Head],
+        rows: Rankable,
         scan: Callable[[], Array] | None,
         allowed: Array | None,
         frequency: Callable[[int], int] | None = None,
-    ) -> list[_Found]:
-        if not shard.size:
+    ) -> list[tuple[int, Ranked]]:
+        """The best rows, each with its item's id."""
+        if not rows.size:
             return []
-        table = shard.table(head, self.query, allowed, frequency)
+        size, length = sum(head.size for head in heads), sum(head.length for head in heads)
+        table = rows.table(size, length, self.query, allowed, frequency)
         matched = match(self.query, table, self.k)  # Meanwhile, other cores scan the vectors.
         table = replace(table, cosines=scan()) if scan else replace(table, vectors=None)
         mode: Mode = self.mode if scan else "keywords"
         calibration = self.calibration if scan else None
         best = rank(self.query, table, self.k, mode, calibration, self.explain, matched)
-        ids = shard.column("id")[[one.row for one in best]].tolist()
-        return [_Found(collection, id, one) for id, one in zip(ids, best, strict=True)]
+        return list(zip(rows.column("id")[[one.row for one in best]].tolist(), best, strict=True))
 
     def read(self, tx: Tx, found: list[_Found]) -> Hits:
         """The hits, less any that were erased meanwhile or do not fit `max_characters`."""

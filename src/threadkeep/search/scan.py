@@ -67,6 +67,11 @@ class Probe:
     def cosines(self, values: Array, scales: Array) -> Array:
         return self.begin(values, scales)()
 
+    def cosines_of_parts(self, parts: Sequence[Array], scales: Array) -> Array:
+        """The same for several small arrays of vectors, with the scales of them all."""
+        products = [np.asarray(numkong.dots_packed(part, self._packed)) for part in parts]
+        return self._scaled(np.concatenate(products, dtype=np.float32)[:, 0], scales)
+
     def begin(self, values: Array, scales: Array) -> Callable[[], Array]:
         """Start a scan for `cosines`. Calling the result finishes it."""
         if 0 < values.nbytes <= _IN_PROCESSOR_CACHE and values.flags.c_contiguous:
@@ -134,7 +139,7 @@ class Block:
         self._fields = np.frombuffer(b"".join(fields), _FIELDS)
 
     def column(self, name: str) -> Array:
-        return self._fields[name]
+        return self.ids if name == "id" else self._fields[name]
 
     @cached_property
     def terms(self) -> tuple[Array, Array, Array]:
@@ -176,7 +181,7 @@ class Columns(Protocol):
     size: int
 
     def column(self, name: str) -> Array:
-        """One of `rows.Fields`, for every item."""
+        """One of `item_format.Fields`, or "id", for every item."""
 
     def tagged(self, codes: Sequence[int]) -> Array:
         """The rows that have any of these tags."""
@@ -196,19 +201,23 @@ def in_force(items: Columns, now: int, as_of: int | None) -> Array:
 
 
 class Sieve:
-    """A filter, compiled for one collection. `in_force` deals with its `as_of`."""
+    """A filter, compiled for some collections. `in_force` deals with its `as_of`.
 
-    def __init__(self, filter: Filter, collection: Collection) -> None:
-        self.filter = filter
+    `passing` has the sorted ids of the items that pass `filter.conditions`, if it has any.
+    """
+
+    def __init__(
+        self, filter: Filter, collections: Sequence[Collection], passing: Array | None = None
+    ) -> None:
+        self.filter, self.passing = filter, passing
         self.needed = item_format.tag_codes(filter.tags) if filter.tags else []
         """An item must have a tag from each of these lists."""
-        if filter.metadata:
-            self.needed += [[code] for code in item_format.metadata_codes(filter.metadata)]
+        self.needed += [[code] for code in item_format.metadata_codes(filter.equalities)]
         self._barred = [
             code for codes in item_format.tag_codes(filter.without or {}) for code in codes
         ]
-        prefix = make_ref(collection, "")
-        refs = (ref.removeprefix(prefix) for ref in filter.exclude_refs if ref.startswith(prefix))
+        prefixes = [make_ref(one, "") for one in collections] if filter.exclude_refs else []
+        refs = (r.removeprefix(p) for r in filter.exclude_refs for p in prefixes if r.startswith(p))
         self._barred_keys = _codes([*filter.exclude_keys, *refs])
         self._keys = None if filter.keys is None else _codes(filter.keys)
         self._groups = None if filter.groups is None else _codes(filter.groups)
@@ -232,6 +241,9 @@ class Sieve:
             yield _mask_of(items.tagged(codes), items.size)
         if self._barred and len(barred := items.tagged(self._barred)):
             yield ~_mask_of(barred, items.size)
+        if self.passing is not None:
+            ids = column("id")
+            yield self.passing.searchsorted(ids, "right") > self.passing.searchsorted(ids)
         if self._groups is not None:
             yield np.isin(column("group"), self._groups)
         if self._keys is not None:

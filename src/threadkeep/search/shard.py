@@ -1,6 +1,7 @@
 """A collection in memory, as the columns and postings that the ranker reads. It holds no text."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -20,11 +21,11 @@ NOTHING = np.zeros(0, np.int32), np.zeros(0, np.uint8)
 
 
 class _Segment:
-    """The postings of consecutive rows from `first`, sorted by key. A term's rows ascend."""
+    """The postings of consecutive rows, sorted by key. A term's rows ascend."""
 
-    __slots__ = ("counts", "first", "keys", "rows", "starts")
+    __slots__ = ("counts", "keys", "rows", "starts")
 
-    def __init__(self, first: int, keys: Array, rows: Array, counts: Array) -> None:
+    def __init__(self, keys: Array, rows: Array, counts: Array) -> None:
         if keys.itemsize == 4:
             # One plain sort of packed numbers is several times faster than a stable argsort.
             packed = keys.astype(np.int64) << 24
@@ -37,7 +38,6 @@ class _Segment:
             keys, rows, counts = keys[order], rows[order], counts[order]
         edges = np.ones(len(keys) + 1, bool)
         np.not_equal(keys[1:], keys[:-1], out=edges[1:-1])
-        self.first = first
         self.starts = edges.nonzero()[0].astype(np.uint32)
         self.keys, self.rows, self.counts = keys[edges[:-1]], rows, counts
 
@@ -48,10 +48,20 @@ class _Segment:
 class Postings:
     """Which rows hold each key. Small segments merge, so adding is cheap and they stay few."""
 
-    __slots__ = ("_segments",)
+    __slots__ = ("_firsts", "_segments")
 
     def __init__(self) -> None:
         self._segments: list[_Segment] = []
+        self._firsts: list[int] = []
+
+    @classmethod
+    def joined(cls, parts: Sequence["Postings"], offsets: Sequence[int]) -> "Postings":
+        """A view of several, for finding only, in which each one's rows start at its offset."""
+        view = cls()
+        for part, offset in zip(parts, offsets, strict=True):
+            view._segments += part._segments
+            view._firsts += [first + offset for first in part._firsts]
+        return view
 
     @property
     def nbytes(self) -> int:
@@ -68,15 +78,16 @@ class Postings:
         if not len(keys):
             return
         while self._segments and len(keys) < _NEVER_MERGED:
-            last = self._segments[-1]
-            if len(last.rows) > max(_ALWAYS_MERGED, 8 * len(keys)) or end - last.first > 2**16:
+            last, last_first = self._segments[-1], self._firsts[-1]
+            if len(last.rows) > max(_ALWAYS_MERGED, 8 * len(keys)) or end - last_first > 2**16:
                 break
-            self._segments.pop()
+            del self._segments[-1], self._firsts[-1]
             keys = np.concatenate([last.spread_keys(), keys])
-            rows = np.concatenate([last.rows, rows + np.uint16(first - last.first)])
+            rows = np.concatenate([last.rows, rows + np.uint16(first - last_first)])
             counts = np.concatenate([last.counts, counts])
-            first = last.first
-        self._segments.append(_Segment(first, keys, rows, counts))
+            first = last_first
+        self._segments.append(_Segment(keys, rows, counts))
+        self._firsts.append(first)
 
     def find(self, wanted: Sequence[int]) -> dict[int, tuple[Array, Array]]:
         """The rows and counts of those keys that occur."""
@@ -84,12 +95,12 @@ class Postings:
             return {}
         keys = np.array(wanted, self._segments[0].keys.dtype)
         found: dict[int, list[tuple[int, Array, Array]]] = {}
-        for segment in self._segments:
+        for first, segment in zip(self._firsts, self._segments, strict=True):
             starts = segment.starts[segment.keys.searchsorted(keys)].tolist()
             ends = segment.starts[segment.keys.searchsorted(keys, "right")].tolist()
             for key, start, end in zip(wanted, starts, ends, strict=True):
                 if start != end:
-                    part = segment.first, segment.rows[start:end], segment.counts[start:end]
+                    part = first, segment.rows[start:end], segment.counts[start:end]
                     found.setdefault(key, []).append(part)
         return {key: _joined(parts) for key, parts in found.items()}
 
@@ -99,11 +110,8 @@ def _joined(parts: list[tuple[int, Array, Array]]) -> tuple[Array, Array]:
     if len(parts) == 1 and not parts[0][0]:
         return parts[0][1].astype(np.int32), parts[0][2]
     firsts, shares, counts = zip(*parts, strict=True)
-    rows, end = np.concatenate(shares, dtype=np.int32), 0
-    for first, share in zip(firsts, shares, strict=True):
-        start, end = end, end + len(share)
-        if first:
-            rows[start:end] += first
+    rows = np.concatenate(shares, dtype=np.int32)
+    rows += np.array(firsts, np.int32).repeat([len(share) for share in shares])
     return rows, np.concatenate(counts)
 
 
@@ -122,7 +130,71 @@ _GROUP_BYTES = 120
 _TURN = item_format.KINDS.index("turn")
 
 
-class Shard:
+class Rankable(ABC):
+    """Rows in memory that a search can filter and rank."""
+
+    size: int
+    dead: int
+    terms: Postings
+    tags: Postings
+
+    @abstractmethod
+    def column(self, name: str) -> Array: ...
+
+    @abstractmethod
+    def current(self, now: int) -> Array | None:
+        """The rows that are alive and in force, or None for all."""
+
+    @abstractmethod
+    def vectors(self, rows: Array) -> Array: ...
+
+    def tagged(self, codes: Sequence[int]) -> Array:
+        found = [places for places, _ in self.tags.find(codes).values()]
+        return np.concatenate(found) if found else NOTHING[0]
+
+    def allowed(self, sieve: Sieve, now: int) -> Array | None:
+        """The rows that a search may return, or None for all."""
+        if sieve.filter.as_of is None:
+            return sieve.apply(self, self.current(now))
+        return sieve.apply(self, in_force(self, now, sieve.filter.as_of) & self.column("alive"))
+
+    def table(
+        self,
+        size: int,
+        length: int,
+        query: Query,
+        allowed: Array | None,
+        frequency: Callable[[int], int] | None = None,
+    ) -> Table:
+        """All but the cosines. `size` and `length` count the items and words of the whole."""
+        column, found = self.column, self.terms.find(query.terms)
+        if HAS_NAMES in found:
+            found |= self.terms.find(list(query.names()))
+        if self.dead:
+            for term, (places, counts) in found.items():
+                alive = column("alive")[places]
+                found[term] = places[alive], counts[alive]
+        return Table(
+            cosines=None,
+            vectors=self.vectors,
+            postings=lambda term: found.get(term, NOTHING),
+            frequency=frequency,
+            size=size,
+            mean_length=length / max(size, 1),
+            allowed=allowed,
+            kinds=column("kind"),
+            lengths=column("length"),
+            at=column("at"),
+            traits=column("traits"),
+            speakers=column("speaker"),
+            importance=column("importance"),
+            groups=column("group_number"),
+            previous=column("previous"),
+            following=column("following"),
+        )
+
+
+class Shard(Rankable):
     """Rows are only appended: an item that changes gets a new row, and its old one dies.
 
     Use it under `lock`, and take that only inside a transaction, which `os.fork` waits for.
@@ -138,7 +210,7 @@ class Shard:
         self._columns = {name: np.empty(0, code) for name, code in _TYPES.items()}
         self._views = self._columns.copy()
         self._vectors = np.empty((0, dimensions), np.int8)
-        self._terms, self._tags = Postings(), Postings()
+        self.terms, self.tags = Postings(), Postings()
         self._group_numbers: dict[int, int] = {0: -1}
         self._current: tuple[Array | None, int, int] | None = None
 
@@ -147,14 +219,21 @@ class Shard:
         # The mask of current rows takes one more byte each.
         arrays = len(self._vectors) * (_ROW_BYTES + 1 + self._dimensions)
         groups = _GROUP_BYTES * len(self._group_numbers)
-        return _OVERHEAD_BYTES + arrays + groups + self._terms.nbytes + self._tags.nbytes
+        return _OVERHEAD_BYTES + arrays + groups + self.terms.nbytes + self.tags.nbytes
 
     def column(self, name: str) -> Array:
         return self._views[name]
 
-    def tagged(self, codes: Sequence[int]) -> Array:
-        found = [places for places, _ in self._tags.find(codes).values()]
-        return np.concatenate(found) if found else NOTHING[0]
+    @property
+    def all_vectors(self) -> Array:
+        return self._vectors[: self.size]
+
+    def vectors(self, rows: Array) -> Array:
+        chosen: Array = self._vectors[rows]
+        return chosen
+
+    def is_behind(self, head: Head) -> bool:
+        return head.revision > self.revision or head.vector_revision > self.vector_revision
 
     def catch_up(self, tx: Tx, head: Head) -> None:
         """Read what has changed. If this is interrupted, the shard stays `broken`."""
@@ -228,9 +307,9 @@ class Shard:
         added = {"id": block.ids, "alive": True, "scale": scales, "group_number": groups}
         for name, value in {**values, **added, "previous": -1, "following": -1}.items():
             self._columns[name][first:end] = value
-        self._terms.add(first, end, *block.terms)
+        self.terms.add(first, end, *block.terms)
         tags, owners = block.tags
-        self._tags.add(first, end, tags, owners, np.ones(len(tags), np.uint8))
+        self.tags.add(first, end, tags, owners, np.ones(len(tags), np.uint8))
         self.size, self._current = end, None
         self._views = {name: column[:end] for name, column in self._columns.items()}
 
@@ -249,52 +328,15 @@ class Shard:
         earlier, later = members[:-1][joined], members[1:][joined]
         previous[later], following[earlier] = earlier, later
 
-    def allowed(self, sieve: Sieve, now: int) -> Array | None:
-        """The rows that a search may return, or None for all."""
-        if sieve.filter.as_of is not None:
-            return sieve.apply(self, in_force(self, now, sieve.filter.as_of) & self.column("alive"))
+    def current(self, now: int) -> Array | None:
         if self._current is None or not self._current[1] <= now < self._current[2]:
             mask, expires = in_force(self, now, None) & self.column("alive"), self.column("expires")
             last = int(expires.max(where=expires <= now, initial=item_format.EARLIEST))
             soonest = int(expires.min(where=mask, initial=item_format.LATEST))
             self._current = None if mask.all() else mask, last, soonest
-        return sieve.apply(self, self._current[0])
+        return self._current[0]
 
     def scan(self, probe: Probe, first: int = 0) -> Callable[[], Array]:
         """Begin on every row's cosine. Those before `first` are not scanned, and get 0."""
         finish = probe.begin(self._vectors[first : self.size], self.column("scale")[first:])
         return (lambda: np.pad(finish(), (first, 0))) if first else finish
-
-    def table(
-        self,
-        head: Head,
-        query: Query,
-        allowed: Array | None,
-        frequency: Callable[[int], int] | None = None,
-    ) -> Table:
-        """All but the cosines."""
-        column, found = self._views, self._terms.find(query.terms)
-        if HAS_NAMES in found:
-            found |= self._terms.find(list(query.names()))
-        if self.dead:
-            for term, (places, counts) in found.items():
-                alive = column["alive"][places]
-                found[term] = places[alive], counts[alive]
-        return Table(
-            cosines=None,
-            vectors=self._vectors.__getitem__,
-            postings=lambda term: found.get(term, NOTHING),
-            frequency=frequency,
-            size=head.size,
-            mean_length=head.length / max(head.size, 1),
-            allowed=allowed,
-            kinds=column["kind"],
-            lengths=column["length"],
-            at=column["at"],
-            traits=column["traits"],
-            speakers=column["speaker"],
-            importance=column["importance"],
-            groups=column["group_number"],
-            previous=column["previous"],
-            following=column["following"],
-        )

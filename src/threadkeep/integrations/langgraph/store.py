@@ -1,8 +1,6 @@
 """LangGraph's long-term store, with Threadkeep's search."""
 
-import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.store.base import (
@@ -22,14 +20,12 @@ from langgraph.store.base import (
 )
 
 from threadkeep.aio import awaitable
-from threadkeep.errors import InvalidInputError
+from threadkeep.filters import check_filter, compile_filter
 from threadkeep.framework_state.json_items import Change, Namespace, Shelf
 from threadkeep.integrations.langgraph.users import user_of
 from threadkeep.integrations.owners import view_of
 from threadkeep.store.app import Store
 from threadkeep.values import Json, check_count, check_seconds, clean_json
-
-_ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 
 class MemoryStore(BaseStore):
@@ -108,7 +104,7 @@ class MemoryStore(BaseStore):
 
     def _search(self, op: SearchOp, user: str | None) -> list[SearchItem]:
         count = check_count(op.offset, "offset") + check_count(op.limit, "limit")
-        wanted = (lambda value: _fields_match(value, op.filter or {})) if op.filter else None
+        wanted = compile_filter(check_filter(op.filter)) if op.filter else None
         owner = self._owner(op.namespace_prefix, user)
         places = [(owner, op.namespace_prefix)]
         if owner is not None and not op.namespace_prefix:
@@ -150,30 +146,3 @@ def _fits(namespace: Namespace, condition: MatchCondition) -> bool:
     step = 1 if condition.match_type == "prefix" else -1
     pairs = zip(condition.path[::step], namespace[::step], strict=False)
     return len(namespace) >= len(condition.path) and all(a in ("*", b) for a, b in pairs)
-
-
-def _fields_match(value: Json, wanted: dict[str, Any]) -> bool:
-    return isinstance(value, dict) and all(_matches(value.get(k), v) for k, v in wanted.items())
-
-
-def _matches(value: Json, wanted: Any) -> bool:
-    if isinstance(wanted, list | tuple):
-        alike = isinstance(value, list) and len(value) == len(wanted)
-        return alike and all(map(_matches, value, wanted))
-    if not isinstance(wanted, dict):
-        return bool(value == wanted)
-    if not any(key.startswith("$") for key in wanted):
-        return _fields_match(value, wanted)
-    return all(_compares(value, name, operand) for name, operand in wanted.items())
-
-
-def _compares(value: Json, name: str, operand: Any) -> bool:
-    if name in ("$eq", "$ne"):
-        return bool(value == operand) == (name == "$eq")
-    if name not in _ORDERS:
-        raise InvalidInputError(f"Unknown operator {name!r}. Use $eq, $ne, {', '.join(_ORDERS)}.")
-    try:
-        return bool(_ORDERS[name](float(value), float(operand)))
-    except (TypeError, ValueError):
-        both_text = isinstance(value, str) and isinstance(operand, str)
-        return both_text and bool(_ORDERS[name](value, operand))

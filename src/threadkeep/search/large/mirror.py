@@ -107,6 +107,8 @@ class StoredBlock:
         return np.frombuffer(self._read(parts) if parts else b"", dtype)
 
     def column(self, name: str) -> Array:
+        if name == "id":
+            return self.ids
         return np.broadcast_to(np.frombuffer(self._read([name]), _FIELD_TYPES[name]), self.size)
 
     def tagged(self, codes: Sequence[int]) -> Array:

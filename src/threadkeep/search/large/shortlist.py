@@ -211,7 +211,9 @@ class Candidates:
 
     def _listed(self, mirror: Mirror) -> set[int] | None:
         """The mirrored items that a filter names one by one, if it does and they are few."""
-        filter = self._sieve.filter
+        filter, passing = self._sieve.filter, self._sieve.passing
+        if passing is not None and len(passing) <= _LISTED:
+            return set(passing.tolist())
         if filter.groups is not None:
             column, names, spans = "group_key", filter.groups, list[Span]()
         elif filter.keys is not None:
