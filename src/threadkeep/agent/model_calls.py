@@ -7,7 +7,6 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.agent import events
@@ -15,13 +14,12 @@ from threadkeep.agent.builtin_tools import RESULT_TOOL, Results, result_spec, re
 from threadkeep.agent.events import Emit, StreamEvent
 from threadkeep.agent.spec import AgentSpec
 from threadkeep.agent.tools import Tool
+from threadkeep.aio import resolve
 from threadkeep.artifacts import Artifacts
-from threadkeep.context import Review
-from threadkeep.context.citations import Recalling
-from threadkeep.context.planner import Assembled, Assembler, Retry
-from threadkeep.context.record import Prompt, encode_record
+from threadkeep.context.builder import Answer, ContextBuilder, Prepared, Retry
+from threadkeep.context.record import Prompt
 from threadkeep.context.render import shorten
-from threadkeep.context.report import refusal, refusal_review
+from threadkeep.context.summaries import ModelCall, SummaryJob
 from threadkeep.context.tokens import as_text, clip, message_tokens
 from threadkeep.errors import (
     ContextBudgetError,
@@ -33,7 +31,7 @@ from threadkeep.errors import (
 )
 from threadkeep.messages import Message, Part, Text, Thinking, ToolCall
 from threadkeep.models.base import Delta, Model, ModelRequest, ModelResponse, ToolSpec
-from threadkeep.recall.gather import Recall
+from threadkeep.recall.gather import Recall, recall_options
 from threadkeep.recall.refs import SEARCH_TOOL, References
 from threadkeep.runs.audit import Note
 from threadkeep.runs.journal import Journal, Step
@@ -167,17 +165,6 @@ def _search_spec() -> ToolSpec:
     return search_tool(Recaller(None, Scope("default"), Recall(), None)).spec
 
 
-class Answer(Struct, frozen=True):
-    """A response, the record to store with it, and what the reply says about it.
-
-    A refusal for lack of evidence called no model, and has no record.
-    """
-
-    message: Message
-    record: bytes | None
-    review: Review
-
-
 class Asker:
     """The loop's way to the model, for one turn."""
 
@@ -187,16 +174,20 @@ class Asker:
         self._head = history.head if isinstance(history, StoredHistory) else None
         scope = self._head.scope if self._head else store.scope if store else Scope("default")
         references = References(lambda: store._resources.index if store else None, scope)
-        self._recalling = Recalling(self._settings, references, self._head)
-        self._prompt = self._make_prompt()
-        self._assembler = Assembler(
-            self._settings, self._prompt, turn.spec.model, self, self._recalling, turn.journal.first
+        self._prompt, self._count = self._make_prompt(), self._settings.count
+        self._builder = ContextBuilder(
+            self._settings,
+            self._prompt,
+            self._spec.model,
+            references,
+            self._head,
+            turn.journal.first,
         )
 
     @cached_property
     def tools(self) -> Mapping[str, Tool[..., Any]]:
         """The agent's tools and the built-in ones."""
-        tools, recaller = dict(self._spec.tools), self._recalling.recaller
+        tools, recaller = dict(self._spec.tools), self._builder.recaller
         for builtin in self._prompt.builtins:
             if builtin.name == RESULT_TOOL:
                 tools[RESULT_TOOL] = result_tool(self._results)
@@ -214,17 +205,18 @@ class Asker:
         """The model's next response. None if the session's tokens ran out on the way to it."""
         retry, overflows, wrong_outputs = Retry(), 0, 0
         while True:
-            assembled = self._assemble(retry)
-            if assembled is None:
-                return self._refusal()
+            prepared = self._prepare(retry)
+            if isinstance(prepared, Answer):
+                self._turn.note("answer_refused")
+                return prepared
             if self._turn.over_budget:
                 return None
             try:
-                response = self._call(assembled)
+                response = self._call(prepared)
             except ContextOverflowError as error:
                 if (overflows := overflows + 1) > _OVERFLOW_RETRIES:
                     raise
-                retry.ceiling = max(assembled.record.tally.sent * 2 // 3, 1)
+                retry.ceiling = max(prepared.record.tally.sent * 2 // 3, 1)
                 # That status is about bytes or a rate, and says nothing of the model's context.
                 retry.lasting = error.status != 413
                 continue
@@ -234,12 +226,14 @@ class Asker:
                 retry.unbound = True
                 continue
             message = self._usable(response)
-            if message.tool_calls:
-                return Answer(message, encode_record(assembled.record), Review())
-            if (problem := self._output_problem(message, response.truncated)) is None:
-                if assembled.quotes or self._settings.grounded:
-                    message = self._check_citations(message, assembled)
-                return Answer(message, encode_record(assembled.record), assembled.review())
+            problem = (
+                None if message.tool_calls else self._output_problem(message, response.truncated)
+            )
+            if problem is None:
+                answer = self._builder.answer(prepared, replace(response, message=message))
+                if answer.rewritten:
+                    self._turn.emit(StreamEvent("retry"))
+                return answer
             if (wrong_outputs := wrong_outputs + 1) > _OUTPUT_RETRIES:
                 raise OutputError(
                     f"The model's answer did not match the output type in {wrong_outputs} "
@@ -247,17 +241,22 @@ class Asker:
                 )
             retry.correction = self._correction(message, problem)
 
-    # What a summary needs of the turn.
+    def _summarize(self, job: SummaryJob) -> None:
+        while job.pending and not self._turn.over_budget:
+            try:
+                if isinstance(call := job.next_call(), ModelCall):
+                    text = self._call_summarizer(call.model, call.request).message.text
+                else:
+                    text = resolve(call())
+                summary = job.accept(text)
+            except Exception as error:  # A function of the user's may raise anything.
+                if job.fail(error):
+                    self._turn.note("summary_failed", error=type(error).__name__)
+            else:
+                self._turn.note("summary_written", after=summary.after, upto=summary.upto)
 
-    @property
-    def over_budget(self) -> bool:
-        return self._turn.over_budget
-
-    def note(self, kind: str, **data: object) -> None:
-        self._turn.note(kind, **data)
-
-    def call_summariser(self, model: Model, request: ModelRequest) -> ModelResponse:
-        count = self._assembler.count
+    def _call_summarizer(self, model: Model, request: ModelRequest) -> ModelResponse:
+        count = self._count
         used = count(request.instructions) + message_tokens(request.messages[0], count)
         return self._turn.call_model(
             model, request, lambda message: Usage(used, message_tokens(message, count)), "summary"
@@ -265,33 +264,31 @@ class Asker:
 
     def _make_prompt(self) -> Prompt:
         """Built-in tools are there from the start: adding one later would change the prefix."""
-        spec, recaller, builtins = self._spec, self._recalling.recaller, []
+        spec, recall, builtins = self._spec, recall_options(self._settings.recall), []
         if spec.tools and RESULT_TOOL not in spec.tools:
             builtins.append(result_spec())
-        if recaller is not None and SEARCH_TOOL not in spec.tools:
-            wanted = recaller.options.search_tool
+        if recall is not None and SEARCH_TOOL not in spec.tools:
+            wanted = recall.search_tool
             if self._settings.grounded if wanted is None else wanted:
                 builtins.append(_search_spec())
-        instructions = spec.instructions
-        if self._settings.grounded:
-            from threadkeep.recall import grounding
-
-            instructions = f"{instructions}\n\n{grounding.INSTRUCTIONS}".lstrip()
         tools = tuple(tool.spec for tool in spec.tools.values())
         schema = spec.output.schema if spec.output else None
-        return Prompt(instructions, tools, tuple(builtins), schema)
+        return Prompt(spec.instructions, tools, tuple(builtins), schema)
 
     @cached_property
     def _results(self) -> Results:
         turn, head, artifacts = self._turn, self._head, None
         if head is not None and turn.store is not None and RESULT_TOOL not in self._spec.tools:
             artifacts = Artifacts(turn.store._resources.blobs, head.scope, head.id)
-        count, room = self._assembler.count, self._settings.room
+        count, room = self._count, self._settings.room
         return Results(lambda: turn.journal.history, artifacts, count, room)
 
-    def _assemble(self, retry: Retry) -> Assembled | None:
+    def _prepare(self, retry: Retry) -> Prepared | Answer:
+        history, summarized = self._turn.journal.history, None
         try:
-            return self._assembler.assemble(self._turn.journal.history, retry)
+            while isinstance(step := self._builder.prepare(history, retry, summarized), SummaryJob):
+                self._summarize(summarized := step)
+            return step
         except ContextBudgetError as error:
             if retry.ceiling is None:
                 raise
@@ -301,15 +298,13 @@ class Asker:
                 "max_output_tokens, or use a model with a longer context."
             ) from error
 
-    def _call(self, assembled: Assembled) -> ModelResponse:
-        record, count = assembled.record, self._assembler.count
-        response = self._turn.call_model(
+    def _call(self, prepared: Prepared) -> ModelResponse:
+        record, count = prepared.record, self._count
+        return self._turn.call_model(
             self._spec.model,
-            assembled.request,
+            prepared.request,
             lambda message: Usage(record.used, message_tokens(message, count)),
         )
-        record.usage, record.truncated = response.usage, response.truncated
-        return response
 
     def _usable(self, response: ModelResponse) -> Message:
         message = response.message
@@ -336,49 +331,9 @@ class Asker:
         return None
 
     def _correction(self, message: Message, problem: str) -> str:
-        tokens, count = min(self._settings.room // 8, 500), self._assembler.count
+        tokens, count = min(self._settings.room // 8, 500), self._count
         return (
             f"You answered: {clip(shorten(message.text, 1_500), tokens, count)}\n"
             f"That does not match the schema: {clip(problem, tokens, count)}\n"
             "Answer again, with only JSON that does."
-        )
-
-    def _refusal(self) -> Answer:
-        assert self._recalling.recaller is not None
-        self._turn.note("answer_refused")
-        text = self._recalling.recaller.options.refusal
-        message = refusal(text, self._settings.budget, self._recalling.notes)
-        return Answer(message, None, refusal_review(message))
-
-    def _check_citations(self, message: Message, assembled: Assembled) -> Message:
-        """Record what the answer cites.
-
-        If it must be grounded, record too whether the evidence holds, and take out citations of
-        what was never sent.
-        """
-        from threadkeep.recall import grounding
-
-        record, references, sent = assembled.record, self._recalling.references, assembled.quotes
-        citations = grounding.check_citations(message.text, sent)
-        relevant = {item.number for item in record.found if item.answers}
-        record.cited = tuple(sent[n] for n in citations.cited if n not in relevant)
-        if not self._settings.grounded:
-            return message
-        numbers = sorted(relevant.union(citations.cited))
-        refs = [sent[n].ref for n in numbers]
-        holds = grounding.current(references.index(), references.scope, refs)
-        record.stale = tuple(n for n, held in zip(numbers, holds, strict=True) if not held)
-        if self._spec.output is not None:  # In JSON, a list of numbers is not a citation.
-            citations = replace(citations, unknown=())
-        record.grounded = grounding.is_grounded(citations, relevant, record.stale)
-        if not citations.unknown:
-            return message
-        self._turn.emit(StreamEvent("retry"))
-        return message.with_parts(
-            [
-                replace(part, text=grounding.check_citations(part.text, sent).text)
-                if isinstance(part, Text)
-                else part
-                for part in message.parts
-            ]
         )

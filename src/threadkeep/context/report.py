@@ -8,12 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.context.record import Prompt, Record, Summary, record_of
-from threadkeep.context.render import Composer, Resolver, evidence
+from threadkeep.context.render import Renderer, citables
 from threadkeep.context.tokens import estimate_tokens
 from threadkeep.context.transcript import Transcript
 from threadkeep.hits import Hit
 from threadkeep.messages import Message
 from threadkeep.models.base import Citable, ModelRequest
+from threadkeep.recall.refs import HitCache, References
 from threadkeep.sessions.history import History
 from threadkeep.sessions.log import Entry
 from threadkeep.usage import Usage
@@ -109,8 +110,8 @@ def review_of(
         record.truncated,
         record.notes,
     )
-    sources = evidence((item for item in record.found if item.answers), hits)
-    sources += evidence(record.cited, hits)
+    sources = citables((item for item in record.found if item.answers), hits)
+    sources += citables(record.cited, hits)
     return Review(report, [s for s in sources if s.number not in record.stale], record.grounded)
 
 
@@ -204,26 +205,25 @@ def _label(row: ContextRow) -> str:
     return f"{row.kind} {row.first}" + f"-{row.last}" * (row.last != row.first)
 
 
-def reviews(history: History, responses: Sequence[Entry], resolve: Resolver) -> list[Review]:
+def reviews(history: History, responses: Sequence[Entry], references: References) -> list[Review]:
     """The account of each response's call. It has no rows for a response with no record."""
     records = [record_of(entry) for entry in responses]
     quotes = (q for record in records if record for q in (*record.found, *record.cited))
-    refs = list({item.ref: None for item in quotes})
-    hits = dict(zip(refs, resolve(refs), strict=True))
-    composer = Composer(history, Transcript(estimate_tokens, history.floor), Prompt(), resolve)
+    hits = HitCache(references).get([quote.ref for quote in quotes])
+    transcript = Transcript(estimate_tokens, history.floor)
     return [
-        review_of(record, history.floor, composer.summary_of(record), hits)
+        review_of(record, history.floor, transcript.summary_of(history, record), hits)
         if record
         else refusal_review(entry.message)
         for entry, record in zip(responses, records, strict=True)
     ]
 
 
-def rebuild(history: History, record: Record, resolve: Resolver) -> ModelRequest:
+def rebuild(history: History, record: Record, references: References) -> ModelRequest:
     """The request as it was sent, except that what has been erased since is a tombstone."""
     after = max(record.layout.start - 1, history.floor)
     transcript = Transcript.of(history, estimate_tokens, after, record.revision)
-    composer = Composer(history, transcript, Prompt(), resolve)
-    composer.prompt = composer.prompt_of(record) or Prompt()
-    composer.summary, composer.correction = composer.summary_of(record), record.correction
-    return composer.request(composer.compose(record.layout), record)
+    prompt = transcript.prompt_of(history, record) or Prompt()
+    summary, hits = transcript.summary_of(history, record), HitCache(references)
+    renderer = Renderer(history, transcript, prompt, hits, summary, record.correction)
+    return renderer.request(renderer.render(record.layout), record)

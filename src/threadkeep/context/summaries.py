@@ -4,17 +4,19 @@ import logging
 import math
 import re
 from collections import Counter as Counts
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
-from threadkeep.aio import resolve
-from threadkeep.context.options import Summarize
+from msgspec import Struct
+
+from threadkeep.context.options import ContextSettings, Summarize
+from threadkeep.context.planner import SummaryDue
 from threadkeep.context.record import Summary
 from threadkeep.context.render import shorten, summary_block
-from threadkeep.context.tokens import Counter, as_text, clip
+from threadkeep.context.tokens import as_text, clip
 from threadkeep.errors import ContextOverflowError
 from threadkeep.messages import File, Message, Text, ToolCall, ToolResult
-from threadkeep.models.base import Model, ModelRequest, ModelResponse
+from threadkeep.models.base import Model, ModelRequest
 from threadkeep.recall.refs import refs_in
 from threadkeep.sessions.history import History, read_standing
 from threadkeep.values import clean_text
@@ -31,107 +33,120 @@ _SENTENCE_CHARACTERS = 300
 _LEAST_CHARACTERS = 40
 
 
-class Caller(Protocol):
-    """Whoever pays for a summary's model calls, and audits them."""
+class ModelCall(Struct, frozen=True):
+    """A request whose answer is the next summary."""
 
-    @property
-    def over_budget(self) -> bool: ...
-
-    def call_summariser(self, model: Model, request: ModelRequest) -> ModelResponse: ...
-
-    def note(self, kind: str, **data: object) -> None: ...
+    model: Model
+    request: ModelRequest
 
 
-class Summariser:
-    """Summarises for one request. Its own requests keep within `room` and `reserved` together."""
+class SummaryJob:
+    """A summary that a request waits for. It says which calls to make, and makes none itself.
+
+    While it is `pending`, make its `next_call`, and give the text to `accept` or the error to
+    `fail`. It may be left unfinished: a later turn goes on from where it stopped.
+    """
 
     def __init__(
         self,
-        policy: Summarize,
+        settings: ContextSettings,
         model: Model | None,
-        caller: Caller,
-        count: Counter,
-        room: int,
-        reserved: int,
+        history: History,
+        summary: Summary | None,
+        due: SummaryDue,
     ) -> None:
-        self._policy, self._caller, self._count = policy, caller, count
-        self.tokens = max(min(policy.summary_tokens, room // 4), 1)
-        """The longest summary."""
-        # A model that thinks first spends its output on that too.
-        self._output = max(self.tokens, reserved)
-        self._room = room + reserved - self._output
-        chosen = policy.summarizer or model
-        no_model = chosen is None or (isinstance(chosen, Model) and chosen.name == "extractive")
-        self._chosen = extractive_summary if no_model else chosen
+        assert isinstance(settings.history, Summarize)
+        self.policy, self.summary = settings.history, summary
         self.problem: str | None = None
+        self._history, self._count = history, settings.count
+        self._upto = self._call_upto = due.upto
+        self._tokens, self._calls = due.tokens, 0
+        # A model that thinks first spends its output on that too.
+        self._output = max(due.tokens, settings.reserved)
+        self._room = due.room + settings.reserved - self._output
+        chosen = self.policy.summarizer or model
+        no_model = chosen is None or (isinstance(chosen, Model) and chosen.name == "extractive")
+        self._summarizer = extractive_summary if no_model else chosen
+        self._has_news = False
 
-    def roll(self, history: History, summary: Summary | None, upto: int) -> Summary | None:
-        """The summary, taken as far towards `upto` as can be done. It never raises."""
-        for _ in range(_CALLS_PER_TURN):
-            summary_upto = summary.upto if summary else history.floor
-            if summary_upto >= upto or self._caller.over_budget:
-                break
-            try:
-                summary = self._next(history, summary, summary_upto, upto)
-            except Exception as error:  # A function of the user's may raise anything.
-                if isinstance(error, ContextOverflowError) and self._room > 4 * self.tokens:
-                    self._room //= 2
-                    continue
-                logging.getLogger("threadkeep").warning("A summary failed: %r", error)
-                self._caller.note("summary_failed", error=type(error).__name__)
-                self.problem = f"The summary failed with {type(error).__name__}."
-                break
-            self._caller.note("summary_written", after=summary.after, upto=summary.upto)
-        return summary
+    @property
+    def complete(self) -> bool:
+        """Whether the summary reaches as far as the plan needs."""
+        return self._after >= self._upto
 
-    def _next(self, history: History, summary: Summary | None, after: int, upto: int) -> Summary:
-        count, previous = self._count, summary.text if summary else ""
-        instructions = _INSTRUCTIONS.format(words=self.tokens // 2 + 1)
-        instructions = f"{instructions}\n{self._policy.instructions}".strip()
-        lines = [summary_block(previous)] if previous else []
-        space = self._room - count(instructions) - count(summary_block(previous)) - 20
-        if not isinstance(self._chosen, Model):
+    @property
+    def pending(self) -> bool:
+        return not (self.complete or self.problem) and self._calls < _CALLS_PER_TURN
+
+    def next_call(self) -> ModelCall | Callable[[], str | Awaitable[str]]:
+        """Read the next messages, and return the model call or the function that sums them up."""
+        self._calls += 1
+        previous, summarizer = self.summary.text if self.summary else "", self._summarizer
+        instructions = _INSTRUCTIONS.format(words=self._tokens // 2 + 1)
+        instructions = f"{instructions}\n{self.policy.instructions}".strip()
+        space = self._room - self._count(instructions) - self._count(summary_block(previous)) - 20
+        if not isinstance(summarizer, Model):
             space = max(space, 100_000)
+        messages, lines, self._call_upto = self._read(space)
+        self._has_news = bool(messages)
+        if not messages:
+            return lambda: previous
+        if summarizer is extractive_summary:
+            return partial(extractive_summary, messages, previous, self._tokens, self._count)
+        if not isinstance(summarizer, Model):
+            assert callable(summarizer)
+            return partial(summarizer, messages, previous)
+        # As one text, it needs no tool definitions and carries no signed thinking.
+        text = "\n\n".join([summary_block(previous), *lines] if previous else lines)
+        request = ModelRequest(
+            instructions=instructions,
+            messages=[Message("user", text)],
+            max_output_tokens=self._output,
+            cache=False,
+        )
+        return ModelCall(summarizer, request)
+
+    def accept(self, text: str) -> Summary:
+        """Take what the last call returned as the summary so far."""
+        text = clean_text(text, "A summary").strip()
+        if self._has_news and not text:
+            raise ValueError("The summariser returned nothing.")
+        self.summary = Summary(self._within_limit(text), self._history.floor, self._call_upto)
+        return self.summary
+
+    def fail(self, error: Exception) -> bool:
+        """Take note that the last call failed. True if the job gives up."""
+        if isinstance(error, ContextOverflowError) and self._room > 4 * self._tokens:
+            self._room //= 2
+            return False
+        logging.getLogger("threadkeep").warning("A summary failed: %r", error)
+        self.problem = f"The summary failed with {type(error).__name__}."
+        return True
+
+    @property
+    def _after(self) -> int:
+        return self.summary.upto if self.summary else self._history.floor
+
+    def _read(self, space: int) -> tuple[list[Message], list[str], int]:
+        """The next messages that fit `space`, their lines, and the position that they reach."""
         messages: list[Message] = []
+        lines: list[str] = []
         longest = max(space // 2, 16)
-        for entry in read_standing(history, after, upto):
-            line = shorten(_line(entry.message), 2 * longest)
-            line = clip(line, longest, count)
-            if (space := space - count(line) - 1) < 0 and messages:
-                upto = entry.position - 1
-                break
+        for entry in read_standing(self._history, self._after, self._upto):
+            line = clip(shorten(_line(entry.message), 2 * longest), longest, self._count)
+            if (space := space - self._count(line) - 1) < 0 and messages:
+                return messages, lines, entry.position - 1
             if line:
                 lines.append(line)
                 messages.append(entry.message)
-        text = self._write(messages, previous, instructions, lines) if messages else previous
-        if messages and not text.strip():
-            raise ValueError("The summariser returned nothing.")
-        return Summary(self._within_limit(text.strip()), history.floor, upto)
+        return messages, lines, self._upto
 
     def _within_limit(self, text: str) -> str:
         """The middle goes first: the end of a summary tells of the messages just added."""
-        short, characters = text, 16 * self.tokens
-        while self._count(short) > self.tokens and characters > _LEAST_CHARACTERS:
+        short, characters = text, 16 * self._tokens
+        while self._count(short) > self._tokens and characters > _LEAST_CHARACTERS:
             short = shorten(text, characters := characters * 7 // 8)
-        return clip(short, self.tokens, self._count)
-
-    def _write(
-        self, messages: list[Message], previous: str, instructions: str, lines: list[str]
-    ) -> str:
-        chosen = self._chosen
-        if chosen is extractive_summary:
-            return extractive_summary(messages, previous, self.tokens, self._count)
-        if isinstance(chosen, Model):
-            # As one text, it needs no tool definitions and carries no signed thinking.
-            request = ModelRequest(
-                instructions=instructions,
-                messages=[Message("user", "\n\n".join(lines))],
-                max_output_tokens=self._output,
-                cache=False,
-            )
-            return self._caller.call_summariser(chosen, request).message.text
-        assert callable(chosen)
-        return clean_text(resolve(chosen(messages, previous)), "A summary")
+        return clip(short, self._tokens, self._count)
 
 
 def _line(message: Message) -> str:

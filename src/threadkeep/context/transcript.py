@@ -9,9 +9,13 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from operator import attrgetter
 
-from threadkeep.context.record import Quote, Record, record_of
-from threadkeep.context.tokens import Counter, message_tokens
+from msgspec import Struct
+
+from threadkeep.context.options import Summarize
+from threadkeep.context.record import Prompt, Quote, Record, Summary, record_of
+from threadkeep.context.tokens import MESSAGE_TOKENS, Counter, as_text, message_tokens
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
+from threadkeep.models.base import ToolSpec
 from threadkeep.recall.refs import refs_in
 from threadkeep.sessions import log
 from threadkeep.sessions.history import History, footprint, read_standing
@@ -21,13 +25,37 @@ UNMEASURED = 2**62
 _NO_RESULT = "No result was recorded for this call. It may or may not have been carried out."
 _FIRST_SPAN = 64
 _PREAMBLE_ENTRIES = 8
+_SCAN_BLOCK = 5_000
+# How far from a pinned call or result the rest of its group is looked for.
+_PIN_REACH = 64
+_REMEMBERED = 2_048
+_TOOLS_PREAMBLE_TOKENS = 30
 _position = attrgetter("position")
+
+
+class Shown(Struct):
+    """A group as one request shows it. `tokens` leaves its quotes out."""
+
+    key: tuple[int, int, bool, list[list[str] | None]]
+    """The cuts, whether thinking is stripped, and the quotes that it was made with."""
+    messages: list[Message]
+    tokens: int
+    cut: int
+    thinking: int
+
+
+class UnsavedSummary(Struct, frozen=True):
+    """A summary that a policy made of the stored summary `base`, and that no record holds yet."""
+
+    summary: Summary
+    policy: Summarize
+    base: Summary | None
 
 
 class Group:
     """One message, or an assistant's message and then one result for each of its calls."""
 
-    __slots__ = ("bytes", "memo", "messages", "places", "position", "size", "special", "tokens")
+    __slots__ = ("bytes", "messages", "places", "position", "shown", "size", "special", "tokens")
 
     def __init__(self, entry: Entry, message: Message, count: Counter, plain: bool) -> None:
         self.position = entry.position
@@ -38,7 +66,8 @@ class Group:
         self.special = not plain and any(isinstance(part, Thinking) for part in message.parts)
         """Whether it holds thinking or quotes, which each request decides about."""
         self.bytes = footprint(entry)
-        self.memo: object = None
+        self.shown: Shown | None = None
+        """As the latest request showed it."""
 
 
 class Transcript:
@@ -46,7 +75,12 @@ class Transcript:
 
     def __init__(self, count: Counter, after: int) -> None:
         self.count = count
-        self.memo: dict[object, object] = {}
+        self.unsaved: UnsavedSummary | None = None
+        # What each request would otherwise read or count again.
+        self._records: dict[int, Record | None] = {}
+        self._pinned: dict[tuple[int, int], Group | None] = {}
+        self._counts: dict[int, int] = {}
+        self._prompt: tuple[Prompt, tuple[int, int, int]] | None = None
         self._preamble: list[Group] | None = None
         self._reset(after)
 
@@ -102,6 +136,9 @@ class Transcript:
 
     def trim(self, start: int) -> None:
         """Let go of what lies well before a window's start."""
+        for remembered in (self._records, self._pinned, self._counts):
+            if len(remembered) > _REMEMBERED:
+                remembered.clear()
         index = self.index(start)
         spare = (len(self.groups) - index) // 2 + _FIRST_SPAN // 2
         if index > 2 * spare:
@@ -134,12 +171,84 @@ class Transcript:
                 self._preamble = opening
         return [group.position for group in opening if (tokens := tokens - group.tokens) >= 0]
 
+    def find_turn(self, history: History, tokens: int) -> int:
+        """The position of the latest user's message, looked for within about that many tokens."""
+        while not self.openers and self.tokens <= tokens and self.widen(history, tokens):
+            pass
+        if not self.openers and self.latest is not None:
+            self.cover(history, self.latest[1].layout.turn)
+        ends = self.openers[-1:] or [group.position for group in self.groups[-1:]]
+        return ends[0] if ends else history.revision + 1
+
+    def far_record(self, history: History) -> tuple[int, Record] | None:
+        """The latest standing record from before the transcript, with its position."""
+        upto = self.after
+        while upto > history.floor:
+            items = history.read(after := max(upto - _SCAN_BLOCK, history.floor), upto)
+            for entry in reversed(log.standing(items)):
+                record, position = record_of(entry), entry.position
+                if record and any(read_standing(history, position - 1, position)):
+                    return position, record
+            upto = after
+        return None
+
+    def prompt_of(self, history: History, record: Record) -> Prompt | None:
+        """A record's prompt, which it may hold itself or point to."""
+        prompt = record.prompt
+        holder = self._record_at(history, prompt) if isinstance(prompt, int) else record
+        return holder.prompt if holder and isinstance(holder.prompt, Prompt) else None
+
+    def summary_of(self, history: History, record: Record) -> Summary | None:
+        """A record's summary, which it may hold itself or point to."""
+        summary = record.summary
+        holder = self._record_at(history, summary) if isinstance(summary, int) else record
+        return holder.summary if holder and isinstance(holder.summary, Summary) else None
+
+    def pinned_group(self, history: History, position: int, bound: int) -> Group | None:
+        """The group of a pinned message, as far as it lies at or before `bound`."""
+        key = (position, upto := min(position + _PIN_REACH, bound))
+        if key not in self._pinned:
+            near = Transcript.of(history, self.count, position - 1, position)
+            if not near.groups or len(near.groups[0].messages) > 1:
+                after = max(position - _PIN_REACH, history.floor)
+                near = Transcript.of(history, self.count, after, upto)
+            self._pinned[key] = next((g for g in near.groups if position in g.places), None)
+        return self._pinned[key]
+
+    def count_once(self, text: str) -> int:
+        """The tokens of a text that every request holds. The text itself is not kept."""
+        if (key := hash(text)) not in self._counts:
+            self._counts[key] = self.count(text)
+        return self._counts[key]
+
+    def prompt_tokens(self, prompt: Prompt) -> tuple[int, int, int]:
+        """The tokens of the instructions, of the tools and schema, and of the built-in tools."""
+        if self._prompt is None or self._prompt[0] != prompt:
+            count = self.count
+            instructions = count(prompt.instructions) + MESSAGE_TOKENS if prompt.instructions else 0
+            tools = _tool_tokens(prompt.tools, count)
+            if prompt.output_schema is not None:
+                tools += count(as_text(prompt.output_schema)) + _TOOLS_PREAMBLE_TOKENS
+            self._prompt = (prompt, (instructions, tools, _tool_tokens(prompt.builtins, count)))
+        return self._prompt[1]
+
     def index(self, position: int) -> int:
         """Of the first group at or after `position`."""
         return bisect_left(self.groups, position, key=_position)
 
     def between(self, first: int, last: int) -> list[Group]:
         return self.groups[self.index(first) : self.index(last + 1)]
+
+    def _record_at(self, history: History, position: int) -> Record | None:
+        if position not in self._records:
+            record = None
+            if self.latest is not None and self.latest[0] == position:
+                record = self.latest[1]
+            elif history.floor < position <= history.revision:
+                entries = log.standing(history.read(position - 1, position))
+                record = next(map(record_of, entries), None)
+            self._records[position] = record
+        return self._records[position]
 
     def _read(self, history: History, after: int, upto: int) -> None:
         entries = log.standing(history.read(after, upto))
@@ -199,7 +308,7 @@ class Transcript:
             message = Message("tool", parts=parts, at=message.at)
         more = message_tokens(message, self.count)
         more -= message_tokens(group.messages[index], self.count)
-        group.messages[index], group.places[index], group.memo = message, entry.position, None
+        group.messages[index], group.places[index], group.shown = message, entry.position, None
         group.special |= refs_in(result) is not None
         group.tokens += more
         group.bytes += footprint(entry)
@@ -212,6 +321,10 @@ class Transcript:
         self.bytes += group.bytes
         if group.messages[0].role == "user":
             self.openers.append(group.position)
+
+
+def _tool_tokens(tools: Sequence[ToolSpec], count: Counter) -> int:
+    return count(as_text(tools)) + _TOOLS_PREAMBLE_TOKENS if tools else 0
 
 
 def _sendable(part: Part, by_assistant: bool, generated: bool) -> bool:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from threadkeep.aio import awaitable
+from threadkeep.aio import awaitable, resolve
 from threadkeep.context import ContextReport, ContextSettings, HistoryPolicy, Window
-from threadkeep.context.citations import Recalling
-from threadkeep.context.planner import Assembled, Assembler, Retry
+from threadkeep.context.builder import ContextBuilder, Prepared, Retry
 from threadkeep.context.record import Prompt, encode_record, record_of
 from threadkeep.context.report import rebuild, reviews
+from threadkeep.context.summaries import ModelCall, SummaryJob
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import Message, encode_message
-from threadkeep.models.base import Model, ModelRequest, ModelResponse, ToolSpec
+from threadkeep.models.base import ModelRequest, ModelResponse, ToolSpec
 from threadkeep.recall.gather import Recall
 from threadkeep.recall.refs import References
 from threadkeep.scope import SessionKey
@@ -55,24 +55,27 @@ class SessionContext:
             count_tokens=count_tokens,
             recall=recall,
         )
-        stored, spending = self._history(), _Spending()
+        stored, spent = self._history(), Usage()
         prompt = Prompt(clean_text(instructions, "The instructions"), _checked(tools))
-        recalling = Recalling(settings, self._references, stored.head)
-        assembled = Assembler(settings, prompt, None, spending, recalling).assemble(stored, Retry())
-        assert assembled is not None
-        return NextRequest(self._resources, stored, assembled, spending.usage)
+        builder = ContextBuilder(settings, prompt, None, self._references, stored.head)
+        prepared = builder.prepare(stored, Retry())
+        if isinstance(prepared, SummaryJob):
+            spent = _summarize(prepared)
+            prepared = builder.prepare(stored, Retry(), summarized=prepared)
+        assert isinstance(prepared, Prepared)
+        return NextRequest(self._resources, stored, prepared, spent)
 
     def report(self, position: int | None = None) -> ContextReport:
         """The account of a model call: by default, the latest."""
         history, entry = self._response(position)
-        return reviews(history, [entry], self._references.resolve)[0].report
+        return reviews(history, [entry], self._references)[0].report
 
     def request(self, position: int | None = None) -> ModelRequest:
         """Exactly what a model call was sent, except that erased quotes are tombstones."""
         history, entry = self._response(position)
         record = record_of(entry)
         assert record is not None
-        return rebuild(history, record, self._references.resolve)
+        return rebuild(history, record, self._references)
 
     def reports(self, last: int = 100, *, before: int | None = None) -> dict[int, ContextReport]:
         """The accounts of the last model calls, oldest first, by position. `before` pages back."""
@@ -82,7 +85,7 @@ class SessionContext:
         except NotFoundError:
             return {}
         entries = self._responses(history, check_count(last, "last"), upto)
-        found = zip(entries, reviews(history, entries, self._references.resolve), strict=True)
+        found = zip(entries, reviews(history, entries, self._references), strict=True)
         return {entry.position: seen.report for entry, seen in found}
 
     def _history(self) -> StoredHistory:
@@ -135,12 +138,12 @@ class NextRequest:
     """What to send to your model. Give its response to `save`, so that the next one extends it."""
 
     def __init__(
-        self, resources: Resources, history: StoredHistory, assembled: Assembled, spent: Usage
+        self, resources: Resources, history: StoredHistory, prepared: Prepared, spent: Usage
     ) -> None:
         self._db, self._history = resources.db, history
-        self._record, self._spent = assembled.record, spent
-        self.request, self.messages = assembled.request, list(assembled.request.messages)
-        seen = assembled.review()
+        self._record, self._spent = prepared.record, spent
+        self.request, self.messages = prepared.request, list(prepared.request.messages)
+        seen = prepared.review()
         self.report, self.citations = seen.report, seen.citations
 
     def save(self, response: Message | str, usage: Usage | None = None) -> int:
@@ -165,18 +168,17 @@ class NextRequest:
     asave = awaitable(save)
 
 
-class _Spending:
-    """Calls a summarising model outside any run."""
-
-    over_budget = False
-
-    def __init__(self) -> None:
-        self.usage = Usage()
-
-    def call_summariser(self, model: Model, request: ModelRequest) -> ModelResponse:
-        response = model.respond(request)
-        self.usage += msgspec.structs.replace(response.usage or Usage(), requests=1)
-        return response
-
-    def note(self, kind: str, **data: object) -> None:
-        """Only a run has audit events."""
+def _summarize(job: SummaryJob) -> Usage:
+    """Write a summary outside any run, and return what it cost."""
+    spent = Usage()
+    while job.pending:
+        try:
+            if isinstance(call := job.next_call(), ModelCall):
+                response = call.model.respond(call.request)
+                spent += msgspec.structs.replace(response.usage or Usage(), requests=1)
+                job.accept(response.message.text)
+            else:
+                job.accept(resolve(call()))
+        except Exception as error:  # A function of the user's may raise anything.
+            job.fail(error)
+    return spent

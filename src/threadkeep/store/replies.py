@@ -98,8 +98,8 @@ def read_reply(resources: Resources, run_id: int) -> Reply:
     history = StoredHistory(resources.db, head)
     entries = run_entries(history, run)
     responses = [entry for entry in entries if entry.record] or entries  # A refusal has no record.
-    resolve = References(lambda: resources.index, head.scope).resolve
-    seen = reviews(history, responses[-1:], resolve)[0] if responses else Review()
+    references = References(lambda: resources.index, head.scope)
+    seen = reviews(history, responses[-1:], references)[0] if responses else Review()
     details = run.details
     return make_reply(
         run.public_id, run.state, details.outcome, details.usage, entries, seen, pending

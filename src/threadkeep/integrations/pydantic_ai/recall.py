@@ -17,7 +17,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 
 from threadkeep.aio import awaitable
-from threadkeep.context.render import quote, quotes_block
+from threadkeep.context.render import quote_text, quotes_block
 from threadkeep.framework_state import events
 from threadkeep.integrations.owners import agreed_user, view_of
 from threadkeep.messages import Message
@@ -88,7 +88,7 @@ class RecallCapability(AbstractCapability[Any]):
     def _show(self, scope: Scope, messages: Sequence[ModelMessage]) -> list[ModelMessage]:
         refs = [ref for message in messages for ref in _refs(message)]
         quotes = starmap(
-            quote, enumerate(resolve_refs(self._store._resources.index, scope, refs), 1)
+            quote_text, enumerate(resolve_refs(self._store._resources.index, scope, refs), 1)
         )
         shown = []
         for message in messages:
