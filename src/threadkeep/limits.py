@@ -38,6 +38,11 @@ FRONT_MATTER_CHARACTERS = 64 * KB
 
 AGENT_FILE_BYTES = 1 * MB
 HTTP_BODY_BYTES = 32 * MB
+HTTP_JSON_VALUES = 200_000
+HTTP_LIST_ITEMS = 10_000
+HTTP_FILES = 1_000
+HTTP_RUN_FOLLOWERS = 32
+HTTP_CONNECTIONS = 10_000
 
 
 def check(what: str, amount: int, limit: int, unit: str = "bytes") -> None:

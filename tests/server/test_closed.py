@@ -8,7 +8,7 @@ from fastapi import FastAPI, HTTPException
 
 from tests.support.agents import calling, echo
 from tests.support.serving import client, events, ok, refused, serving
-from threadkeep import Agent, ConfigError, Message, Thinking, ToolCall
+from threadkeep import Agent, ConfigError, Message, Thinking, ToolCall, ToolError
 from threadkeep.server import Caller, create_app
 from threadkeep.testing import FunctionModel
 
@@ -108,7 +108,7 @@ def test_no_secret_is_stored(serve, db_url):
 @sqlite_only
 def test_a_client_cannot_name_a_path_and_a_user_learns_none(serve, tmp_path):
     def read() -> str:
-        return (tmp_path / "missing").read_text()
+        raise ToolError(f"Cannot read {tmp_path}.")
 
     (guide := tmp_path / "guide.md").write_text("Exports time out after sixty seconds.")
     server = serve(calling(ToolCall("read")), agent={"tools": [read], "recall": True})

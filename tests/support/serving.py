@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -25,11 +26,17 @@ CHROMIUM_FLAGS = [
 
 
 @contextmanager
-def serving(app):
+def serving(app, max_connections=10_000):
     """The URL of a real server, so that streams and disconnects are real too."""
     with daemon.listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=2)
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            ws="none",
+            http=daemon.impatient_protocol(max_connections),
+            timeout_graceful_shutdown=2,
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
@@ -45,6 +52,13 @@ def client(url, token=None):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     # There is no TLS here, and loading the certificates is slow.
     return httpx2.Client(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False)
+
+
+def half_sent(url, text):
+    """A connection to one of the tests' servers, on which only `text` has been sent."""
+    connection = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=10)
+    connection.sendall(text.encode())
+    return connection
 
 
 def events(response):
@@ -87,10 +101,12 @@ def chromium():
 
 
 @contextmanager
-def serve_command(*arguments, cwd):
+def serve_command(*arguments, cwd, **options):
     """`threadkeep serve` as a process, and what it printed: its "url", and perhaps a "token"."""
     command = [sys.executable, "-m", "threadkeep", "serve", "--port", "0", "--json", *arguments]
-    with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, cwd=cwd, stdout=subprocess.PIPE, text=True, **options
+    ) as process:
         try:
             yield process, json.loads("".join(takewhile("}\n".__ne__, process.stdout)) + "}")
         finally:

@@ -73,6 +73,7 @@ def create_app(
         work=work,
         max_queued=check_count(max_queued, "max_queued", 1),
         max_turns=check_count(max_turns, "max_turns", 1),
+        max_body_bytes=check_count(max_body_bytes, "max_body_bytes", 1),
         grace=check_seconds(grace, "grace"),
     )
 
@@ -101,7 +102,7 @@ def create_app(
         authenticate=authenticate or by_token(project.store),
         hosts=hosts,
         origins=origins,
-        max_body_bytes=check_count(max_body_bytes, "max_body_bytes", 1),
+        max_body_bytes=max_body_bytes,
     )
     if origins:
         app.add_middleware(
@@ -135,8 +136,8 @@ def _describe(app: FastAPI) -> dict[str, Any]:
     return api | {"security": [{"token": []}]}
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
-    return refusal_for(error).response()
+async def _refuse(request: Request, error: Exception) -> Response:
+    return refusal_for(error).response(request.scope)
 
 
 async def _inspector_page(_: Request) -> Response:

@@ -1,17 +1,25 @@
 """Runs the application under uvicorn until a signal asks it to stop."""
 
+import asyncio
 import signal
 import socket
+import sys
+from contextlib import suppress
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from threadkeep import limits
 from threadkeep.errors import ConfigError
+from threadkeep.server import bodies
 from threadkeep.server.service import Service
 
 # Longer than the minute for which proxies keep a connection, so that they close it first.
 _KEEP_ALIVE_SECONDS = 75
-_BACKLOG = 2048
+_BACKLOG, _ACCEPTED_AT_ONCE = 2048, 64
+_UNREAD_SECONDS, _UNREAD_BYTES = 60.0, 256 * limits.MB
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -31,6 +39,10 @@ def run(app: FastAPI, listener: socket.socket) -> None:
     service: Service = app.state.service
 
     class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            listener.listen(_BACKLOG)
+
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             service.wind_down()
             await super().shutdown(sockets)
@@ -41,8 +53,8 @@ def run(app: FastAPI, listener: socket.socket) -> None:
         access_log=False,
         server_header=False,
         ws="none",
-        http="h11",  # Whatever else is installed, since this parser bounds a request's head.
-        backlog=_BACKLOG,
+        http=impatient_protocol(_room_for_connections()),
+        backlog=_ACCEPTED_AT_ONCE,  # asyncio accepts this many before any can be closed.
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=int(service.grace) + 3,
     )
@@ -53,3 +65,93 @@ def run(app: FastAPI, listener: socket.socket) -> None:
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+def _room_for_connections() -> int:
+    """Connections get half of the files that the process may open, which is first raised."""
+    if sys.platform == "win32":
+        return limits.HTTP_CONNECTIONS
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * limits.HTTP_CONNECTIONS
+    if 0 < soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (hard if 0 < hard < wanted else wanted, hard)
+            )
+        wanted = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return wanted // 2
+
+
+def impatient_protocol(max_connections: int) -> type[asyncio.Protocol]:
+    """uvicorn's HTTP, which waits for ever for a request's head or for a client to read.
+
+    It stands on h11, whatever else is installed, since that parser bounds the size of a head.
+    """
+
+    class Connection(H11Protocol):
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._expect_head()
+            if len(self.connections) > max_connections:
+                next(iter(idle))._drop()
+
+        def data_received(self, data: bytes) -> None:
+            super().data_received(data)
+            if self._serving():
+                self._leave(idle)
+            elif idle.get(self) is None:
+                self._expect_head()
+
+        def on_response_complete(self) -> None:
+            super().on_response_complete()
+            if not self._serving() and self in self.connections:
+                idle.setdefault(self, None)  # uvicorn's keep-alive timer runs until data comes.
+
+        def pause_writing(self) -> None:
+            super().pause_writing()
+            unread[self] = self.loop.call_later(
+                _UNREAD_SECONDS, self._drop_unless_read, self._unsent()
+            )
+            while len(unread) > 1 and sum(each._unsent() for each in unread) > _UNREAD_BYTES:
+                next(iter(unread))._drop()
+
+        def resume_writing(self) -> None:
+            super().resume_writing()
+            self._leave(unread)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            super().connection_lost(exc)
+            self._leave(idle)
+            self._leave(unread)
+
+        def _serving(self) -> bool:
+            return self.cycle is not None and not self.cycle.response_complete
+
+        def _unsent(self) -> int:
+            return self.transport.get_write_buffer_size()
+
+        def _expect_head(self) -> None:
+            idle[self] = self.loop.call_later(bodies.PATIENCE_SECONDS, self._drop)
+
+        def _drop_unless_read(self, before: int) -> None:
+            if self._unsent() < before:
+                self.pause_writing()
+            else:
+                self._drop()
+
+        def _leave(self, waiting: "dict[Connection, asyncio.TimerHandle | None]") -> None:
+            if timer := waiting.pop(self, None):
+                timer.cancel()
+
+        def _drop(self) -> None:
+            self._leave(idle)
+            self._leave(unread)
+            self.connections.discard(self)
+            self.transport.abort()
+
+    # Oldest first: the connections with no request under way, and those whose client reads nothing.
+    idle: dict[Connection, asyncio.TimerHandle | None] = {}
+    unread: dict[Connection, asyncio.TimerHandle | None] = {}
+    return Connection

@@ -1,7 +1,9 @@
-"""What every request passes before its body is read: host, origin, size and authentication."""
+"""What every request passes: host, origin, authentication, its share and its body's limits."""
 
+import asyncio
 import inspect
 import re
+import time
 from collections.abc import Collection
 
 from starlette.requests import ClientDisconnect, Request
@@ -10,8 +12,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from threadkeep.aio import awaitable, resolve
 from threadkeep.errors import ConfigError
 from threadkeep.server.access import CALLER, Authenticate, Caller
-from threadkeep.server.problems import Refusal, refusal_for
+from threadkeep.server.bodies import BodyReader
+from threadkeep.server.problems import Refusal, refusal_for, route_path
 from threadkeep.server.service import Service
+from threadkeep.server.shares import TICKET
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -29,6 +33,9 @@ _HEADERS = [
 ]
 # Only a name can be rebound to this machine by someone else's DNS. An address cannot.
 _NOT_REBINDABLE = re.compile(r"localhost|[0-9]+(\.[0-9]+){3}|\[[0-9a-f:.]+\]")
+_GUARDED = re.compile(r"/(api|v1|mcp|metrics)(/|$)")
+# What needs no token has no share to charge, so it is spaced out: 100 a second, or 0.25 s late.
+_ANONYMOUS_SECONDS, _ANONYMOUS_BURST, _ANONYMOUS_LONGEST_PAUSE = 0.01, 1.0, 0.25
 
 
 class Gate:
@@ -47,56 +54,81 @@ class Gate:
         self._app, self._service, self._max_body_bytes = app, service, max_body_bytes
         self._hosts, self._origins = {host.lower() for host in hosts}, origins
         self._authenticate: Authenticate = authenticate
+        self._next_anonymous = 0.0
         if not inspect.iscoroutinefunction(authenticate):
             self._authenticate = awaitable(lambda request: resolve(authenticate(request)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, received = False, 0
+        started = False
 
         async def send_guarded(message: Message) -> None:
             nonlocal started
             if message["type"] == "http.response.start":
                 started = True
                 message["headers"] = [*message.get("headers", ()), *_HEADERS]
+                if TICKET in scope:
+                    scope[TICKET].rest()
             await send(message)
-
-        async def receive_limited() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            self._check_size(received)
-            return message
 
         try:
             self._service.start()  # A mounted app is not told of its host's startup.
-            await self._admit(Request(scope))
-            await self._app(scope, receive_limited, send_guarded)
+            await self._serve(Request(scope), receive, send_guarded)
         except ClientDisconnect:
             pass
         except Exception as error:
             if started:
                 raise
-            await refusal_for(error).response()(scope, receive, send_guarded)
+            await refusal_for(error).response(scope)(scope, receive, send_guarded)
 
-    async def _admit(self, request: Request) -> None:
-        path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
-        if path == "/api/health":
+    async def _serve(self, request: Request, receive: Receive, send: Send) -> None:
+        scope, caller, shares = request.scope, None, self._service.shares
+        try:
+            caller = await self._identify(request)
+        finally:
+            if caller is None:
+                await self._space_out()
+        if caller is None:
+            await self._app(scope, receive, send)
             return
+        async with shares.admit(caller.user) as ticket:
+            scope[CALLER], scope[TICKET] = caller, ticket
+
+            def check_size(size: int) -> None:
+                if size > self._max_body_bytes:
+                    message = (
+                        f"The body is larger than the limit of {self._max_body_bytes:,} bytes."
+                    )
+                    raise Refusal(413, "limit", message)
+                shares.hold(ticket, size)
+
+            if (length := request.headers.get("content-length", "")).isdecimal():
+                check_size(int(length))
+            await self._app(scope, BodyReader(scope, receive, check_size), send)
+
+    async def _identify(self, request: Request) -> Caller | None:
+        """The caller, or None for a path that needs none."""
+        if (path := route_path(request.scope)) == "/api/health":
+            return None
         self._check_host(request.headers.get("host", "").lower())
-        if not path.startswith("/api/"):
-            return
+        if not _GUARDED.match(path):
+            return None
         self._check_origin(request)
-        if (length := request.headers.get("content-length", "")).isdecimal():
-            self._check_size(int(length))
         caller = self._authenticate(request)
         if (found := await caller if inspect.isawaitable(caller) else caller) is None:
             message = "Send valid credentials, such as `Authorization: Bearer TOKEN`."
             raise Refusal(401, "unauthorized", message)
         if not isinstance(found, Caller):
             raise ConfigError("`authenticate` must return a Caller, or None to refuse.")
-        request.scope[CALLER] = found
+        return found
+
+    async def _space_out(self) -> None:
+        now = time.monotonic()
+        due = max(self._next_anonymous, now - _ANONYMOUS_BURST) + _ANONYMOUS_SECONDS
+        self._next_anonymous = min(due, now + _ANONYMOUS_LONGEST_PAUSE)
+        if due > now:
+            await asyncio.sleep(self._next_anonymous - now)
 
     def _check_host(self, host: str) -> None:
         name = re.sub(r":[0-9]*$", "", host)
@@ -114,8 +146,3 @@ class Gate:
         if site or (origin and origin.partition("://")[2] != request.headers.get("host")):
             message = "Other sites may not call this API. Add one with --allow-origin or origins=."
             raise Refusal(403, "cross_origin", message)
-
-    def _check_size(self, size: int) -> None:
-        if size > self._max_body_bytes:
-            message = f"The body is larger than the limit of {self._max_body_bytes:,} bytes."
-            raise Refusal(413, "limit", message)

@@ -3,7 +3,10 @@
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Request
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from threadkeep import limits
+from threadkeep.server.bodies import RAW
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
@@ -31,12 +34,27 @@ class Body(BaseModel):
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _bound_the_errors(cls, data: Any) -> Any:
+        """Each wrong field or item would become an error of a thousand bytes."""
+        if not isinstance(data, dict):
+            return data
+        for name, value in data.items():
+            if name not in cls.model_fields:
+                known = ", ".join(cls.model_fields)
+                raise ValueError(f"there is no field {name[:100]!r}. The fields are: {known}")
+            if isinstance(value, list) and len(value) > limits.HTTP_LIST_ITEMS:
+                raise ValueError(f"{name} has more than {limits.HTTP_LIST_ITEMS:,} items")
+        return data
+
     def given(self) -> dict[str, Any]:
         """The fields that the request had."""
         return {name: getattr(self, name) for name in self.model_fields_set}
 
 
 async def _upload(request: Request) -> bytes:
+    request.scope[RAW] = True
     return await request.body()
 
 

@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
+from starlette.types import Scope
 
 from threadkeep import errors
 from threadkeep.values import clean_text
@@ -29,6 +30,8 @@ _HEADERS = {
     429: {"Retry-After": "1"},
     503: {"Retry-After": "1"},
 }
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_OPENAI_CODES = {"unauthorized": "invalid_api_key", "context_budget": "context_length_exceeded"}
 
 
 class Problem(Struct, frozen=True):
@@ -60,9 +63,29 @@ class Refusal(Exception):
         self.status, self.headers = status, {**_HEADERS.get(status, {}), **(headers or {})}
         self.body = ErrorBody(Problem(code, clean_text(message), run_id))
 
-    def response(self) -> Response:
-        body = msgspec.json.encode(self.body)
-        return Response(body, self.status, self.headers, "application/json")
+    def response(self, scope: Scope) -> Response:
+        """Below /v1 an error has OpenAI's shape."""
+        body = self.for_openai() if route_path(scope).startswith("/v1/") else self.body
+        return Response(msgspec.json.encode(body), self.status, self.headers, "application/json")
+
+    def for_openai(self) -> dict[str, dict[str, str | None]]:
+        problem = self.body.error
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        return {
+            "error": {
+                "message": problem.message,
+                "type": _OPENAI_TYPES.get(self.status, kind),
+                "param": None,
+                "code": _OPENAI_CODES.get(problem.code, problem.code),
+                "run_id": problem.run_id,
+            }
+        }
+
+
+def route_path(scope: Scope) -> str:
+    """A request's path, without that at which the app is mounted."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", ""))
 
 
 def existing(value: T | None, what: str) -> T:

@@ -4,19 +4,24 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from threadkeep import limits
 from threadkeep.agent.agent import Agent
 from threadkeep.errors import NotFoundError
 from threadkeep.server.feeds import Feed, Feeds
 from threadkeep.server.problems import Refusal
+from threadkeep.server.shares import Shares, Ticket
 from threadkeep.store.app import Store
 from threadkeep.threads import Task
 
 _WORKER_RUNS = 32
 _SHARE_OF_ONE_USER = 0.1
+_REQUESTS_BESIDE_TURNS = 100
 
 
 class Service:
@@ -28,10 +33,14 @@ class Service:
         work: bool,
         max_queued: int,
         max_turns: int,
+        max_body_bytes: int,
         grace: float,
     ) -> None:
         self.store, self.agents, self.max_queued, self.grace = store, agents, max_queued, grace
         self.feeds = Feeds()
+        self._turns_of_a_user = max(int(max_turns * _SHARE_OF_ONE_USER), 1)
+        self.shares = Shares(self._turns_of_a_user + _REQUESTS_BESIDE_TURNS, max_body_bytes)
+        self._followers: Counter[str] = Counter()
         self.deadline: float | None = None
         """When a server that is shutting down stops waiting for its turns."""
         self._work, self._max_turns = work, max_turns
@@ -45,17 +54,35 @@ class Service:
             raise NotFoundError(f"This server has no agent {name!r}. Use one of: {known}.")
         return self.agents[name or next(iter(self.agents))]
 
-    def open_turn(self, user: str | None) -> Feed:
+    def open_turn(self, ticket: Ticket) -> Feed:
         """Make room for one more turn of a user or an admin, or refuse it."""
         self.check_open()
-        turns, share = self.feeds.under_way(), max(int(self._max_turns * _SHARE_OF_ONE_USER), 1)
+        turns, user, share = self.feeds.under_way(), ticket.user, self._turns_of_a_user
         if len(turns) >= self._max_turns:
             message = f"The server has its limit of {self._max_turns:,} turns under way. Try again."
             raise Refusal(503, "overloaded", message)
         if user is not None and sum(feed.user == user for feed in turns) >= share:
             message = f"You have your limit of {share:,} turns under way. Wait for one to end."
             raise Refusal(429, "too_many_turns", message)
-        return self.feeds.open(user)
+        ticket.feed = self.feeds.open(user)
+        return ticket.feed
+
+    def check_followers(self, run_id: str) -> None:
+        if self._followers[run_id] >= limits.HTTP_RUN_FOLLOWERS:
+            message = f"{run_id} has its limit of {limits.HTTP_RUN_FOLLOWERS} waiting requests."
+            raise Refusal(429, "too_many_requests", f"{message} Close one.", run_id)
+
+    @contextmanager
+    def following(self, run_id: str) -> Iterator[None]:
+        """Count a request that streams a run or waits for it, or refuse it."""
+        self.check_followers(run_id)
+        self._followers[run_id] += 1
+        try:
+            yield
+        finally:
+            self._followers[run_id] -= 1
+            if not self._followers[run_id]:
+                del self._followers[run_id]
 
     def check_open(self) -> None:
         if self.deadline is not None:

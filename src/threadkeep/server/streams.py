@@ -31,6 +31,7 @@ from threadkeep.server.feeds import Draft, Feed
 from threadkeep.server.problems import Problem, Refusal, refusal_for
 from threadkeep.server.service import Service
 from threadkeep.server.shapes import ChatReply
+from threadkeep.server.shares import TICKET
 from threadkeep.store.replies import Reply, read_reply
 from threadkeep.store.runs import RunHandle, Runs
 
@@ -79,7 +80,7 @@ class Follower:
         told = self.feed is not None and (self.fresh or not pieces)
         stored, commits = None, 0 if told else -1
         began = looked = time.monotonic()
-        with feed.reading(pieces) as changed:
+        with self.service.following(self.handle.id), feed.reading(pieces) as changed:
             while True:
                 changed.clear()
                 # Taken before the read, so that it is never ahead of what is stored.
@@ -104,6 +105,7 @@ class Follower:
 
     async def wait(self, request: Request, seconds: float) -> Reply:
         """The reply once the run is settled, or as it stands after that long."""
+        request.scope[TICKET].rest()
         async with aclosing(self.follow(False, time.monotonic() + seconds)) as changes:
             async for progress in changes:
                 if progress.stored and (progress.settled or await request.is_disconnected()):
@@ -219,6 +221,7 @@ class Narrator:
 def stream(follower: Follower, caller: Caller, cursor: Cursor | None) -> StreamingResponse:
     """Follow a run from its start, or from a cursor. A disconnect only ends the following."""
     run_id, session_id = follower.handle.id, follower.session_id
+    follower.service.check_followers(run_id)
     narrator = Narrator(cursor or Cursor(run_id), caller)
 
     def frame(event: ChatEvent) -> bytes:

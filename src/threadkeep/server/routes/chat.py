@@ -7,6 +7,7 @@ from fastapi import APIRouter, Header, Request
 from pydantic import Base64Bytes, Field
 from starlette.responses import Response
 
+from threadkeep import limits
 from threadkeep.artifacts.collection import check_mime_type
 from threadkeep.errors import ConflictError, InvalidInputError, LimitError, RunError
 from threadkeep.messages import File, Message, encode_message
@@ -19,6 +20,7 @@ from threadkeep.server.problems import Refusal, code_of
 from threadkeep.server.records import RecordRoute
 from threadkeep.server.service import Service
 from threadkeep.server.shapes import ChatReply
+from threadkeep.server.shares import TICKET, Ticket
 from threadkeep.server.streams import Cursor, Follower
 from threadkeep.values import clean_text
 
@@ -60,7 +62,7 @@ class ChatRequest(Body):
     private: bool | None = None
     """Keep this session out of what others recall."""
     metadata: dict[str, Any] | None = None
-    files: list[Attachment] = Field(default_factory=list)
+    files: list[Attachment] = Field(default_factory=list, max_length=limits.HTTP_FILES)
 
 
 @router.post("/chat", response_model=ChatReply, responses=_EVENTS | _UNSETTLED)
@@ -80,7 +82,7 @@ async def chat(
         follower = await Follower.find(service, caller, cursor.run_id)
         await _check_same_turn(request, follower, body)
     else:
-        follower = await _submit(service, caller, body, command_id)
+        follower = await _submit(service, caller, request.scope[TICKET], body, command_id)
     if cursor is not None and cursor.run_id == follower.handle.id:
         return streams.stream(follower, caller, cursor)
     if body.stream or "text/event-stream" in request.headers.get("accept", ""):
@@ -138,7 +140,7 @@ async def _check_same_turn(request: Request, follower: Follower, body: ChatReque
 
 
 async def _submit(
-    service: Service, caller: Caller, body: ChatRequest, command_id: str | None
+    service: Service, caller: Caller, ticket: Ticket, body: ChatRequest, command_id: str | None
 ) -> Follower:
     view, agent = caller.view(service.store, body.user), service.agent(body.agent)
     name = body.session_id
@@ -152,7 +154,7 @@ async def _submit(
     ]
     message = Message("user", body.message, files, metadata=body.metadata)
     encode_message(message, 0)  # Checks its size.
-    feed = service.open_turn(caller.user)
+    feed = service.open_turn(ticket)
     try:
         handle = await agent.asubmit(
             message,
