@@ -68,7 +68,7 @@ from .models.embedders.hashing import HashingEmbedder
 from .models.embedders.local import LocalEmbedder
 from .models.embedders.remote import RemoteEmbedder
 from .models.provider import ProviderModel
-from .models.reranker import HttpReranker
+from .models.reranker import HttpReranker, LocalReranker
 from .pages import Page
 from .parsers import Heading, Parsed, register_parser
 from .recall.gather import Recall, Retriever
@@ -144,6 +144,7 @@ __all__ = [
     "LeaseLostError",
     "LimitError",
     "LocalEmbedder",
+    "LocalReranker",
     "Member",
     "Memory",
     "Mention",

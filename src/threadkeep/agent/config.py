@@ -244,7 +244,7 @@ class AgentFile:
             return value
         options = _given(self._parse(value, _RecallTable, place))
         options["retrievers"] = [self._import(path) for path in options.get("retrievers", ())]
-        if "reranker" in options:
+        if options.get("reranker", "local") != "local":
             options["reranker"] = self._import(options["reranker"])
         return Recall(**options)
 

@@ -36,6 +36,16 @@ def folder(tmp_path):
     return make
 
 
+def run_with_hub(code, hub, tmp_path):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | {
+        "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+        "HF_HOME": str(tmp_path / "home"),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "TQDM_POSITION": "-1",  # Draws the bar although this is no terminal.
+    }
+    return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+
+
 def test_the_default_model_knows_meanings():
     dog, puppy, tax = LocalEmbedder().embed(
         ["I walk my dog", "The puppy needs exercise", "Tax is due"]
@@ -106,13 +116,7 @@ def test_a_hub_model_downloads_once_with_a_progress_bar(folder, tmp_path):
             "from threadkeep import LocalEmbedder\n"
             "print(LocalEmbedder('some/model').embed(['a fox'])[0].tolist())"
         )
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | {
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            "HF_HOME": str(tmp_path / "home"),
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-            "TQDM_POSITION": "-1",  # Draws the bar although this is no terminal.
-        }
-        done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+        done = run_with_hub(code, hub, tmp_path)
         assert done.returncode == 0, done.stderr.decode()
         return json.loads(done.stdout), done.stderr
 
@@ -141,6 +145,35 @@ def test_a_failed_download_leaves_keywords_and_is_not_repeated_at_once(monkeypat
             hits = store.memory.search(query)
             assert len(hits) == 1 and "Cannot download" in hits.degraded
     assert len(tries) == 1
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_a_model_that_the_hub_lacks_is_an_error_and_not_a_search_by_keywords(status, tmp_path):
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(status)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    code = (
+        "from threadkeep import Store\n"
+        "memory = Store(':memory:', embedder='nobody/nothing').memory\n"
+        "memory.add('a red fox')\n"
+        "memory.search('fox')"
+    )
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        done = run_with_hub(code, hub, tmp_path)
+        hub.shutdown()
+    assert b"ConfigError: There is no folder nobody/nothing" in done.stderr
+
+
+def test_loading_a_model_leaves_no_telemetry_behind(folder, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    code = f"from threadkeep import LocalEmbedder as E; E({str(folder('m'))!r}).embed(['a fox'])"
+    environment = {"HOME": str(home), "PYTHONPATH": os.environ["PYTHONPATH"]}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert [*home.rglob("*")] == []
 
 
 def test_a_bad_model_folder_is_named(folder, tmp_path):

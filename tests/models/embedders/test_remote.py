@@ -1,8 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 
 from tests.support.providers import KEY, Fail
 from tests.support.providers.server import fake_vector
+from threadkeep import Store
+from threadkeep.db.migrate import statements
 from threadkeep.errors import ConfigError, EmbedderError
 from threadkeep.models.embedders.base import unit_vectors
 from threadkeep.models.embedders.choice import resolve_embedder
@@ -97,3 +101,64 @@ def test_a_string_names_the_model_its_dimensions_and_its_server(server, monkeypa
         "openai:text-embedding-3-small@8",
         (1, 8),
     )
+
+
+@pytest.mark.parametrize(
+    ("api", "name", "as_query", "as_document"),
+    [
+        ("compatible", "ollama:nomic-embed-text:v1.5", "search_query: a", "search_document: a"),
+        ("compatible", "openai-compatible:multilingual-e5-large", "query: a", "passage: a"),
+        ("compatible", "ollama:snowflake-arctic-embed2", "query: a", "a"),
+        ("compatible", "ollama:all-minilm", "a", "a"),
+        (
+            "gemini",
+            "gemini:gemini-embedding-2",
+            "task: search result | query: a",
+            "title: none | text: a",
+        ),
+    ],
+)
+def test_a_model_gets_the_prefixes_of_its_family(server, name, as_query, as_document):
+    embedder = RemoteEmbedder(name, base_url=server.url, api_key=KEY)
+    for query, expected in ((True, as_query), (False, as_document)):
+        embedder.embed(["a"], query=query)
+        assert f'"{expected}"' in server.last.text
+        assert "taskType" not in server.last.text
+
+
+@pytest.mark.parametrize(
+    ("api", "fail"),
+    [
+        ("chat", Fail(404, "The model `nope` does not exist", code="model_not_found")),
+        ("compatible", Fail(404, 'model "nope" not found, try pulling it first')),
+        ("gemini", Fail(404, "models/nope is not found for API version v1beta")),
+        ("bedrock", Fail(400, "The provided model identifier is invalid.")),
+    ],
+)
+def test_a_model_that_does_not_exist_is_an_error_and_not_an_outage(server, embedder, fail):
+    with Store(":memory:", embedder=embedder()) as store:
+        store.memory.add("A red fox")
+        server.default = fail
+        with pytest.raises(ConfigError, match=str(fail.status)):
+            store.memory.search("fox")
+        server.default = "OK."
+        assert not store.memory.search("fox").degraded
+        server.default = fail  # It has answered before, so this will pass.
+        assert store.memory.search("red").degraded
+
+
+@pytest.mark.parametrize("api", ["compatible"])
+def test_vectors_that_were_stored_without_their_prefix_are_made_again(server, open_store):
+    def embedder(**options):
+        return RemoteEmbedder("ollama:nomic-embed-text", base_url=server.url, **options)
+
+    old = open_store(embedder=embedder(query_prefix="", document_prefix=""))
+    old.memory.add("A red fox")
+    old.memory.catch_up()
+    with old._resources.db.write() as tx:
+        for statement in statements(2):
+            if re.match(r"\s*DELETE FROM tk_(spaces|vectors)", statement):
+                tx.run(statement)
+    hits = open_store(embedder=embedder()).memory.search("fox")
+    assert ([hit.text for hit in hits], hits.degraded) == (["A red fox"], None)
+    assert any("search_document: A red fox" in seen.text for seen in server.requests)

@@ -35,7 +35,10 @@ class OpenAIServer(Server):
         texts, body = seen.body["input"], seen.body
         require(1 <= len(texts) <= 2048, "input must have 1 to 2048 items")
         require(all(texts), "input cannot be an empty string")
-        require(max(map(count_tokens, texts)) <= 8192, "maximum context length is 8192 tokens")
+        require(
+            max(map(count_tokens, texts)) <= 8192,
+            "Invalid 'input[0]': maximum input length is 8192 tokens.",
+        )
         require(count_tokens(texts) <= 300_000, "max 300000 tokens per request")
         require(
             "dimensions" not in body or body["model"].startswith("text-embedding-3"),

@@ -24,6 +24,10 @@ def resolve_embedder(argument: EmbedderArgument) -> Embedder | None:
     provider, _, model = argument.partition(":")
     if provider == "local":
         return _local(model or None)
+    if argument == "multilingual":
+        from threadkeep.models.embedders.model_files import MULTILINGUAL
+
+        return _local(MULTILINGUAL)
     if provider == "hashing" and (not model or model.isdecimal()):
         from threadkeep.models.embedders.hashing import HashingEmbedder
 
@@ -48,6 +52,7 @@ def _local(source: str | None) -> Embedder:
 
 def _unknown(argument: object) -> ConfigError:
     return ConfigError(
-        f"Cannot use {argument!r} as an embedder. Give 'local', an existing folder or the hub name "
-        "of an ONNX model, a string such as 'openai:text-embedding-3-small', a function, or None."
+        f"Cannot use {argument!r} as an embedder. Give 'local', 'multilingual', an existing "
+        "folder or the hub name of an ONNX model, a string such as "
+        "'openai:text-embedding-3-small', a function, or None."
     )

@@ -1,19 +1,21 @@
 """Finds an ONNX sentence model's files, downloading them once, and reads how to run it."""
 
 import json
-import re
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
 from threadkeep.errors import ConfigError, EmbedderError
-
-Pooling: TypeAlias = Literal["mean", "cls", "last"]
+from threadkeep.models.embedders.families import Pooling, family_of
 
 DEFAULT = "Xenova/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+# A quarter of the size of their full weights. Despite its name, it runs on any processor.
+_PREFERRED = dict.fromkeys((MULTILINGUAL, RERANKER), ("onnx/model_quint8_avx2.onnx",))
 _SETTINGS = (
     "config.json",
     "tokenizer_config.json",
@@ -21,14 +23,6 @@ _SETTINGS = (
     "config_sentence_transformers.json",
     "1_Pooling/config.json",
 )
-_ASK = "Represent this sentence for searching relevant passages: "
-# ONNX exports often drop the files that say this: pooling, query prefix, document prefix.
-_FAMILIES: dict[str, tuple[Pooling, str, str]] = {
-    r"\be5-(small|base|large)": ("mean", "query: ", "passage: "),
-    r"\bbge-\w+-en|\bmxbai-embed-large|\barctic-embed": ("cls", _ASK, ""),
-    r"\bbge-|\bgte-.*(v1\.5|multilingual|modernbert)": ("cls", "", ""),
-    r"\bnomic-embed-text": ("mean", "search_query: ", "search_document: "),
-}
 
 
 class Recipe(Struct, frozen=True):
@@ -42,33 +36,34 @@ class Recipe(Struct, frozen=True):
 
 def find_recipe(
     source: str,
-    file: str | None,
-    pooling: Pooling | None,
-    query_prefix: str | None,
-    document_prefix: str | None,
+    file: str | None = None,
+    pooling: Pooling | None = None,
+    query_prefix: str | None = None,
+    document_prefix: str | None = None,
 ) -> Recipe:
     """How to run the model in a folder or on the hub. The other arguments override its files."""
-    choices = (file,) if file else _WEIGHTS
+    choices = (file,) if file else _PREFERRED.get(source, ()) + _WEIGHTS
     folder = Path(source) if Path(source).is_dir() else _from_hub(source, choices)
     weights = _weights_in(folder, choices)
     if weights is None:
         raise ConfigError(
-            f"{source} is not an ONNX sentence model: it needs tokenizer.json and one of "
-            f"{', '.join(choices)}."
+            f"{source} has no ONNX model: it needs tokenizer.json and one of "
+            f"{', '.join(choices)}. Name a folder that holds an ONNX export of it."
         )
     config, tokenizer, sentence, usage, pool = (_read(folder / name) for name in _SETTINGS)
     names = f"{'/'.join(Path(source).parts[-3:])} {config.get('_name_or_path', '')}".lower()
-    known = next((v for k, v in _FAMILIES.items() if re.search(k, names)), ("mean", "", ""))
-    stated: Pooling = "mean" if pool else known[0]
+    # ONNX exports often drop the files that say how to pool and what to put first.
+    known = family_of(names)
+    stated: Pooling = "mean" if pool else known.pooling
     if pool.get("pooling_mode_cls_token") or pool.get("pooling_mode") == "cls":
         stated = "cls"
     elif pool.get("pooling_mode_lasttoken") or pool.get("pooling_mode") == "lasttoken":
         stated = "last"
     prompts = usage.get("prompts") or {}
     if query_prefix is None:
-        query_prefix = prompts.get("query") or known[1]
+        query_prefix = prompts.get("query") or known.query_prefix
     if document_prefix is None:
-        document_prefix = prompts.get("document") or prompts.get("passage") or known[2]
+        document_prefix = prompts.get("document") or prompts.get("passage") or known.document_prefix
     # The default model was trained on at most 256 tokens, whatever its export allows.
     longest = sentence.get("max_seq_length") or min(
         256 if "all-minilm-l6" in names else 512,
@@ -118,20 +113,30 @@ def _from_hub(name: str, choices: tuple[str, ...]) -> Path:
         raise
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
         reason = str(error).strip().partition("\n")[0]
+        # The hub answers 401 for a name that it does not have. Any network can block the default.
+        response = getattr(error, "response", getattr(error.__cause__, "response", None))
+        status = getattr(response, "status_code", None)
+        if status in (401, 403, 404) and name != DEFAULT:
+            raise ConfigError(
+                f"There is no folder {name}, and the hub has no such model that you may read "
+                f"(HTTP {status}). Check the name, or set HF_TOKEN for a private model."
+            ) from error
         raise EmbedderError(
-            f"Cannot download the embedding model {name}: {reason} Check the name and the network, "
-            "name a folder that holds the model, or pass embedder=None for keywords only."
+            f"Cannot download the model {name}: {reason} Check the network, name a folder that "
+            "holds the model, or do without it (embedder=None finds by keywords only)."
         ) from error
 
 
 def _download(name: str, choices: tuple[str, ...]) -> Path:
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     def fetch(file: str) -> bool:
         try:
             hf_hub_download(name, file)  # It draws the progress bar.
-        except RemoteEntryNotFoundError:
+        except LocalEntryNotFoundError:  # The hub could not be asked.
+            raise
+        except EntryNotFoundError:
             return False
         return True
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from threadkeep.errors import ConfigError, EmbedderError
 from threadkeep.extras import needs_extra
 from threadkeep.models.embedders.base import Embedder
+from threadkeep.models.embedders.families import family_of
 from threadkeep.models.endpoints import find_endpoint
 from threadkeep.models.retries import DEFAULT_RETRIES, Failure, check_retries, with_retries
 from threadkeep.models.transport import decode, post
@@ -23,7 +24,12 @@ Vector = Sequence[float]
 _DIMENSIONS = re.compile(r"@(\d+)(?=@|$)")
 _TOO_LONG = re.compile(
     r"context length|context size|too many (input )?tokens|tokens per request|too large|maxLength"
-    r"|batch size",
+    r"|batch size|maximum (input length|request size|allowed token)|must have less than",
+    re.IGNORECASE,
+)
+_NO_SUCH_MODEL = re.compile(
+    r"(invalid|unknown|no such) model|model.{0,80}(is invalid|not found|not exist)"
+    r"|not support embeddings",
     re.IGNORECASE,
 )
 
@@ -75,6 +81,8 @@ class RemoteEmbedder(Embedder):
         dimensions: Asks for shorter vectors. It is sent only if given.
         max_tokens: The longest text that the model reads. 512 for a server of unknown make.
         batch_size: The most texts in one request.
+        query_prefix: Goes before each query. By default, what the model's family needs.
+        document_prefix: The same for stored texts.
         timeout: Seconds for one request.
 
     `base_url`, `api_key`, `region` and `retries` are those of `ProviderModel`.
@@ -90,6 +98,8 @@ class RemoteEmbedder(Embedder):
         region: str | None = None,
         max_tokens: int | None = None,
         batch_size: int | None = None,
+        query_prefix: str | None = None,
+        document_prefix: str | None = None,
         timeout: float = 60.0,
         retries: int = DEFAULT_RETRIES,
     ) -> None:
@@ -118,13 +128,18 @@ class RemoteEmbedder(Embedder):
                 limits, self._request = _OPENAI if known else _UNKNOWN, self._openai
         self.name = f"{endpoint.provider}:{endpoint.model}" + (f"@{dimensions}" * bool(dimensions))
         # Such a server may answer to any name, with whichever model it has loaded.
-        self.identified = limits is not _UNKNOWN
+        self.identified = limits is not _UNKNOWN and document_prefix is None
+        family = family_of(endpoint.model)
+        self._query_prefix = family.query_prefix if query_prefix is None else query_prefix
+        self._document_prefix = (
+            family.document_prefix if document_prefix is None else document_prefix
+        )
         self.batch_size = batch_size or limits.batch_size
         self.batch_tokens = limits.batch_tokens
         self.max_tokens = max_tokens or limits.max_tokens
         self._dimensions, self._timeout = dimensions, check_seconds(timeout, "timeout")
         self._retries = check_retries(retries)
-        self._tokens, self._counted = 0, True
+        self._tokens, self._counted, self._answered = 0, True, False
         self._bedrock: dict[int, Any] = {}
 
     def __repr__(self) -> str:
@@ -139,19 +154,26 @@ class RemoteEmbedder(Embedder):
         # The APIs refuse an empty string.
         sendable = [clean_text(text, "A text") if text.strip() else "(empty)" for text in texts]
         try:
-            return self._embed(sendable, query)
+            vectors = self._embed(sendable, query)
         except Failure as failure:
-            message = failure.describe(self._endpoint)
-        raise EmbedderError(message)
+            # A search goes on with keywords while an embedder is down, but not if there is none.
+            missing = not self._answered and _no_such_model(failure)
+            error = (ConfigError if missing else EmbedderError)(failure.describe(self._endpoint))
+        else:
+            self._answered = True
+            return vectors
+        raise error
 
     def _embed(self, texts: Sequence[str], query: bool) -> list[Vector]:
         """Token counts are estimates. What proves too long is halved, so that none is cut off."""
         if self._request == self._titan and len(texts) > 1:
             return self._embed_apart(texts, query)
 
+        prefix = self._query_prefix if query else self._document_prefix
+
         def attempt() -> list[Vector]:
             try:
-                return self._request(texts, query)
+                return self._request([prefix + text for text in texts], query)
             except Failure as failure:
                 failure.final |= _too_long(failure)
                 raise
@@ -191,8 +213,9 @@ class RemoteEmbedder(Embedder):
 
     def _gemini(self, texts: Sequence[str], query: bool) -> list[Vector]:
         model = "models/" + self._endpoint.model.removeprefix("models/")
-        task = "RETRIEVAL_QUERY" if query else "RETRIEVAL_DOCUMENT"
-        common = {"model": model, "taskType": task, **self._size("outputDimensionality")}
+        common = {"model": model, **self._size("outputDimensionality")}
+        if not family_of(model).query_prefix:  # Later models read their task from the text.
+            common["taskType"] = "RETRIEVAL_QUERY" if query else "RETRIEVAL_DOCUMENT"
         body = {"requests": [{**common, "content": {"parts": [{"text": text}]}} for text in texts]}
         path = f"/v1beta/{model}:batchEmbedContents"
         answer = post(self._endpoint, path, body, _GeminiAnswer, self._timeout)
@@ -238,3 +261,7 @@ def _too_long(failure: Failure) -> bool:
     return failure.status == 413 or (
         failure.status in (400, 422, 500) and bool(_TOO_LONG.search(failure.detail))
     )
+
+
+def _no_such_model(failure: Failure) -> bool:
+    return failure.status == 404 or bool(failure.status and _NO_SUCH_MODEL.search(failure.detail))
