@@ -2,11 +2,22 @@
 
 import typer
 
-from threadkeep.cli import artifacts, chat, data, docs, init, memory, runs, services, sessions
+from threadkeep.cli import (
+    artifacts,
+    chat,
+    data,
+    docs,
+    groups,
+    init,
+    memory,
+    runs,
+    services,
+    sessions,
+)
 from threadkeep.cli.command import group
 
 app = group("Durable sessions, memory, documents and runs for LLM agents.")
-for commands in (chat.app, init.app, services.app, services.app, data.app):
+for commands in (chat.app, init.app, services.app, data.app):
     app.add_typer(commands)
 for name, commands in {
     "sessions": sessions.app,
@@ -16,6 +27,7 @@ for name, commands in {
     "runs": runs.app,
     "audit": runs.audit,
     "users": data.users,
+    "groups": groups.app,
     "tokens": services.tokens,
 }.items():
     app.add_typer(commands, name=name)

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+import msgspec
 import typer
 
 from threadkeep import errors
@@ -18,7 +19,9 @@ from threadkeep.agent.agent import Agent
 from threadkeep.agent.config import AgentFile, Project, choose_embedder
 from threadkeep.cli import output
 from threadkeep.store.app import Store
+from threadkeep.store.group import Group
 from threadkeep.store.user import ScopedView
+from threadkeep.values import Json
 
 T = TypeVar("T")
 
@@ -50,6 +53,11 @@ def _shared(name: str, help: str, metavar: str) -> Any:
 
 
 User = Annotated[str | None, typer.Option("--user", "-u", help="Whose data. Default: the app's.")]
+GroupId = Annotated[str | None, typer.Option("--group", "-g", help="A group's data instead.")]
+Where = Annotated[
+    str | None, typer.Option(help='A filter on metadata, as JSON: {"year": {"$gte": 2024}}.')
+]
+Metadata = Annotated[str | None, typer.Option(help="A JSON object to filter by.")]
 Limit = Annotated[int, typer.Option(help="The most rows to list.", min=1)]
 After = Annotated[str | None, typer.Option(help="Go on from where an earlier page stopped.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
@@ -105,6 +113,14 @@ class Context:
 
     def view(self, user: str | None) -> ScopedView:
         return self.store if user is None else self.store.user(user)
+
+    def owner(self, user: str | None, group: str | None) -> ScopedView | Group:
+        """Whose facts and documents are meant."""
+        if group is None:
+            return self.view(user)
+        if user is not None:
+            raise errors.InvalidInputError("Give either --user or --group, not both.")
+        return self.store.group(group)
 
     def show(self, value: object, text: object) -> None:
         """Print a result: `value` for scripts, or `text` for people."""
@@ -185,6 +201,14 @@ def confirm(what: str, yes: bool) -> None:
     if not sys.stdin.isatty():
         raise errors.InvalidInputError(f"This would {what}, for good. Add --yes to confirm.")
     typer.confirm(output.safe(f"This will {what}, for good. Go on?"), abort=True, err=True)
+
+
+def json_object(text: str | None, option: str) -> dict[str, Json] | None:
+    """The value of an option that takes a JSON object."""
+    try:
+        return None if text is None else msgspec.json.decode(text, type=dict)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise errors.InvalidInputError(f"{option} must be a JSON object: {error}.") from None
 
 
 def found(value: T | None, what: str) -> T:

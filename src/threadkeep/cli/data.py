@@ -10,6 +10,7 @@ from threadkeep.cli.command import (
     After,
     Context,
     Exit,
+    GroupId,
     Limit,
     User,
     Yes,
@@ -18,6 +19,7 @@ from threadkeep.cli.command import (
     found,
     group,
 )
+from threadkeep.errors import InvalidInputError
 from threadkeep.pages import Page
 from threadkeep.store.transfer.reports import CopyReport
 
@@ -45,13 +47,17 @@ def erase(context: Context, id: str, yes: Yes = False) -> None:
 def export(
     context: Context,
     path: Path,
-    user: Annotated[str, typer.Option("--user", "-u", help="Whose data.")],
+    user: Annotated[str | None, typer.Option("--user", "-u", help="Whose data.")] = None,
+    group: GroupId = None,
     yes: Yes = False,
 ) -> None:
-    """Write everything that a user has to a zip file."""
+    """Write everything that a user or a group has to a zip file."""
+    if (user is None) == (group is None):
+        raise InvalidInputError("Give either --user or --group.")
+    owner = context.store.group(group or "") if user is None else context.store.user(user)
     confirm(f"replace {path}", yes or not path.exists())
     with output.progress("Exporting") as progress:
-        report = context.store.user(user).export(path, progress=progress)
+        report = owner.export(path, progress=progress)
     context.show(
         report,
         f"Wrote {report.sessions} sessions, {report.messages} messages, {report.facts} facts, "

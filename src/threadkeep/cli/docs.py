@@ -11,14 +11,18 @@ from threadkeep.cli.command import (
     Context,
     Exit,
     Explain,
+    GroupId,
     Limit,
+    Metadata,
     Top,
     User,
+    Where,
     Yes,
     command,
     confirm,
     found,
     group,
+    json_object,
 )
 from threadkeep.errors import InvalidInputError
 from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE
@@ -31,21 +35,28 @@ def add(
     context: Context,
     paths: Annotated[list[Path] | None, typer.Argument(help="Default: the agent file's.")] = None,
     user: User = None,
+    group: GroupId = None,
     namespace: str = DEFAULT_NAMESPACE,
+    metadata: Metadata = None,
     sync: Annotated[bool, typer.Option("--sync", help="Also remove what has gone.")] = False,
     password: Annotated[
         str | None, typer.Option(help="Opens PDFs.", envvar="THREADKEEP_PDF_PASSWORD")
     ] = None,
 ) -> None:
     """Add files and folders. What is unchanged is skipped."""
-    if not paths and (context.file is None or user is not None):
+    if not paths and (context.file is None or (user, group, metadata) != (None, None, None)):
         raise InvalidInputError("Name a file or a folder to add.")
     with output.ingest_progress() as progress:
         reports = [] if paths else context.project().sync_documents(progress)
         for path in paths or ():
             reports.append(
-                context.view(user).knowledge.add(
-                    path, namespace=namespace, sync=sync, password=password, progress=progress
+                context.owner(user, group).knowledge.add(
+                    path,
+                    namespace=namespace,
+                    metadata=json_object(metadata, "--metadata"),
+                    sync=sync,
+                    password=password,
+                    progress=progress,
                 )
             )
     context.show(reports, "\n".join(map(str, reports)))
@@ -57,13 +68,14 @@ def add(
 def list_documents(
     context: Context,
     user: User = None,
+    group: GroupId = None,
     namespace: str | None = None,
     limit: Limit = 50,
     after: After = None,
 ) -> None:
     """List documents by id."""
     context.list(
-        context.view(user).knowledge.list(namespace=namespace, limit=limit, after=after),
+        context.owner(user, group).knowledge.list(namespace=namespace, limit=limit, after=after),
         {
             "Id": lambda document: document.id,
             "Namespace": lambda document: document.namespace,
@@ -79,14 +91,22 @@ def search(
     context: Context,
     query: str,
     user: User = None,
+    group: GroupId = None,
     k: Top = 10,
     mode: Literal["hybrid", "keyword", "vector"] = "hybrid",
     namespace: str | None = None,
+    where: Where = None,
     explain: Explain = False,
 ) -> None:
-    """Search the documents that an agent would: the app's, and the user's."""
-    hits = context.view(user).knowledge.search(
-        query, k, mode=mode, namespace=namespace, shared=True, explain=explain
+    """Search the documents that an agent would: the app's, the user's and their groups'."""
+    hits = context.owner(user, group).knowledge.search(
+        query,
+        k,
+        mode=mode,
+        namespace=namespace,
+        where=json_object(where, "--where"),
+        shared=True,
+        explain=explain,
     )
     context.list(hits, output.hit_columns(explain))
 
@@ -96,11 +116,12 @@ def show(
     context: Context,
     id: str,
     user: User = None,
+    group: GroupId = None,
     namespace: str = DEFAULT_NAMESPACE,
     version: int | None = None,
 ) -> None:
     """Print a document's text, as it was read."""
-    knowledge = context.view(user).knowledge
+    knowledge = context.owner(user, group).knowledge
     document = found(knowledge.get(id, version, namespace=namespace), f"document {id!r}")
     context.show(document, document.text)
 
@@ -110,12 +131,13 @@ def delete(
     context: Context,
     id: str,
     user: User = None,
+    group: GroupId = None,
     namespace: str = DEFAULT_NAMESPACE,
     erase: Annotated[bool, typer.Option("--erase", help="Also from old runs.")] = False,
     yes: Yes = False,
 ) -> None:
     """Take a document out of search. Old runs keep their citations, unless it is erased."""
-    knowledge = context.view(user).knowledge
+    knowledge = context.owner(user, group).knowledge
     found(knowledge.versions(id, namespace=namespace), f"document {id!r}")
     confirm(f"{'erase' if erase else 'delete'} the document {id!r}", yes)
     done = (knowledge.erase if erase else knowledge.delete)(id, namespace=namespace)

@@ -11,14 +11,18 @@ from threadkeep.cli.command import (
     After,
     Context,
     Explain,
+    GroupId,
     Limit,
+    Metadata,
     Top,
     User,
+    Where,
     Yes,
     command,
     confirm,
     found,
     group,
+    json_object,
 )
 from threadkeep.memory import Fact
 from threadkeep.memory.records import Status
@@ -45,16 +49,24 @@ def add(
     context: Context,
     text: str,
     user: User = None,
+    group: GroupId = None,
     key: Annotated[str | None, typer.Option(help="Supersedes the fact with this key.")] = None,
     category: str | None = None,
     importance: Annotated[float | None, typer.Option(help="From 0 to 1.")] = None,
     pinned: Annotated[bool | None, typer.Option(help="Always send it to the model.")] = None,
     expires: datetime | None = None,
+    metadata: Metadata = None,
 ) -> None:
-    """Remember a fact. With no --user, every user's agent shares it."""
-    memory = context.view(user).memory
+    """Remember a fact. With no --user or --group, every user's agent shares it."""
+    memory = context.owner(user, group).memory
     fact = memory.add(
-        text, key=key, category=category, importance=importance, pinned=pinned, expires_at=expires
+        text,
+        key=key,
+        category=category,
+        importance=importance,
+        pinned=pinned,
+        expires_at=expires,
+        metadata=json_object(metadata, "--metadata"),
     )
     _show(context, fact)
 
@@ -63,13 +75,14 @@ def add(
 def list_facts(
     context: Context,
     user: User = None,
+    group: GroupId = None,
     status: Status = "active",
     category: str | None = None,
     limit: Limit = 50,
     after: After = None,
 ) -> None:
     """List facts, newest first."""
-    memory = context.view(user).memory
+    memory = context.owner(user, group).memory
     context.list(memory.list(status=status, category=category, limit=limit, after=after), _COLUMNS)
 
 
@@ -78,62 +91,82 @@ def search(
     context: Context,
     query: str,
     user: User = None,
+    group: GroupId = None,
     k: Top = 10,
     kind: Literal["turn", "fact", "entity"] | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
+    where: Where = None,
     explain: Explain = False,
 ) -> None:
     """Search facts, entities and past turns."""
-    memory = context.view(user).memory
+    memory = context.owner(user, group).memory
     with output.progress("Indexing") as progress:
         memory.catch_up(progress=progress)
-    hits = memory.search(query, k, kind=kind, since=since, until=until, explain=explain)
+    hits = memory.search(
+        query,
+        k,
+        kind=kind,
+        since=since,
+        until=until,
+        metadata=json_object(where, "--where"),
+        explain=explain,
+    )
     context.list(hits, output.hit_columns(explain))
 
 
 @command(app, "history")
-def history(context: Context, id: str, user: User = None) -> None:
+def history(context: Context, id: str, user: User = None, group: GroupId = None) -> None:
     """List every version of a fact."""
-    context.list(found(context.view(user).memory.history(id), f"fact {id!r}"), _COLUMNS)
+    context.list(found(context.owner(user, group).memory.history(id), f"fact {id!r}"), _COLUMNS)
 
 
 @command(app, "update")
 def update(
-    context: Context, id: str, text: str, user: User = None, expected_version: int | None = None
+    context: Context,
+    id: str,
+    text: str,
+    user: User = None,
+    group: GroupId = None,
+    expected_version: int | None = None,
 ) -> None:
     """Change a fact's text. The old one stays as history."""
-    _show(context, context.view(user).memory.update(id, text, expected_version=expected_version))
+    _show(
+        context,
+        context.owner(user, group).memory.update(id, text, expected_version=expected_version),
+    )
 
 
 @command(app, "confirm")
-def confirm_fact(context: Context, id: str, user: User = None) -> None:
+def confirm_fact(context: Context, id: str, user: User = None, group: GroupId = None) -> None:
     """Vouch for a proposal, or for a fact that a model saved."""
-    _show(context, context.view(user).memory.confirm(id))
+    _show(context, context.owner(user, group).memory.confirm(id))
 
 
 @command(app, "retract")
-def retract(context: Context, id: str, user: User = None) -> None:
+def retract(context: Context, id: str, user: User = None, group: GroupId = None) -> None:
     """Take a fact out of recall, or reject a proposal, without erasing it."""
-    _show(context, context.view(user).memory.retract(id))
+    _show(context, context.owner(user, group).memory.retract(id))
 
 
 @command(app, "restore")
-def restore(context: Context, id: str, user: User = None) -> None:
+def restore(context: Context, id: str, user: User = None, group: GroupId = None) -> None:
     """Bring back a retracted fact."""
-    _show(context, context.view(user).memory.restore(id))
+    _show(context, context.owner(user, group).memory.restore(id))
 
 
 @command(app, "undo")
-def undo(context: Context, id: str, user: User = None) -> None:
+def undo(context: Context, id: str, user: User = None, group: GroupId = None) -> None:
     """Take back a model's latest change to a fact."""
-    _show(context, context.view(user).memory.undo(id))
+    _show(context, context.owner(user, group).memory.undo(id))
 
 
 @command(app, "forget")
-def forget(context: Context, id: str, user: User = None, yes: Yes = False) -> None:
+def forget(
+    context: Context, id: str, user: User = None, group: GroupId = None, yes: Yes = False
+) -> None:
     """Erase a fact, and list the transcripts that still hold its words."""
-    memory = context.view(user).memory
+    memory = context.owner(user, group).memory
     confirm(f"erase {output.brief(found(memory.get(id), f'fact {id!r}').text)!r}", yes)
     forgotten = memory.forget(id)
     left = ", ".join(forgotten.session_ids)
@@ -141,10 +174,16 @@ def forget(context: Context, id: str, user: User = None, yes: Yes = False) -> No
 
 
 @command(app, "entities")
-def entities(context: Context, user: User = None, limit: Limit = 50, after: After = None) -> None:
+def entities(
+    context: Context,
+    user: User = None,
+    group: GroupId = None,
+    limit: Limit = 50,
+    after: After = None,
+) -> None:
     """List people, projects and systems."""
     context.list(
-        context.view(user).memory.entities.list(limit=limit, after=after),
+        context.owner(user, group).memory.entities.list(limit=limit, after=after),
         {
             "Name": lambda entity: entity.name,
             "Type": lambda entity: entity.type,

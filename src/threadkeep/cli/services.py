@@ -82,11 +82,21 @@ def create(
         bool, typer.Option("--may-approve", help="The user may approve their own calls.")
     ] = False,
     days: Annotated[float | None, typer.Option(help="Default: until it is revoked.")] = None,
+    group: Annotated[list[str] | None, typer.Option(help="A group that it lets them read.")] = None,
+    write_group: Annotated[
+        list[str] | None, typer.Option(help="One that it lets them change.")
+    ] = None,
 ) -> None:
     """Make a token for --user or --admin, and print it this once."""
     life = None if days is None else days * 86_400
     token = context.store.tokens.create(
-        user, admin=admin, label=label, may_approve=may_approve, expires_in=life
+        user,
+        admin=admin,
+        label=label,
+        may_approve=may_approve,
+        expires_in=life,
+        groups=group or (),
+        write_groups=write_group or (),
     )
     context.show(token, token.secret)
 
@@ -103,6 +113,7 @@ def list_tokens(
             "User": lambda token: token.user,
             "Admin": lambda token: token.user is None,
             "Approves": lambda token: token.may_approve,
+            "Groups": lambda token: ", ".join(sorted({*token.groups, *token.write_groups})),
             "Label": lambda token: token.label,
             "Created": lambda token: token.created_at,
             "Expires": lambda token: token.expires_at,

@@ -1,18 +1,21 @@
 """Who is calling, and which data that lets a request reach."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
+from urllib.parse import unquote
 
 from fastapi import Depends, Query, Request
+from starlette.concurrency import run_in_threadpool
 
-from threadkeep.errors import ConfigError
-from threadkeep.scope import check_id
+from threadkeep.errors import ConfigError, InvalidInputError
+from threadkeep.scope import check_groups, check_id
 from threadkeep.server.problems import Refusal
 from threadkeep.server.service import Service
 from threadkeep.store.app import Store
+from threadkeep.store.group import Group
 from threadkeep.store.session import Session
-from threadkeep.store.user import ScopedView
+from threadkeep.store.user import ScopedView, User
 
 CALLER = "threadkeep.caller"
 """Where the gate leaves the caller in a request's ASGI scope."""
@@ -25,12 +28,17 @@ class Caller:
     Args:
         may_approve: Lets a user approve the calls of their own runs.
         name: Who the audit says made a decision. Defaults to the user, or "admin".
+        groups: Groups that the user is in besides their stored ones, if you keep membership
+            elsewhere. For an admin, those of whichever user the request names.
+        write_groups: Likewise, groups that they are in and may write to.
     """
 
     user: str | None = None
     admin: bool = False
     may_approve: bool = False
     name: str | None = None
+    groups: Collection[str] = ()
+    write_groups: Collection[str] = ()
 
     def __post_init__(self) -> None:
         # So that a user id that is None by mistake never grants everything.
@@ -38,6 +46,8 @@ class Caller:
             raise ConfigError("A Caller is either Caller(user_id) or Caller(admin=True).")
         if self.user is not None:
             check_id(self.user, "user id")
+        check_groups(self.groups)
+        check_groups(self.write_groups)
 
     @property
     def signature(self) -> str:
@@ -48,7 +58,19 @@ class Caller:
         if not self.admin and user not in (None, self.user):
             raise Refusal(403, "forbidden", "You can reach only your own data. Leave out `user`.")
         owner = self.user or user
-        return store if owner is None else store.user(owner)
+        if owner is None:
+            return store
+        return store.user(owner, groups=self.groups, write_groups=self.write_groups)
+
+    def group(self, store: Store, id: str, *, write: bool = False) -> Group:
+        """A group that the caller may read, or with `write`, change."""
+        group = store.group(id)
+        if isinstance(user := self.view(store), User):
+            if group.scope not in [joined.scope for joined in user.groups()]:
+                raise Refusal(403, "forbidden", f"You are not in the group {id!r}.")
+            if write and not user.may_write(id):
+                raise Refusal(403, "forbidden", f"You may read the group {id!r}, not change it.")
+        return group
 
     def require_admin(self, what: str) -> None:
         if not self.admin:
@@ -66,12 +88,21 @@ def by_token(store: Store) -> Authenticate:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or (token := tokens.check(secret.strip())) is None:
             return None
-        return Caller(token.user, token.user is None, token.may_approve, f"token {token.id}")
+        name = f"token {token.id}"
+        if token.user is None:
+            return Caller(None, True, True, name, _groups_in(request))
+        return Caller(token.user, False, token.may_approve, name, token.groups, token.write_groups)
 
     return authenticate
 
 
-# These do no I/O. They are async because FastAPI would send plain functions to its small pool.
+def _groups_in(request: Request) -> list[str]:
+    """With an admin's token, a backend can say which groups its user is in."""
+    ids = ",".join(request.headers.getlist("threadkeep-groups")).split(",")
+    return [unquote(id.strip()) for id in ids if id.strip()]
+
+
+# These are async because FastAPI would send plain functions to its small pool.
 
 
 async def _service(request: Request) -> Service:
@@ -105,6 +136,26 @@ async def _view(service: Serving, caller: Who, user: UserId = None) -> ScopedVie
 
 
 View = Annotated[ScopedView, Depends(_view)]
+GroupId = Annotated[str | None, Query(description="A group's data, instead of a user's.")]
+
+
+def _owner(*, write: bool) -> Callable[..., Awaitable[ScopedView | Group]]:
+    async def owner(
+        service: Serving, caller: Who, user: UserId = None, group: GroupId = None
+    ) -> ScopedView | Group:
+        if group is None:
+            return caller.view(service.store, user)
+        if user is not None:
+            raise InvalidInputError("Give either `user` or `group`, not both.")
+        return await run_in_threadpool(caller.group, service.store, group, write=write)
+
+    return owner
+
+
+Readable = Annotated[ScopedView | Group, Depends(_owner(write=False))]
+"""Whose facts and documents a request reads: a `View`, or a group that the caller is in."""
+Writable = Annotated[ScopedView | Group, Depends(_owner(write=True))]
+"""Likewise, whose it changes."""
 
 
 async def _session(view: View, session_id: str) -> Session:

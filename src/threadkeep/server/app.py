@@ -22,7 +22,16 @@ from threadkeep.server.access import Authenticate, by_token
 from threadkeep.server.gate import Gate
 from threadkeep.server.problems import ErrorBody, refusal_for
 from threadkeep.server.records import RecordRoute, describe_records
-from threadkeep.server.routes import artifacts, chat, documents, memory, runs, sessions, users
+from threadkeep.server.routes import (
+    artifacts,
+    chat,
+    documents,
+    groups,
+    memory,
+    runs,
+    sessions,
+    users,
+)
 from threadkeep.server.service import Service
 from threadkeep.server.streams import ChatEvent
 from threadkeep.values import check_count, check_seconds
@@ -30,6 +39,7 @@ from threadkeep.values import check_count, check_seconds
 _ROUTERS = [
     chat.router,
     users.router,
+    groups.router,
     sessions.router,
     runs.router,
     memory.router,

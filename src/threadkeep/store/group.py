@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.db import Row, Tx
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, check_id
@@ -30,6 +31,7 @@ class Member(Struct, frozen=True):
     added_at: datetime
 
 
+@checked
 class Group:
     """A team, a project, a role or a customer. It exists while it has data or members."""
 

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime
 from threadkeep.knowledge import Document, Receipt
 from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE
 from threadkeep.server import shapes
-from threadkeep.server.access import View, Who
+from threadkeep.server.access import Readable, Who, Writable
 from threadkeep.server.parameters import (
     BYTES,
     PAGE,
@@ -44,34 +44,34 @@ class DocumentSearch(Search):
     namespace: list[str] | None = None
     ids: list[str] | None = None
     where: dict[str, Any] | None = None
-    """Metadata that a document must have."""
+    """A filter on a document's metadata, such as {"year": {"$gte": 2024}}."""
 
 
 @router.post("/documents/search")
-def search_documents(view: View, caller: Who, body: DocumentSearch) -> Found:
+def search_documents(owner: Readable, caller: Who, body: DocumentSearch) -> Found:
     """The passages that best match."""
-    return body.run(view.knowledge.search, caller)
+    return body.run(owner.knowledge.search, caller)
 
 
 @router.get("/documents")
 def list_documents(
-    view: View, namespace: str | None = None, limit: Limit = PAGE, after: After = None
+    owner: Readable, namespace: str | None = None, limit: Limit = PAGE, after: After = None
 ) -> Listing[Document]:
     """Documents by id, without their text."""
-    page = view.knowledge.list(namespace=namespace, limit=limit, after=after)
+    page = owner.knowledge.list(namespace=namespace, limit=limit, after=after)
     return shapes.listing_as(page, shapes.document)
 
 
 @router.post("/documents")
-def add_document(view: View, body: NewDocument, command_id: IdempotencyKey = None) -> Receipt:
+def add_document(owner: Writable, body: NewDocument, command_id: IdempotencyKey = None) -> Receipt:
     """Add text as a document, or as a new version of one."""
     given = {name: value for name, value in body.given().items() if value is not None}
-    return view.knowledge.add_text(**given, command_id=command_id)
+    return owner.knowledge.add_text(**given, command_id=command_id)
 
 
 @router.post("/documents/upload", openapi_extra={"requestBody": BYTES})
 def upload_document(
-    view: View,
+    owner: Writable,
     data: Upload,
     filename: Annotated[str, Query(description="Says what type it is, and is the default id.")],
     id: str | None = None,
@@ -79,33 +79,33 @@ def upload_document(
     command_id: IdempotencyKey = None,
 ) -> Receipt:
     """Add the file whose bytes are the request's body."""
-    return view.knowledge.add_bytes(
+    return owner.knowledge.add_bytes(
         data, filename=filename, id=id, namespace=namespace, command_id=command_id
     )
 
 
 @router.get("/document")
 def get_document(
-    view: View, id: str, namespace: str = DEFAULT_NAMESPACE, version: Version = None
+    owner: Readable, id: str, namespace: str = DEFAULT_NAMESPACE, version: Version = None
 ) -> Document:
     """A document with its text."""
-    stored = view.knowledge.get(id, version, namespace=namespace)
+    stored = owner.knowledge.get(id, version, namespace=namespace)
     return shapes.document(existing(stored, f"document {id!r}"))
 
 
 @router.get("/document/versions")
 def list_document_versions(
-    view: View, id: str, namespace: str = DEFAULT_NAMESPACE
+    owner: Readable, id: str, namespace: str = DEFAULT_NAMESPACE
 ) -> list[Document]:
     """Every version of a document, oldest first."""
-    versions = existing(view.knowledge.versions(id, namespace=namespace), f"document {id!r}")
+    versions = existing(owner.knowledge.versions(id, namespace=namespace), f"document {id!r}")
     return [shapes.document(version) for version in versions]
 
 
 @router.delete("/document", status_code=204)
 def delete_document(
-    view: View, id: str, namespace: str = DEFAULT_NAMESPACE, erase: bool = False
+    owner: Writable, id: str, namespace: str = DEFAULT_NAMESPACE, erase: bool = False
 ) -> None:
     """Take it out of search. With `erase`, remove every version for good, also from old runs."""
-    found = (view.knowledge.erase if erase else view.knowledge.delete)(id, namespace=namespace)
+    found = (owner.knowledge.erase if erase else owner.knowledge.delete)(id, namespace=namespace)
     existing(found, f"document {id!r}")

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, Field
 from threadkeep.memory import Entity, Fact, Forgotten
 from threadkeep.memory.records import Status
 from threadkeep.server import shapes
-from threadkeep.server.access import View, Who
+from threadkeep.server.access import Readable, Who, Writable
 from threadkeep.server.parameters import PAGE, After, Body, Limit
 from threadkeep.server.problems import existing
 from threadkeep.server.records import RecordRoute
@@ -47,19 +47,20 @@ class MemorySearch(Search):
     session: str | None = None
     entity: str | None = None
     metadata: dict[str, Any] | None = None
+    """A filter, such as {"year": {"$gte": 2024}}."""
     as_of: AwareDatetime | None = None
     proposals: bool | None = None
 
 
 @router.post("/memory/search")
-def search_memory(view: View, caller: Who, body: MemorySearch) -> Found:
+def search_memory(owner: Readable, caller: Who, body: MemorySearch) -> Found:
     """The facts, entities and past turns that best match."""
-    return body.run(view.memory.search, caller)
+    return body.run(owner.memory.search, caller)
 
 
 @router.get("/memory/facts")
 def list_facts(
-    view: View,
+    owner: Readable,
     status: Literal[Status, "any"] = "active",
     category: str | None = None,
     limit: Limit = PAGE,
@@ -67,53 +68,53 @@ def list_facts(
 ) -> Listing[Fact]:
     """Facts, newest first."""
     wanted = None if status == "any" else status
-    page = view.memory.list(status=wanted, category=category, limit=limit, after=after)
+    page = owner.memory.list(status=wanted, category=category, limit=limit, after=after)
     return shapes.listing(page)
 
 
 @router.post("/memory/facts")
-def add_fact(view: View, body: NewFact) -> Fact:
+def add_fact(owner: Writable, body: NewFact) -> Fact:
     """Remember a fact. An exact repeat changes nothing."""
-    return view.memory.add(**body.given())
+    return owner.memory.add(**body.given())
 
 
 @router.get("/memory/facts/{fact_id}")
-def get_fact(view: View, fact_id: str) -> Fact:
+def get_fact(owner: Readable, fact_id: str) -> Fact:
     """A fact's latest version, whatever its status."""
-    return existing(view.memory.get(fact_id), f"fact {fact_id!r}")
+    return existing(owner.memory.get(fact_id), f"fact {fact_id!r}")
 
 
 @router.patch("/memory/facts/{fact_id}")
-def update_fact(view: View, fact_id: str, body: FactChange) -> Fact:
+def update_fact(owner: Writable, fact_id: str, body: FactChange) -> Fact:
     """Change a fact, as a new version."""
-    return view.memory.update(fact_id, **body.given())
+    return owner.memory.update(fact_id, **body.given())
 
 
 @router.delete("/memory/facts/{fact_id}")
-def forget_fact(view: View, fact_id: str) -> Forgotten:
+def forget_fact(owner: Writable, fact_id: str) -> Forgotten:
     """Erase a fact with all its versions. The result names the transcripts that hold its words."""
-    return view.memory.forget(fact_id)
+    return owner.memory.forget(fact_id)
 
 
 @router.get("/memory/facts/{fact_id}/history")
-def get_fact_history(view: View, fact_id: str) -> list[Fact]:
+def get_fact_history(owner: Readable, fact_id: str) -> list[Fact]:
     """Every version of a fact, oldest first."""
-    return existing(view.memory.history(fact_id), f"fact {fact_id!r}")
+    return existing(owner.memory.history(fact_id), f"fact {fact_id!r}")
 
 
 @router.post("/memory/facts/{fact_id}/{change}")
 def review_fact(
-    view: View,
+    owner: Writable,
     fact_id: str,
     change: Literal["confirm", "retract", "restore", "undo"],
     expected_version: int | None = None,
 ) -> Fact:
     """Vouch for a fact, take it out of recall, bring it back, or undo a model's change to it."""
-    fact: Fact = getattr(view.memory, change)(fact_id, expected_version=expected_version)
+    fact: Fact = getattr(owner.memory, change)(fact_id, expected_version=expected_version)
     return fact
 
 
 @router.get("/memory/entities")
-def list_entities(view: View, limit: Limit = PAGE, after: After = None) -> Listing[Entity]:
+def list_entities(owner: Readable, limit: Limit = PAGE, after: After = None) -> Listing[Entity]:
     """Entities, by name."""
-    return shapes.listing(view.memory.entities.list(limit=limit, after=after))
+    return shapes.listing(owner.memory.entities.list(limit=limit, after=after))

@@ -24,6 +24,8 @@ class Search(Body):
     min_relevance: Annotated[float, Field(ge=0, le=1)] | None = None
     shared: bool | None = None
     """For an admin: whether a search of a user's data covers the app's too."""
+    groups: bool | list[str] | None = None
+    """Which of the user's groups it covers: all (the default), none, or those with these ids."""
     explain: bool | None = None
     """Fill each hit's `explanation` with the signals behind its score."""
 

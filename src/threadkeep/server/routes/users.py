@@ -1,7 +1,5 @@
 """The server itself, its users and their tokens."""
 
-import tempfile
-from pathlib import Path
 from typing import Annotated, Literal
 
 from fastapi import APIRouter
@@ -44,6 +42,10 @@ class TokenRequest(Body):
     may_approve: bool | None = None
     expires_in: Annotated[float, Field(gt=0)] | None = None
     """In seconds. By default it lasts until it is revoked."""
+    groups: list[str] = Field(default_factory=list)
+    """Groups that the user is in while they use it, besides their stored ones."""
+    write_groups: list[str] = Field(default_factory=list)
+    """Likewise, groups that they are in and may write to."""
 
 
 @router.get("/health", openapi_extra={"security": []})
@@ -74,13 +76,10 @@ def list_users(service: Serving, limit: Limit = PAGE, after: After = None) -> Li
 )
 def export_user(service: Serving, user: str) -> Response:
     """Everything that a user has, as a zip file."""
+    owner = service.store.user(user)
     with service.store._resources.db.read() as tx:
-        existing(has_data(tx, (owner := service.store.user(user)).scope), f"user {user!r}")
-    with tempfile.TemporaryDirectory() as folder:
-        owner.export(path := Path(folder, "export.zip"))
-        # The open file outlives its name, so nothing is left behind however the download ends.
-        size, chunks = path.stat().st_size, downloads.chunks_of(path.open("rb"))
-    return downloads.attachment(f"{user}.zip", size, chunks)
+        existing(has_data(tx, owner.scope, memberships=True), f"user {user!r}")
+    return downloads.written_by(owner.export, f"{user}.zip")
 
 
 @router.delete("/user", dependencies=ADMIN_ONLY, status_code=204)
@@ -102,7 +101,12 @@ def list_tokens(
 def create_token(service: Serving, body: TokenRequest) -> NewToken:
     """Make a user's token. An admin's is made only on the command line."""
     return service.store.tokens.create(
-        body.user, label=body.label, may_approve=bool(body.may_approve), expires_in=body.expires_in
+        body.user,
+        label=body.label,
+        may_approve=bool(body.may_approve),
+        expires_in=body.expires_in,
+        groups=body.groups,
+        write_groups=body.write_groups,
     )
 
 

@@ -1,4 +1,4 @@
-"""The format of a user's export: a zip of JSON Lines, and their artifacts as files.
+"""The format of a user's or a group's export: a zip of JSON Lines, and their artifacts as files.
 
     manifest.json        whose it is, and the versions of this format and of the schema
     tables/NAME.jsonl    one object for each of the user's rows
@@ -39,6 +39,10 @@ class Manifest(Struct, frozen=True):
     exported_at: datetime
     rows: dict[str, int]
     """How many lines each member has, so that a missing one is noticed."""
+    group: str | None = None
+    """Set in a group's export, whose `user` is empty."""
+    member_of: tuple[str, ...] = ()
+    """A user's groups, for them to read. An import grants none: a file could claim any."""
 
 
 def table_member(table: str) -> str:

@@ -9,10 +9,12 @@ from threadkeep.db import backup
 from threadkeep.errors import ConfigError, NotFoundError, StorageError
 from threadkeep.messages import decode_message
 from threadkeep.runs import audit, records
+from threadkeep.scope import GROUP_MARK, Scope
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.store.resources import Resources
-from threadkeep.store.transfer.catalogue import OWNED
+from threadkeep.store.tokens import Tokens
+from threadkeep.store.transfer.catalogue import OWNED, list_groups
 from threadkeep.store.transfer.reports import Check, DoctorReport, Progress, reporter
 
 _SHOWN = 5
@@ -28,6 +30,7 @@ _ORPHANS = {
         n: _NO_SESSION.format(f"t.id / {SPAN}") for n, owned in OWNED.items() if "id" in owned.spans
     },
     "tk_sessions": f"t.parent IS NOT NULL AND {_NO_SESSION.format('t.parent')}",
+    "tk_members": f"t.user_id < '{GROUP_MARK}'",
     "tk_blobs": "t.due_at IS NULL "
     "AND NOT EXISTS (SELECT 1 FROM tk_artifacts a WHERE a.blob = t.id)",
     "tk_blob_chunks": f"NOT EXISTS (SELECT 1 FROM tk_blobs b WHERE b.id = t.id / {SPAN})",
@@ -73,6 +76,7 @@ def doctor(
         ("artifacts", "problem", exam.incomplete, "No version lacks its bytes."),
         ("uploads", "warning", exam.garbage, "Nothing waits to be swept."),
         ("index", "warning", exam.index, "No vector is missing."),
+        ("groups", "warning", exam.unreadable_groups, "Every group's data has a reader."),
         ("runs", "warning", exam.stuck, "No run is stuck."),
     ]
     if deep:
@@ -140,6 +144,21 @@ class _Exam:
                 f"{status.missing:,} of {status.items:,} items have no vector yet. Searches add "
                 "them, as does `reindex`."
             )
+
+    def unreadable_groups(self) -> Iterator[str]:
+        """A misspelt id makes a group that nobody is in."""
+        with self._db.read() as tx:
+            sql = "SELECT DISTINCT user_id FROM tk_members WHERE app = ?"
+            joined = {Scope(self._app, owner).group for (owner,) in tx.all(sql, (self._app,))}
+            ids = [id for id in list_groups(tx, self._app, None, None) if id not in joined]
+        for token in Tokens(self._db, self._app).list() if ids else ():
+            if token.revoked_at is None:
+                joined.update(token.groups, token.write_groups)
+        return (
+            f"The group {id!r} has data but no members, so only callers who carry it recall that."
+            for id in ids
+            if id not in joined
+        )
 
     def stuck(self) -> Iterator[str]:
         with self._db.read() as tx:

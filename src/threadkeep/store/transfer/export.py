@@ -1,4 +1,4 @@
-"""Writes everything that one user has, from one snapshot, in bounded memory."""
+"""Writes everything that one user or group has, from one snapshot, in bounded memory."""
 
 import os
 import zipfile
@@ -12,7 +12,7 @@ from threadkeep.db import Row, Tx
 from threadkeep.db.backup import Table, tables
 from threadkeep.db.migrate import VERSION as SCHEMA
 from threadkeep.scope import Scope
-from threadkeep.search import items
+from threadkeep.search import items, owners
 from threadkeep.sessions.formats.files import replacing
 from threadkeep.sessions.heads import SPAN
 from threadkeep.store.resources import Resources
@@ -57,13 +57,24 @@ def export_user(
             found = items.export_scope(tx, scope)
             write(archive.SEARCH, ([msgspec.json.encode(item) + b"\n"] for item in found))
             now = from_micros(tx.now)
+            joined = owners.groups_of(tx, Scope(scope.app, scope.user))
         for blob in blobs:
             info = zipfile.ZipInfo(archive.blob_member(blob.id), now.timetuple()[:6])
             with zipped.open(info, "w", force_zip64=True) as member:
                 for chunk in resources.blobs.read(blob):
                     report(done := done + member.write(chunk), total)
+        user = scope.user if scope.group is None else ""
+        member_of = tuple(group.group or "" for group in joined)
         manifest = archive.Manifest(
-            archive.FORMAT, archive.VERSION, SCHEMA, scope.app, scope.user, now, counts
+            archive.FORMAT,
+            archive.VERSION,
+            SCHEMA,
+            scope.app,
+            user,
+            now,
+            counts,
+            scope.group,
+            member_of,
         )
         zipped.writestr(archive.MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
     counted = ("tk_entries", "tk_facts", "tk_document_versions", "tk_artifacts")

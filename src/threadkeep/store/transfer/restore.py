@@ -114,8 +114,13 @@ def read_manifest(path: Path) -> Manifest | None:
 def restore_user(
     resources: Resources, scope: Scope, path: Path, manifest: Manifest, progress: Progress
 ) -> ImportReport:
-    """Restore to the user of `scope`, or to the exported one if that is the app."""
-    scope = Scope(scope.app, scope.user or check_id(manifest.user, "user id"))
+    """Restore to the user of `scope`, or to the exported user or group if that is the app."""
+    if manifest.group is None:
+        scope = Scope(scope.app, scope.user or check_id(manifest.user, "user id"))
+    elif scope.user:
+        raise InvalidInputError(f"{path} is a group's export. Import it without naming a user.")
+    else:
+        scope = scope.of_group(check_id(manifest.group, "group id"))
     with sources.reading(path), zipfile.ZipFile(path) as zipped:
         try:
             return _Restore(resources, scope, zipped, manifest, progress).run()
@@ -144,7 +149,7 @@ class _Restore:
         self._sessions: dict[int, int] = {}
         self._blobs: dict[int, Blob] = {}
         self._active: list[int] = []
-        self._report = ImportReport("user")
+        self._report = ImportReport("user" if scope.group is None else "group")
 
     def run(self) -> ImportReport:
         db = self._resources.db
@@ -195,6 +200,8 @@ class _Restore:
         return self._report
 
     def _occupied(self) -> ConflictError:
+        if group := self._scope.group:
+            return ConflictError(f"The group {group!r} already has other data. Erase it first.")
         return ConflictError(
             f"The user {self._scope.user!r} already has other data. Erase it first, or import "
             "the export as another user."
@@ -206,6 +213,8 @@ class _Restore:
         sql = f"INSERT INTO tk_sessions ({', '.join(names)}) VALUES ({marks(names)}) RETURNING id"
         for where, row in self._rows(table):
             with naming(where):
+                if self._scope.group is not None:
+                    raise InvalidInputError("a group has no sessions")
                 # A parent comes before its forks, which rules out a circle.
                 self._renumber(table, row)
                 row["unindexed"] = 1
@@ -254,6 +263,10 @@ class _Restore:
                 raise InvalidInputError("its message is damaged") from error
             row["record"] = row["record"] and renumber_record(row["record"], self._sessions)
             self._report.messages += 1
+        elif table == "tk_members":
+            if self._scope.group is None:
+                raise InvalidInputError("only a group has members")
+            check_id(row["member"], "user id")
         elif table == "tk_runs":
             decode(row["details"], records.Details)
             row["owner"] = None

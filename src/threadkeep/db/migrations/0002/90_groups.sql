@@ -10,3 +10,6 @@ CREATE TABLE tk_members (
     PRIMARY KEY (app, user_id, member)
 );
 CREATE INDEX tk_members_by_member ON tk_members (app, member, user_id);
+
+-- As JSON, the groups that a token's user is in and those that they may write to. NULL for none.
+ALTER TABLE tk_tokens ADD COLUMN carried {blob} DEFAULT NULL;
