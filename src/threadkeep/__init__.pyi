@@ -87,7 +87,14 @@ from .store.replies import Reply
 from .store.runs import RunHandle
 from .store.session import Session
 from .store.tokens import NewToken, TokenInfo, Tokens
-from .store.transfer.reports import Check, CopyReport, DoctorReport, ExportReport, ImportReport
+from .store.transfer.reports import (
+    Check,
+    CopyReport,
+    DoctorReport,
+    ExpiryReport,
+    ExportReport,
+    ImportReport,
+)
 from .store.user import User
 from .usage import Usage
 
@@ -120,6 +127,7 @@ __all__ = [
     "Entity",
     "Event",
     "Excerpt",
+    "ExpiryReport",
     "ExportReport",
     "Extraction",
     "Extractor",

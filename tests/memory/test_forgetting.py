@@ -13,7 +13,7 @@ from threadkeep import (
     ToolResult,
     memory_tool,
 )
-from threadkeep.memory import forget, recall
+from threadkeep.memory import erasure, recall
 from threadkeep.testing import FunctionModel
 
 MARKER = "zq7marker"
@@ -25,7 +25,7 @@ def files_hold(path, text):
 
 def rows(store):
     with store._resources.db.read() as tx:
-        return {table: tx.all(f"SELECT * FROM {table}") for table in forget.TABLES}
+        return {table: tx.all(f"SELECT * FROM {table}") for table in erasure.TABLES}
 
 
 def test_forget_erases_every_version_in_every_process(store, memory, open_store):

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from threadkeep import Agent, File, Message, Opaque, Text, Thinking, ToolCall, ToolResult, tool
 from threadkeep.agent.extraction import Extractor
+from threadkeep.memory import turn_index
 from threadkeep.memory.proposals import Proposal
 from threadkeep.testing import FunctionModel
 
@@ -116,6 +117,9 @@ def _fill_memory(user, word):
     memory.add(f"Vegan {word}", key="diet", pinned=True, metadata={"k": word}, expires_at=CENTURY)
     user.session("forgotten").append(Message("user", f"a forgotten narwhal {word}"))
     memory.forget_turn("forgotten", 1)
+    (entry,) = user.session("forgotten").entries()
+    with user.store._resources.db.write() as tx:
+        turn_index.forget_spans(tx, user.scope, [(entry.id, 0, 5)], "")
     knowledge.add_text(f"Feed an otter mussels. {word}", id="care", command_id="first")
     knowledge.add_text(f"Feed an otter clams. {word}", id="care", metadata={"k": word})
 

@@ -1,5 +1,7 @@
 """The rows that give blobs a name, an owner and a version."""
 
+import re
+from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
@@ -7,7 +9,7 @@ from msgspec import Struct
 
 from threadkeep.artifacts import blobs
 from threadkeep.artifacts.blobs import Blob
-from threadkeep.db import Row, Tx
+from threadkeep.db import Row, Tx, marks
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import Head
@@ -15,6 +17,11 @@ from threadkeep.values import Json, from_micros
 
 RESULT_PREFIX = "tool-result-"
 """With 16 digits of its SHA-256, names a tool result that is too large for the log."""
+_RESULT_NAME = re.compile(rb"%b[0-9a-f]{16}" % RESULT_PREFIX.encode())
+_IS_RESULT = (
+    f"substr(name, 1, {len(RESULT_PREFIX)}) = '{RESULT_PREFIX}' "
+    f"AND length(name) = {len(RESULT_PREFIX) + 16}"
+)
 
 
 class ArtifactInfo(Struct, frozen=True):
@@ -134,6 +141,19 @@ def share_with_fork(tx: Tx, source: Head, fork: Head) -> None:
     )
 
 
+def results_before(tx: Tx, head: Head, position: int) -> list[str]:
+    """The names of the large tool results that a session set aside before a position."""
+    sql = (
+        f"SELECT DISTINCT name FROM tk_artifacts WHERE {_OWNER} AND {_IS_RESULT} AND position <= ?"
+    )
+    return [name for (name,) in tx.all(sql, (head.app, head.user_id, head.id, position))]
+
+
+def results_named(message: bytes) -> set[str]:
+    """The large tool results that a stored message refers to."""
+    return {name.decode() for name in _RESULT_NAME.findall(message)}
+
+
 # Forks share blobs, so whoever deletes versions holds `forks.lock_family`, and sweeps afterwards.
 
 
@@ -141,9 +161,10 @@ def delete(tx: Tx, owner: Owner, name: str) -> bool:
     return _delete(tx, f"{_OWNER} AND name = ?", (*owner.params, name))
 
 
-def erase_results(tx: Tx, head: Head) -> None:
-    where = f"{_OWNER} AND substr(name, 1, {len(RESULT_PREFIX)}) = ? AND length(name) = ?"
-    _delete(tx, where, (head.app, head.user_id, head.id, RESULT_PREFIX, len(RESULT_PREFIX) + 16))
+def erase_results(tx: Tx, head: Head, names: Sequence[str] = ()) -> None:
+    """Erase a session's large tool results: those with these names, or all."""
+    chosen = f"name IN ({marks(names)})" if names else _IS_RESULT
+    _delete(tx, f"{_OWNER} AND {chosen}", (head.app, head.user_id, head.id, *names))
 
 
 def erase_session(tx: Tx, head: Head) -> None:

@@ -164,13 +164,17 @@ encode_record = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Record).decode
 
 
-def record_of(entry: Entry) -> Record | None:
-    """An entry's record, unless it is unreadable or does not belong there: logs can be imported."""
-    if not entry.record:
-        return None
+def decode_record(stored: bytes) -> Record | None:
+    """None if it is unreadable: logs can be imported."""
     try:
-        record = _decode(entry.record)
+        return _decode(stored)
     except (ValueError, RecursionError):
+        return None
+
+
+def record_of(entry: Entry) -> Record | None:
+    """An entry's record, unless it is unreadable or does not belong there."""
+    if not entry.record or (record := decode_record(entry.record)) is None:
         return None
     sound = 0 < record.layout.start <= record.layout.turn <= record.revision + 1 <= entry.position
     return record if sound else None
@@ -178,10 +182,8 @@ def record_of(entry: Entry) -> Record | None:
 
 def renumber_record(stored: bytes, sessions: Mapping[int, int]) -> bytes:
     """An imported record, with the turns that it quotes pointing at their new entries."""
-    try:
-        record = _decode(stored)
-    except (ValueError, RecursionError):
-        return stored  # `record_of` will not read it either.
+    if (record := decode_record(stored)) is None:
+        return stored
 
     def renumber(quotes: tuple[Quote, ...]) -> tuple[Quote, ...]:
         return tuple(replace(quote, ref=renumber_ref(quote.ref, sessions)) for quote in quotes)

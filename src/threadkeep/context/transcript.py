@@ -202,7 +202,9 @@ class Transcript:
         """A record's summary, which it may hold itself or point to."""
         summary = record.summary
         holder = self._record_at(history, summary) if isinstance(summary, int) else record
-        return holder.summary if holder and isinstance(holder.summary, Summary) else None
+        found = holder and holder.summary
+        # A turn that was under way while messages expired may have stored a summary of them.
+        return found if isinstance(found, Summary) and found.after >= history.floor else None
 
     def pinned_group(self, history: History, position: int, bound: int) -> Group | None:
         """The group of a pinned message, as far as it lies at or before `bound`."""

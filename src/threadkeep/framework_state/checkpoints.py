@@ -284,17 +284,24 @@ def delete(db: Database, key: SessionKey, names: Iterable[tuple[str, str]]) -> N
     with db.write() as tx:
         if (head := heads.find(tx, key, lock=True)) is None:
             return
-        rows = [(head.id, space, name) for space, name in names]
-        tx.many("DELETE FROM tk_checkpoints WHERE session = ? AND space = ? AND name = ?", rows)
-        tx.many(
-            "DELETE FROM tk_checkpoint_writes WHERE session = ? AND space = ? AND checkpoint = ?",
-            rows,
-        )
-        bodies = tx.all("SELECT body FROM tk_checkpoints WHERE session = ?", (head.id,))
-        used = [value for (body,) in bodies for value in _decode_body(body)[1].values()]
-        bodies = tx.all("SELECT body FROM tk_checkpoint_writes WHERE session = ?", (head.id,))
-        values.drop_unused(tx, head, used + [_decode_write(body).value for (body,) in bodies])
+        delete_rows(tx, head, names)
+        drop_unused_values(tx, head)
     db.scrub()
+
+
+def delete_rows(tx: Tx, head: Head, names: Iterable[tuple[str, str]]) -> None:
+    rows = [(head.id, space, name) for space, name in names]
+    tx.many("DELETE FROM tk_checkpoints WHERE session = ? AND space = ? AND name = ?", rows)
+    tx.many(
+        "DELETE FROM tk_checkpoint_writes WHERE session = ? AND space = ? AND checkpoint = ?", rows
+    )
+
+
+def drop_unused_values(tx: Tx, head: Head) -> None:
+    bodies = tx.all("SELECT body FROM tk_checkpoints WHERE session = ?", (head.id,))
+    used = [value for (body,) in bodies for value in _decode_body(body)[1].values()]
+    bodies = tx.all("SELECT body FROM tk_checkpoint_writes WHERE session = ?", (head.id,))
+    values.drop_unused(tx, head, used + [_decode_write(body).value for (body,) in bodies])
 
 
 def names_before(db: Database, key: SessionKey, space: str, name: str) -> list[str]:

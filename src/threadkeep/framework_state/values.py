@@ -167,6 +167,7 @@ class Reader:
     """Fetches, in a few queries, all that some stored values refer to."""
 
     def __init__(self, tx: Tx, head: Head, values: Sequence[StoredValue]) -> None:
+        self._floor = head.floor
         digests = list({digest for value in values for digest in value.digests()})
         self._shared: dict[bytes, Span | bytes] = {
             digest: data if position is None else (position - 1, position)
@@ -177,12 +178,21 @@ class Reader:
         self._rows = [row for span in _merged(spans) for row in log.read_rows(tx, head, *span)]
 
     def value(self, stored: StoredValue) -> Value:
+        """A list lacks those of its messages that have expired."""
         data = self._resolve(stored.data)[0] if stored.shared else stored.data
         lists = [
-            [message for piece in each.pieces for message in self._resolve(piece)]
+            [message for piece in self._unexpired(each) for message in self._resolve(piece)]
             for each in stored.lists
         ]
         return Value(stored.type, data, lists)
+
+    def _unexpired(self, stored: StoredList) -> Iterator[Span | bytes]:
+        for piece in stored.pieces:
+            if isinstance(piece, bytes):
+                if piece in self._shared or not self._floor:
+                    yield piece
+            elif piece[1] > self._floor:
+                yield max(piece[0], self._floor), piece[1]
 
     def _resolve(self, piece: Span | bytes) -> list[bytes]:
         found = piece if isinstance(piece, tuple) else self._shared.get(piece)

@@ -223,6 +223,12 @@ def reopen_failed(tx: Tx, app: str, agent: str | None) -> None:
     )
 
 
+def erase_below_floor(tx: Tx, head: Head) -> None:
+    """Delete the receipts for messages that a session no longer has."""
+    sql = "DELETE FROM tk_extractions WHERE id >= ? AND id <= ? AND last <= ?"
+    tx.run(sql, (*head.id_range, head.floor))
+
+
 def of_scope(tx: Tx, scope: Scope, limit: int | None, after: str | None) -> Page[Extraction]:
     rows = tx.all(
         "SELECT x.id, s.name, x.first, x.state, x.attempts, x.outcome FROM tk_extractions x "

@@ -1,4 +1,4 @@
-"""Removes from memory what was erased, and finds the transcripts that still hold its words."""
+"""Erases a fact, and finds the transcripts that still hold its words."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,77 +8,10 @@ import msgspec
 from threadkeep.db import Database, Tx
 from threadkeep.memory import turn_index, versions
 from threadkeep.memory.records import Mention
-from threadkeep.memory.turn_index import collection_of
-from threadkeep.memory.versions import OWNER, Version
+from threadkeep.memory.versions import Version
 from threadkeep.scope import Scope
-from threadkeep.search import items
-from threadkeep.sessions import forks, heads, history, ranges
+from threadkeep.sessions import forks, history, ranges
 from threadkeep.sessions.heads import SPAN, Head
-
-TABLES = (
-    "tk_facts",
-    "tk_fact_entities",
-    "tk_entities",
-    "tk_entity_names",
-    "tk_forgotten_turns",
-    "tk_extractions",
-    "tk_indexed_sessions",
-    "tk_dropped_turns",
-)
-_SOURCED = "source_entry > ? AND source_entry <= ?"
-
-
-def erase_scope(tx: Tx, scope: Scope) -> None:
-    """Delete a scope's rows. The caller then erases its collections in the index."""
-    forks.lock_family(tx, scope)
-    versions.lock(tx, scope)
-    for table in TABLES:
-        tx.run(f"DELETE FROM {table} WHERE {OWNER}", (scope.app, scope.user))
-
-
-def erase_turns(tx: Tx, head: Head, erased: list[tuple[int, int]]) -> None:
-    """Follow `forks.clear`, which gave the `erased` entries, in the same transaction.
-
-    Proposals that came from those entries go too. Other facts stay, without their source.
-    """
-    scope = head.scope
-    versions.lock(tx, scope)
-    for span in erased:
-        if head.private:
-            _withdraw_unconfirmed(tx, scope, span)
-        _erase_provenance(tx, scope, span)
-        tx.run("DELETE FROM tk_forgotten_turns WHERE entry > ? AND entry <= ?", span)
-    tx.run("DELETE FROM tk_extractions WHERE id >= ? AND id <= ?", head.id_range)
-    for session in sorted({head.id, *(after // SPAN for after, _ in erased)}):
-        collection, left = collection_of(scope, session), heads.find_by_id(tx, session)
-        if left is None:
-            tx.run("DELETE FROM tk_indexed_sessions WHERE session = ?", (session,))
-        if left is None and not scope.user:
-            items.drop(tx, collection)
-        else:
-            items.erase(tx, collection, entries=[s for s in erased if s[0] // SPAN == session])
-        turn_index.refresh(tx, session)
-
-
-def _withdraw_unconfirmed(tx: Tx, scope: Scope, span: tuple[int, int]) -> None:
-    """Only its source keeps a private session's fact out of recall, and that is about to go."""
-    rows = tx.all(
-        f"UPDATE tk_facts SET status = 'retracted' WHERE {OWNER} AND {_SOURCED} "
-        "AND status = 'active' AND confirmed = 0 RETURNING id, version",
-        (scope.app, scope.user, *span),
-    )
-    items.erase(tx, collection_of(scope), keys=[f"{id}.{number}" for id, number in rows])
-
-
-def _erase_provenance(tx: Tx, scope: Scope, span: tuple[int, int]) -> None:
-    for version in versions.select(tx, scope, f"{_SOURCED} AND valid_to IS NULL", span):
-        if version.status in ("proposed", "rejected"):
-            versions.erase(tx, scope, version.id)
-    tx.run(
-        "UPDATE tk_facts SET source_entry = NULL, source_quote = NULL "
-        f"WHERE {OWNER} AND {_SOURCED}",
-        (scope.app, scope.user, *span),
-    )
 
 
 def erase_fact(tx: Tx, scope: Scope, id: str) -> list[Version]:

@@ -32,15 +32,18 @@ from threadkeep.sessions.ranges import Ranges
 from threadkeep.threads import Task, after_fork, current_cancellation
 from threadkeep.values import to_micros
 
-_FORGOTTEN = (
-    "SELECT 'forgotten', entry - 1, entry FROM tk_forgotten_turns WHERE app = ? AND user_id = ?"
-)
+_FORGOTTEN = """
+    SELECT 'forgotten', entry - 1, entry, 0, 0 FROM tk_forgotten_turns WHERE app = ? AND user_id = ?
+    UNION ALL
+    SELECT 'part', entry - 1, entry, start, stop FROM tk_forgotten_spans
+    WHERE app = ? AND user_id = ?
+"""
 _EXCEPTIONS = f"""
-    SELECT 'private', id * {SPAN}, id * {SPAN} + revision FROM tk_sessions
+    SELECT 'private', id * {SPAN}, id * {SPAN} + revision, 0, 0 FROM tk_sessions
     WHERE app = ? AND user_id = ? AND private = 1
     UNION ALL
     SELECT CASE s.private WHEN 0 THEN 'kept' WHEN 1 THEN 'kept privately' ELSE 'dropped' END,
-        d.after, d.upto
+        d.after, d.upto, 0, 0
     FROM tk_dropped_turns d LEFT JOIN tk_sessions s ON s.id = d.holder
     WHERE d.app = ? AND d.user_id = ?
     UNION ALL {_FORGOTTEN}
@@ -55,6 +58,8 @@ class Hidden(Struct, frozen=True):
     """Those of `turns` that only private sessions hold."""
     forgotten: Ranges
     """These are out of recall for every session."""
+    parts: dict[int, list[tuple[int, int]]] = {}
+    """For some of `forgotten`: the characters that were forgotten. Their other statements stay."""
 
 
 class Home(Struct, frozen=True):
@@ -67,7 +72,7 @@ class Home(Struct, frozen=True):
 def hidden_query(scope: Scope) -> Query:
     """With no user, a session sees no other's turns anyway, so only forgotten ones matter."""
     owner = (scope.app, scope.user)
-    return (_EXCEPTIONS, owner * 3) if scope.user else (_FORGOTTEN, owner)
+    return (_EXCEPTIONS, owner * 4) if scope.user else (_FORGOTTEN, owner * 2)
 
 
 def read_hidden(rows: list[Row]) -> Hidden:
@@ -75,16 +80,21 @@ def read_hidden(rows: list[Row]) -> Hidden:
     if not rows:
         return Hidden([], [], [])
     private, dropped, kept, kept_privately, gone = (
-        ranges.union((after, upto) for kind, after, upto in rows if kind == wanted)
+        ranges.union((after, upto) for kind, after, upto, _, _ in rows if kind == wanted)
         for wanted in ("private", "dropped", "kept", "kept privately", "forgotten")
     )
     private = ranges.without(ranges.union(private + kept_privately), kept)
-    return Hidden(ranges.union(private + ranges.without(dropped, kept)), private, gone)
+    parts: dict[int, list[tuple[int, int]]] = {}
+    for kind, _, entry, start, stop in rows:
+        if kind == "part" and not ranges.contains(gone, entry):
+            parts.setdefault(entry, []).append((start, stop))
+    gone = ranges.union(gone + [(entry - 1, entry) for entry in parts])
+    return Hidden(ranges.union(private + ranges.without(dropped, kept)), private, gone, parts)
 
 
 def forgotten(tx: Tx, scope: Scope) -> Ranges:
-    """The turns that the host has taken out of recall for everyone."""
-    return read_hidden(tx.all(_FORGOTTEN, (scope.app, scope.user))).forgotten
+    """The turns that are out of recall for everyone."""
+    return read_hidden(tx.all(_FORGOTTEN, (scope.app, scope.user) * 2)).forgotten
 
 
 def forget(tx: Tx, scope: Scope, entries: Iterable[int]) -> None:
@@ -92,6 +102,15 @@ def forget(tx: Tx, scope: Scope, entries: Iterable[int]) -> None:
         "INSERT INTO tk_forgotten_turns (entry, app, user_id) VALUES (?, ?, ?) "
         "ON CONFLICT DO NOTHING",
         [(entry, scope.app, scope.user) for entry in entries],
+    )
+
+
+def forget_spans(tx: Tx, scope: Scope, spans: Iterable[tuple[int, int, int]], cause: str) -> None:
+    """Each span is an entry and its characters [start, stop). A `cause` makes it reversible."""
+    tx.many(
+        "INSERT INTO tk_forgotten_spans (app, user_id, cause, created_at, entry, start, stop) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        [(scope.app, scope.user, cause, tx.now, *span) for span in spans],
     )
 
 
@@ -127,7 +146,7 @@ def refresh(tx: Tx, session: int) -> None:
     if (head := heads.find_by_id(tx, session)) is None:
         return
     offered, holdings = _offered(tx, head)
-    own = forks.own(head)
+    own = ranges.without(forks.own(head), [(0, head.row_id(head.unread))])  # The rest is erased.
     kept = forks.kept_by(tx, head, offered + own)
     holders = {0: ranges.without(own, kept), session: ranges.without(kept, own)}
     if passed_on := ranges.without(offered + own, kept):

@@ -143,6 +143,15 @@ def erase(tx: Tx, scope: Scope, id: str) -> None:
     items.erase(tx, collection_of(scope), keys=[f"{id}.{number}" for (number,) in rows])
 
 
+def erase_one(tx: Tx, scope: Scope, version: Version) -> None:
+    """Erase one version. Undoing a change that followed it then retracts the fact."""
+    fact, owned = f"{OWNER} AND id = ?", (scope.app, scope.user, version.id, version.version)
+    tx.run(f"DELETE FROM tk_facts WHERE {fact} AND version = ?", owned)
+    tx.run(f"UPDATE tk_facts SET previous = 0 WHERE {fact} AND abs(previous) = ?", owned)
+    tx.run(f"DELETE FROM tk_fact_entities WHERE {OWNER} AND fact = ? AND version = ?", owned)
+    items.erase(tx, collection_of(scope), keys=[version.item_key])
+
+
 def index(tx: Tx, scope: Scope, found: Sequence[Version]) -> None:
     """Put versions in the index. One that withdraws its fact has nothing to be found by."""
     names = _entity_names(tx, scope, found)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from threadkeep.db import Database, Tx
 from threadkeep.runs.records import public_id
-from threadkeep.sessions import log
+from threadkeep.sessions import heads, log, ranges
 from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.values import Json, from_micros
 
@@ -76,6 +76,14 @@ def append(
     return rows
 
 
+def note_erasure(tx: Tx, head: Head, key: bytes | None, position: int, message: bytes) -> None:
+    """Record what erasure has put in a message's place, so that the chain still verifies."""
+    if head.name is not None and head.events:
+        data: dict[str, Json] = {"position": position, "message": digest(head.salt, message)}
+        append(tx, head, key, [(head.runs, ("message_erased", data))])
+        heads.update(tx, head, events=head.events, audit_head=head.audit_head)
+
+
 def to_event(head: Head, id: int, run: int, body: bytes, hash: bytes) -> Event:
     kind, at, data = _decode(body)
     run_id, user = public_id(head.row_id(run)), head.user_id or None
@@ -96,6 +104,7 @@ def verify(db: Database, head: Head, key: bytes | None, expected_head: str | Non
     """Recompute the chain, and compare the messages that it names with the log."""
     previous, count, problem = head.salt, 0, None
     anchored = expected_head is None
+    changed: set[int] = set()
     while problem is None and count < head.events:
         with db.read() as tx:
             rows = tx.all(
@@ -119,7 +128,14 @@ def verify(db: Database, head: Head, key: bytes | None, expected_head: str | Non
                 anchored = anchored or hash.hex() == expected_head
                 if "message" in (data := _decode(body)[2]):
                     saved[data["position"]] = data["message"]
-            problem = problem or _check_messages(tx, head, saved)
+            # A later event about a position is that of its erasure, and replaces the earlier one.
+            changed = changed - saved.keys() | _changed_messages(tx, head, saved)
+    if changed:
+        with db.read() as tx:
+            now = heads.find_by_id(tx, head.id)
+        if now is not None and now.name is not None and now.epoch != head.epoch:
+            return verify(db, now, key, expected_head)  # Messages were erased meanwhile.
+        problem = problem or f"Message {min(changed)} was changed or removed."
     if problem is None and previous != head.audit_head:
         problem = "The last event is not the one that the session recorded."
     if problem is None and not anchored:
@@ -127,14 +143,13 @@ def verify(db: Database, head: Head, key: bytes | None, expected_head: str | Non
     return AuditReport(head.name or "", head.user_id or None, count, previous.hex(), problem)
 
 
-def _check_messages(tx: Tx, head: Head, saved: dict[int, str]) -> str | None:
+def _changed_messages(tx: Tx, head: Head, saved: dict[int, str]) -> set[int]:
     positions = [position for position in saved if position > head.floor]
-    if not positions:
-        return None
-    rows = log.read_rows(tx, head, positions[0] - 1, positions[-1])
-    stored = {row[0] % SPAN: row[3] for row in rows}
-    for position in positions:
-        message = stored.get(position)
-        if not isinstance(message, bytes) or digest(head.salt, message) != saved[position]:
-            return f"Message {position} was changed or removed."
-    return None
+    spans = ranges.union((position - 1, position) for position in positions)
+    stored = {row[0] % SPAN: row[3] for span in spans for row in log.read_rows(tx, head, *span)}
+    return {
+        position
+        for position in positions
+        if not isinstance(message := stored.get(position), bytes)
+        or digest(head.salt, message) != saved[position]
+    }

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from threadkeep.db import Database, Tx, marks
 from threadkeep.messages import ToolCall
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
-from threadkeep.runs import actions, records
+from threadkeep.runs import actions, expiry, records
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.records import Run, RunState
 from threadkeep.sessions.heads import SPAN, Head
@@ -137,9 +137,7 @@ def erase_text(tx: Tx, head: Head) -> None:
     tx.run(f"UPDATE tk_runs SET input = NULL {in_session} AND input IS NOT NULL", head.id_range)
     sql = f"SELECT {records.COLUMNS} FROM tk_runs {in_session} AND state = 'failed'"
     for run in map(records.from_row, tx.all(sql, head.id_range)):
-        if outcome := run.details.outcome:  # An error may quote a message.
-            run.details.outcome = replace(outcome, note="The run failed. Its error was erased.")
-            records.save(tx, run)
+        expiry.erase_error(tx, run)
     for action in actions.of_session(tx, head.id):
         call = ToolCall(action.call.name, "[erased]", action.call.id)
         actions.save(tx, head.id, replace(action, call=call))

@@ -61,6 +61,27 @@ def clear(tx: Tx, head: Head, *, delete: bool) -> list[tuple[int, int]]:
     if delete:
         heads.update(tx, head, name=None, salt=b"", audit_head=b"")
         heads.write_metadata(tx, head, b"{}")
+    return _free_unread(tx, head)
+
+
+def raise_floor(tx: Tx, head: Head, floor: int) -> list[tuple[int, int]]:
+    """Take the positions up to `floor` from a locked session. Returns what `clear` does."""
+    pins = msgspec.json.encode([pin for pin in head.pinned if pin > floor])
+    heads.update(tx, head, floor=floor, epoch=head.epoch + 1, pins=pins)
+    # A title says what the messages were about.
+    if floor >= head.revision and "title" in (metadata := heads.read_metadata(tx, head)):
+        del metadata["title"]
+        heads.write_metadata(tx, head, msgspec.json.encode(metadata))
+    return _free_unread(tx, head)
+
+
+def outdate(tx: Tx, session: int) -> None:
+    """Lock a session and its forks, and have every process drop what it has cached of them."""
+    for head in sorted(family(tx, session), key=lambda head: head.id):
+        tx.run("UPDATE tk_sessions SET epoch = epoch + 1 WHERE id = ?", (head.id,))
+
+
+def _free_unread(tx: Tx, head: Head) -> list[tuple[int, int]]:
     erased: list[tuple[int, int]] = []
     current: Head | None = head
     while current is not None:

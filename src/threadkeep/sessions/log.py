@@ -1,6 +1,7 @@
 """Appends to a session's log and reads it, through its ancestors if it is a fork."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -70,6 +71,11 @@ def retract(tx: Tx, head: Head, back_to: int) -> None:
     """Take back the messages after `back_to`. The caller then saves `head`."""
     tx.run(_INSERT, (head.row_id(head.revision + 1), None, back_to, None, None))
     _advance(tx, head, 1)
+
+
+def overwrite(tx: Tx, id: int, column: Literal["message", "record"], data: bytes) -> bool:
+    """For erasure alone, which also calls `forks.outdate`. False if the entry is gone."""
+    return bool(tx.one(f"UPDATE tk_entries SET {column} = ? WHERE id = ? RETURNING 1", (data, id)))
 
 
 def _advance(tx: Tx, head: Head, count: int) -> None:

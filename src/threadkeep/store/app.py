@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterable
+from datetime import timedelta
 from typing import Self
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.artifacts import Blobs, BlobStore
 from threadkeep.db import open_database
 from threadkeep.errors import ConfigError
@@ -20,11 +22,12 @@ from threadkeep.store.resources import Resources
 from threadkeep.store.runs import AppRuns
 from threadkeep.store.tokens import Tokens
 from threadkeep.store.transfer.catalogue import list_groups, list_users
-from threadkeep.store.transfer.reports import CopyReport, DoctorReport, Progress
+from threadkeep.store.transfer.reports import CopyReport, DoctorReport, ExpiryReport, Progress
 from threadkeep.store.user import ScopedView, User
 from threadkeep.values import check_seconds
 
 
+@checked
 class Store(ScopedView):
     """Opens a SQLite file, ":memory:" or a postgresql:// URL. Share one between threads.
 
@@ -144,6 +147,19 @@ class Store(ScopedView):
 
         return doctor(self._resources, self.app, deep=deep, progress=progress)
 
+    def expire(
+        self, age: timedelta, *, dry_run: bool = False, progress: Progress | None = None
+    ) -> ExpiryReport:
+        """Erase the app's messages that are older than `age`, with all that was made from them.
+
+        Confirmed facts, unsettled calls, state, documents and your artifacts stay. It works in
+        small batches beside live traffic, and a repeat carries on where it was interrupted.
+        A `dry_run` only counts.
+        """
+        from threadkeep.store.retention import expire
+
+        return expire(self._resources, self.app, age, dry_run, progress)
+
     def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
         """Call `listener` with each event that this store commits. Returns the way to stop.
 
@@ -162,6 +178,7 @@ class Store(ScopedView):
     abackup = awaitable(backup)
     acopy = awaitable(copy)
     adoctor = awaitable(doctor)
+    aexpire = awaitable(expire)
     aclose = awaitable(close)
 
     def __enter__(self) -> Self:

@@ -14,7 +14,7 @@ from threadkeep.db import Tx
 from threadkeep.errors import SessionBusyError
 from threadkeep.framework_state import erasure as hosted
 from threadkeep.knowledge import documents
-from threadkeep.memory import forget as memory
+from threadkeep.memory import erasure as memory
 from threadkeep.runs import overview, records
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.search import items

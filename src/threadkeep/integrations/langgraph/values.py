@@ -52,6 +52,8 @@ def unpack(value: Value, serde: SerializerProtocol) -> Any:
             return found
         number, shape = found[_HOLE]
         held = messages.from_stored(value.lists[number], serde)
+        if shape != "list" and not held:  # It has expired.
+            return None
         if shape == "prompt":
             return {"role": "user", "content": held[0].content, "id": held[0].id}
         return held if shape == "list" else held[0]

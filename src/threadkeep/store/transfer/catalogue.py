@@ -41,6 +41,7 @@ OWNED = {
     "tk_entity_names": _BY_SCOPE,
     "tk_fact_entities": _BY_SCOPE,
     "tk_forgotten_turns": Owned("scope", spans=("entry",)),
+    "tk_forgotten_spans": Owned("scope", spans=("entry",)),
     "tk_extractions": Owned("scope", spans=("id",)),
     "tk_documents": _BY_SCOPE,
     "tk_document_versions": _BY_SCOPE,

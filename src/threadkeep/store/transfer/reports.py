@@ -1,6 +1,7 @@
 """What moving or checking data reports. It imports little, unlike the modules that do the work."""
 
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -21,6 +22,26 @@ def reporter(progress: Progress | None) -> Progress:
             progress(done, total)
 
     return report
+
+
+class ExpiryReport(Struct):
+    """What `Store.expire` erased of all that was said before `cutoff`, or in a dry run would."""
+
+    cutoff: datetime
+    dry_run: bool
+    sessions: int = 0
+    """How many lost messages."""
+    messages: int = 0
+    """One that forks share counts once."""
+    facts: int = 0
+    """Proposals and unconfirmed facts."""
+    tool_results: int = 0
+    """Large ones, which were set aside as artifacts."""
+    checkpoints: int = 0
+    runs: int = 0
+    """Those that nobody took up, or that ended before they began."""
+    held: int = 0
+    """Old messages that stay, because their run still waits for a decision."""
 
 
 class ImportReport(Struct):
