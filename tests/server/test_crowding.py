@@ -118,10 +118,16 @@ def test_a_turn_may_take_longer_than_a_client_may_be_silent(serve, db_url, impat
 
 def test_idle_connections_make_room_for_a_request(store, db_url):
     app = create_app(Agent(echo(), store=store), work=False)
+    secret = store.tokens.create("ada").secret
     with serving(app, max_connections=20) as url, client(url) as http, ExitStack() as stack:
+        head = f"GET /api/me HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {secret}\r\n\r\n"
+        known = stack.enter_context(half_sent(url, head))
+        wait_until(lambda: known.recv(4096).endswith(b"}"))
         idle = [stack.enter_context(half_sent(url, "GET /")) for _ in range(40)]
         ok(http.get("/api/health"))
         assert (status_of(idle[0], 1), status_of(idle[-1], 0.1)) == (0, None)
+        known.sendall(head.encode())
+        assert status_of(known) == 200
 
 
 def test_a_client_that_reads_nothing_is_dropped(serve, db_url, monkeypatch):

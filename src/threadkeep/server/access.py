@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from fastapi import Depends, Query, Request
 from starlette.concurrency import run_in_threadpool
 
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError, InvalidInputError
 from threadkeep.scope import check_groups, check_id
 from threadkeep.server.problems import Refusal
@@ -21,6 +22,7 @@ CALLER = "threadkeep.caller"
 """Where the gate leaves the caller in a request's ASGI scope."""
 
 
+@checked
 @dataclass(frozen=True)
 class Caller:
     """One `user`, or an `admin`.

@@ -15,6 +15,7 @@ from threadkeep import limits
 from threadkeep.errors import ConfigError
 from threadkeep.server import bodies
 from threadkeep.server.service import Service
+from threadkeep.server.shares import TICKET
 
 # Longer than the minute for which proxies keep a connection, so that they close it first.
 _KEEP_ALIVE_SECONDS = 75
@@ -94,8 +95,9 @@ def impatient_protocol(max_connections: int) -> type[asyncio.Protocol]:
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
             self._expect_head()
+            strangers[self] = None
             if len(self.connections) > max_connections:
-                next(iter(idle))._drop()
+                make_room()
 
         def data_received(self, data: bytes) -> None:
             super().data_received(data)
@@ -105,6 +107,8 @@ def impatient_protocol(max_connections: int) -> type[asyncio.Protocol]:
                 self._expect_head()
 
         def on_response_complete(self) -> None:
+            if self._admitted():
+                self._leave(strangers)
             super().on_response_complete()
             if not self._serving() and self in self.connections:
                 idle.setdefault(self, None)  # uvicorn's keep-alive timer runs until data comes.
@@ -123,8 +127,10 @@ def impatient_protocol(max_connections: int) -> type[asyncio.Protocol]:
 
         def connection_lost(self, exc: Exception | None) -> None:
             super().connection_lost(exc)
-            self._leave(idle)
-            self._leave(unread)
+            self._forget()
+
+        def _admitted(self) -> bool:
+            return TICKET in (self.scope or ())
 
         def _serving(self) -> bool:
             return self.cycle is not None and not self.cycle.response_complete
@@ -145,13 +151,26 @@ def impatient_protocol(max_connections: int) -> type[asyncio.Protocol]:
             if timer := waiting.pop(self, None):
                 timer.cancel()
 
+        def _forget(self) -> None:
+            for waiting in (strangers, idle, unread):
+                self._leave(waiting)
+
         def _drop(self) -> None:
-            self._leave(idle)
-            self._leave(unread)
+            self._forget()
             self.connections.discard(self)
             self.transport.abort()
 
-    # Oldest first: the connections with no request under way, and those whose client reads nothing.
+    def make_room() -> None:
+        """Close a stranger's connection, but for the newest, which may be about to show a token."""
+        while len(strangers) > max_connections // 4:
+            del strangers[oldest := next(iter(strangers))]
+            if not oldest._admitted():
+                return oldest._drop()
+        return next(iter(idle))._drop()
+
+    # Oldest first: the connections that have had no request admitted, those with no request under
+    # way, and those whose client reads nothing. A timer closes one that stays so.
+    strangers: dict[Connection, asyncio.TimerHandle | None] = {}
     idle: dict[Connection, asyncio.TimerHandle | None] = {}
     unread: dict[Connection, asyncio.TimerHandle | None] = {}
     return Connection
