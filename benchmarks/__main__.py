@@ -14,6 +14,7 @@ SELF_CONTAINED = [
     *("turns", "long_history", "default_turn", "search", "search_scale", "ingest", "adapters"),
     *("interfaces", "growth", "postgres", "serving", "crowding", "faults", "at_the_limits"),
     "groups",
+    "retention",
 ]
 NEED_DATA = ["recall", "retrieval", "documents", "context_cost", "tokens"]
 

@@ -7,9 +7,10 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +18,7 @@ from msgspec import Struct
 from threadkeep import limits
 from threadkeep.agent.agent import Agent
 from threadkeep.agent.builtin_tools import memory_tool
+from threadkeep.agent.extraction import Extractor
 from threadkeep.context import LastTurns, NoHistory, Summarize, Window
 from threadkeep.errors import ConfigError, DocumentError, InvalidInputError
 from threadkeep.knowledge.records import IngestProgress, IngestReport
@@ -59,6 +61,7 @@ class _StoreTable(Struct):
     embedder: str | None = None
     blobs: str | None = None
     documents: str | list[str] = []
+    retention_days: Annotated[float, msgspec.Meta(gt=0, le=36_500)] | None = None
     agents: dict[str, _Table] = {}
 
 
@@ -78,7 +81,15 @@ class _AgentTable(Struct):
     recall: bool | _Table | None = None
     grounded: bool | None = None
     memory_tool: bool | None = None
-    extract: str | None = None
+    extract: str | _Table | None = None
+
+
+class _ExtractTable(Struct):
+    model: str | _Table
+    fields: list[str] | dict[str, str] | None = None
+    sources: list[str] | None = None
+    recall: bool | None = None
+    instructions: str | None = None
 
 
 class _ModelTable(Struct):
@@ -135,6 +146,8 @@ class Project:
     store: Store
     agents: Mapping[str, Agent]
     documents: tuple[Path, ...] = ()
+    retention: timedelta | None = None
+    """The age at which a server expires messages."""
 
     def agent(self, name: str | None = None) -> Agent:
         """The agent of that name, or the first."""
@@ -171,6 +184,12 @@ class AgentFile:
         if not self._agents:
             raise ConfigError(f"{self.path} declares no agent. Add a table such as [agents.main].")
 
+    @property
+    def retention(self) -> timedelta | None:
+        """The declared age at which messages expire, if any."""
+        days = self._settings.retention_days
+        return None if days is None else timedelta(days=days)
+
     def open_store(self, db: str | None = None, **options: Any) -> Store:
         """The declared store. `db` and `Store`'s other options replace what the file says."""
         settings = self._settings
@@ -196,13 +215,13 @@ class AgentFile:
         store = self.open_store(db, **options)
         for agent in agents.values():
             agent.store = store
-        return Project(store, agents, tuple(documents))
+        return Project(store, agents, tuple(documents), self.retention)
 
     def _agent(self, name: str, model: str | None) -> Agent:
         table = _given(self._agents[name]) | ({} if model is None else {"model": model})
         builders: dict[str, Callable[[Any, str], Any]] = {
             "model": self._model,
-            "extract": self._model,
+            "extract": self._extractor,
             "history": self._history,
             "recall": self._recall,
             "tools": lambda paths, _: [self._import(path) for path in paths],
@@ -227,6 +246,12 @@ class AgentFile:
             return self._import(value.removeprefix(_IMPORT)) if value.startswith(_IMPORT) else value
         options = _given(self._parse(value, _ModelTable, place))
         return ProviderModel(options.pop("name"), **options)
+
+    def _extractor(self, value: str | _Table, place: str) -> Any:
+        if isinstance(value, str):
+            return self._model(value, place)
+        options = _given(self._parse(value, _ExtractTable, place))
+        return Extractor(self._model(options.pop("model"), f"{place}.model"), **options)
 
     def _history(self, value: str | _Table, place: str) -> Any:
         table = {"policy": value} if isinstance(value, str) else dict(value)
@@ -291,6 +316,12 @@ class _PlacedError(ConfigError):
 def _given(table: Struct) -> _Table:
     """The keys that the file sets, as keyword arguments."""
     return {key: value for key, value in msgspec.structs.asdict(table).items() if value is not None}
+
+
+def extractor_of(agent: Agent) -> Extractor:
+    if agent.extractor is None:
+        raise InvalidInputError(f"The agent {agent.name!r} has no `extract`. Give it a model.")
+    return agent.extractor
 
 
 def choose_embedder(name: str, folder: Path) -> Any:

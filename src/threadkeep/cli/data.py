@@ -1,5 +1,7 @@
 """The commands that move, check and erase data in bulk."""
 
+import math
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -41,6 +43,34 @@ def erase(context: Context, id: str, yes: Yes = False) -> None:
     confirm(f"erase everything of the user {id!r}", yes)
     with output.progress("Erasing"):
         context.show({"erased": found(user.erase(), f"user {id!r}")}, f"Erased {id}.")
+
+
+@command(app, "expire")
+def expire(
+    context: Context,
+    days: Annotated[
+        float | None,
+        typer.Option(help="Keep this many days. Default: retention_days.", min=0, max=36_500),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    yes: Yes = False,
+) -> None:
+    """Erase every user's old messages, with all that was made from them."""
+    age = context.file.retention if context.file else None
+    if days is not None:
+        age = None if math.isnan(days) else timedelta(days=days)
+    if age is None:
+        raise InvalidInputError("Give a number for --days, or set retention_days in agent.toml.")
+    confirm(f"erase what was said over {age / timedelta(days=1):g} days ago", yes or dry_run)
+    with output.progress("Expiring") as progress:
+        report = context.store.expire(age, dry_run=dry_run, progress=progress)
+    held = f" {report.held:,} old messages stay until their runs are decided." * bool(report.held)
+    context.show(
+        report,
+        f"{'Would erase' if dry_run else 'Erased'} {report.messages:,} messages of "
+        f"{report.sessions:,} sessions, {report.facts:,} unconfirmed facts, "
+        f"{report.tool_results:,} large tool results and {report.checkpoints:,} checkpoints.{held}",
+    )
 
 
 @command(app, "export")

@@ -6,9 +6,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from threadkeep.agent.config import extractor_of
 from threadkeep.cli import output
 from threadkeep.cli.command import (
     After,
+    AgentName,
     Context,
     Explain,
     GroupId,
@@ -171,6 +173,25 @@ def forget(
     forgotten = memory.forget(id)
     left = ", ".join(forgotten.session_ids)
     context.show(forgotten, f"Erased {id}." + (left and f" Its words are still in: {left}."))
+
+
+@command(app, "extract")
+def extract(
+    context: Context,
+    user: Annotated[str, typer.Option("--user", "-u", help="Whose history.")],
+    agent: AgentName = None,
+) -> None:
+    """Have an agent's extractor propose facts from what was appended or imported."""
+    project = context.project()
+    owner = project.store.user(user)
+    with output.progress("Extracting"):
+        count = extractor_of(project.agent(agent)).read(owner)
+    failed = sum(receipt.state == "failed" for receipt in owner.memory.extractions())
+    waiting = len(owner.memory.list(status="proposed"))
+    context.show(
+        {"receipts": count, "failed": failed, "proposed": waiting},
+        f"Read {count} stretches of history. Open proposals: {waiting}. Failed receipts: {failed}.",
+    )
 
 
 @command(app, "entities")

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ from threadkeep.server.routes import (
     artifacts,
     chat,
     documents,
+    expiry,
+    extraction,
     groups,
     memory,
     runs,
@@ -43,6 +46,8 @@ _ROUTERS = [
     sessions.router,
     runs.router,
     memory.router,
+    extraction.router,
+    expiry.router,
     documents.router,
     artifacts.router,
 ]
@@ -61,6 +66,7 @@ def create_app(
     max_queued: int = 20,
     max_turns: int = 1000,
     grace: float = 20.0,
+    retention: timedelta | None = None,
 ) -> FastAPI:
     """The API and the inspector, for agents that share a store. The first is the default.
 
@@ -73,10 +79,13 @@ def create_app(
         max_queued: The most unfinished turns of one session.
         max_turns: The most turns under way in this process. One user may have a tenth of them.
         grace: The seconds that turns under way get at shutdown.
+        retention: The age at which it expires messages. By default the project's, or never.
     """
     project = _project(agents)
     if isinstance(hosts, str) or isinstance(origins, str) or "*" in origins:
         raise ConfigError("hosts and origins are lists, and each origin names one site.")
+    if retention is not None and retention <= timedelta(0):
+        raise ConfigError("retention must be more than 0. Leave it out to keep every message.")
     service = Service(
         project.store,
         project.agents,
@@ -85,6 +94,7 @@ def create_app(
         max_turns=check_count(max_turns, "max_turns", 1),
         max_body_bytes=check_count(max_body_bytes, "max_body_bytes", 1),
         grace=check_seconds(grace, "grace"),
+        retention=retention or project.retention,
     )
 
     @asynccontextmanager

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from threadkeep.agent.agent import Agent
 from threadkeep.errors import NotFoundError
 from threadkeep.server.feeds import Feed, Feeds
 from threadkeep.server.problems import Refusal
+from threadkeep.server.retention import keep_expiring
 from threadkeep.server.shares import Shares, Ticket
 from threadkeep.store.app import Store
 from threadkeep.threads import Task
@@ -35,6 +37,7 @@ class Service:
         max_turns: int,
         max_body_bytes: int,
         grace: float,
+        retention: timedelta | None,
     ) -> None:
         self.store, self.agents, self.max_queued, self.grace = store, agents, max_queued, grace
         self.feeds = Feeds()
@@ -46,6 +49,8 @@ class Service:
         self._work, self._max_turns = work, max_turns
         self._stop = threading.Event()
         self._workers: list[Task[int]] = []
+        self._retention = retention
+        self._expiry: Task[None] | None = None
 
     def agent(self, name: str | None) -> Agent:
         """The agent of that name, or the first."""
@@ -89,7 +94,9 @@ class Service:
             raise Refusal(503, "shutting_down", "The server is shutting down. Try again.")
 
     def start(self) -> None:
-        """Begin to take the runs that are queued or abandoned, unless that has begun."""
+        """Begin to take the runs that are queued or abandoned, and to expire old messages."""
+        if self._retention is not None and self._expiry is None:
+            self._expiry = Task(partial(keep_expiring, self.store, self._retention))
         if self._work and not self._workers:
             self._stop = threading.Event()
             self._workers = [
@@ -104,6 +111,8 @@ class Service:
         """Take no more turns, and give those under way their grace."""
         self.deadline = self.deadline or time.monotonic() + self.grace
         self._stop.set()
+        if self._expiry is not None:
+            self._expiry.cancellation.request()
 
     @property
     def out_of_time(self) -> bool:
@@ -112,13 +121,14 @@ class Service:
     async def stop(self) -> None:
         """Wait for the turns under way. What outlasts the grace is left for another server."""
         self.wind_down()
+        tasks = [*self._workers, *filter(None, [self._expiry])]
         while not self.out_of_time and (
-            self.feeds.under_way() or not all(worker.wait(0) for worker in self._workers)
+            self.feeds.under_way() or not all(task.wait(0) for task in tasks)
         ):
             await asyncio.sleep(0.02)
         for worker in self._workers:
             worker.cancellation.request()
-        self._workers, self.deadline = [], None
+        self._workers, self._expiry, self.deadline = [], None, None
 
 
 def _report_failure(worker: Task[Any]) -> None:
