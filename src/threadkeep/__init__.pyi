@@ -67,6 +67,7 @@ from .models.embedders.base import Embedder
 from .models.embedders.hashing import HashingEmbedder
 from .models.embedders.local import LocalEmbedder
 from .models.embedders.remote import RemoteEmbedder
+from .models.prices import Price
 from .models.provider import ProviderModel
 from .models.reranker import HttpReranker, LocalReranker
 from .pages import Page
@@ -95,6 +96,7 @@ from .store.transfer.reports import (
     ExportReport,
     ImportReport,
 )
+from .store.usage import PricedUsage, UsageReport
 from .store.user import User
 from .usage import Usage
 
@@ -174,6 +176,8 @@ __all__ = [
     "Parsed",
     "Part",
     "PendingAction",
+    "Price",
+    "PricedUsage",
     "Project",
     "Proposal",
     "ProviderModel",
@@ -216,6 +220,7 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "Usage",
+    "UsageReport",
     "User",
     "WaitTimeoutError",
     "Window",

@@ -22,6 +22,7 @@ from threadkeep.agent.extraction import Extractor
 from threadkeep.context import LastTurns, NoHistory, Summarize, Window
 from threadkeep.errors import ConfigError, DocumentError, InvalidInputError
 from threadkeep.knowledge.records import IngestProgress, IngestReport
+from threadkeep.models.prices import Price
 from threadkeep.models.provider import ProviderModel
 from threadkeep.parsers.text import decode
 from threadkeep.recall.gather import Recall
@@ -62,6 +63,7 @@ class _StoreTable(Struct):
     blobs: str | None = None
     documents: str | list[str] = []
     retention_days: Annotated[float, msgspec.Meta(gt=0, le=36_500)] | None = None
+    prices: dict[str, Price] | None = None
     agents: dict[str, _Table] = {}
 
 
@@ -193,7 +195,7 @@ class AgentFile:
     def open_store(self, db: str | None = None, **options: Any) -> Store:
         """The declared store. `db` and `Store`'s other options replace what the file says."""
         settings = self._settings
-        declared = {k: v for k, v in _given(settings).items() if k in ("app", "blobs")}
+        declared = {k: v for k, v in _given(settings).items() if k in ("app", "blobs", "prices")}
         if settings.embedder is not None and "embedder" not in options:
             with self._at("embedder"):
                 declared["embedder"] = choose_embedder(settings.embedder, self._folder)

@@ -180,7 +180,7 @@ class Extractor:
                     spent = replace(answer.usage, requests=1)
                     outcome = replace(outcome, usage=outcome.usage + spent)
                     with db.write() as tx:
-                        extraction.charge(tx, claim, spent)
+                        extraction.charge(tx, claim, getattr(self._proposer, "name", ""), spent)
                 answer = answer.message.text
             accepted, refused = self._in_time(partial(self._judge, answer, excerpts, known))
             with db.write() as tx:

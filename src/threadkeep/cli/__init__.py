@@ -13,11 +13,12 @@ from threadkeep.cli import (
     runs,
     services,
     sessions,
+    usage,
 )
 from threadkeep.cli.command import group
 
 app = group("Durable sessions, memory, documents and runs for LLM agents.")
-for commands in (chat.app, init.app, services.app, data.app):
+for commands in (chat.app, init.app, services.app, data.app, usage.app):
     app.add_typer(commands)
 for name, commands in {
     "sessions": sessions.app,

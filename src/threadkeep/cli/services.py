@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from threadkeep.cli import output
 from threadkeep.cli.command import After, Context, Limit, command, group
 from threadkeep.errors import ConfigError
 from threadkeep.extras import needs_extra
+from threadkeep.store.app import Store
 from threadkeep.threads import Task
 
 app = group()
@@ -140,6 +142,10 @@ def worker(
     until_idle: Annotated[
         bool, typer.Option("--until-idle", help="Stop when none is left.")
     ] = False,
+    metrics_port: Annotated[
+        int | None, typer.Option(help="Serve its metrics on this port, with no token.")
+    ] = None,
+    metrics_host: Annotated[str, typer.Option(help="The address for that.")] = "127.0.0.1",
 ) -> None:
     """Take queued and abandoned runs. On Ctrl-C or SIGTERM it finishes those in hand."""
     agents, stop = _agents(context, target), threading.Event()
@@ -150,13 +156,22 @@ def worker(
         stop.set()
         output.warn("Finishing the runs in hand. Press Ctrl-C again to leave them.")
 
+    def store_of(agent: Agent) -> Store:
+        return context.store if context.db or agent.store is None else agent.store
+
     def start(agent: Agent) -> Task[int]:
-        store = context.store if context.db or agent.store is None else agent.store
+        store = store_of(agent)
         return Task(
             lambda: agent.work(store, concurrency=concurrency, until_idle=until_idle, stop=stop),
             lambda task: stop.set() if task.error else None,
         )
 
+    if metrics_port is not None:
+        from threadkeep.metrics import Metrics
+
+        context.closing.enter_context(closing(Metrics(store_of(agents[0])))).serve(
+            metrics_port, metrics_host
+        )
     for number in (signal.SIGINT, signal.SIGTERM):
         context.closing.callback(signal.signal, number, signal.signal(number, wind_down))
     tasks = [start(agent) for agent in agents]

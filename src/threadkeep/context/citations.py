@@ -51,7 +51,7 @@ def so_far(transcript: Transcript, latest: Record | None, turn: int, score: floa
             for ref in refs_in(message.tool_results[0]) or ():
                 if ref not in numbers:
                     numbers[ref] = numbered = numbered + 1
-                quotes.append(Quote(place, numbers[ref], ref, score))
+                quotes.append(Quote(place, numbers[ref], ref, score, owned=True))
     return TurnQuotes(numbered, tuple(quotes), latest.again)
 
 
@@ -91,7 +91,8 @@ def place(recalled: Recalled, numbered: int, plan: Plan, renderer: Renderer) -> 
         free -= cost
         if isinstance(item, Evidence):
             numbered += 1
-            item = Quote(layout.turn, numbered, item.ref, round(item.hit.score, 4), item.pinned)
+            score = round(item.hit.score, 4)
+            item = Quote(layout.turn, numbered, item.ref, score, item.pinned, owned=True)
         quotes.append(item)
     return TurnQuotes(numbered, tuple(quotes), recalled.again, dropped)
 

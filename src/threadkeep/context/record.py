@@ -57,6 +57,8 @@ class Quote(Struct, frozen=True, array_like=True):
     pinned: bool = False
     outdated: bool = False
     """It only says that the earlier quote with its number no longer holds."""
+    owned: bool = False
+    """Whether it says whose the item is. Version 1's did not, and must render as they did."""
 
     @property
     def answers(self) -> bool:

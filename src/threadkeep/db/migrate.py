@@ -7,6 +7,7 @@ together with the record of that version.
 import re
 from pathlib import Path
 
+from threadkeep.db import usage_totals
 from threadkeep.db.base import Database, Tx
 from threadkeep.errors import NotFoundError, SchemaError
 
@@ -26,6 +27,8 @@ def migrate(database: Database, create: bool, target: int = VERSION) -> None:
         for version in range(_stored_version(tx, database) + 1, target + 1):
             for statement in statements(version):
                 tx.run(statement)
+            if version == 2:
+                usage_totals.fill_from_version_1(tx)
             tx.run("INSERT INTO tk_schema (version, applied_at) VALUES (?, ?)", (version, tx.now))
 
 

@@ -395,7 +395,7 @@ def _for_model(hit: Hit) -> Json:
         "text": text,
         "date": hit.at and hit.at.date().isoformat(),
         "key": hit.key,
-        "belongs_to": "all users" if hit.shared else hit.group and f"the group {hit.group}",
+        "belongs_to": hit.belongs_to,
         "said_by": hit.name or hit.role,
         "saved_by": hit.kind == "fact" and ("model" if editable else "application"),
         "relevance": round(hit.score, 2),

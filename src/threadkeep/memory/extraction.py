@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from threadkeep.db import Tx
+from threadkeep.db import Tx, usage_totals
 from threadkeep.memory import turn_index, versions
 from threadkeep.memory.facts import Editor
 from threadkeep.memory.proposals import Proposal
@@ -160,11 +160,12 @@ def known_facts(tx: Tx, claim: Claim) -> list[Fact]:
     return versions.describe(tx, head.scope, shown)
 
 
-def charge(tx: Tx, claim: Claim, usage: Usage) -> None:
+def charge(tx: Tx, claim: Claim, model: str, usage: Usage) -> None:
     """Add a model call to its session's usage, unless that has been deleted."""
     head = heads.find_by_id(tx, claim.session, lock=True)
     if head is not None and head.name is not None:
         heads.update(tx, head, usage=msgspec.json.encode(head.total_usage + usage))
+        usage_totals.record(tx, head.scope, head.id, [(model, usage)])
 
 
 def deliver(

@@ -19,6 +19,7 @@ from threadkeep import limits
 from threadkeep.agent.agent import Agent
 from threadkeep.agent.config import Project
 from threadkeep.errors import ConfigError
+from threadkeep.metrics import Metrics
 from threadkeep.server.access import Authenticate, by_token
 from threadkeep.server.gate import Gate
 from threadkeep.server.problems import ErrorBody, refusal_for
@@ -33,6 +34,7 @@ from threadkeep.server.routes import (
     memory,
     runs,
     sessions,
+    usage,
     users,
 )
 from threadkeep.server.service import Service
@@ -43,6 +45,7 @@ _ROUTERS = [
     chat.router,
     users.router,
     groups.router,
+    usage.router,
     sessions.router,
     runs.router,
     memory.router,
@@ -108,6 +111,7 @@ def create_app(
     # FastAPI's own pages of docs load their scripts from another site.
     app = FastAPI(title="Threadkeep", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)
     app.state.service = service
+    app.state.metrics = Metrics(project.store)
     for router in _ROUTERS:
         app.include_router(router, responses={"default": {"description": "An error"}})
     for kind in (HTTPException, RequestValidationError):

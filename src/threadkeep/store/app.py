@@ -1,7 +1,7 @@
 """The store: one app's view of one database."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Self
 
@@ -11,6 +11,7 @@ from threadkeep.artifacts import Blobs, BlobStore
 from threadkeep.db import open_database
 from threadkeep.errors import ConfigError
 from threadkeep.models.embedders.choice import EmbedderArgument
+from threadkeep.models.prices import Price
 from threadkeep.pages import Page
 from threadkeep.runs.audit import Event
 from threadkeep.runs.runtime import Runtime
@@ -40,6 +41,7 @@ class Store(ScopedView):
         lease_seconds: How long after a crash others may take over this process's runs.
         audit_key: Signs the audit chain, so that it cannot be rewritten without the key.
             Defaults to `THREADKEEP_AUDIT_KEY`.
+        prices: Your own `Price` for each model's name, where the price list lacks or misstates it.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Store(ScopedView):
         create: bool = True,
         lease_seconds: float = 10.0,
         audit_key: str | bytes | None = None,
+        prices: Mapping[str, Price] | None = None,
     ) -> None:
         super().__init__(self, Scope(check_id(app, "app id")))
         if not check_seconds(lease_seconds, "lease_seconds"):
@@ -64,7 +67,7 @@ class Store(ScopedView):
         runtime = Runtime(db, lease_seconds, os.fsencode(key) if key else None)
         try:
             index = Index(db, embedder, cache_bytes=cache_bytes)
-            self._resources = Resources(db, runtime, Blobs(db, blobs), index)
+            self._resources = Resources(db, runtime, Blobs(db, blobs), index, dict(prices or {}))
         except BaseException:
             db.close()
             raise

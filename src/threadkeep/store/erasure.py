@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from threadkeep.artifacts import versions
-from threadkeep.db import Tx
+from threadkeep.db import Tx, usage_totals
 from threadkeep.errors import SessionBusyError
 from threadkeep.framework_state import erasure as hosted
 from threadkeep.knowledge import documents
@@ -81,6 +81,7 @@ def erase_user(resources: Resources, scope: Scope) -> bool:
         items.erase_scope(tx, scope)
         tokens.erase_scope(tx, scope)
         erase_memberships(tx, scope)
+        usage_totals.anonymise(tx, scope)
         # By id: on PostgreSQL a session may have been begun since, and that one stays whole.
         tx.many("DELETE FROM tk_entries WHERE id BETWEEN ? AND ?", [h.id_range for h in sessions])
         tx.many("DELETE FROM tk_sessions WHERE id = ?", [(head.id,) for head in sessions])

@@ -1,6 +1,7 @@
 """One user's data. Nothing reached from here belongs to anyone else."""
 
 import os
+from datetime import date
 from typing import TYPE_CHECKING
 
 from threadkeep.aio import awaitable
@@ -15,6 +16,7 @@ from threadkeep.store.group import Group, may_write
 from threadkeep.store.runs import Runs
 from threadkeep.store.session import Session
 from threadkeep.store.transfer.reports import ExportReport, ImportReport, Progress
+from threadkeep.store.usage import UsageReport, report
 
 if TYPE_CHECKING:
     from threadkeep.knowledge import Knowledge
@@ -84,6 +86,15 @@ class ScopedView:
 
         return import_file(self.store._resources, self.scope, path, progress)
 
+    def usage(self, *, since: date | None = None, until: date | None = None) -> UsageReport:
+        """The tokens and cost of a user's model calls, or on a store everyone's.
+
+        The period runs from `since` up to `until`, which are times, or days that start in UTC.
+        Totals are kept by the hour, so it is widened to whole hours.
+        """
+        return report(self.store._resources, self.scope, since, until)
+
+    ausage = awaitable(usage)
     asessions = awaitable(sessions)
     aload_session = awaitable(load_session)
     aimport_file = awaitable(import_file)

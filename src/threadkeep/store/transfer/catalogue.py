@@ -61,6 +61,7 @@ NOT_EXPORTED = {
     **dict.fromkeys(("tk_collections", "tk_groups", "tk_items"), "exported by the search index"),
     **dict.fromkeys(("tk_vectors", "tk_indexed_sessions", "tk_dropped_turns"), "made again"),
     **dict.fromkeys(("tk_mirrors", "tk_blocks"), "made again"),
+    "tk_usage": "the host's accounts, which an import must not add to",
     "tk_tokens": "credentials, not data",
     "tk_spaces": "the app's, not a user's",
 }
