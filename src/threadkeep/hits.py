@@ -56,9 +56,30 @@ class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defau
     namespace: str | None = None
     title: str | None = None
     heading: tuple[str, ...] = ()
+    in_table: bool = False
+    """Whether the last of `heading` is the header of the table whose rows these are."""
+    file: str | None = None
+    """The file within a zip, or the attachment of an e-mail."""
     page: int | None = None
+    slide: int | None = None
+    sheet: str | None = None
+    rows: tuple[int, int] | None = None
+    """Its first and last row in a spreadsheet or a CSV file, counted from 1."""
+    lines: tuple[int, int] | None = None
+    """Its first and last line in source code, a log or a data file, counted from 1."""
     start: int | None = None
     end: int | None = None
+
+    @property
+    def location(self) -> str:
+        """Where a passage is in its document, such as `page 2` or `sheet Prices, rows 2-40`."""
+        named = {"file": self.file, "page": self.page, "slide": self.slide, "sheet": self.sheet}
+        parts = [f"{name} {value}" for name, value in named.items() if value]
+        for unit, span in (("row", self.rows), ("line", self.lines)):
+            if span:
+                first, last = span
+                parts.append(f"{unit} {first}" if first == last else f"{unit}s {first}-{last}")
+        return ", ".join(parts)
 
     @property
     def source(self) -> str:
@@ -68,7 +89,8 @@ class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defau
             name = self.document_id or self.source_uri or self.title or "document"
             if re.match(r"/|[A-Za-z]:[/\\]", name):
                 name = "/".join(re.split(r"[/\\]", name)[-2:])
-            parts = [name, " > ".join(self.heading), f"page {self.page}" if self.page else None]
+            headings = self.heading[:-1] if self.in_table else self.heading
+            parts: list[str | None] = [name, " > ".join(headings), self.location]
         elif self.kind == "turn":
             parts = [f"session {self.session_id}" if self.session_id else "a past session", day]
         elif self.kind == "fact":

@@ -117,7 +117,7 @@ def test_sync_removes_only_what_has_left_that_folder(store, folder):
 
 
 def test_bad_files_are_listed_and_the_rest_goes_in(store, folder):
-    write(folder, {"scan.pdf": pdf([]), "bad.docx": b"no", "logo.png": b"", "OK.TXT": "Fine"})
+    write(folder, {"scan.pdf": pdf([]), "bad.docx": b"no", "a.mp3": b"", "OK.TXT": "Fine"})
     os.mkfifo(folder / "pipe.txt")
     with (folder / "huge.txt").open("wb") as huge:
         huge.truncate(2**32)
@@ -126,7 +126,7 @@ def test_bad_files_are_listed_and_the_rest_goes_in(store, folder):
     assert causes(report) == {
         "scan.pdf": "no_text_layer",
         "bad.docx": "corrupt",
-        "logo.png": "unsupported",
+        "a.mp3": "unsupported",
         "pipe.txt": "unsupported",
         "huge.txt": "too_large",
     }

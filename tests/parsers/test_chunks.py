@@ -29,7 +29,7 @@ def test_chunks_follow_headings_and_carry_their_path():
 
 def test_no_chunk_spans_two_pages():
     found = chunks("# A\none\ntwo\nthree", pages=[0, 8, 12, 12])
-    assert [(c.page, c.heading, c.text) for c in found] == [
+    assert [(c.part.page, c.heading, c.text) for c in found] == [
         (1, ("A",), "# A\none"),
         (2, ("A",), "two"),
         (4, ("A",), "three"),

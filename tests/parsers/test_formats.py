@@ -127,7 +127,7 @@ def test_docx_keeps_order_nested_tables_and_merged_cells_once():
 def test_a_docx_row_that_starts_late_keeps_its_column():
     late = ['<w:trPr><w:gridBefore w:val="1"/></w:trPr>', cell(paragraph("9"))]
     data = docx(table([cell(paragraph("Plan")), cell(paragraph("Price"))], late))
-    assert parse(data, "a.docx").text.endswith("| Plan | Price |\n| --- | --- |\n|  | 9 |")
+    assert parse(data, "a.docx").text.endswith("| Plan | Price |\n| --- | --- |\n| | 9 |")
 
 
 def test_a_word_broken_over_two_pdf_lines_is_whole():
@@ -179,8 +179,8 @@ BAD_FILES = {
     "deep.docx": (docx("<w:sdt>" * 300, "</w:sdt>" * 300), "too_deep"),
     "deep.html": (b"<div>" * 100_000, "too_deep"),
     "picture.txt": (b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 8, "corrupt"),
-    "sheet.xlsx": (b"PK", "unsupported"),
-    "Makefile": (b"all:", "unsupported"),
+    "song.mp3": (b"ID3", "unsupported"),
+    "notes": (b"all:", "unsupported"),
 }
 
 
@@ -196,7 +196,7 @@ def test_a_bad_file_is_refused_by_name_and_cause(name):
         ("DOCUMENT_BYTES", "a.txt", b"word " * 300, "too_large"),
         ("DOCUMENT_CHARACTERS", "a.pdf", pdf(["word " * 10] * 30), "too_large"),
         ("DOCUMENT_UNPACKED_BYTES", "a.docx", docx(extra={"zeros": bytes(2000)}), "too_large"),
-        ("DOCUMENT_ELEMENTS", "a.docx", docx("<w:p/>" * 1001), "too_large"),
+        ("DOCUMENT_MARKUP_BYTES", "a.docx", docx("<w:p/>" * 1001), "too_large"),
         ("DOCUMENT_ELEMENTS", "a.html", b"<br>" * 1001, "too_large"),
         ("DOCUMENT_PAGES", "a.pdf", pdf(*[["x"]] * 1001), "too_many_pages"),
     ],
@@ -250,10 +250,3 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(data, name):
         damaged[data.draw(st.integers(0, len(damaged) - 1))] = data.draw(st.integers(0, 255))
     with contextlib.suppress(DocumentError):
         assert isinstance(parse(bytes(damaged), name).text, str)
-
-
-def test_a_docx_of_too_many_paragraphs_is_refused_before_it_is_converted(monkeypatch):
-    monkeypatch.setattr("mammoth.convert_to_html", None)
-    with pytest.raises(DocumentError, match="100,000 paragraphs") as caught:
-        parse(docx(paragraph("x") * 100_001), "long.docx")
-    assert caught.value.cause == "too_large"

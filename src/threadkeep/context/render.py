@@ -63,8 +63,9 @@ def _source(hit: Hit) -> str:
     # A file's folders say nothing to the model, and something about the host.
     name = PureWindowsPath(name).name if re.match(r"/|file:|[A-Za-z]:\\", name) else name
     path = dict.fromkeys(filter(None, (name, hit.title, *hit.heading)))
-    page = f", page {hit.page}" if hit.page else ""
-    return f"document {' > '.join(part[:_LABEL_CHARACTERS] for part in path)}{page}"
+    header = hit.heading[-1] if hit.in_table else None  # Rows mean nothing without all of it.
+    labels = (part if part == header else part[:_LABEL_CHARACTERS] for part in path)
+    return ", ".join(filter(None, (f"document {' > '.join(labels)}", hit.location)))
 
 
 def _indented(match: re.Match[str]) -> str:

@@ -79,6 +79,7 @@ def _passage(hit: Hit) -> Json:
         "source": hit.source_uri,
         "heading": " > ".join(hit.heading),
         "page": hit.page,
+        "location": hit.location,
         "relevance": round(hit.score, 2),
     }
     return {name: value for name, value in shown.items() if value}

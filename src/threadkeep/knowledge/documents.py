@@ -15,9 +15,10 @@ from threadkeep.errors import CommandConflictError, ConflictError
 from threadkeep.knowledge.drafts import Body, Draft, hash_of
 from threadkeep.knowledge.records import Document, Receipt, Status
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
+from threadkeep.parsers.chunks import Chunk
 from threadkeep.scope import Scope
 from threadkeep.search import Collection, Group, Item, items
-from threadkeep.values import from_micros
+from threadkeep.values import Json, from_micros
 
 _BY_KEY = "app = ? AND user_id = ? AND key = ?"
 _BY_UID = "app = ? AND user_id = ? AND uid = ?"
@@ -140,17 +141,23 @@ def chunk_items(new: Stored, draft: Draft, body: Body, at: int) -> list[Item]:
             position=number,
             at=at,
             context=chunk.context,
-            tags=tags,
-            details={
-                "heading": chunk.heading,
-                "page": chunk.page,
-                "start": chunk.start,
-                "end": chunk.end,
-            },
+            tags={**tags, "file": file} if (file := chunk.part.file or draft.filename) else tags,
+            details=_whereabouts(chunk),
             expires=new.expires,
         )
         for number, chunk in enumerate(body.chunks)
     ]
+
+
+def _whereabouts(chunk: Chunk) -> dict[str, Json]:
+    """The fields of its hit that say where a chunk is."""
+    part = chunk.part
+    given = {"file": part.file, "page": part.page, "slide": part.slide, "sheet": part.sheet}
+    place = {name: value for name, value in given.items() if value}
+    numbers = {part.unit: chunk.numbers} if part.unit else {}
+    table = {"in_table": True} if chunk.in_table else {}
+    span = {"heading": chunk.heading, "start": chunk.start, "end": chunk.end}
+    return {**span, **place, **numbers, **table}
 
 
 def insert(tx: Tx, scope: Scope, new: Stored, draft: Draft, body: Body, at: int) -> None:

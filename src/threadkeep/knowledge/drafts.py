@@ -9,6 +9,7 @@ from typing import TypedDict
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from threadkeep import limits
 from threadkeep.errors import EmbedderError, InvalidInputError
@@ -16,7 +17,7 @@ from threadkeep.models.embedders.base import Embedder
 from threadkeep.parsers import Parsed
 from threadkeep.parsers.chunks import Chunk, TokenLimit, cut
 from threadkeep.parsers.formats import refusal
-from threadkeep.parsers.markdown import LONGEST_TITLE, find_headings
+from threadkeep.parsers.markdown import LONGEST_TITLE, headings_of
 from threadkeep.scope import check_id
 from threadkeep.values import Json, check_count, clean_text, encode_metadata, to_micros
 
@@ -94,6 +95,8 @@ class Draft(Struct):
     read: Callable[[], Parsed]
     size: int
     """How much memory `read` keeps hold of."""
+    filename: str | None = None
+    """By which a question can name it."""
     stamp: str | None = None
     body: Body | None = None
 
@@ -109,7 +112,8 @@ def make_body(draft: Draft, limit: TokenLimit | None) -> Body:
     title = options.title or _title_of(parsed, metadata)
     text = parsed.text.encode()
     digest = sha256(text).hexdigest()
-    content = options.fingerprint(digest, metadata, parsed.pages, parsed.headings)
+    parts = [replace(part, numbers=list(part.numbers)) for part in parsed.parts]
+    content = options.fingerprint(digest, metadata, parsed.pages, parsed.headings, *parts)
     chunks = list(islice(cut(parsed, title, limit), limits.DOCUMENT_CHUNKS + 1))
     if len(chunks) > limits.DOCUMENT_CHUNKS:
         raise refusal(
@@ -132,7 +136,7 @@ def _title_of(parsed: Parsed, metadata: dict[str, Json]) -> str | None:
     """The title in the metadata, or else a top heading that opens the document."""
     if isinstance(title := metadata.get("title"), str) and title.strip():
         return title.strip()[:LONGEST_TITLE]
-    headings = find_headings(parsed.text) if parsed.headings is None else iter(parsed.headings)
+    headings = headings_of(parsed)
     first = next(headings, None)
     if first and first.start == 0 and all(other.level > first.level for other in headings):
         return first.title

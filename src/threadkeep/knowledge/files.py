@@ -15,14 +15,14 @@ from threadkeep.errors import DocumentError, InvalidInputError
 from threadkeep.knowledge.drafts import Draft, Options
 from threadkeep.knowledge.records import IngestFailure
 from threadkeep.parsers import Parsed, parse
-from threadkeep.parsers.formats import parser_for, refusal
+from threadkeep.parsers.clutter import HIDDEN, clutter_in
+from threadkeep.parsers.formats import identity, parser_for, refusal
 from threadkeep.scope import check_id
+from threadkeep.values import clean_text
 
 # A file written this recently could change again without its times changing.
 _SETTLED_NANOSECONDS = 2_000_000_000
 _UNSETTLED = "unsettled"
-# Hidden files, and the lock files that Word keeps beside open documents.
-_HIDDEN = (".", "~$")
 
 
 class Source(Struct, frozen=True):
@@ -62,15 +62,17 @@ def name_of(path: str, prefix: str = "") -> str:
 
 
 def walk(root: Path, prefix: str) -> Iterator[Source | IngestFailure]:
-    """The visible files under `root`, each once, with ids that start with `prefix`."""
+    """The files under `root` that are no clutter, each once, with ids that start with `prefix`."""
     skip = len(os.path.join(root, ""))  # noqa: PTH118
     folders, linked = [str(root)], set[Path]()
     while folders:
         folder = folders.pop()
         try:
             with os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.name.startswith(_HIDDEN):
+                listed = sorted(entries, key=lambda entry: entry.name)
+                skipped = clutter_in({entry.name for entry in listed})
+                for entry in listed:
+                    if entry.name in skipped:
                         continue
                     if entry.is_symlink():
                         target = Path(os.path.realpath(entry.path))
@@ -80,7 +82,7 @@ def walk(root: Path, prefix: str) -> Iterator[Source | IngestFailure]:
                             continue
                         # The walk reaches a visible target by itself. Mounted volumes keep their
                         # files in a hidden folder, and show only links to them.
-                        hidden = any(p.startswith(_HIDDEN) for p in target.relative_to(root).parts)
+                        hidden = any(p.startswith(HIDDEN) for p in target.relative_to(root).parts)
                         if target in linked or (target.exists() and not hidden):
                             continue
                         linked.add(target)
@@ -114,7 +116,7 @@ def stamp_of(source: Source, options: Options) -> str:
         return _UNSETTLED
     place = os.fsencode(source.path)
     times = (info.st_mtime_ns, info.st_ctime_ns)
-    return options.fingerprint(place, info.st_size, times, _identity(parser))
+    return options.fingerprint(place, info.st_size, times, identity(parser))
 
 
 def same_stamp(stamp: str, stored: str | None) -> bool:
@@ -140,11 +142,7 @@ def bytes_draft(
     def read() -> Parsed:
         return parse(data, filename, password=password)
 
+    shown = clean_text(PurePath(filename).name)
     kind = os.fsencode(PurePath(filename).suffix.lower())
-    source = (sha256(data).digest(), kind, _identity(parser_for(filename)))
-    return Draft(name, options, options.fingerprint(*source), read, len(data))
-
-
-def _identity(parser: object) -> str:
-    """Tells parsers apart, so that registering another one makes files be read again."""
-    return f"{getattr(parser, '__module__', '')}.{getattr(parser, '__qualname__', '')}"
+    source = (sha256(data).digest(), kind, identity(parser_for(filename)))
+    return Draft(name, options, options.fingerprint(*source), read, len(data), shown)

@@ -1,15 +1,16 @@
 """Cuts a document into chunks that follow its structure and fit an embedder whole."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from zlib import crc32
 
 from msgspec import Struct
 
-from threadkeep.parsers.markdown import LONGEST_TITLE, find_headings
-from threadkeep.parsers.parsed import Parsed
+from threadkeep.parsers.markdown import LONGEST_TITLE, headings_of
+from threadkeep.parsers.parsed import Heading, Parsed, Part
 
 CHUNK_CHARACTERS = 1_200
 # A long section is first cut about this often, at lines chosen by their own content. So an edit
@@ -21,7 +22,10 @@ _LINE_END = re.compile(r"\n")
 _SENTENCE_END = re.compile(r"\. |。")
 # Where text is wrapped to a width, as in a PDF, most line ends are no place to cut.
 _WRAPPED = re.compile(r"(?<=[\w,])\n(?=[a-zà-ÿа-я(])")
-_TABLE_HEAD = re.compile(r"^\|([^\n]*)\n\|[ :]*+-[-:| \r]*+$", re.MULTILINE)
+_TABLE_RULE = re.compile(r"^\|[ :]*+-[-:| \r]*+$", re.MULTILINE)
+_TABLE_END = re.compile(r"\n(?!\|)|\n(?=[^\n]*\n\|[ :]*+--[-:| \r]*+$)", re.MULTILINE)
+_HEADER_ROWS = 3
+_LONGEST_HEADER = 4_000
 
 
 class Chunk(Struct, frozen=True, gc=False):
@@ -32,9 +36,12 @@ class Chunk(Struct, frozen=True, gc=False):
     end: int
     heading: tuple[str, ...]
     """The headings above it, outermost first. In a table, the last may be its row of headers."""
-    page: int | None
     context: str
     """What is searched and embedded with it: the title and the headings that it does not hold."""
+    part: Part
+    numbers: tuple[int, int] | None
+    """Its first and last row or line, if its part counts them."""
+    in_table: bool
 
 
 class TokenLimit(Struct, frozen=True):
@@ -50,7 +57,7 @@ class TokenLimit(Struct, frozen=True):
 
 
 class _Section(Struct):
-    """Text under one heading on one page. Its last `own` headings lie before `body`."""
+    """Text under one heading. Its last `own` headings lie before `body`."""
 
     start: int
     body: int
@@ -60,66 +67,109 @@ class _Section(Struct):
 
 
 def cut(document: Parsed, title: str | None, limit: TokenLimit | None) -> Iterator[Chunk]:
-    """The chunks in order. Together they hold all of the text but white space, each piece once."""
+    """The chunks in order. Together they hold all the text of its parts, each piece once."""
     text = document.text
-    for section in _sections(document):
-        page = bisect_right(document.pages, section.start) or None
-        tables = list(_TABLE_HEAD.finditer(text, section.body, section.end))
-        table_starts = [table.start() for table in tables]
-        pending = _spans(text, section)[::-1]
-        while pending:
-            start, end = _trim(text, *pending.pop())
-            if start == end:
-                continue
-            path = section.path
-            at = bisect_right(table_starts, start)
-            if at and table_starts[at - 1] < start and text[start] == "|":
-                columns = tables[at - 1][1].strip("| \r")[:LONGEST_TITLE]
-                path = (*path, columns) if columns else path
-            above = path[: len(path) - section.own] if start < section.body else path
-            context = _context(above if not title or title in path else (title, *above), limit)
-            piece = text[start:end]
-            if limit is None or len(piece) == 1 or limit.fits(f"{context}\n\n{piece}"):
-                yield Chunk(piece, start, end, path, page, context)
-            else:
-                smaller = _split(text, max(start, min(section.body, end)), end, len(piece) * 2 // 3)
-                pending += _with_lead(smaller, start, end)[::-1]
+    for part, sections in groupby(_sections(document), key=itemgetter(0)):
+        counted, line = part.start, 0
+        for _, section in sections:
+            for start, end, path, context in _pieces(text, part, section, title, limit):
+                first = line + text.count("\n", counted, start)
+                counted, line = end, first + text.count("\n", start, end)
+                numbers = (part.numbers[first], part.numbers[line]) if part.unit else None
+                in_table = len(path) > len(section.path)
+                yield Chunk(text[start:end], start, end, path, context, part, numbers, in_table)
 
 
-def _sections(document: Parsed) -> Iterator[_Section]:
-    text, pages = document.text, document.pages
-    headings = find_headings(text) if document.headings is None else document.headings
+def _pieces(
+    text: str, part: Part, section: _Section, title: str | None, limit: TokenLimit | None
+) -> Iterator[tuple[int, int, tuple[str, ...], str]]:
+    """The start, end, headings and context of each chunk of a section."""
+    headers, unwrap = _TableHeaders(text, section), part.unit is None
+    pending = _spans(text, section, unwrap)[::-1]
+    while pending:
+        start, end = _trim(text, *pending.pop())
+        if start == end:
+            continue
+        path = (*section.path, *headers.above(start))
+        above = path[: len(path) - section.own] if start < section.body else path
+        names = filter(None, (title not in path and title, part.file, part.sheet, *above))
+        context = _context(tuple(names), limit)
+        if limit is None or end - start == 1 or limit.fits(f"{context}\n\n{text[start:end]}"):
+            yield start, end, path, context
+        else:
+            body = max(start, min(section.body, end))
+            smaller = _split(text, body, end, (end - start) * 2 // 3, unwrap)
+            pending += _with_lead(smaller, start, end)[::-1]
+
+
+class _TableHeaders:
+    """The headers of a section's tables, which go with the rows that are cut off from them."""
+
+    def __init__(self, text: str, section: _Section) -> None:
+        self._text = text
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+        self._columns: list[str] = []
+        for rule in _TABLE_RULE.finditer(text, section.body, section.end):
+            floor = max([section.body, *self._ends[-1:]])
+            start, rows = rule.start(), list[str]()
+            while start > floor and len(rows) < _HEADER_ROWS:
+                previous = max(text.rfind("\n", floor, start - 1) + 1, floor)
+                if text[previous] != "|":
+                    break
+                rows.insert(0, text[previous + 1 : start].strip().removesuffix("|").strip())
+                start = previous
+            if rows:
+                after = _TABLE_END.search(text, rule.end(), section.end)
+                self._starts.append(start)
+                self._ends.append(after.start() if after else section.end)
+                self._columns.append(" / ".join(rows)[:_LONGEST_HEADER])
+
+    def above(self, offset: int) -> tuple[str, ...]:
+        at = bisect_left(self._starts, offset) - 1
+        within = at >= 0 and offset < self._ends[at] and self._columns[at].strip("|/ ")
+        return (self._columns[at],) if within else ()
+
+
+def _sections(document: Parsed) -> Iterator[tuple[Part, _Section]]:
+    """Headings hold from page to page, but not into the next file, sheet or slide."""
+    headings, by_start = list(headings_of(document)), attrgetter("start")
+    for _, run in groupby(document.all_parts(), attrgetter("file", "sheet", "slide")):
+        parts = list(run)
+        span = parts[0].start, parts[-1].end
+        first, last = (bisect_left(headings, offset, key=by_start) for offset in span)
+        for section in _under_headings(document.text, *span, headings[first:last]):
+            first = max(bisect_right(parts, section.start, key=by_start) - 1, 0)
+            for part in parts[first : bisect_left(parts, section.end, key=by_start)]:
+                start, end = max(part.start, section.start), min(part.end, section.end)
+                if start < end:
+                    body = min(max(section.body, start), end)
+                    yield part, _Section(start, body, end, section.path, section.own)
+
+
+def _under_headings(text: str, start: int, end: int, headings: list[Heading]) -> Iterator[_Section]:
     levels: list[int] = []
-
-    def by_page(section: _Section) -> Iterator[_Section]:
-        breaks = pages[bisect_right(pages, section.start) : bisect_right(pages, section.end - 1)]
-        for start, end in pairwise([section.start, *breaks, section.end]):
-            yield _Section(
-                start, min(max(section.body, start), end), end, section.path, section.own
-            )
-
-    section = _Section(0, 0, 0, (), 0)
+    section = _Section(start, start, end, (), 0)
     for heading in headings:
         section.end = heading.start
         # A heading with nothing but a subheading under it goes into the same chunk.
         leads = bool(levels) and heading.level > levels[-1]
         leads = leads and not text[section.body : heading.start].strip()
         if not leads:
-            yield from by_page(section)
+            yield section
         while levels and levels[-1] >= heading.level:
             levels.pop()
         path = (*section.path[: len(levels)], heading.title)
         levels.append(heading.level)
         start, own = (section.start, section.own + 1) if leads else (heading.start, 1)
-        section = _Section(start, heading.end, 0, path, own)
-    section.end = len(text)
-    yield from by_page(section)
+        section = _Section(start, heading.end, end, path, own)
+    yield section
 
 
-def _spans(text: str, section: _Section) -> list[tuple[int, int]]:
+def _spans(text: str, section: _Section, unwrap: bool) -> list[tuple[int, int]]:
     spans: list[tuple[int, int]] = []
     for start, end in _stretches(text, section.body, section.end):
-        spans += _split(text, start, end, CHUNK_CHARACTERS)
+        spans += _split(text, start, end, CHUNK_CHARACTERS, unwrap)
     return [(section.start, spans[0][1]), *spans[1:]] if spans else [(section.start, section.end)]
 
 
@@ -155,14 +205,14 @@ def _anchor(text: str, start: int, end: int, breaks: re.Pattern[str]) -> int | N
     return None
 
 
-def _split(text: str, start: int, end: int, characters: int) -> list[tuple[int, int]]:
+def _split(text: str, start: int, end: int, characters: int, unwrap: bool) -> list[tuple[int, int]]:
     """Spans of at most `characters`, cut between paragraphs, lines, sentences or words."""
     start, end = _trim(text, start, end)
     if end - start <= characters:
         return [(start, end)] if start < end else []
     from semantic_text_splitter import TextSplitter
 
-    unwrapped = _WRAPPED.sub(" ", text[start:end])
+    unwrapped = _WRAPPED.sub(" ", text[start:end]) if unwrap else text[start:end]
     pieces = TextSplitter(max(characters, 1), trim=False).chunk_indices(unwrapped)
     spans = (_trim(text, start + at, start + at + len(piece)) for at, piece in pieces)
     return [span for span in spans if span[0] < span[1]]

@@ -1,173 +1,205 @@
-"""HTML to Markdown, keeping headings, lists, tables and links."""
+"""HTML to Markdown, keeping headings, lists, tables, links, formulas and what forms hold."""
 
-from collections import Counter, defaultdict
-from typing import Any
+import re
 
-from bs4 import BeautifulSoup, CData, Declaration, ProcessingInstruction, Tag
-from markdownify import MarkdownConverter
+import turbohtml
+from turbohtml import Document, Element, Markdown, Text
 
 from threadkeep import limits
+from threadkeep.parsers import marks, tables
 from threadkeep.parsers.parsed import Parsed, check_limit
 from threadkeep.parsers.text import tidy
 
-# Styling would split words and phrases, and old pages seldom close it.
-_STYLING = {"b", "big", "em", "font", "i", "small", "span", "strong", "u"}
-_NOT_CONTENT = {"nav", "script", "style", "svg", "template", "title"}
-_HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
-_PLAIN_BLOCKS = {
-    *("address", "aside", "center", "details", "fieldset", "figure", "footer", "form"),
-    *("header", "legend", "main", "option", "summary"),
-}
-_CELLS = {"td", "th"}
-_ROW_GROUPS = {"thead", "tbody", "tfoot"}
-_BLOCKS = {"blockquote", "div", "dl", "hr", "ol", "p", "pre", "section", "table", "ul", *_HEADINGS}
-# HTML lets these end tags be left out: a tag, what it closes, and what it does not look past.
-_IMPLIED_ENDS = {
-    **dict.fromkeys(_BLOCKS, ({"p"}, _CELLS | _BLOCKS | {"li", "dd"})),
-    **dict.fromkeys(("dt", "dd"), ({"dt", "dd"}, {"dl"})),
-    **dict.fromkeys(_CELLS, (_CELLS, {"tr", "table"})),
-    **dict.fromkeys(_ROW_GROUPS, (_ROW_GROUPS, {"table"})),
-    "a": ({"a"}, _CELLS),
-    "li": ({"li"}, {"ul", "ol", "table"}),
-    "option": ({"option"}, {"select"}),
-    "tr": ({"tr"}, {"table"}),
-}
+_NOT_CONTENT = "nav, script, style, svg, template, title, [role=navigation], rp, annotation-xml"
+_HEADINGS = "h1, h2, h3, h4, h5, h6"
+_CONTAINERS = ("div", "section", "blockquote", "ul", "ol", "table")
 _WIDEST_SPAN = 64
+_SELF_CLOSED = re.compile(r"<(?!br\b|hr\b)([A-Za-z][\w:-]*+)([^<>]*?)/>")
+_STRIKING = re.compile(r"text-decoration(?:-line)?\s*:[^;}]{0,80}line-through", re.IGNORECASE)
+_RAISING = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
+_FORMULAS = {
+    "msup": "{0}^{1}",
+    "msub": "{0}_{1}",
+    "msubsup": "{0}_{1}^{2}",
+    "munder": "{0}_{1}",
+    "mover": "{0}^{1}",
+    "munderover": "{0}_{1}^{2}",
+    "mfrac": "{0}/{1}",
+    "mroot": "{0}^(1/{1})",
+}
 
 
-def parse_html(html: str) -> Parsed:
+def html_to_markdown(html: str, styles: str = "", *, xhtml: bool = False) -> Parsed:
+    """Read a page as a browser would. `styles` is the CSS that it links to."""
     check_limit(html.count("<") - html.count("</"), limits.DOCUMENT_ELEMENTS, "elements")
-    # The doctype keeps the parser from warning about input that looks like a URL or like XML.
-    soup = _Tree("<!doctype html>" + _escape_unclosed(html), "html.parser")
-    title = next((tag for tag in soup.find_all("title") if not tag.find_parent("svg")), None)
-    metadata = {"title": " ".join(title.get_text().split())} if title and title.text.strip() else {}
-    _flatten_layout(soup)
-    return Parsed(tidy(_Converter().convert_soup(soup)), metadata)
+    html = _SELF_CLOSED.sub(r"<\1\2></\1>", html) if xhtml else html
+    page = turbohtml.parse(_escape_unclosed(html))
+    _check_nesting(page)
+    title = page.select_one("title:not(svg *)")
+    metadata = {"title": " ".join(title.text.split())} if title and title.text.strip() else {}
+    _apply_styles(page, "\n".join([styles, *(style.text for style in page.select("style"))]))
+    page.remove(_NOT_CONTENT)
+    for formula in page.select("math:not(math *)"):
+        formula.replace_with(Text(f" ${_formula(formula)}$ "))
+    for field in page.select("input, select, button, textarea, img"):
+        field.replace_with(Text(f" {_field_value(field)} "))
+    for block in page.select("center, legend"):
+        block.tag = "div"
+    _flatten_layout(page)
+    for element in reversed(page.select("table, ol")):  # The innermost first.
+        text = _table(element) if element.tag == "table" else _numbered_list(element)
+        element.replace_with(written := Element("x-markdown"))
+        written.text = text
+    return Parsed(tidy(re.sub(r"\n{3,}", "\n\n", page.to_markdown(_OPTIONS))), metadata)
 
 
 def _escape_unclosed(html: str) -> str:
-    """Make text of what opens and never closes. The parser would scan to the end for each."""
+    """Make text of what opens and never closes, which would swallow the rest of the page."""
     for opening, closing in (("<!--", "-->"), ("<", ">")):
         closed, end, rest = html.rpartition(closing)
         html = closed + end + rest.replace(opening, f"&lt;{opening[1:]}")
     return html
 
 
-class _Tree(BeautifulSoup):
-    """Closes tags where a browser would, and stops at the limit of nesting."""
-
-    def handle_starttag(self, name: str, *args: Any, **kwargs: Any) -> Tag | None:
-        if name in _STYLING:
-            return None
-        if name in _IMPLIED_ENDS:
-            closed, boundary = _IMPLIED_ENDS[name]
-            for tag in reversed(self.tagStack):
-                if tag.name in closed:
-                    self.handle_endtag(tag.name)
-                if tag.name in closed or tag.name in boundary:
-                    break
-        check_limit(len(self.tagStack), limits.DOCUMENT_NESTING, "levels of nesting", "too_deep")
-        return super().handle_starttag(name, *args, **kwargs)
+def _check_nesting(page: Document) -> None:
+    """Unclosed styling tags nest without end in old pages, and do no harm."""
+    for leaf in page.select(", ".join(f"{tag}:not(:has(> {tag}))" for tag in _CONTAINERS)):
+        depth = sum(getattr(above, "tag", "") in _CONTAINERS for above in leaf.ancestors)
+        check_limit(depth + 1, limits.DOCUMENT_NESTING, "levels of nesting", "too_deep")
 
 
-def _flatten_layout(soup: BeautifulSoup) -> None:
-    """Make plain blocks of the tables that only lay out a page: those with sections in a cell."""
-    for heading in soup.find_all(_HEADINGS):
-        if heading.find_next_sibling() is None:
-            continue
-        for table in heading.find_parents("table"):
-            parts = [table]
-            for part in parts:
-                if part.name not in _CELLS:
-                    parts += part.find_all({"tr", *_CELLS, *_ROW_GROUPS}, recursive=False)
-                part.name = "div"
+def _apply_styles(page: Document, css: str) -> None:
+    """Put the text that CSS strikes or raises into the tags that say so."""
+    rules = [rule.split("{")[-2:] for rule in re.sub(r"(?s)/\*.*?(\*/|$)", "", css).split("}")]
+    for effect, tag in ((_STRIKING, "s"), (_RAISING, "sup")):
+        chosen = {tag for tag in page.select("[style]") if effect.search(tag.attr("style") or "")}
+        for rule in rules:
+            if len(rule) == 2 and effect.search(rule[1]) and ":hover" not in rule[0]:
+                try:
+                    chosen.update(page.select(rule[0].rpartition(";")[2]))
+                except ValueError:  # A browser also skips a rule that it cannot read.
+                    continue
+        for element in chosen:
+            whole = element.tag in ("table", "tbody", "tr", "ul", "ol")
+            for holder in element.select("td, th, li") if whole else [element]:
+                if holder.tag != tag:
+                    holder.wrap_children(Element(tag))
 
 
-def _span(cell: Tag, attribute: str, most: int) -> int:
-    value = str(cell.get(attribute, "")).strip()
-    return min(int(value), most) or 1 if value.isdecimal() and len(value) < 9 else 1
-
-
-class _Converter(MarkdownConverter):
-    """markdownify, but for row spans, and for long lists and tables in linear time."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            heading_style="atx",
-            escape_asterisks=False,
-            escape_underscores=False,
-            sup_symbol="^",
-            wrap=True,
-            wrap_width=None,
+def _formula(element: Element) -> str:
+    """MathML in a line: its own TeX if it has any."""
+    if element.tag == "math":
+        tex = element.select_one("annotation[encoding*=tex]")
+        if source := (tex.text if tex else element.attr("alttext")):
+            return source.strip()
+    children = [child for child in element.children if isinstance(child, Element)]
+    if not children:
+        return "" if element.tag == "annotation" else element.text.strip()
+    terms = list(map(_formula, children))
+    if (form := _FORMULAS.get(element.tag)) and len(terms) == form.count("{"):
+        return form.format(
+            *(term if term.isalnum() or len(term) == 1 else f"({term})" for term in terms)
         )
-        self._seen: Counter[int] = Counter()
-        """The items of each list, the rows of each table and the columns of each row, so far."""
-        self._covered: defaultdict[int, dict[int, int]] = defaultdict(dict)
-        """For each table, the row up to which a cell from above covers a column."""
-
-    def process_element(self, node: Any, parent_tags: set[str]) -> str:
-        if node.name in _NOT_CONTENT or type(node) in (CData, Declaration, ProcessingInstruction):
-            return ""
-        if node.name and node.get("role") == "navigation":
-            return ""
-        text: str = super().process_element(node, parent_tags)  # type: ignore[misc]
-        if node.name in _PLAIN_BLOCKS:
-            return f" {text} " if "_inline" in parent_tags else f"\n\n{text.strip()}\n\n"
-        return text
-
-    def convert_a(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        target, label = str(el.get("href", "")), text.strip()
-        if target.startswith("#") and len(label) == 1 and not label.isalnum():
-            return ""  # The "¶" by which a heading links to itself.
-        if not target.startswith(("http://", "https://")) or "_noformat" in parent_tags:
-            return text
-        if label in ("", target) or "\n" in label:
-            return text
-        return text.replace(label, f"[{label}]({target})", 1)
-
-    def convert_img(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        return f" {alt} " if (alt := el.get("alt")) else ""
-
-    def convert_sup(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        return f"^{text}" if text.strip() else text
-
-    def convert_li(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        bullet = "- "
-        if el.parent is not None and el.parent.name == "ol":
-            bullet = f"{_span(el.parent, 'start', 10**8) + self._seen[id(el.parent)]}. "
-            self._seen[id(el.parent)] += 1
-        first, *rest = text.strip().split("\n")
-        lines = [bullet + first, *(line and " " * len(bullet) + line for line in rest)]
-        return "\n".join(lines) + "\n" if first else ""
-
-    def convert_td(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        table, row = id(_table_of(el)), id(el.parent)
-        covered, number = self._covered[table], self._seen[table]
-        start = column = self._seen[row]
-        while covered.get(column, 0) > number:
-            column += 1
-        self._seen[row] = end = column + _span(el, "colspan", _WIDEST_SPAN)
-        if (rows := _span(el, "rowspan", 10**8)) > 1 and column < _WIDEST_SPAN:
-            covered.update(dict.fromkeys(range(column, end), number + rows))
-        content = " ".join(text.split())
-        if "_inline" in parent_tags:  # Markdown has no table within a table.
-            return f" {content};" if content else ""
-        content = content.replace("|", r"\|")
-        return " |" * (column - start) + f" {content}" + " |" * (end - column)
-
-    convert_th = convert_td
-
-    def convert_tr(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        table = id(_table_of(el))
-        self._seen[table] += 1
-        if "_inline" in parent_tags:
-            return f"{text.removesuffix(';')} /"
-        rule = "|" + " --- |" * self._seen[id(el)] + "\n" if self._seen[table] == 1 else ""
-        return f"|{text}\n{rule}"
-
-    def convert_table(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        return f"\n\n{text.strip().removesuffix(' /')}\n\n"
+    joined = {"mtable": "; ", "mtr": ", "}.get(element.tag, "").join(terms)
+    return f"√({joined})" if element.tag == "msqrt" else joined
 
 
-def _table_of(tag: Tag) -> Tag:
-    return next((parent for parent in tag.parents if parent.name == "table"), tag.parent or tag)
+def _field_value(field: Element) -> str:
+    kind = (field.attr("type") or "").lower()
+    if field.tag == "img":
+        return field.attr("alt") or ""
+    if field.tag == "select":
+        return ", ".join(option.text.strip() for option in field.select("option[selected]")) or (
+            " / ".join(option.text.strip() for option in field.select("option"))
+        )
+    if field.tag != "input":
+        return field.text
+    if kind in ("checkbox", "radio"):
+        return marks.checkbox("checked" in field.attrs)
+    return "" if kind in ("hidden", "password", "submit") else field.attr("value") or ""
+
+
+def _flatten_layout(page: Document) -> None:
+    """Make plain blocks of the tables that only lay out a page: those with sections in a cell."""
+    layout = f"table:has(:is({_HEADINGS}):not(:last-child)), table[role=presentation]"
+    for table in page.select(layout):
+        rows = _rows(table)
+        cells = [cell for row in rows for cell in _children(row, "td", "th")]
+        for part in (*_children(table, "thead", "tbody", "tfoot"), *rows, *cells, table):
+            part.tag = "div"
+
+
+def _children(element: Element, *tags: str) -> list[Element]:
+    return [child for child in element.children if isinstance(child, Element) and child.tag in tags]
+
+
+def _rows(table: Element) -> list[Element]:
+    groups = [group for tag in ("thead", "tbody", "tfoot") for group in _children(table, tag)]
+    return [row for group in groups for row in _children(group, "tr")]
+
+
+def _number(element: Element, attribute: str, default: int) -> int:
+    value = (element.attr(attribute) or "").strip()
+    return int(value) if re.fullmatch(r"-?[0-9]{1,8}", value) else default
+
+
+def _inner_markdown(element: Element) -> str:
+    element.tag = "div"
+    return element.to_markdown(_OPTIONS)
+
+
+def _table(table: Element) -> str:
+    """A cell that spans others is written once, and they stay empty."""
+    grid: list[list[str]] = []
+    covered: dict[int, int] = {}  # For a column, the row up to which a cell from above covers it.
+    for number, row in enumerate(_rows(table)):
+        grid.append(cells := [])
+        for cell in _children(row, "td", "th"):
+            while covered.get(len(cells), 0) > number:
+                cells.append("")
+            width = min(max(_number(cell, "colspan", 1), 1), _WIDEST_SPAN)
+            if (height := _number(cell, "rowspan", 1)) > 1 and len(cells) < _WIDEST_SPAN:
+                covered |= dict.fromkeys(range(len(cells), len(cells) + width), number + height)
+            cells += [_inner_markdown(cell), *[""] * (width - 1)]
+    captions = [_inner_markdown(caption) for caption in _children(table, "caption")]
+    nested = table.closest("td, th") is not None
+    return "\n\n".join([*captions, tables.inner_table(grid) if nested else tables.table(grid)])
+
+
+def _numbered_list(element: Element) -> str:
+    """The items with the numbers or letters that a browser shows, by which people cite them."""
+    styled = re.search(r"(lower|upper)-(alpha|latin|roman)", element.attr("style") or "")
+    style = element.attr("type") or "1"
+    if styled:
+        style = "i" if styled[2] == "roman" else "a"
+        style = style.upper() if styled[1] == "upper" else style
+    step, lines = -1 if "reversed" in element.attrs else 1, []
+    number = _number(element, "start", len(_children(element, "li")) if step < 0 else 1)
+    for child in element.children:
+        if isinstance(child, Element) and child.tag == "li":
+            number = _number(child, "value", number)
+            text = re.sub(r"\n{2,}", "\n", _inner_markdown(child))
+            lines.append(marks.list_item(f"{marks.list_label(number, style)}.", text))
+            number += step
+        elif isinstance(child, Element | Text):
+            lines.append(child.to_markdown(_OPTIONS))
+    return "\n".join(filter(str.strip, lines))
+
+
+def _link(element: Element, text: str) -> str:
+    target, label = element.attr("href") or "", text.strip()
+    if target.startswith("#") and len(label) == 1 and not label.isalnum():
+        return ""  # The "¶" by which a heading links to itself.
+    return marks.link(text, target)
+
+
+_OPTIONS = Markdown(
+    inline=Markdown.Inline(strong="", emphasis=""),
+    escaping=Markdown.Escaping(mode="none", asterisks=False, underscores=False),
+    converters={
+        "a": _link,
+        "rt": lambda _, text: f"({text})",
+        "sup": lambda _, text: marks.raised(text),
+        "x-markdown": lambda element, _: f"\n\n{element.text}\n\n",
+    },
+)

@@ -38,6 +38,10 @@ def parse_markdown(data: bytes) -> Parsed:
     return Parsed(text)
 
 
+def headings_of(document: Parsed) -> Iterator[Heading]:
+    return find_headings(document.text) if document.headings is None else iter(document.headings)
+
+
 def find_headings(text: str) -> Iterator[Heading]:
     """The `# ATX` and underlined headings that lie outside code blocks."""
     fence, taken = "", 0

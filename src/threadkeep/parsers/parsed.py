@@ -1,6 +1,8 @@
 """What a parser returns."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
 
 from msgspec import Struct
 
@@ -17,6 +19,21 @@ class Heading(Struct, frozen=True):
     title: str
 
 
+class Part(Struct, frozen=True):
+    """Says where in its file `text[start:end]` came from. No chunk crosses the end of a part."""
+
+    start: int
+    end: int
+    file: str | None = None
+    """The member of an archive, or the attachment."""
+    sheet: str | None = None
+    slide: int | None = None
+    page: int | None = None
+    unit: Literal["rows", "lines"] | None = None
+    numbers: Sequence[int] = ()
+    """With a `unit`: the row or line of the file that each line of the part shows."""
+
+
 class Parsed(Struct, frozen=True):
     """A document as text."""
 
@@ -29,6 +46,13 @@ class Parsed(Struct, frozen=True):
     """None means that `text` is Markdown, and its headings are read from it."""
     warnings: Sequence[str] = ()
     """What could not be read, if the rest could."""
+    parts: Sequence[Part] = ()
+    """Its sheets, slides or files, in order. If there are any, only their text is searched."""
+
+    def all_parts(self) -> Sequence[Part]:
+        """Its parts, or else its pages, or else the whole of it."""
+        spans = enumerate(pairwise([0, *self.pages, len(self.text)]))
+        return self.parts or [Part(*span, page=number or None) for number, span in spans]
 
 
 def check_limit(amount: int, limit: int, unit: str, cause: str = "too_large") -> None:

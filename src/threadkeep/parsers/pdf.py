@@ -1,28 +1,41 @@
-"""The text layer of a PDF, page by page, with larger type read as headings."""
+"""PDF files, page by page: text in reading order, tables, filled forms, and scans.
 
-import math
+liteparse finds each page's paragraphs and tables. PDFium itself takes the two kinds of page that
+liteparse cannot: those in vertical writing, and scans, which it renders for OCR.
+"""
+
 import re
 import threading
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.errors import DocumentError
 from threadkeep.extras import needs_extra
+from threadkeep.parsers import marks, ocr, tables
+from threadkeep.parsers.archives import reading
 from threadkeep.parsers.parsed import Heading, Parsed, check_limit
 from threadkeep.parsers.text import tidy
 from threadkeep.threads import after_fork, current_cancellation
 from threadkeep.values import clean_text
 
+if TYPE_CHECKING:
+    from liteparse.types import FormField, LayoutBlock, ParsedPage
+
 _HEADING_SIZE = 1.15
 """How many times the size of the body text a heading is, at least."""
 _LONGEST_HEADING = 120
-# PDFium joins a line that ends in a hyphen to the next, and leaves one of these between them.
-_BROKEN_WORD = re.compile("[\x02\ufffe](.?)")
+_PAGES_AT_ONCE = 50
+# A scan may carry this much real text, such as a page number or a scanner's stamp.
+_STAMP_CHARACTERS = 200
+_SCAN_DPI = 300
+_IDEOGRAPH = re.compile("[\u3041-\u30ff\u3400-\u9fff]")
+_MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|<sup>(.*?)</sup>|</?su[bp]>|\*+")
 
 # PDFium is not thread-safe, even across documents. The lock is taken a page at a time.
 _lock = threading.Lock()
@@ -36,39 +49,40 @@ def _renew_lock() -> None:
 after_fork(_renew_lock)
 
 
-class _Line(Struct, frozen=True, gc=False):
+class _Block(Struct, frozen=True, gc=False):
+    """A paragraph, a list item or a table. `size` is its type's, if it could be a heading."""
+
     text: str
-    size: float
+    size: float = 0.0
 
 
-def parse_pdf(data: bytes, password: str | None = None) -> Parsed:
-    pages, characters = [], 0
-    with closing(_read_pages(data, password)) as reader:
-        for lines in reader:
-            pages.append(lines)
-            characters += sum(len(line.text) for line in lines)
-            check_limit(characters, limits.DOCUMENT_CHARACTERS, "characters")
-    if not characters:
-        raise DocumentError(
-            "it has no text layer, so it is probably scanned. Run OCR on it.", "no_text_layer"
-        )
-    return _assemble(pages)
-
-
-def _read_pages(data: bytes, password: str | None) -> Generator[list[_Line], None, None]:
+def parse_pdf(data: bytes) -> Parsed:
+    password = reading.get().password
     with _lock:
         document = _open(data, password)
-        count = len(document)
     try:
-        check_limit(count, limits.DOCUMENT_PAGES, "pages", "too_many_pages")
-        for number in range(count):
-            current_cancellation().check()
-            with _lock, closing(document[number]) as page, closing(page.get_textpage()) as layer:
-                lines = list(_read_lines(layer))
-            yield lines
+        check_limit(len(document), limits.DOCUMENT_PAGES, "pages", "too_many_pages")
+        pages, scans, characters = [], [], 0
+        for number, page in enumerate(_laid_out(data, password)):
+            blocks = [*_blocks(page), *_form(page)]
+            with _lock:
+                if _IDEOGRAPH.search(page.text) and (text := _vertical_text(document, number)):
+                    blocks = [_Block(text), *_form(page)]
+                size = sum(len(block.text) for block in blocks)
+                if size < _STAMP_CHARACTERS and _is_scan(document, number, not size):
+                    scans.append(number)
+            pages.append(blocks)
+            characters += size
+            check_limit(characters, limits.DOCUMENT_CHARACTERS, "characters")
+        warnings = _read_scans(document, pages, scans)
     finally:
         with _lock:
             document.close()
+    if not any(pages):
+        raise ocr.no_text()
+    if blank := [n for n, blocks in enumerate(pages) if not blocks and n not in scans]:
+        warnings.append(f"No text was found on these pages: {_listed(blank)}.")
+    return _assemble(pages, warnings)
 
 
 def _open(data: bytes, password: str | None) -> Any:
@@ -79,62 +93,154 @@ def _open(data: bytes, password: str | None) -> Any:
     except pypdfium2.PdfiumError as error:
         if error.err_code not in (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY):
             raise
-        problem = "the password is wrong." if password else "it needs a password. Pass password=."
+        problem = "the password is wrong." if password else "it needs a password."
         raise DocumentError(problem, "password_required") from None
 
 
-def _read_lines(layer: Any) -> Iterator[_Line]:
+def _laid_out(data: bytes, password: str | None) -> Iterator["ParsedPage"]:
+    with needs_extra("documents", "Reading PDF files"):
+        from liteparse import LiteParse
+    parser = LiteParse(
+        ocr_enabled=False,  # Its own OCR would download data.
+        password=password,
+        max_pages=limits.DOCUMENT_PAGES,
+        extract_blocks=True,
+        extract_form_fields=True,
+        extract_links=False,
+        keep_headers_footers=True,  # It would drop any line that many pages share.
+        preserve_very_small_text=True,
+        quiet=True,
+    )
+    for batch in parser.parse_batches(data, _PAGES_AT_ONCE):
+        current_cancellation().check()
+        yield from batch.result.pages
+
+
+def _blocks(page: "ParsedPage") -> Iterator[_Block]:
+    for block in page.blocks or ():
+        if text := tidy(clean_text(_text_of(block))):
+            items = [page.text_items[index] for index in block.text_item_indices]
+            # What runs up the margin or across the page is a stamp, however large it is.
+            upright = all(abs(item.rotation) < 2 for item in items)
+            sizes = [item.font_height or item.font_size or 0 for item in items]
+            prose = upright and block.kind in ("heading", "paragraph", "list_item")
+            yield _Block(text, round(min(sizes, default=0), 1) if prose else 0)
+
+
+def _text_of(block: "LayoutBlock") -> str:
+    if block.kind == "table":
+        rows = [block.header or [], *(block.rows or ())]
+        return tables.table([[_plain(cell.text) for cell in row] for row in rows])
+    if block.lines:
+        return "\n".join(block.lines)
+    text = _plain(block.text or "")
+    if block.kind == "list_item":
+        return f"{block.marker or '-'} {text}"
+    return text
+
+
+def _plain(markdown: str) -> str:
+    """Without escapes and emphasis, and with raised text marked as elsewhere."""
+    return _MARKUP.sub(lambda m: m[1] or marks.raised(_plain(m[2] or "")), markdown)
+
+
+def _form(page: "ParsedPage") -> list[_Block]:
+    """A line for each filled field and each checkbox, with its label."""
+    lines = []
+    for field in page.form_fields or ():
+        if field.type in ("checkbox", "radio"):
+            lines.append(f"{marks.checkbox(bool(field.checked))} {_label(field, page, True)}")
+        elif value := ", ".join(field.selected_options) or field.value:
+            is_password = field.type == "text" and field.field_flags & 1 << 13
+            lines += [] if is_password else [f"{_label(field, page, False)}: {value}"]
+    text = tidy(clean_text("\n".join(lines).replace("\r", "\n")))
+    return [_Block(text)] if text else []
+
+
+def _label(field: "FormField", page: "ParsedPage", follows: bool) -> str:
+    """The text that a reader takes for a field's label. Its name is often like "f1_07"."""
+    name, box, near = field.alternate_name or field.name or "", field.rect, []
+    for item in page.text_items if box else ():
+        assert box is not None
+        if item.y < box.y + box.height and box.y < item.y + item.height:
+            before, after = box.x - item.x - item.width, item.x - box.x - box.width
+            gaps = [before + 20, after] if follows else [before]
+            near += [(gap, item.text) for gap in gaps if -4 < gap < 150]
+        elif not follows and abs(item.x - box.x) < 10 and 0 < box.y - item.y < 3 * item.height:
+            near.append((150 + box.y - item.y, item.text))
+    if not near or (field.alternate_name and field.type != "radio"):
+        return f"{name}: {field.export_value}" if field.type == "radio" else name.rstrip(": ")
+    return min(near)[1].strip(":_. ") or name
+
+
+def _vertical_text(document: Any, number: int) -> str | None:
+    """A page's text, if most of its ideographs stand under the one before."""
+    with closing(document[number]) as page, closing(page.get_textpage()) as layer:
+        text = layer.get_text_range(errors="surrogatepass")
+        places = [match.start() for match in _IDEOGRAPH.finditer(text, 0, 2_000)]
+        boxes = [layer.get_charbox(at, loose=True) for at in places if at < layer.count_chars()]
+        down = sum(abs(a[0] - b[0]) < a[1] - b[1] for a, b in pairwise(boxes))
+        vertical = 2 * down > len(boxes) and page.get_rotation() in (0, 180)
+    return tidy(clean_text(text)) if vertical else None
+
+
+def _is_scan(document: Any, number: int, has_no_text: bool) -> bool:
+    """Whether a page with little text shows more: pictures cover half of it, or it has none."""
     from pypdfium2 import raw
 
-    matrix, offset = raw.FS_MATRIX(), 0
-
-    def size_at(text_index: int) -> float:
-        index = raw.FPDFText_GetCharIndexFromTextIndex(layer.raw, text_index)
-        raw.FPDFText_GetMatrix(layer.raw, index, matrix)
-        size = raw.FPDFText_GetFontSize(layer.raw, index) * math.hypot(matrix.c, matrix.d)
-        return float(round(size, 1))
-
-    for line in layer.get_text_range(errors="surrogatepass").split("\r\n"):
-        units = len(line.encode("utf-16-le", "surrogatepass")) // 2
-        if text := tidy(_BROKEN_WORD.sub(_mend, clean_text(line))):
-            # Both ends are measured, so that a large initial does not make a heading.
-            first = offset + len(line) - len(line.lstrip())
-            last = offset + units - 1 - (len(line) - len(line.rstrip()))
-            yield _Line(text, min(size_at(first), size_at(last)))
-        offset += units + 2
+    with closing(document[number]) as page:
+        if has_no_text:
+            return bool(raw.FPDFPage_CountObjects(page.raw))
+        boxes = [image.get_bounds() for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
+        area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
+        return bool(2 * area > page.get_width() * page.get_height())
 
 
-def _mend(match: re.Match[str]) -> str:
-    """Before a small letter the hyphen only broke a word. Otherwise it belongs, as in "UTF-8"."""
-    return match[1] if match[1].islower() else f"-{match[1]}"
+def _read_scans(document: Any, pages: list[list[_Block]], scans: list[int]) -> list[str]:
+    """Put the text of the scanned pages into `pages`, and return warnings."""
+    if not scans:
+        return []
+    if not ocr.is_installed():
+        return [f"These pages are pictures: {_listed(scans)}. {ocr.HOW_TO_INSTALL}"]
+    ocr.check_scanned_pages(len(scans))
+    for number in scans:
+        with _lock, closing(document[number]) as page:
+            largest = (limits.DOCUMENT_PIXELS / 4 / (page.get_width() * page.get_height())) ** 0.5
+            with closing(page.render(min(_SCAN_DPI / 72, largest), grayscale=True)) as bitmap:
+                image = bitmap.to_pil().copy()
+        text = ocr.recognise(image)
+        kept = [block for block in pages[number] if block.text not in text]
+        pages[number] = [*kept, _Block(text)] if text else kept
+    return [f"These pages are pictures: {_listed(scans)}. {ocr.CAUTION}"]
 
 
-def _assemble(pages: list[list[_Line]]) -> Parsed:
+def _listed(indexes: list[int]) -> str:
+    more = f" and {len(indexes) - 20} more" if len(indexes) > 20 else ""
+    return ", ".join(str(index + 1) for index in indexes[:20]) + more
+
+
+def _assemble(pages: list[list[_Block]], warnings: list[str]) -> Parsed:
     levels = _heading_levels(pages)
     pieces: list[str] = []
     starts: list[int] = []
     headings: list[Heading] = []
     offset = 0
-    for lines in pages:
+    for blocks in pages:
         starts.append(offset)
-        for number, line in enumerate(lines):
-            end, level = offset + len(line.text), levels.get(line.size)
-            if level and _can_be_heading(line.text):
-                start, title = offset, line.text
-                above = headings[-1] if headings and headings[-1].end == offset - 1 else None
-                if above and above.level == level and len(above.title + title) < _LONGEST_HEADING:
-                    start, title = headings.pop().start, f"{above.title} {title}"  # Two lines.
-                elif not above and number == 1 and starts[-1] and lines[0].text[-1] not in ".。":
+        for number, block in enumerate(blocks):
+            end, level = offset + len(block.text), levels.get(block.size)
+            if level and _can_be_heading(block.text):
+                start, title = offset, block.text
+                above = headings[-1] if headings and headings[-1].end == offset - 2 else None
+                if above and above.level == level and number:
+                    if len(above.title + title) < _LONGEST_HEADING:  # One heading on two lines.
+                        start, title = headings.pop().start, f"{above.title} {title}"
+                elif not above and number == 1 and starts[-1] and blocks[0].text[-1] not in ".。|":
                     start = starts[-1]  # A page's running head would be a chunk by itself.
                 headings.append(Heading(start, end, level, title))
-            pieces.append(line.text)
-            offset = end + 1
-        pieces.append("")
-        offset += 1
-    blank = [str(number) for number, lines in enumerate(pages, 1) if not lines]
-    listed = ", ".join(blank[:20]) + (f" and {len(blank) - 20} more" if len(blank) > 20 else "")
-    warnings = [f"No text was found on these pages: {listed}."] if blank else []
-    return Parsed("\n".join(pieces), {}, starts, headings, warnings)
+            pieces.append(block.text + "\n\n")
+            offset = end + 2
+    return Parsed("".join(pieces), {}, starts, headings, warnings)
 
 
 def _can_be_heading(text: str) -> bool:
@@ -142,12 +248,12 @@ def _can_be_heading(text: str) -> bool:
     return len(text) <= _LONGEST_HEADING and any(map(str.isalpha, text)) and not in_contents
 
 
-def _heading_levels(pages: list[list[_Line]]) -> dict[float, int]:
+def _heading_levels(pages: list[list[_Block]]) -> dict[float, int]:
     """The level of each type size that is clearly larger than that of most of the text."""
     characters: Counter[float] = Counter()
-    for lines in pages:
-        for line in lines:
-            characters[line.size] += len(line.text)
+    for blocks in pages:
+        for block in blocks:
+            characters[block.size] += len(block.text) if block.size else 0
     body = characters.most_common(1)[0][0]
     larger = sorted((size for size in characters if size > body * _HEADING_SIZE), reverse=True)
     return {size: min(level, 6) for level, size in enumerate(larger, 1)}

@@ -1,29 +1,81 @@
-"""Plain text, in whatever encoding it was saved."""
+"""Plain text, reStructuredText, source code and logs, in whatever encoding they were saved."""
 
 import re
+from contextlib import suppress
 
 from threadkeep.errors import DocumentError
-from threadkeep.parsers.parsed import Parsed
+from threadkeep.parsers.parsed import Heading, Parsed, Part
 
 _COLOUR_CODE = r"\x1b\[[0-9;]{0,32}m"
+# Nobody saves documents in these any more, and a short Western line fits them by chance.
+_DISUSED_ENCODINGS = """mac-cyrillic mac-greek mac-iceland mac-latin2 mac-turkish cp720 cp737 cp775
+    cp855 cp856 cp857 cp858 cp860 cp861 cp862 cp863 cp864 cp865 cp869 iso8859-3 iso8859-4 iso8859-5
+    iso8859-10 iso8859-14 iso8859-16""".split()  # noqa: SIM905
+_RST_TITLE = re.compile(
+    r"(?:\A|(?<=\n\n))(?P<over>([!-/:-@\[-`{-~])\2{2,}+\n)?(?P<title>[^\n]{1,300})\n"
+    r"(?P<under>[!-/:-@\[-`{-~])(?P=under){2,}+$",
+    re.MULTILINE,
+)
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, declared: str | None = None) -> str:
     """The text of a file, with `\\n` for every kind of line end."""
     import chardet
 
     data = re.sub(_COLOUR_CODE.encode(), b"", data)  # They would pass for binary data.
-    encoding = chardet.detect(data, max_bytes=len(data) or 1, prefer_superset=True)["encoding"]
+    if declared not in (None, "us-ascii", "iso-8859-1"):  # Those two are often said of others.
+        with suppress(LookupError, UnicodeError):
+            return _with_newlines(data.decode(str(declared)))
+    era = chardet.EncodingEra
+    encoding = chardet.detect(
+        data,
+        max_bytes=len(data) or 1,
+        prefer_superset=True,
+        encoding_era=era.MODERN_WEB | era.LEGACY_ISO | era.LEGACY_MAC | era.DOS,
+        exclude_encodings=_DISUSED_ENCODINGS,
+    )["encoding"]
     if encoding is None:
         raise DocumentError("it holds binary data, not text.", "corrupt")
-    return data.decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
+    return _with_newlines(data.decode(encoding, "replace"))
+
+
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def tidy(text: str) -> str:
     """`text` without the differences that nobody sees, so that they make no new version."""
+    return _tidy_lines(text).strip()
+
+
+def _tidy_lines(text: str) -> str:
     lines = re.sub(_COLOUR_CODE, "", text).replace("\xa0", " ").replace("\0", "").split("\n")
-    return "\n".join(map(str.rstrip, lines)).strip()
+    return "\n".join(map(str.rstrip, lines))
 
 
 def parse_text(data: bytes) -> Parsed:
     return Parsed(tidy(decode(data)), headings=())
+
+
+def parse_rst(data: bytes) -> Parsed:
+    """Each new way to underline a title starts a deeper level."""
+    text, headings = tidy(decode(data)), []
+    levels: dict[tuple[bool, str], int] = {}
+    for match in _RST_TITLE.finditer(text):
+        if match["over"] or not match["title"][0].isspace():
+            level = levels.setdefault((bool(match["over"]), match["under"]), len(levels) + 1)
+            headings.append(Heading(*match.span(), level, match["title"].strip()))
+    return Parsed(text, headings=headings)
+
+
+def parse_lines(data: bytes) -> Parsed:
+    return with_line_numbers(decode(data))
+
+
+def with_line_numbers(source: str) -> Parsed:
+    """Text whose hits cite their lines."""
+    lines = _tidy_lines(source).rstrip()
+    text = lines.lstrip("\n")
+    first = len(lines) - len(text) + 1
+    numbers = range(first, first + text.count("\n") + 1)
+    return Parsed(text, headings=(), parts=[Part(0, len(text), unit="lines", numbers=numbers)])

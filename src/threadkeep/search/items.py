@@ -108,8 +108,8 @@ def to_hit(
         metadata = metadata or group.metadata
     values["metadata"] = metadata or {}
     values.update(body.details)
-    if "heading" in values:
-        values["heading"] = tuple(values["heading"])
+    for name in values.keys() & {"heading", "rows", "lines"}:
+        values[name] = tuple(values[name])
     return Hit(**values)
 
 

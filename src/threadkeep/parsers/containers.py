@@ -1,0 +1,126 @@
+"""Zip files and e-mails: each is one document, made of the files that it holds."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeAlias
+
+from threadkeep import limits
+from threadkeep.errors import DocumentError, MissingExtraError
+from threadkeep.parsers.archives import open_archive, reading
+from threadkeep.parsers.clutter import clutter_among
+from threadkeep.parsers.joining import Joiner
+from threadkeep.parsers.parsed import Parsed, check_limit
+from threadkeep.parsers.text import decode, tidy
+from threadkeep.threads import current_cancellation
+from threadkeep.values import Json
+
+if TYPE_CHECKING:
+    from email.message import MIMEPart
+    from zipfile import ZipFile, ZipInfo
+
+Read: TypeAlias = Callable[[bytes, str], Parsed]
+"""Reads the bytes of a file of that name."""
+
+_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+_PAST_A_LIMIT = ("too_large", "too_many_pages", "too_deep")
+
+
+def parse_zip(data: bytes, read: Read) -> Parsed:
+    with open_archive(data) as archive:
+        members = {m.filename.replace("\\", "/"): m for m in archive.infolist() if not m.is_dir()}
+        names = sorted(members.keys() - clutter_among(members))
+        check_limit(len(names), limits.DOCUMENT_FILES, "files")
+        joiner = Joiner()
+        errors = _add_files(joiner, ((n, _unpack(archive, members[n])) for n in names), read)
+    parsed = joiner.whole()
+    if errors and not parsed.text:
+        raise DocumentError(f"none of its files can be read. {errors[0]}", errors[0].cause)
+    return parsed
+
+
+def _unpack(archive: "ZipFile", member: "ZipInfo") -> bytes:
+    password = reading.get().password
+    try:
+        return archive.read(member, password.encode() if password else None)
+    except RuntimeError:
+        if not member.flag_bits & 1:
+            raise
+        problem = "its password is missing or wrong, or it is locked with AES."
+        raise DocumentError(problem, "password_required") from None
+
+
+def parse_email(data: bytes, read: Read) -> Parsed:
+    import email
+    import email.policy
+
+    # Some editors put a byte order mark first, which would turn every header into text.
+    source = data.removeprefix(b"\xef\xbb\xbf").lstrip()
+    check_limit(source.lower().count(b"\ncontent-type:"), limits.DOCUMENT_FILES, "files")
+    message = email.message_from_bytes(source, policy=email.policy.default)
+    if not message.keys():
+        raise DocumentError("it is no e-mail: it does not start with headers.", "corrupt")
+    headers = {name: tidy(str(message[name])) for name in _HEADERS if message[name]}
+    bodies, attachments = ["\n".join(f"{name}: {value}" for name, value in headers.items())], []
+    for part in _leaves(message):
+        kind, name = part.get_content_type(), part.get_filename()
+        if kind == "message/rfc822":
+            attachments.append((name or "forwarded.eml", part.get_content().as_bytes()))
+        elif kind in ("text/plain", "text/html") and not name:
+            bodies.append(_body(part))
+        elif name and (part.is_attachment() or not kind.startswith("image/")):  # Not its logos.
+            content = part.get_payload(decode=True)
+            attachments.append((name, content if isinstance(content, bytes) else b""))
+    joiner = Joiner()
+    joiner.add(Parsed(tidy("\n\n".join(bodies)), headings=()))
+    _add_files(joiner, attachments, read)
+    metadata: dict[str, Json] = {
+        "title" if name == "Subject" else name.lower(): value for name, value in headers.items()
+    }
+    return joiner.whole(metadata)
+
+
+def _leaves(part: "MIMEPart") -> Iterator["MIMEPart"]:
+    """The parts that a mail program shows. Of alternatives, that is the last that it can."""
+    if part.get_content_maintype() != "multipart":
+        yield part
+        return
+    children = list(part.iter_parts())
+    if part.get_content_subtype() == "alternative":
+        shown = [c for c in children if c.is_multipart() or c.get_content_subtype() == "html"]
+        children = shown[-1:] or children[:1]
+    for child in children:
+        yield from _leaves(child)
+
+
+def _body(part: "MIMEPart") -> str:
+    from threadkeep.parsers.html import html_to_markdown
+
+    content = part.get_payload(decode=True)
+    assert isinstance(content, bytes)
+    text = decode(content, part.get_content_charset())
+    return html_to_markdown(text).text if part.get_content_subtype() == "html" else text
+
+
+def _add_files(
+    joiner: Joiner, files: Iterable[tuple[str, bytes]], read: Read
+) -> list[DocumentError]:
+    """Add the files that can be read. Each other one gives a warning, and its error is returned."""
+    totals, errors = reading.get(), []
+    totals.depth += 1
+    try:
+        for name, data in files:
+            current_cancellation().check()
+            totals.files += 1
+            check_limit(totals.depth, limits.DOCUMENT_ARCHIVE_DEPTH, "nested archives", "too_deep")
+            check_limit(totals.files, limits.DOCUMENT_FILES, "files")
+            try:
+                joiner.add(read(data, name), file=name)
+            except MissingExtraError as error:
+                errors.append(DocumentError(f"Cannot read {name!r}: {error}", "missing_extra"))
+            except DocumentError as error:
+                if error.cause in _PAST_A_LIMIT:
+                    raise
+                errors.append(error)
+    finally:
+        totals.depth -= 1
+    joiner.warnings += map(str, errors)
+    return errors

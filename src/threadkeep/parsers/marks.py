@@ -1,0 +1,70 @@
+"""How every reader writes what plain text would blur: struck and raised text, and checkboxes."""
+
+import re
+
+_HARMLESS_RAISED = re.compile(r"st|nd|rd|th|[®™©*†‡]+|\[\w+\]")
+
+
+def struck(text: str) -> str:
+    """Marks crossed-out text, so that "40" replaced by "25" is not "4025"."""
+    return "\n".join(
+        line.replace(line.strip(), f"~~{line.strip()}~~", 1) if line.strip() else line
+        for line in text.replace("~~", "").split("\n")
+    )
+
+
+def raised(text: str) -> str:
+    """Marks an exponent or a footnote's number, so that it does not join the number before it."""
+    core = text.strip()
+    if not core or _HARMLESS_RAISED.fullmatch(core):
+        return text
+    return text.replace(core, f"^({core})" if " " in core else f"^{core}", 1)
+
+
+def checkbox(checked: bool) -> str:
+    return "☒" if checked else "☐"
+
+
+def link(text: str, target: str) -> str:
+    """Only a web address is worth its characters."""
+    label = text.strip()
+    if not target.startswith(("http://", "https://")) or label in ("", target) or "\n" in label:
+        return text
+    return text.replace(label, f"[{label}]({target})", 1)
+
+
+def list_label(number: int, style: str) -> str:
+    """An item's number in a style of HTML's: "1", "a", "A", "i" or "I"."""
+    label = ""
+    if style in ("a", "A") and number > 0:
+        while number:
+            number, letter = divmod(number - 1, 26)
+            label = chr(ord("a") + letter) + label
+    elif style in ("i", "I") and 0 < number < 4000:
+        for value, numeral in _NUMERALS.items():
+            count, number = divmod(number, value)
+            label += numeral * count
+    return (label.upper() if style.isupper() else label) or str(number)
+
+
+_NUMERALS = {
+    1000: "m",
+    900: "cm",
+    500: "d",
+    400: "cd",
+    100: "c",
+    90: "xc",
+    50: "l",
+    40: "xl",
+    10: "x",
+    9: "ix",
+    5: "v",
+    4: "iv",
+    1: "i",
+}
+
+
+def list_item(marker: str, text: str) -> str:
+    first, *rest = text.strip().split("\n")
+    indent = " " * min(len(marker) + 1, 4)
+    return "\n".join([f"{marker} {first}", *(line and indent + line for line in rest)])

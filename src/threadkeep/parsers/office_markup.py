@@ -1,0 +1,112 @@
+"""Rewrites the markup of office files so that anydoc reports what it would otherwise blur.
+
+Of a run's style, anydoc gives only bold, italic and struck. Search has no use for the first two,
+so they are cleared and made to carry what it does need: italic stands for raised text, and bold
+for text that is hidden. Form fields and symbols become the characters that they show.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from threadkeep.parsers import marks
+
+SLIDE_MARK = "\ue000slide\ue000"
+"""The text of the paragraph that opens each slide."""
+
+_Rule: TypeAlias = tuple[str, str | Callable[[re.Match[str]], str]]
+
+_OFF = r'\s+w:val="(?:0|false|off)"'
+_WINGDINGS = {
+    0xFE: "☒",
+    0xFD: "☒",
+    0x78: "☒",
+    0xFC: "✓",
+    0xFB: "✗",
+    0xA8: "☐",
+    0x6F: "☐",
+    0x71: "☐",
+}
+_SYMBOLS = {
+    "Wingdings": _WINGDINGS,
+    "Wingdings 2": {0x52: "☒", 0x53: "☒", 0x54: "☒", 0x50: "✓", 0x4F: "✗", 0xA3: "☐", 0x2A: "☐"},
+    "Symbol": {
+        **dict(enumerate("ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ", ord("A"))),
+        **dict(enumerate("αβχδεφγηιϕκλμνοπθρστυϖωξψζ", ord("a"))),
+        **dict(enumerate("°±″≥×∝∂•÷≠≡≈", 0xB0)),
+        0x2D: "−",
+        0xA3: "≤",
+        0xA5: "∞",
+        0xAE: "→",
+        0xD6: "√",
+        0xE5: "∑",
+    },
+}
+
+
+def _word_symbol(match: re.Match[str]) -> str:
+    font, code = re.search(r'font="([^"]*)"', match[0]), re.search(r'char="(\w{2,4})"', match[0])
+    number = int(code[1], 16) & 0xFF if code else 0
+    return f"<w:t>{_SYMBOLS.get(font[1] if font else '', {}).get(number, '�')}</w:t>"
+
+
+def _word_heading(match: re.Match[str]) -> str:
+    return f'{match[0]}<w:outlineLvl w:val="{int(match[1]) - 1}"/>'
+
+
+def _word_field(match: re.Match[str]) -> str:
+    """An old-style checkbox or drop-down list, which shows no text of its own."""
+    field = match[0]
+    if "<w:checkBox" in field:
+        state = re.search(r"<w:checked\b[^>]*", field) or re.search(r"<w:default\b[^>]*", field)
+        shown = marks.checkbox(bool(state and not re.search(_OFF, state[0])))
+    else:
+        entries = re.findall(r'<w:listEntry w:val="([^"]*)"', field)
+        chosen = re.search(r'<w:result w:val="(\d+)"', field)
+        shown = "".join(entries[int(chosen[1]) if chosen else 0 :][:1])
+    return f'<w:t xml:space="preserve">{shown} </w:t>{field}' if shown else field
+
+
+_WORD: Sequence[_Rule] = (
+    (r"(</?w:)(?:b|i|bCs|iCs)(?=[\s/>])", r"\1noProof"),
+    (r"(</?w:)vanish(?=[\s/>])", r"\1b"),
+    (r'<w:vertAlign w:val="superscript"\s*(?:/>|></w:vertAlign>)', "<w:i/>"),
+    # Word knows its own headings even where a file does not define their styles.
+    (r'<w:pStyle w:val="Heading([1-6])"\s*/>', _word_heading),
+    (r"<w:noBreakHyphen\s*/>", "<w:t>-</w:t>"),
+    (r"<w:sym\s[^<>]*/>", _word_symbol),
+    (r"<w:fldChar\s[^<>]*>\s*<w:ffData>(?:(?!</?w:ffData>).)*+</w:ffData>", _word_field),
+    (r"<w:ruby>(?:(?!<w:ruby(?:Base)?>).)*+<w:rubyBase>", "</w:r>"),
+    (r"</w:rubyBase>\s*</w:ruby>", "<w:r>"),
+)
+_SLIDE_OPENER = (
+    '<p:sp><p:nvSpPr><p:cNvPr id="0" name=""/><p:cNvSpPr/><p:nvPr/></p:nvSpPr><p:spPr/>'
+    "<p:txBody><a:bodyPr/><a:p><a:r><a:t>{}</a:t></a:r></a:p></p:txBody></p:sp>"
+)
+_POWERPOINT: Sequence[_Rule] = (
+    (r'\s[bi]="(?:[01]|true|false|on|off)"(?=[^<>]*>)', ""),
+    (r'\sbaseline="[1-9][0-9.%]*"(?=[^<>]*>)', ' i="1"'),
+)
+_OPENDOCUMENT: Sequence[_Rule] = (
+    (r'\sfo:font-(?:style|weight)="[^"]*"', ""),
+    (r'\sstyle:text-position="(?:super|[1-9])[^"]*"', ' fo:font-style="italic"'),
+    (r'\stext:display="none"', ' fo:font-weight="bold"'),
+)
+_RTF_WORDS = {"b": "noproof", "i": "noproof", "v": "b", "super": "i", "deleted": "b"}
+_RTF_WORDS |= {"nosupersub": "i0", "up": "i"}
+_RTF: Sequence[_Rule] = (
+    # Every control word is matched, so that an escaped backslash never starts one.
+    (r"\\(?:\\|([a-z]+))", lambda m: "\\" + _RTF_WORDS[m[1]] if m[1] in _RTF_WORDS else m[0]),
+)
+
+
+def rewrite(kind: str, name: str, markup: bytes) -> bytes:
+    """A part of a file of this kind, or all of an RTF file."""
+    rules = {"docx": _WORD, "pptx": _POWERPOINT, "odt": _OPENDOCUMENT, "rtf": _RTF}[kind]
+    if kind == "pptx" and "/slides/" in name:
+        opener = _SLIDE_OPENER.format(SLIDE_MARK)
+        rules = [*rules, (r"<p:spTree(?:\s[^<>]*)?>", lambda match: match[0] + opener)]
+    text = markup.decode(errors="surrogateescape")
+    for pattern, replacement in rules:
+        text = re.sub(pattern, replacement, text, flags=re.DOTALL)
+    return text.encode(errors="surrogateescape")

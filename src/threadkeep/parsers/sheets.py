@@ -1,0 +1,229 @@
+"""Spreadsheets and CSV files, as tables whose lines know their rows."""
+
+import csv
+import io
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime, time
+from functools import lru_cache
+from itertools import islice, pairwise
+from typing import Any
+
+from threadkeep import limits
+from threadkeep.errors import DocumentError
+from threadkeep.extras import needs_extra
+from threadkeep.parsers import marks, tables
+from threadkeep.parsers.archives import COMPOUND_FILE, is_markup, locked, open_package
+from threadkeep.parsers.joining import Joiner
+from threadkeep.parsers.parsed import Parsed, Part, check_limit
+from threadkeep.parsers.text import decode
+from threadkeep.threads import current_cancellation
+
+_SEPARATORS = "\t;,|"
+_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+_SAMPLE_ROWS = 200
+_NEAR_ROWS = 8
+_UNCALCULATED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_LITERALS = re.compile(r'"[^"]*"|\\.|_.|\[[^\]]*\]')
+_CURRENCY = re.compile(r"(?<=\[\$)[^-\]]+|(?<!\[)[$€£¥₹₩]")
+
+
+def parse_csv(data: bytes) -> Parsed:
+    text = decode(data).replace("\0", "")
+    if declared := _DECLARED_SEPARATOR.match(text):
+        text, separator = text[declared.end() :], declared[1]
+    else:
+        separator = max(_SEPARATORS, key=lambda separator: _regularity(text, separator))
+    return _Workbook().sheet(_csv_rows(text, separator))
+
+
+def _regularity(text: str, separator: str) -> int:
+    """How many of the first rows this separator cuts into the same number of cells."""
+    reader = csv.reader(io.StringIO(text[: csv.field_size_limit()]), delimiter=separator)
+    widths = Counter(len(row) for row in islice(reader, _SAMPLE_ROWS) if len(row) > 1)
+    return max(widths.values(), default=0)
+
+
+def _csv_rows(text: str, separator: str) -> Iterator[list[str]]:
+    # Between tabs, a quotation mark is as often a part of the text.
+    quoted = separator != "\t" or re.search(r'(?:^|\t)"[^"]*(?:""[^"]*)*"(?:\t|$)', text, re.M)
+    reader = csv.reader(
+        io.StringIO(re.sub(f'" +(?=[{re.escape(separator)}\n])', '"', text + "\n")),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    line = 1
+    try:
+        for row in reader:
+            yield row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DocumentError(
+            f"the row at line {line} has a quotation mark that is not closed or not doubled, or a "
+            f"cell of more than {csv.field_size_limit():,} characters ({error}).",
+            "corrupt",
+        ) from None
+
+
+def parse_workbook(data: bytes) -> Parsed:
+    """Either of Excel's formats, whichever the name says."""
+    is_old = data.startswith(COMPOUND_FILE) and "EncryptedPackage".encode("utf-16-le") not in data
+    workbook, joiner = _Workbook(), Joiner()
+    for name, hidden, rows in _xls_sheets(data) if is_old else _xlsx_sheets(data, joiner.warnings):
+        if hidden:
+            joiner.warnings.append(f"The hidden sheet {name!r} was left out.")
+        else:
+            joiner.add(workbook.sheet(rows), sheet=name)
+    return joiner.whole()
+
+
+_Sheets = Iterator[tuple[str, bool, Iterable[list[str]]]]
+"""Each sheet's name, whether it is hidden, and its rows from the first."""
+
+
+def _xlsx_sheets(data: bytes, notes: list[str]) -> _Sheets:
+    with needs_extra("documents", "Reading Excel files"):
+        import openpyxl
+    with open_package(data) as package:
+        parts = filter(is_markup, package.namelist())
+        if any(_UNCALCULATED.search(package.read(name)) for name in parts):
+            notes.append("Some formulas have no saved result. Open the file in Excel and save it.")
+    # It warns of each feature that it could not write back, and nothing is written here.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
+    book = openpyxl.load_workbook(
+        io.BytesIO(data), read_only=True, data_only=True, keep_links=False, rich_text=True
+    )
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # Many programs declare a wrong size, which would hide rows.
+        rows = ([_xlsx_cell(cell) for cell in row] for row in sheet.iter_rows())
+        yield sheet.title, sheet.sheet_state != "visible", rows
+
+
+def _xlsx_cell(cell: Any) -> str:
+    if (value := cell.value) is None:
+        return ""
+    if isinstance(value, list):
+        return "".join(
+            run if isinstance(run, str) else _styled(run.text, run.font.strike, run.font.vertAlign)
+            for run in value
+        )
+    if not cell.has_style:
+        return _shown(value, "General")
+    return _styled(_shown(value, cell.number_format), cell.font.strike)
+
+
+def _xls_sheets(data: bytes) -> _Sheets:
+    with needs_extra("documents", "Reading Excel files"):
+        import xlrd
+    try:
+        book = xlrd.open_workbook(
+            file_contents=data, formatting_info=True, ragged_rows=True, logfile=io.StringIO()
+        )
+    except xlrd.XLRDError as error:
+        raise locked() if "encrypted" in str(error) else error from None
+
+    def in_font(text: str, index: int) -> str:
+        font = book.font_list[index]
+        return _styled(text, font.struck_out, "superscript" if font.escapement == 1 else None)
+
+    def text_of(sheet: Any, row: int, column: int) -> str:
+        cell = sheet.cell(row, column)
+        value, style = cell.value, book.xf_list[cell.xf_index]
+        if runs := sheet.rich_text_runlist_map.get((row, column)):
+            runs = [(0, style.font_index), *runs, (len(value), 0)]
+            return "".join(in_font(value[at:end], font) for (at, font), (end, _) in pairwise(runs))
+        if cell.ctype == xlrd.XL_CELL_DATE and 0 <= value < 2_958_466:  # Up to the year 9999.
+            moment = xlrd.xldate_as_datetime(value, book.datemode)
+            value = moment.time() if value < 1 else moment
+        elif cell.ctype == xlrd.XL_CELL_BOOLEAN:
+            value = bool(value)
+        elif cell.ctype == xlrd.XL_CELL_ERROR:
+            value = xlrd.error_text_from_code.get(value, "#ERROR")
+        number_format = book.format_map[style.format_key].format_str or ""
+        return in_font(_shown(value, number_format), style.font_index)
+
+    for sheet in book.sheets():
+        rows = (
+            [text_of(sheet, row, column) for column in range(sheet.row_len(row))]
+            for row in range(sheet.nrows)
+        )
+        yield sheet.name, bool(sheet.visibility), rows
+
+
+def _styled(text: str, struck: object, position: str | None = None) -> str:
+    text = marks.raised(text) if position == "superscript" else text
+    return marks.struck(text) if struck else text
+
+
+def _shown(value: object, number_format: str) -> str:
+    """A value in full, with what its format adds to its meaning: a unit, or leading zeros."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        currency, percent, digits = _meaning(number_format)
+        return f"{value * 100:.15g}%" if percent else f"{currency}{value:0{digits}.15g}"
+    if isinstance(value, datetime):
+        return str(value.date() if value.time() == time() else value.replace(microsecond=0))
+    return str(value)
+
+
+@lru_cache(maxsize=256)
+def _meaning(number_format: str) -> tuple[str, bool, int]:
+    """A number format's currency, whether it is a percentage, and the digits that it pads to."""
+    positive = number_format.partition(";")[0]
+    currency, pattern = _CURRENCY.search(positive), _LITERALS.sub("", positive)
+    digits = len(pattern) if re.fullmatch("0{2,20}", pattern) else 1
+    return currency[0] if currency else "", "%" in pattern, digits
+
+
+class _Workbook:
+    """Lays out sheets, and counts their cells against the limit."""
+
+    def __init__(self) -> None:
+        self._cells = 0
+
+    def sheet(self, source: Iterable[list[str]]) -> Parsed:
+        numbers, rows = self._filled_rows(source)
+        starts = [0]
+        for at in range(1, len(rows)):
+            if numbers[at] > numbers[at - 1] + 1:
+                above = rows[max(starts[-1], at - _NEAR_ROWS) : at]
+                if tables.starts_table(above, rows[at : at + _NEAR_ROWS]):
+                    starts.append(at)
+        lines, line_numbers = [], []
+        for start, end in pairwise([*starts, len(rows)]):
+            if start:
+                lines.append("")
+                line_numbers.append(numbers[start])
+            for index, line in tables.table_lines(_without_empty_columns(rows[start:end])):
+                lines.append(line)
+                line_numbers.append(numbers[start + index])
+        text = "\n".join(lines)
+        part = Part(0, len(text), unit="rows", numbers=line_numbers)
+        return Parsed(text, headings=(), parts=[part])
+
+    def _filled_rows(self, source: Iterable[list[str]]) -> tuple[list[int], list[list[str]]]:
+        numbers, rows = [], []
+        for number, cells in enumerate(source, 1):
+            current_cancellation().check()
+            self._cells += len(cells) or 1
+            check_limit(self._cells, limits.DOCUMENT_CELLS, "cells")
+            row = [cell.strip() for cell in cells]
+            while row and not row[-1]:
+                row.pop()
+            if row:
+                numbers.append(number)
+                rows.append(row)
+        return numbers, rows
+
+
+def _without_empty_columns(rows: list[list[str]]) -> list[list[str]]:
+    used = sorted({column for row in rows for column, cell in enumerate(row) if cell})
+    width = max(map(len, rows), default=0)
+    if len(used) == width:
+        return rows
+    return [[row[column] for column in used if column < len(row)] for row in rows]

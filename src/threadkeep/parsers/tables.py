@@ -1,0 +1,80 @@
+"""Writes rows of cells as a Markdown table, and finds the row that is its header."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+Row: TypeAlias = Sequence[str]
+
+# How far down a header is looked for.
+_TOP_ROWS = 20
+_NUMBER = re.compile(r"[(+\-−$€£¥ ]*\d[\d\s.,:/%)$€£¥-]*")
+
+
+def table_lines(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
+    """The lines of a table, each with the index of its row. Empty rows are left out.
+
+    Titles above the header become lines of text, so that the rule is under the real header.
+    """
+    filled = [index for index, row in enumerate(rows) if any(map(str.strip, row))]
+    header = _find_header([rows[index] for index in filled[:_TOP_ROWS]])
+    for place, index in enumerate(filled):
+        cells = [" ".join(cell.split()) for cell in rows[index]]
+        if place < header and _count(cells) == 1:
+            yield index, "".join(cells)
+            continue
+        if place == header:
+            cells += [""] * (max(map(len, rows)) - len(cells))
+        escaped = (cell.replace("|", r"\|") for cell in cells)
+        yield index, "|" + "".join(f" {cell} |" if cell else " |" for cell in escaped)
+        if place == header:
+            yield index, "|" + " --- |" * len(cells)
+
+
+def table(rows: Sequence[Row]) -> str:
+    return "\n".join(line for _, line in table_lines(rows))
+
+
+def inner_table(rows: Sequence[Row]) -> str:
+    """A table in a cell, for which Markdown has no form."""
+    return " / ".join("; ".join(map(str.strip, row)) for row in rows if any(map(str.strip, row)))
+
+
+def starts_table(above: Sequence[Row], below: Sequence[Row]) -> bool:
+    """Whether the rows under a gap are a new table, or go on with the one above it.
+
+    A new one has a header: words alone, where the tables on both sides have numbers. Or it has a
+    title, and another number of columns.
+    """
+    wide = [row for row in above if _count(row) > 1]
+    header = _find_header(below)
+    if len(wide) < 2 or header + 1 >= len(below) or _numbers(below[header]):
+        return False
+    words = {column for column, cell in enumerate(below[header]) if cell}
+    if words & _numbers(wide[-1]) and words & _numbers(below[header + 1]):
+        return True
+    titled = header > 0 and len(below[header]) == len(below[header + 1])
+    return titled and all(len(row) != len(below[header]) for row in wide)
+
+
+def _find_header(rows: Sequence[Row]) -> int:
+    """The first row that has more than half as many cells as the fullest."""
+    most = max(map(_count, rows), default=0)
+    for index, row in enumerate(rows[:-1]):
+        # The corner of a table with labels down its side is often empty.
+        count = _count(row) + (not row[0].strip() and len(row) == most)
+        if 2 * count > most:
+            return 0 if _is_data(row) and _count(rows[0]) > 2 else index
+    return 0
+
+
+def _is_data(row: Row) -> bool:
+    return any(not re.fullmatch(r"(19|20)\d\d", row[column]) for column in _numbers(row))
+
+
+def _count(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _numbers(row: Row) -> set[int]:
+    return {column for column, cell in enumerate(row) if _NUMBER.fullmatch(cell)}
