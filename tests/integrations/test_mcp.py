@@ -36,7 +36,11 @@ def test_the_sdks_client_drives_the_command(store, db_url):
                 "recall": {"query", "limit"},
                 "forget": {"id"},
                 "search_documents": {"query", "limit"},
+                "list_facts": {"after"},
+                "list_documents": {"after"},
+                "add_document": {"name", "text"},
             }
+            assert [tool.name for tool in tools if tool.annotations.destructive_hint] == ["forget"]
             saved = json.loads(await call(client, "remember", text="Ada's parrot is Kiwi 🦜"))
             found = json.loads(await call(client, "recall", query="parrot", user="bob"))
             assert [(hit["id"], hit["text"]) for hit in found] == [
@@ -51,3 +55,18 @@ def test_the_sdks_client_drives_the_command(store, db_url):
             return saved["id"]
 
     assert ada.memory.restore(asyncio.run(drive())).author == "model"
+
+
+def test_a_project_needs_no_membership_where_the_host_names_it(store):
+    from mcp import Client
+
+    from threadkeep.integrations.mcp import create_server
+
+    async def remember_then_recall(project, text):
+        async with Client(create_server(store, "ada", project=project)) as client:
+            await client.call_tool("remember", {"text": text, "key": "tests", "about": "project"})
+            return (await client.call_tool("recall", {"query": "tests run"})).content[0].text
+
+    asyncio.run(remember_then_recall("web", "Tests run with npm"))
+    assert "npm" not in asyncio.run(remember_then_recall("api", "Tests run with pytest"))
+    assert [fact.text for fact in store.group("web").memory.list()] == ["Tests run with npm"]

@@ -202,8 +202,11 @@ def _agents(context: Context, target: str | None) -> list[Agent]:
 def mcp(
     context: Context,
     user: Annotated[str, typer.Option("--user", "-u", help="The one user whom it serves.")],
+    project: Annotated[
+        str | None, typer.Option(help="A group whose facts and documents it also reads and writes.")
+    ] = None,
 ) -> None:
     """Serve one user's memory and documents to an MCP client, over stdio."""
     from threadkeep.integrations.mcp import serve
 
-    serve(context.store, context.store.user(user).id)
+    serve(context.store, context.store.user(user).id, project=project)

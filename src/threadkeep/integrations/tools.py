@@ -11,7 +11,7 @@ from threadkeep.store.session import Session
 from threadkeep.store.user import ScopedView, User
 from threadkeep.values import Json, check_count
 
-_MOST_PASSAGES = 20
+MOST_PASSAGES = 20
 
 
 def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
@@ -31,7 +31,7 @@ def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
             key: For something that has one value at a time, a name such as "home_city".
                 Saving under it again replaces the value.
         """
-        return _as_text(memory.save(text, key))
+        return as_text(memory.save(text, key))
 
     def recall(query: str, limit: int = 5) -> str:
         """Search the facts saved about the user, and their past conversations.
@@ -40,7 +40,7 @@ def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
             query: A question, or a few words in any order.
             limit: The most results to return.
         """
-        return _as_text(memory.search(query, limit))
+        return as_text(memory.search(query, limit))
 
     def forget(id: str) -> str:
         """Withdraw a fact that was saved with `remember`.
@@ -48,7 +48,7 @@ def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
         Args:
             id: The fact's id, from `remember` or `recall`.
         """
-        return _as_text(memory.forget(id))
+        return as_text(memory.forget(id))
 
     return [remember, recall, forget]
 
@@ -65,13 +65,13 @@ def document_search(owner: ScopedView) -> Callable[..., str]:
             query: A question, or a few words in any order.
             limit: The most passages to return.
         """
-        k = min(check_count(limit, "limit", 1), _MOST_PASSAGES)
-        return _as_text([_passage(hit) for hit in owner.knowledge.search(query, k, shared=True)])
+        k = min(check_count(limit, "limit", 1), MOST_PASSAGES)
+        return as_text([passage(hit) for hit in owner.knowledge.search(query, k, shared=True)])
 
     return search_documents
 
 
-def _passage(hit: Hit) -> Json:
+def passage(hit: Hit) -> Json:
     shown = {
         "text": hit.text,
         "document": hit.document_id,
@@ -85,5 +85,5 @@ def _passage(hit: Hit) -> Json:
     return {name: value for name, value in shown.items() if value}
 
 
-def _as_text(result: Json) -> str:
+def as_text(result: Json) -> str:
     return msgspec.json.encode(result).decode() if result else "Nothing was found."

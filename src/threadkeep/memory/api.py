@@ -320,12 +320,20 @@ class ModelMemory:
 
     Results are JSON, and errors are worded for the model. `session` is the id of the
     conversation: facts name its latest message as their source, and a private one writes none.
+    `within` narrows its searches, with options of `Memory.search`.
     """
 
-    def __init__(self, memory: Memory, session: str | SessionKey | None = None) -> None:
+    def __init__(
+        self,
+        memory: Memory,
+        session: str | SessionKey | None = None,
+        *,
+        within: search.SearchOptions | None = None,
+    ) -> None:
         if isinstance(session, str):
             session = SessionKey(memory.scope, check_id(session, "session id"))
         self._index, self._scope, self._session = memory.index, memory.scope, session
+        self._options: search.SearchOptions = {**_SEARCH, **(within or {})}
 
     def save(self, text: str, key: str | None = None, category: str | None = None) -> Json:
         """Remember a fact. One with the `key` of an earlier fact supersedes it."""
@@ -353,7 +361,7 @@ class ModelMemory:
         """What `search` finds, as hits."""
         k = min(check_count(k, "k", 1), _MOST_HITS)
         asker = search.Asker(self._session.name if self._session else None, skip_latest=True)
-        return search.find(self._index, self._scope, query, k, _SEARCH, asker)
+        return search.find(self._index, self._scope, query, k, self._options, asker)
 
     def _edit(
         self, text: str | None, options: FactOptions, change: Callable[[Editor, Fields], Version]

@@ -98,6 +98,24 @@ def by_token(store: Store) -> Authenticate:
     return authenticate
 
 
+def named_user(request: Request, store: Store, user: str | None = None) -> User:
+    """The token's user or, for an admin, the one that the request names."""
+    caller: Caller = request.scope[CALLER]
+    user = header_id(request, "Threadkeep-User") or user
+    if not isinstance(view := caller.view(store, user), User):
+        raise InvalidInputError(
+            "With an admin's token, say whose request this is, in `user` or in the header "
+            "Threadkeep-User. Or use a user's token: threadkeep tokens create --user NAME"
+        )
+    return view
+
+
+def header_id(request: Request, name: str) -> str | None:
+    """An id in a header, which is percent-encoded unless it is plain ASCII."""
+    value = request.headers.get(name)
+    return unquote(value.encode("latin-1")) if value else None
+
+
 def _groups_in(request: Request) -> list[str]:
     """With an admin's token, a backend can say which groups its user is in."""
     ids = ",".join(request.headers.getlist("threadkeep-groups")).split(",")

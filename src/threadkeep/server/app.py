@@ -13,11 +13,13 @@ from fastapi.openapi.utils import get_openapi
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import FileResponse, Response
+from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 
 from threadkeep import limits
 from threadkeep.agent.agent import Agent
 from threadkeep.agent.config import Project
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError
 from threadkeep.metrics import Metrics
 from threadkeep.server.access import Authenticate, by_token
@@ -37,6 +39,7 @@ from threadkeep.server.routes import (
     usage,
     users,
 )
+from threadkeep.server.routes.mcp import McpEndpoint
 from threadkeep.server.service import Service
 from threadkeep.server.streams import ChatEvent
 from threadkeep.values import check_count, check_seconds
@@ -57,6 +60,7 @@ _ROUTERS = [
 _INSPECTOR = Path(__file__).with_name("inspector")
 
 
+@checked
 def create_app(
     agents: Project | Agent | Iterable[Agent],
     *,
@@ -117,6 +121,7 @@ def create_app(
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     app.openapi = cache(partial(_describe, app))  # type: ignore[method-assign]
+    app.router.routes.append(Route("/mcp", McpEndpoint(project.store, max_body_bytes)))
     if inspector:
         app.add_route("/", _inspector_page, include_in_schema=False)
         app.mount("/inspector", StaticFiles(directory=_INSPECTOR))

@@ -8,7 +8,7 @@ from threadkeep.db import Row, Tx
 from threadkeep.db.base import Query
 from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.scope import Scope, SessionKey
-from threadkeep.sessions import heads, ranges
+from threadkeep.sessions import fingerprints, heads, ranges
 from threadkeep.sessions.heads import COLUMNS, SPAN, Head, ancestry
 from threadkeep.sessions.ranges import Ranges
 
@@ -82,6 +82,7 @@ def outdate(tx: Tx, session: int) -> None:
 
 
 def _free_unread(tx: Tx, head: Head) -> list[tuple[int, int]]:
+    fingerprints.erase(tx, head.id, head.floor)
     erased: list[tuple[int, int]] = []
     current: Head | None = head
     while current is not None:

@@ -18,7 +18,7 @@ from threadkeep.memory import erasure as memory
 from threadkeep.runs import overview, records
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.search import items
-from threadkeep.sessions import forks, heads, history, state
+from threadkeep.sessions import fingerprints, forks, heads, history, state
 from threadkeep.sessions.heads import Head
 from threadkeep.store import tokens
 from threadkeep.store.group import erase_memberships
@@ -70,6 +70,7 @@ def erase_user(resources: Resources, scope: Scope) -> bool:
         sql = f"SELECT {heads.COLUMNS} FROM tk_sessions WHERE {_OWNER} ORDER BY id {{for_update}}"
         sessions = [Head(*row) for row in tx.all(sql, owner)]
         for head in sessions:
+            fingerprints.erase(tx, head.id, head.revision)
             if head.runs:
                 _delete_runs(resources, tx, head)
         tx.lock("state", *owner)

@@ -34,6 +34,7 @@ OWNED = {
     "tk_state": Owned("scope", ("session",)),
     "tk_runs": _BY_ID,
     "tk_commands": Owned("session", ("session",), ("run",)),
+    "tk_fingerprints": _BY_SESSION,
     "tk_actions": _BY_SESSION,
     "tk_events": _BY_ID,
     "tk_facts": Owned("scope", spans=("source_entry",)),
