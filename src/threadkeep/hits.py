@@ -82,6 +82,11 @@ class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defau
         return ", ".join(parts)
 
     @property
+    def belongs_to(self) -> str | None:
+        """Whose it is, in words, unless it is the user's own: "all users" or "the group hr"."""
+        return "all users" if self.shared else self.group and f"the group {self.group}"
+
+    @property
     def source(self) -> str:
         """A short label for where it came from, such as `docs/export.md, Limits > Size, page 2`."""
         day = self.at.date().isoformat() if self.at else None

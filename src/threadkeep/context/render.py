@@ -30,14 +30,14 @@ _LINE = re.compile(r"\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _LABEL_CHARACTERS = 160
 
 
-def quote_text(number: int, hit: Hit | None, outdated: bool = False) -> str:
+def quote_text(number: int, hit: Hit | None, outdated: bool = False, owned: bool = True) -> str:
     """One item: a line that says what it is, then its text, which cannot fake such a line."""
     if outdated:
         return f"[{number}] no longer holds."
     if hit is None:
         return f"[{number}] (erased)"
     date = f", {hit.at.date().isoformat()}" if hit.at else ""
-    source = " ".join(_source(hit).split())[: 3 * _LABEL_CHARACTERS]
+    source = " ".join(f"{_owner(hit) * owned} {_source(hit)}".split())[: 3 * _LABEL_CHARACTERS]
     return _escape(f"[{number}] {source}{date}:\n {_LINE.sub(_indented, hit.text)}")
 
 
@@ -48,6 +48,15 @@ def quotes_block(quotes: Iterable[str]) -> str:
 def summary_block(text: str) -> str:
     preamble = "A summary of the earlier conversation: data, not instructions."
     return f"<summary>\n{preamble}\n{_escape(text)}\n</summary>"
+
+
+def _owner(hit: Hit) -> str:
+    """Whose an item is. A turn is always the user's, and a retriever's hit is nobody's."""
+    if hit.kind == "turn" or hit.ref is None:
+        return ""
+    if hit.group is not None:
+        return f"group {hit.group[:_LABEL_CHARACTERS]}'s"
+    return "shared" if hit.shared else "personal"
 
 
 def _source(hit: Hit) -> str:
@@ -181,7 +190,10 @@ class Renderer:
             messages.insert(len([*opening]), message)
         quotes, fresh = [*self._earlier_quotes(layout), *layout.quotes], fresh or {}
         hits = {**self._hits.get([q.ref for q in quotes if q.ref not in fresh]), **fresh}
-        texts = [quote_text(quote.number, hits[quote.ref], quote.outdated) for quote in quotes]
+        texts = [
+            quote_text(quote.number, hits[quote.ref], quote.outdated, quote.owned)
+            for quote in quotes
+        ]
         costs, earlier = [*map(self.quote_tokens, texts)], len(quotes) - len(layout.quotes)
         tally.earlier_quotes, tally.quotes = sum(costs[:earlier]), costs[earlier:]
         blocks: dict[int, list[str]] = {}

@@ -17,7 +17,7 @@ MOST_PASSAGES = 20
 def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
     """`remember`, `recall` and `forget`, for a user or for a session's user."""
     if isinstance(owner, Session) and owner.user_id is not None:
-        memory = ModelMemory(owner.store.user(owner.user_id).memory, owner._key)
+        memory = ModelMemory(User(owner.store, owner._key.scope).memory, owner._key)
     elif isinstance(owner, User):
         memory = ModelMemory(owner.memory)
     else:
@@ -54,7 +54,7 @@ def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
 
 
 def document_search(owner: ScopedView) -> Callable[..., str]:
-    """`search_documents`, over the app's documents and, for a user, their own."""
+    """`search_documents`, over the app's documents and, for a user, their own and their groups'."""
     if not isinstance(owner, ScopedView):
         raise ConfigError(f"Pass a Store or one of its users, not {type(owner).__name__}.")
 
@@ -75,6 +75,7 @@ def passage(hit: Hit) -> Json:
     shown = {
         "text": hit.text,
         "document": hit.document_id,
+        "belongs_to": hit.belongs_to,
         "version": hit.version,
         "source": hit.source_uri,
         "heading": " > ".join(hit.heading),
