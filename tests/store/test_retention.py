@@ -246,8 +246,8 @@ def test_a_pass_reads_only_what_is_new_or_due(store, ada, monkeypatch):
     ada.session("s").append(*(Message("user", "new") for _ in range(30)))
     store.expire(QUARTER)
     ada.session("s").append(Message("user", "newer"))
-    read, decode = [], ages.decode_message
-    monkeypatch.setattr(ages, "decode_message", lambda data: read.append(data) or decode(data))
+    read, decode = [], ages._decode_stamp
+    monkeypatch.setattr(ages, "_decode_stamp", lambda data: read.append(data) or decode(data))
     store.expire(QUARTER)
     assert len(read) == 1
     assert store.expire(NOW).messages == 31

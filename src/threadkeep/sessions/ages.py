@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+import msgspec
 from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.db import Database, Row, Tx
-from threadkeep.errors import StorageError
-from threadkeep.messages import Message, Part, Text, ToolCall, ToolResult, decode_message
+from threadkeep.messages import Message, Part, Text, ToolCall, ToolResult
 from threadkeep.sessions import log
 from threadkeep.sessions.heads import COLUMNS, SPAN, Head
-from threadkeep.values import to_micros
 
 ERASED = "[erased]"
 # The most entries and bytes that one transaction erases.
@@ -23,6 +22,21 @@ class Dated(Struct):
     head: Head
     dated: int
     oldest: int | None
+
+
+class _Extra(Struct):
+    threadkeep_tombstone: object = None
+
+
+class _Stamp(Struct):
+    """As much of a stored message as its age needs. Its content is skipped."""
+
+    role: str
+    at: int
+    extra: _Extra | None = None
+
+
+_decode_stamp = msgspec.json.Decoder(_Stamp).decode
 
 
 class Survey(Struct):
@@ -77,8 +91,8 @@ def survey(rows: Iterator[Row], cutoff: int, held_from: int) -> Survey:
     """Sort rows into old and new. Those from the position `held_from` on stay, however old."""
     found, in_prefix, last, entries, size = Survey(), True, 0, 0, 0
     for id, _, _, data, record in rows:
-        position, message = id % SPAN, _message(data)
-        at = to_micros(message.at) if message and message.at else None
+        position, message = id % SPAN, _stamp(data)
+        at = message.at if message else None
         old, result = at is not None and at < cutoff, bool(message and message.role == "tool")
         # A result goes with its call, since no provider accepts one alone.
         goes = old or message is None or (result and bool(last))
@@ -105,18 +119,18 @@ def survey(rows: Iterator[Row], cutoff: int, held_from: int) -> Survey:
     return found
 
 
-def _message(data: bytes | None) -> Message | None:
+def _stamp(data: bytes | None) -> _Stamp | None:
     """None for a retraction, a damaged message or a tombstone: they have no age of their own."""
     try:
-        message = None if data is None else decode_message(data)
-    except StorageError:
+        stamp = None if data is None else _decode_stamp(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
         return None
-    return None if message and (message.extra or {}).get("erased") else message
+    return None if stamp and stamp.extra and stamp.extra.threadkeep_tombstone else stamp
 
 
 def tombstone(message: Message) -> Message:
     """What stands in an erased message's place. It keeps calls paired with their results."""
     parts: list[Part] = [ToolCall(call.name, {}, call.id) for call in message.tool_calls]
     parts += [ToolResult(r.call_id, ERASED, r.name, r.is_error) for r in message.tool_results]
-    extra = {"erased": True, "memory": False}
+    extra = {"threadkeep_tombstone": True, "memory": False}
     return Message(message.role, parts=parts or [Text(ERASED)], at=message.at, extra=extra)
