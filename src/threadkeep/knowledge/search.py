@@ -3,7 +3,8 @@
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
-from typing import TypeAlias
+from functools import cache
+from typing import Literal, TypeAlias
 
 from threadkeep.aio import resolve
 from threadkeep.db import Tx
@@ -15,8 +16,11 @@ from threadkeep.scope import Scope, check_id
 from threadkeep.search import Filter
 from threadkeep.values import Json, to_micros
 
-Reranker: TypeAlias = Callable[[str, list[str]], Iterable[float] | Awaitable[Iterable[float]]]
-"""Takes a query and texts, and returns a score for each text. Higher is better."""
+Reranker: TypeAlias = (
+    Callable[[str, list[str]], Iterable[float] | Awaitable[Iterable[float]]] | Literal["local"]
+)
+"""A function that gives each text a score for a query, higher for better. Or "local", for a
+cross-encoder that runs in this process."""
 
 RERANKED = 30
 """How many hits a reranker chooses from, at least."""
@@ -39,8 +43,15 @@ def document_filter(
 
 
 def check_reranker(reranker: Reranker | None) -> None:
-    if reranker is not None and not callable(reranker):
-        raise ConfigError("reranker must be a function of a query and a list of texts.")
+    if reranker not in (None, "local") and not callable(reranker):
+        raise ConfigError("reranker must be 'local', or a function of a query and a list of texts.")
+
+
+@cache
+def _local_reranker() -> Callable[[str, list[str]], list[float]]:
+    from threadkeep.models.reranker import LocalReranker
+
+    return LocalReranker()
 
 
 def rerank(reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[tuple[float, int]]:
@@ -48,7 +59,7 @@ def rerank(reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[tuple[fl
     if not hits:
         return []
     texts = ["\n\n".join(filter(None, (" > ".join(hit.heading), hit.text))) for hit in hits]
-    answer = resolve(reranker(query, texts))
+    answer = resolve((_local_reranker() if reranker == "local" else reranker)(query, texts))
     try:
         scores = [float(score) for score in answer]
     except (TypeError, ValueError):

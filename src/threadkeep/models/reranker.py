@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError, ModelError
 from threadkeep.models.embedders.model_files import RERANKER, find_recipe
 from threadkeep.models.embedders.onnx_model import Loader, run_each
@@ -20,6 +21,7 @@ from threadkeep.values import check_seconds, clean_text
 _BATCH_SIZE = 1000
 
 
+@checked
 class LocalReranker:
     """An ONNX cross-encoder, by hub name or folder. `reranker="local"` is the default one.
 
@@ -63,6 +65,7 @@ class _Answer(Struct):
     data: list[_Score] = []
 
 
+@checked
 class HttpReranker:
     """A reranker behind a `/rerank` endpoint, such as Cohere's, Jina's, vLLM's or llama.cpp's.
 

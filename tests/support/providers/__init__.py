@@ -11,6 +11,7 @@
 from tests.support.providers.anthropic import AnthropicServer
 from tests.support.providers.bedrock import BedrockServer
 from tests.support.providers.gemini import GeminiServer
+from tests.support.providers.local import KoboldServer, LmStudioServer, OllamaServer
 from tests.support.providers.openai_chat import ChatServer, CompatibleServer
 from tests.support.providers.openai_responses import ResponsesServer
 from tests.support.providers.server import KEY, Fail, Say, Seen, Server
@@ -24,10 +25,13 @@ _SERVERS = {
     "gemini": GeminiServer,
     "bedrock": BedrockServer,
     "compatible": CompatibleServer,
+    "ollama": OllamaServer,
+    "lm-studio": LmStudioServer,
+    "koboldcpp": KoboldServer,
 }
 APIS = ("chat", "responses", "anthropic", "gemini", "bedrock")
 
 
 def serve(api, **options):
-    """A server for one of `APIS`, or "compatible" (like llama.cpp). Enter it with `with`."""
+    """A server for one of `APIS`, "compatible" (like llama.cpp) or a local one. Use `with`."""
     return _SERVERS[api](**options)

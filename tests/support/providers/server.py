@@ -195,6 +195,9 @@ class Server:
     def accepts_key(self, given):
         return given.removeprefix("Bearer ") == KEY
 
+    def page(self, path):
+        return None
+
     def embedding_route(self, seen):
         return None
 
@@ -236,8 +239,10 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
-        self.server.owner.rejections.append(f"GET {self.path}")
-        self._send(404, {})
+        page = self.server.owner.page(self.path)
+        if not self.path.startswith("/api/"):  # Local servers are asked there for their size.
+            self.server.owner.rejections.append(f"GET {self.path}")
+        self._send(404 if page is None else 200, page or {})
 
     def do_POST(self):
         server = self.server.owner

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_ai.models import Model
 
+from threadkeep.models.adapter.local_servers import FittingClient, may_cut_requests
 from threadkeep.models.dialects import Dialect
 from threadkeep.models.endpoints import Endpoint
 
@@ -27,6 +28,10 @@ def build_model(endpoint: Endpoint, dialect: Dialect) -> Model:
     return _openai(endpoint, dialect)
 
 
+def _http_client(endpoint: Endpoint) -> FittingClient | None:
+    return FittingClient(endpoint) if may_cut_requests(endpoint) else None
+
+
 def _openai(endpoint: Endpoint, dialect: Dialect) -> Model:
     from openai import AsyncOpenAI, Timeout
     from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
@@ -37,6 +42,7 @@ def _openai(endpoint: Endpoint, dialect: Dialect) -> Model:
         base_url=endpoint.url,
         max_retries=0,
         timeout=Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS),
+        http_client=_http_client(endpoint) if dialect.compatible else None,
     )
     if endpoint.provider != "openai":
         client.organization = client.project = None
@@ -69,6 +75,7 @@ def _anthropic(endpoint: Endpoint) -> Model:
         base_url=endpoint.url,
         max_retries=0,
         timeout=Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS),
+        http_client=_http_client(endpoint) if imitation else None,
     )
     # Left on, pydantic-ai drops refused thinking by itself, and that decision goes unrecorded.
     profile: Any = {"anthropic_binds_thinking_blocks": False}

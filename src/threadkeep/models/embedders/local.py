@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError
 from threadkeep.models.embedders.base import Embedder, Vectors
 from threadkeep.models.embedders.families import Pooling
@@ -13,6 +14,7 @@ from threadkeep.models.embedders.model_files import DEFAULT, find_recipe
 from threadkeep.models.embedders.onnx_model import Loader, run_each
 
 
+@checked
 class LocalEmbedder(Embedder):
     """An ONNX sentence model, by hub name or folder. A download happens once, on first use.
 
@@ -31,8 +33,6 @@ class LocalEmbedder(Embedder):
         query_prefix: str | None = None,
         document_prefix: str | None = None,
     ) -> None:
-        if pooling not in (None, "mean", "cls", "last"):
-            raise ConfigError(f"pooling must be 'mean', 'cls' or 'last', not {pooling!r}.")
         source = os.fspath(model)
         folder = Path(source).expanduser()
         options = (file, pooling, query_prefix, document_prefix)

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError, EmbedderError
 from threadkeep.extras import needs_extra
 from threadkeep.models.embedders.base import Embedder
@@ -73,6 +74,7 @@ class _TitanAnswer(Struct, rename="camel"):
     input_text_token_count: int | None = None
 
 
+@checked
 class RemoteEmbedder(Embedder):
     """A provider's embedding model, with options. Making one uses no network.
 
@@ -106,7 +108,7 @@ class RemoteEmbedder(Embedder):
         self._endpoint = endpoint = find_endpoint(name, base_url, api_key, region)
         sizes = {"dimensions": dimensions, "max_tokens": max_tokens, "batch_size": batch_size}
         for option, value in sizes.items():
-            if value is not None and not (isinstance(value, int) and value > 0):
+            if value is not None and value < 1:
                 raise ConfigError(f"{option} must be a whole number above 0, not {value!r}.")
         match endpoint.provider:
             case "anthropic":
