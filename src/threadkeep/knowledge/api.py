@@ -129,7 +129,7 @@ class Knowledge:
         Args:
             fusion: How "hybrid" joins keywords and vectors: by "score", or by reciprocal "rank".
             namespace, ids: Search only these. The default is all.
-            where: Metadata that a document must have, such as `{"product": "export"}`.
+            where: A filter on metadata, such as `{"product": "export", "year": {"$gte": 2024}}`.
             since, until: When the version was stored.
             shared: For a user, search the app's documents too.
             groups: Which of a user's groups to search: all, none, or those with these ids.

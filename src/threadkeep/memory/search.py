@@ -59,7 +59,7 @@ class SearchOptions(TypedDict, total=False):
     category: str | list[str] | None
     """Facts of this category, and entities of this type."""
     metadata: dict[str, Json] | None
-    """Each key must have exactly this value."""
+    """A filter, such as `{"team": "ops", "year": {"$gte": 2024}}`."""
     session: str | None
     """The turns of this session, even if it is private, and the facts that came from them."""
     entity: str | Entity | None
