@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from threadkeep.agent.tools import Tool, ToolContext, tool
 from threadkeep.artifacts import Artifacts
 from threadkeep.artifacts.versions import RESULT_PREFIX
-from threadkeep.context.render import shorten
+from threadkeep.context.condense import condense, parse_json
+from threadkeep.context.render import question_for
 from threadkeep.context.tokens import Counter, clip
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError, ToolError
-from threadkeep.messages import Message
+from threadkeep.messages import Message, ToolResult
 from threadkeep.models.base import ToolSpec
 from threadkeep.recall.gather import Recaller
 from threadkeep.recall.refs import MEMORY_TOOL, SEARCH_TOOL, as_result, evidence_of, refs_in
@@ -89,6 +90,10 @@ _RESULT_DESCRIPTION = (
     "where the words in `search` occur."
 )
 _ARTIFACT = re.compile(rf"{RESULT_PREFIX}[0-9a-f]{{16}}")
+_PREVIEW = re.compile(
+    rf"(?:\A\[A preview .{{0,100}}?|\({RESULT_TOOL} has all, id )(?P<name>{_ARTIFACT.pattern})"
+)
+_TURN_ENTRIES = 256
 _LEAST_TOKENS = 200
 _AROUND = 150
 
@@ -117,10 +122,14 @@ class Results:
             mime_type = "text/plain; charset=utf-8" if plain else "application/json"
             self._artifacts.save(name, data, mime_type=mime_type, metadata={"tool": result.name})
         characters = len(clip(text, min(large // 4, 500), self._count))
-        preview = (
-            f'[A preview of {len(text):,} characters. For the rest: {RESULT_TOOL}(id="{name}")]\n'
-            + shorten(text, characters)
-        )
+        question = self._question(result)
+        # JSON stays valid, so it is one of its own marks that says where the rest is.
+        if parse_json(text) is None:
+            rest = f'For the rest: {RESULT_TOOL}(id="{name}")'
+            preview = f"[A preview of {len(text):,} characters. {rest}]\n"
+            preview += condense(text, characters, question)
+        else:
+            preview = condense(text, characters, question, f" ({RESULT_TOOL} has all, id {name})")
         return message.with_parts([replace(result, content=preview), *message.parts[1:]])
 
     def read(self, id: str | int, offset: int = 0, search: str = "") -> str:
@@ -131,6 +140,15 @@ class Results:
         end = offset + len(page)
         more = f"Go on with offset={end}." if end < len(text) else "This is the end."
         return f"[Characters {offset} to {end} of {len(text)}. {more}]\n{page}"
+
+    def _question(self, result: ToolResult) -> str:
+        """The user's latest message, and the call that `result` answers."""
+        history = self._history()
+        after = max(history.revision - _TURN_ENTRIES, history.floor)
+        said = [entry.message for entry in log.standing(history.read(after, history.revision))]
+        latest = {message.role: message for message in said}
+        asked = latest["user"].text if "user" in latest else ""
+        return question_for(result, latest["assistant"], asked) if "assistant" in latest else asked
 
     def _search(self, text: str, search: str, offset: int, tokens: int) -> str:
         words = [re.escape(word) for word in search[:1000].split()]
@@ -156,10 +174,10 @@ class Results:
             for entry in log.standing(items):
                 if results := entry.message.tool_results:
                     text = "\n".join(result.text for result in results)
-                    named = text.startswith("[A preview") and _ARTIFACT.search(text, 0, 200)
+                    named = _PREVIEW.search(text)
                     if not named:
                         return text
-                    name = named[0]
+                    name = named["name"]
         if self._artifacts is not None and _ARTIFACT.fullmatch(name):
             with suppress(NotFoundError):
                 if version := _genuine(self._artifacts, name):

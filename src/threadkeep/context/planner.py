@@ -166,7 +166,9 @@ class Planner:
             # A move in the middle of a tool round would cost the model its reasoning.
             characters = 4 * (limit - last.tally.sent)
             while draft.tally.sent > limit and characters >= _USEFUL_CHARACTERS:
-                cut = Cut(last.revision, self._transcript.revision, characters, UNMEASURED)
+                cut = Cut(
+                    last.revision, self._transcript.revision, characters, UNMEASURED, base.turn
+                )
                 draft = self._renderer.render(replace(layout, cuts=(*layout.cuts, cut)))
                 characters //= 2
         # For the same reason, such a model's turn starts with room for its tools' results.
@@ -192,7 +194,7 @@ class Planner:
         if alone.tally.sent > limit // 2:
             space = limit - alone.tally.sent - goal.reserve
             if space < 0 or not self._reach(layout, goal, space)[1]:
-                cut = Cut(turn, self._transcript.revision, limit, 2 * limit)
+                cut = Cut(turn, self._transcript.revision, limit, 2 * limit, turn)
                 alone = render(layout := replace(layout, cuts=(cut,)))
         if alone.tally.sent > limit:
             return self._squeeze(goal, layout, limit)
@@ -250,7 +252,7 @@ class Planner:
         if latest := [p for p in self._transcript.openers[-3:] if p <= upto][-1:]:
             tokens = sum(group.tokens for group in self._transcript.between(latest[0], upto))
             upto = latest[0] - 1 if tokens <= limit // 4 else upto
-        return Cut(0, upto, max(limit // 16, 120), max(limit // 2, 240))
+        return Cut(0, upto, max(limit // 16, 120), max(limit // 2, 240), self._whole.turn)
 
     def _reach(
         self, layout: Layout, goal: Goal, space: int, anywhere: bool = False
@@ -297,7 +299,7 @@ class Planner:
             nonlocal characters
             while characters // 2 >= least:
                 characters //= 2
-                cut = Cut(0, transcript.revision, characters, 2 * characters)
+                cut = Cut(0, transcript.revision, characters, 2 * characters, layout.turn)
                 yield replace(layout, cuts=(cut,))
 
         yield layout

@@ -45,6 +45,8 @@ class Cut(Struct, frozen=True, array_like=True):
     upto: int
     results: int
     texts: int
+    question: int = 0
+    """The position of the message for which results are condensed. With 0, their middle goes."""
 
 
 class Quote(Struct, frozen=True, array_like=True):

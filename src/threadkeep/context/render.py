@@ -12,6 +12,7 @@ from pathlib import PureWindowsPath
 from msgspec import Struct
 from msgspec.structs import replace
 
+from threadkeep.context.condense import MARK_CHARACTERS, condense
 from threadkeep.context.record import Layout, Prompt, Quote, Record, Summary, Tally
 from threadkeep.context.tokens import as_text, estimate_tokens, message_tokens, part_tokens
 from threadkeep.context.transcript import UNMEASURED, Group, Shown, Transcript
@@ -86,34 +87,46 @@ def _escape(text: str) -> str:
     return _DELIMITER.sub("&lt;", text)
 
 
-_MARK_CHARACTERS = 60
-
-
 def shorten(text: str, characters: int, source: str = "") -> str:
     """About that much of `text`, with a mark where its middle was."""
-    if len(text) <= characters + _MARK_CHARACTERS:
+    if len(text) <= characters + MARK_CHARACTERS:
         return text
     tail = characters // 4
     mark = f"[… {len(text) - characters:,} characters{source} left out …]"
     return f"{text[: characters - tail]}\n{mark}\n{text[len(text) - tail :]}"
 
 
-def shrink(message: Message, position: int, results: int, texts: int) -> Message:
-    """The message with its tool output and its other parts cut to that many characters each."""
+def question_for(result: ToolResult, response: Message, asked: str) -> str:
+    """What a result is condensed for: its call's arguments in `response`, and what was asked."""
+    calls = [call.arguments for call in response.tool_calls if call.id == result.call_id]
+    values = [[*call.values()] if isinstance(call, dict) else call for call in calls]
+    return f"{as_text(values)[:500]} {asked[:500]} {asked[500:][-500:]}"
+
+
+def shrink(
+    message: Message, position: int, results: int, texts: int, question: str | None
+) -> Message:
+    """The message with its tool output and its other parts cut to that many characters each.
+
+    Tool output is condensed for `question`. Records of schema version 1 name none.
+    """
     characters = results if message.role == "tool" else texts
-    parts = [_shrink(part, position, characters) for part in message.parts]
+    parts = [_shrink(part, position, characters, question) for part in message.parts]
     if all(new is old for new, old in zip(parts, message.parts, strict=True)):
         return message
     return message.with_parts([part for part in parts if part is not None])
 
 
-def _shrink(part: Part, position: int, characters: int) -> Part | None:
+def _shrink(part: Part, position: int, characters: int, question: str | None) -> Part | None:
     if isinstance(part, Text):
         short = shorten(part.text, characters)
         return part if short is part.text else replace(part, text=short)
     if isinstance(part, ToolResult):
-        text = part.text
-        short = shorten(text, characters, f" of result {position}")
+        text, source = part.text, f" of result {position}"
+        if question is None:
+            short = shorten(text, characters, source)
+        else:
+            short = condense(text, characters, question, source)
         return part if short is text else replace(part, content=short)
     if isinstance(part, ToolCall):
         text = as_text(part.arguments)
@@ -218,8 +231,7 @@ class Renderer:
         return Draft(layout, messages, tally, quotes, texts, hits)
 
     def request(self, draft: Draft, record: Record) -> ModelRequest:
-        prompt, turn = self.prompt, draft.layout.turn
-        asked = self.transcript.between(turn, turn)
+        prompt = self.prompt
         return ModelRequest(
             instructions=prompt.instructions,
             messages=draft.messages,
@@ -227,7 +239,7 @@ class Renderer:
             output_schema=prompt.output_schema,
             max_output_tokens=record.reserved,
             evidence=citables(record.found, draft.hits),
-            question=asked[0].messages[0].text if asked else "",
+            question=self._text_at(draft.layout.turn),
             cache=record.cache,
         )
 
@@ -256,15 +268,16 @@ class Renderer:
         return tokens
 
     def show(self, group: Group, layout: Layout, blocks: dict[int, list[str]]) -> Shown:
-        position, results, texts = group.position, UNMEASURED, UNMEASURED
+        position, results, texts, asked = group.position, UNMEASURED, UNMEASURED, 0
         for cut in layout.cuts:
             if cut.after < position <= cut.upto and position != layout.turn:
+                asked = cut.question if cut.results < results else asked
                 results, texts = min(results, cut.results), min(texts, cut.texts)
         if not layout.cut_pins and any(place in layout.pins for place in group.places):
             results = texts = UNMEASURED
         stripped = group.special and position <= layout.strip
         quotes = [blocks.get(place) for place in group.places]
-        key = (results, texts, stripped, quotes)
+        key = (results, texts, asked, stripped, quotes)
         if group.shown is not None and group.shown.key == key:
             return group.shown
         group.shown = shown = Shown(key, [], group.tokens, 0, 0)
@@ -282,7 +295,8 @@ class Renderer:
                 shown.tokens += self._count(quotes_block(()))
                 message = message.with_parts([Text(quotes_block(block)), *message.parts])
             elif min(results, texts) < UNMEASURED:
-                short = shrink(message, place, results, texts)
+                question = self._question(asked, group, message) if asked else None
+                short = shrink(message, place, results, texts, question)
                 shown.cut += 0 if short is message else self._saving(message, short)
                 message = short
             shown.messages.append(message)
@@ -291,6 +305,15 @@ class Renderer:
 
     def quote_tokens(self, text: str) -> int:
         return self.transcript.count_once(text) + 1
+
+    def _text_at(self, position: int) -> str:
+        groups = self.transcript.between(position, position)
+        return groups[0].messages[0].text if groups else ""
+
+    def _question(self, asked: int, group: Group, message: Message) -> str:
+        if message.role != "tool":
+            return ""
+        return question_for(message.tool_results[0], group.messages[0], self._text_at(asked))
 
     def _saving(self, before: Message, after: Message) -> int:
         return message_tokens(before, self._count) - message_tokens(after, self._count)

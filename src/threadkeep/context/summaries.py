@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from threadkeep.context.condense import condense
 from threadkeep.context.options import ContextSettings, Summarize
 from threadkeep.context.planner import SummaryDue
 from threadkeep.context.record import Summary
@@ -158,7 +159,7 @@ def _line(message: Message) -> str:
             said.append(f"(called {part.name} with {shorten(as_text(part.arguments), 500)})")
         elif isinstance(part, ToolResult) and refs_in(part) is None:
             ended = "failed" if part.is_error else "returned"
-            said.append(f"({part.name or 'a tool'} {ended}: {shorten(part.text, 2_000)})")
+            said.append(f"({part.name or 'a tool'} {ended}: {condense(part.text, 2_000)})")
         elif isinstance(part, File):
             said.append(f"(attached {part.name or part.mime_type})")
     text = " ".join(filter(None, said))

@@ -36,8 +36,8 @@ _position = attrgetter("position")
 class Shown(Struct):
     """A group as one request shows it. `tokens` leaves its quotes out."""
 
-    key: tuple[int, int, bool, list[list[str] | None]]
-    """The cuts, whether thinking is stripped, and the quotes that it was made with."""
+    key: tuple[int, int, int, bool, list[list[str] | None]]
+    """What it was made with: the cuts and their question, the stripping, and the quotes."""
     messages: list[Message]
     tokens: int
     cut: int
