@@ -46,6 +46,12 @@ def test_a_name_in_code_is_found_in_any_spelling(written, asked):
     assert (best.text, best.score >= 0.5) == (f"Set {written} to 500.", True)
 
 
+def test_the_section_on_a_version_ranks_above_those_that_mention_it(store):
+    log = "Version 2.3.0\n-----\n\nChanged version 3.1.2, see 3.1.2.\n\nVersion 3.1.2\n-----\n\n"
+    store.knowledge.add_bytes(f"{log}Fixed the debugger on Windows.".encode(), filename="a.rst")
+    assert store.knowledge.search("What changed in version 3.1.2?")[0].heading == ("Version 3.1.2",)
+
+
 def test_a_name_with_a_capital_inside_does_not_ask_for_its_parts(store):
     store.knowledge.add_text("Java runs the billing script.")
     assert store.knowledge.search("JavaScript", mode="keyword") == []
@@ -65,7 +71,7 @@ def test_the_first_search_upgrades_what_an_older_version_stored(open_store, monk
     monkeypatch.setattr(upgrade, "_BATCH", 2)
     versions = [".".join(order) for order in permutations("428")]
     with monkeypatch.context() as older:
-        older.setattr(item_format, "with_identifiers", lambda terms, text, paths: terms)
+        older.setattr(item_format, "with_identifiers", lambda terms, *rest: terms)
         store = open_store(embedder="hashing")
         for number, version in enumerate(versions):
             store.knowledge.add_text(f"Release {version}", id=f"notes-{number}.md")

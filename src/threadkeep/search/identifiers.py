@@ -7,7 +7,7 @@ terms made here are stored beside its terms, and do not count towards an item's 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -22,7 +22,7 @@ _LONGEST = 128
 _OPTIONAL_JOINT = re.compile(r"(?<!\d)[-_]+|[-_]+(?!\d)|^v(?=\d+\.\d)")
 _DOTTED_NUMBER = re.compile(r"(?<!\d)\d++(?:\.\d++)++")
 _VERSION = re.compile(r"\d+(?:\.\d+){2,}")
-_NOT_PROSE = re.compile(r"\d|_|\w\w\.\w|-.*-")
+_PROSE = re.compile(r"[^\W_]+-[^\W\d_]+|\w(?:\.[^\W\d])+|\d+-\w+-old")  # "30-day", "e.g".
 _FILE_NAME = re.compile(r"[^/\\]+\.[A-Za-z][A-Za-z0-9]{0,7}")
 
 _HUMP = re.compile(r"(?<=[a-zß-ÿа-я0-9])(?=[A-ZÀ-ÞА-Я])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -37,6 +37,12 @@ def text_terms(text: str) -> Counter[int]:
     for parts in _camel_case(text):
         terms.update(analyser.term_counts(" ".join(parts)))
     return terms
+
+
+def heading_terms(headings: Iterable[str]) -> Counter[int]:
+    """The terms by which the section on an id ranks above those that only mention it."""
+    wholes = _compounds(_normalised("\n".join(headings)))
+    return Counter({_heading_term(id) for whole in wholes for id in _with_inner_ids(whole)})
 
 
 def file_terms(path: str) -> Counter[int]:
@@ -66,13 +72,14 @@ def query_identifiers(text: str, most: int = 16) -> Identifiers:
     text = _normalised(text)
     found = Identifiers({}, {}, set(), set())
     for id in list(dict.fromkeys(_compounds(text)))[-most:]:
-        term, is_id = _term(id), bool(_NOT_PROSE.search(id))
+        term, is_id = _term(id), _is_id(id)
         if _VERSION.fullmatch(id.removeprefix("v")):
             found.required[term] = 1.0
         else:
             found.optional[term] = 1.0 if is_id else 0.25
         if is_id:
-            found.exact.add(term)
+            found.exact.update((term, _heading_term(id)))
+            found.optional[_heading_term(id)] = 0.5
         if _FILE_NAME.fullmatch(id):
             found.files.add(_file_term(id))
             found.optional[_file_term(id)] = 1.0
@@ -98,6 +105,12 @@ def _compounds(text: str) -> list[str]:
     return [id.casefold() for id in _COMPOUND.findall(text) if len(id) <= _LONGEST]
 
 
+def _is_id(compound: str) -> bool:
+    parts = compound.split("-")
+    phrase = all(map(str.isalpha, parts)) and any(map(analyser.is_stop_word, parts[:-1]))
+    return not phrase and not _PROSE.fullmatch(compound)
+
+
 def _with_inner_ids(id: str) -> set[str]:
     """An id, and those inside it: "INV-20-7.pdf" holds "INV-20-7", and "app-4.2.8" "4.2.8"."""
     if "." not in id:
@@ -116,6 +129,10 @@ def _camel_case(text: str) -> Iterator[list[str]]:
 def _term(id: str) -> int:
     joined = _OPTIONAL_JOINT.sub("", id).replace("_", "-")
     return analyser.terms_of(joined)[0] if joined.isalnum() else analyser.term(joined)
+
+
+def _heading_term(id: str) -> int:
+    return analyser.term("#" + _OPTIONAL_JOINT.sub("", id))
 
 
 def _file_term(name: str) -> int:

@@ -337,7 +337,7 @@ def _analyse(item: Item, of_metadata: list[int]) -> Prepared:
         item.hidden,
         code_of(f"{item.kind}\0{item.speaker}\0{text}") if wanted else None,
         fields,
-        pack_terms(with_identifiers(terms, text, _paths_of(item))),
+        pack_terms(with_identifiers(terms, text, _paths_of(item), item.details.get("heading", ()))),
         struct.pack(f"<{len(tags)}q", *sorted(tags)),
         msgspec.json.encode(body),
     )
@@ -348,14 +348,17 @@ def _paths_of(item: Item) -> tuple[Json, ...]:
     return item.tags.get("file"), details.get("document_id"), details.get("source_uri")
 
 
-def with_identifiers(terms: Mapping[int, int], text: str, paths: Iterable[Json]) -> dict[int, int]:
+def with_identifiers(
+    terms: Mapping[int, int], text: str, paths: Iterable[Json], headings: Iterable[str]
+) -> dict[int, int]:
     """`terms`, with those of the text's identifiers and of the first path that names a file.
 
     Doing this twice adds nothing more.
     """
     named = (identifiers.file_terms(unquote(path)) for path in paths if isinstance(path, str))
     merged = dict(terms)
-    for added in (identifiers.text_terms(text), next(filter(None, named), {})):
+    ids = identifiers.text_terms(text) | identifiers.heading_terms(headings)
+    for added in (ids, next(filter(None, named), {})):
         for term, count in added.items():
             merged[term] = max(merged.get(term, 0), count)
     return merged

@@ -30,7 +30,8 @@ def add_identifiers(db: Database, collection: Collection) -> None:
                     context = item_format.decode_body(rows[id][3]).context
                     old = item_format.unpack_terms(packed)
                     text = item_format.full_text(context, hit.text)
-                    new = item_format.with_identifiers(old, text, (hit.document_id, hit.source_uri))
+                    paths = (hit.document_id, hit.source_uri)
+                    new = item_format.with_identifiers(old, text, paths, hit.heading)
                     if new != old:
                         changed[key] = item_format.pack_terms(new)
             items.replace_terms(tx, head, changed)

@@ -72,8 +72,8 @@ DOCUMENTS: Weights = {
     "keywords": (4.0, 4.0),
     "vectors": (3.75, 0.0),
     "feedback": (2.5, 0.0),
-    "exact id": (4.0, 4.0),
-    "named": (8.0, 8.0),
+    "exact id": (10.0, 10.0),
+    "named": (12.0, 12.0),
 }
 
 
