@@ -57,7 +57,7 @@ _GAP = r"(?:\\+[nrtbf]|\\+u00[01][0-9a-f]|[\W_])+"
 
 
 def find(db: Database, scope: Scope, erased: Sequence[Version]) -> tuple[Mention, ...]:
-    """Scan a user's sessions, or for a shared fact the whole app's, tool calls and results too.
+    """Scan a user's sessions, or for a shared or a group's fact the whole app's, tool calls too.
 
     Words match whatever their case, spacing and punctuation.
     """
@@ -65,8 +65,9 @@ def find(db: Database, scope: Scope, erased: Sequence[Version]) -> tuple[Mention
     patterns = [_pattern(text.decode().casefold()) for text in texts]
     sources = {version.source_entry for version in erased}
     with db.read() as tx:
-        user = "AND user_id = ?" if scope.user else ""
-        owner = (scope.app, scope.user) if scope.user else (scope.app,)
+        personal = scope.user and scope.group is None
+        user = "AND user_id = ?" if personal else ""
+        owner = (scope.app, scope.user) if personal else (scope.app,)
         sessions = tx.all(f"SELECT id FROM tk_sessions WHERE app = ? {user} ORDER BY id", owner)
     found: dict[int, list[int]] = {}
     for (session,) in sessions:

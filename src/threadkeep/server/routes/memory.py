@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
+from msgspec.structs import replace
 from pydantic import AwareDatetime, Field
 
 from threadkeep.memory import Entity, Fact, Forgotten
@@ -91,9 +92,12 @@ def update_fact(owner: Writable, fact_id: str, body: FactChange) -> Fact:
 
 
 @router.delete("/memory/facts/{fact_id}")
-def forget_fact(owner: Writable, fact_id: str) -> Forgotten:
+def forget_fact(owner: Writable, caller: Who, fact_id: str) -> Forgotten:
     """Erase a fact with all its versions. The result names the transcripts that hold its words."""
-    return owner.memory.forget(fact_id)
+    forgotten = owner.memory.forget(fact_id)
+    # A group's fact may be in other users' transcripts too.
+    seen = (each for each in forgotten.transcripts if caller.admin or each.user == caller.user)
+    return replace(forgotten, transcripts=tuple(seen))
 
 
 @router.get("/memory/facts/{fact_id}/history")
