@@ -73,7 +73,7 @@ class Feed:
 
     def _wake(self) -> None:
         for changed, pieces in self._readers.copy().items():
-            if pieces or self.ended:
+            if (pieces or self.ended) and not changed.is_set():
                 with suppress(RuntimeError):  # The loop has closed, so nobody reads.
                     self._loop.call_soon_threadsafe(changed.set)
 

@@ -1,7 +1,7 @@
 """The library's records as a caller may see them: without the server's paths and internals."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from pathlib import PureWindowsPath
 from typing import Generic, TypeVar
@@ -14,6 +14,7 @@ from threadkeep.errors import ContextBudgetError
 from threadkeep.hits import Hit, Hits
 from threadkeep.knowledge import Document
 from threadkeep.messages import Message, Opaque, Part, Role, Thinking, ToolResult
+from threadkeep.models.base import Citable
 from threadkeep.pages import Page
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.overview import RunInfo
@@ -81,6 +82,7 @@ class ChatMessage(Struct, frozen=True):
     at: datetime | None
     metadata: dict[str, Json]
     model_call: bool
+    citations: list[Citation]
 
 
 def listing(page: Page[T]) -> Listing[T]:
@@ -114,15 +116,19 @@ def run(info: RunInfo, caller: Caller) -> RunInfo:
     return info if caller.admin or not info.error else replace(info, error=_RUN_FAILED)
 
 
+def citations(cited: Iterable[Citable], caller: Caller) -> list[Citation]:
+    shown = {citable.number: hit(citable.hit, caller) for citable in cited}
+    return [Citation(number, each.source, each) for number, each in shown.items()]
+
+
 def reply(stored: Reply, session_id: str, caller: Caller) -> ChatReply:
-    cited = {citable.number: hit(citable.hit, caller) for citable in stored.citations}
     failure = _TOO_LONG if stored.error == ContextBudgetError.__name__ else _RUN_FAILED
     return ChatReply(
         failure if stored.state == "failed" and not caller.admin else stored.text,
         stored.state,
         stored.run_id,
         session_id,
-        [Citation(number, each.source, each) for number, each in cited.items()],
+        citations(stored.citations, caller),
         stored.grounded,
         stored.pending,
         stored.usage,
@@ -145,7 +151,7 @@ def visible(stored: Message, caller: Caller) -> Message:
 
 
 def message(
-    stored: Message, caller: Caller, position: int | None = None, model_call: bool = False
+    stored: Message, caller: Caller, position: int | None = None, model_call: bool = False, cited: Iterable[Citable] = ()
 ) -> ChatMessage:
     stored = visible(stored, caller)
     return ChatMessage(
@@ -157,6 +163,7 @@ def message(
         stored.at,
         stored.metadata or {},
         model_call,
+        citations(cited, caller),
     )
 
 

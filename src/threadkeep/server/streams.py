@@ -36,6 +36,8 @@ from threadkeep.store.replies import Reply, read_reply
 from threadkeep.store.runs import RunHandle, Runs
 
 _SHORTEST_POLL, _LONGEST_POLL, _POLL_WITH_FEED = 0.05, 0.5, 2.0
+# So that all the streams of one run together cost at most 100 writes a second.
+_PAUSE_FOR_EACH_FOLLOWER = 0.01
 
 
 class Progress(Struct, frozen=True):
@@ -99,6 +101,8 @@ class Follower:
                 if self.service.out_of_time:
                     message = "The server is shutting down. The run goes on: ask for it again."
                     raise Refusal(503, "shutting_down", message, self.handle.id)
+                if pieces and (others := self.service.followers(self.handle.id) - 1):
+                    await asyncio.sleep(others * _PAUSE_FOR_EACH_FOLLOWER)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(looked + poll, until) - time.monotonic()):
                         await changed.wait()

@@ -1,7 +1,14 @@
-"""Listings that span sessions: the forks of one, and the calls that wait in any."""
+"""Listings for the server: a session's forks and citations, and the calls that wait in any."""
+
+from collections.abc import Iterable
 
 from msgspec import Struct
 
+from threadkeep.context.report import reviews
+from threadkeep.models.base import Citable
+from threadkeep.recall.refs import References
+from threadkeep.sessions.history import StoredHistory
+from threadkeep.sessions.log import Entry
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.runs import overview
 from threadkeep.runs.actions import PendingAction
@@ -24,6 +31,19 @@ class Waiting(Struct, frozen=True):
     user: str | None
     session_id: str
     calls: tuple[PendingAction, ...]
+
+
+def citations(session: Session, entries: Iterable[Entry]) -> dict[int, list[Citable]]:
+    """The citations of the answers among a session's entries, by position, as their replies had."""
+    answers = [entry for entry in entries if entry.record and not entry.message.tool_calls]
+    resources = session.store._resources
+    with resources.db.read() as tx:
+        head = heads.find(tx, session._key)
+    if head is None or not answers:
+        return {}
+    references = References(lambda: resources.index, session._key.scope)
+    seen = reviews(StoredHistory(resources.db, head), answers, references)
+    return {entry.position: each.citations for entry, each in zip(answers, seen, strict=True)}
 
 
 def origin(session: Session) -> Branch | None:

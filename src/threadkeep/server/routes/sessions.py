@@ -106,12 +106,13 @@ def delete_session(session: Conversation) -> None:
 def list_messages(
     session: Conversation, caller: Who, limit: Limit = PAGE, after: After = None
 ) -> Listing[ChatMessage]:
-    """The transcript, newest first. Only an admin gets its system messages and its thinking."""
+    """The transcript, newest first, with citations. System messages and thinking are an admin's."""
     _info(session)
     entries = session.entries(limit + 1, before=_before(after))[::-1]
     page = page_of(entries, limit, lambda entry: entry, lambda entry: entry.position)
+    cited = listings.citations(session, page)
     shown = [
-        shapes.message(entry.message, caller, entry.position, bool(entry.record))
+        shapes.message(entry.message, caller, entry.position, bool(entry.record), cited.get(entry.position, ()))
         for entry in page
         if caller.admin or entry.message.role != "system"
     ]
