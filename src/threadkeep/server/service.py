@@ -72,6 +72,10 @@ class Service:
         ticket.feed = self.feeds.open(user)
         return ticket.feed
 
+    def followers(self, run_id: str) -> int:
+        """How many requests stream a run or wait for it."""
+        return self._followers[run_id]
+
     def check_followers(self, run_id: str) -> None:
         if self._followers[run_id] >= limits.HTTP_RUN_FOLLOWERS:
             message = f"{run_id} has its limit of {limits.HTTP_RUN_FOLLOWERS} waiting requests."
