@@ -22,7 +22,9 @@ def run_node(project, folder, *command, **variables):
         if not (installed / "ready").exists():
             (installed / "package.json").write_bytes(manifest)
             options = ["--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts"]
-            if subprocess.run(["npm", "install", *options], cwd=installed, env=environment).returncode:
+            if subprocess.run(
+                ["npm", "install", *options], cwd=installed, env=environment
+            ).returncode:
                 skip_or_fail(f"The packages of {project.name}")
             (installed / "ready").touch()
     shutil.copytree(project, folder, ignore=shutil.ignore_patterns("node_modules"))

@@ -151,7 +151,11 @@ def visible(stored: Message, caller: Caller) -> Message:
 
 
 def message(
-    stored: Message, caller: Caller, position: int | None = None, model_call: bool = False, cited: Iterable[Citable] = ()
+    stored: Message,
+    caller: Caller,
+    position: int | None = None,
+    model_call: bool = False,
+    cited: Iterable[Citable] = (),
 ) -> ChatMessage:
     stored = visible(stored, caller)
     return ChatMessage(

@@ -9,7 +9,9 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from threadkeep.db import Tx, marks
-from threadkeep.scope import Scope
+from threadkeep.errors import CommandConflictError
+from threadkeep.messages import Message, encode_message
+from threadkeep.scope import Scope, SessionKey
 from threadkeep.sessions.heads import COLUMNS, Head
 from threadkeep.values import Json
 
@@ -60,8 +62,32 @@ class Conversation:
 
     def digest(self, *values: object) -> str:
         """A digest that no other user's request has."""
-        data = _encoder.encode((self.scope.user, self.name, values))
-        return sha256(data).hexdigest()[:32]
+        return _digest(self.scope.user, self.name, values)
+
+
+class AppendReceipt:
+    """Makes an append with a command id take effect once."""
+
+    def __init__(self, key: SessionKey, command_id: str, messages: Sequence[Message]) -> None:
+        self._id, self._said = command_id, _digest(key.scope.user, key.name, command_id)
+        self._history = _digest(self._said, [encode_message(message, 0) for message in messages])
+
+    def find(self, tx: Tx, head: Head) -> int | None:
+        """The revision that the append led to, if it has been made."""
+        sql = "SELECT position, history FROM tk_fingerprints WHERE said = ? AND session = ?"
+        if (row := tx.one(sql, (self._said, head.id))) and row[1] != self._history:
+            raise CommandConflictError(
+                f"The command id {self._id!r} was already used on this session, with other "
+                "messages. Give new messages a new id."
+            )
+        return row[0] if row else None
+
+    def save(self, tx: Tx, head: Head) -> None:
+        save(tx, [Fingerprint(head.id, head.revision, self._said, self._history)])
+
+
+def _digest(*values: object) -> str:
+    return sha256(_encoder.encode(values)).hexdigest()[:32]
 
 
 def text_of(message: Sent) -> str:

@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from threadkeep.context.report import reviews
 from threadkeep.models.base import Citable
-from threadkeep.recall.refs import References
-from threadkeep.sessions.history import StoredHistory
-from threadkeep.sessions.log import Entry
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
+from threadkeep.recall.refs import References
 from threadkeep.runs import overview
 from threadkeep.runs.actions import PendingAction
 from threadkeep.sessions import heads
+from threadkeep.sessions.history import StoredHistory
+from threadkeep.sessions.log import Entry
 from threadkeep.store.session import Session
 from threadkeep.store.user import ScopedView
 from threadkeep.values import check_count

@@ -112,7 +112,9 @@ def list_messages(
     page = page_of(entries, limit, lambda entry: entry, lambda entry: entry.position)
     cited = listings.citations(session, page)
     shown = [
-        shapes.message(entry.message, caller, entry.position, bool(entry.record), cited.get(entry.position, ()))
+        shapes.message(
+            entry.message, caller, entry.position, bool(entry.record), cited.get(entry.position, ())
+        )
         for entry in page
         if caller.admin or entry.message.role != "system"
     ]
