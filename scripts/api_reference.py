@@ -2,30 +2,88 @@
 
 import inspect
 import re
+import sys
+from collections import ChainMap
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from typing import get_args, get_origin, get_type_hints, is_typeddict
 
 import threadkeep
-import threadkeep.testing
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# API reference
 
-Every name here imports from `threadkeep`, and is fully typed. `help(name)` has the whole docstring.
-A method marked † has an awaitable form with an `a` in front.
+Every name here imports from `threadkeep` unless it shows another module, and is fully typed.
+`help(name)` has the whole docstring. A method marked † has an awaitable form with an `a` in front.
+An argument of the wrong type raises `ArgumentTypeError`, and changes nothing.
 `scripts/api_reference.py` writes this page.
 """
 FIRST = ["Store", "User", "Session", "State", "Agent", "RunHandle", "Memory", "Knowledge"]
+MODULES = ["threadkeep.server", "threadkeep.testing"]
 
 
-def reached_through_views():
-    """Classes that a program uses but never names."""
-    with threadkeep.Store(":memory:", embedder=None) as store:
-        return {
-            "store.runs": type(store.runs),
-            "memory.entities": type(store.memory.entities),
-            "session.context": type(store.session().context),
-            "threadkeep.testing.FunctionModel": threadkeep.testing.FunctionModel,
-        }
+def public_names():
+    """What the library exports, by the name under which the reference shows it."""
+    found = {name: getattr(threadkeep, name) for name in [*FIRST, *sorted(threadkeep.__all__)]}
+    for module in map(import_module, MODULES):
+        found |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
+    return found
+
+
+def is_ours(thing):
+    return getattr(thing, "__module__", "").partition(".")[0] == "threadkeep"
+
+
+def members(kind):
+    """The public methods and properties of a class, by name."""
+    found = {}
+    for base in filter(is_ours, reversed(kind.__mro__)):
+        found |= {name: value for name, value in vars(base).items() if name[0] != "_"}
+    found = {name: getattr(value, "__func__", value) for name, value in found.items()}
+    return {
+        name: value
+        for name, value in found.items()
+        if inspect.isfunction(value) or isinstance(value, property)
+    }
+
+
+def fields(kind):
+    names = getattr(kind, "__struct_fields__", None) or getattr(kind, "__dataclass_fields__", ())
+    return [name for name in names if name[0] != "_"]
+
+
+def hints(thing):
+    """The annotations of a function, or of a class's fields, with quoted names looked up."""
+    found = {}
+    for part in reversed(thing.__mro__) if inspect.isclass(thing) else [inspect.unwrap(thing)]:
+        exported = {name: getattr(threadkeep, name) for name in threadkeep.__all__}
+        names = ChainMap(vars(sys.modules[part.__module__]), exported)
+        holder = SimpleNamespace(__annotations__=getattr(part, "__annotations__", {}))
+        found |= get_type_hints(holder, {}, names) if is_ours(part) else {}
+    return found
+
+
+def classes_in(hint):
+    """The library's own classes that an annotation mentions."""
+    inner = hint if isinstance(hint, list) else get_args(hint)
+    if is_typeddict(hint):
+        inner = hints(hint).values()
+    elif inspect.isclass(kind := get_origin(hint) or hint) and is_ours(kind):
+        yield kind
+    for part in inner:
+        yield from classes_in(part)
+
+
+def constructor(kind):
+    """`__init__`, if programs call it. One that takes an internal type is the library's to call."""
+    made = getattr(kind, "__init__", None)
+    if not inspect.isfunction(made) or not is_ours(made) or issubclass(kind, Exception | list):
+        return None
+    exported = [*public_names().values(), kind]
+    taken = [found for hint in hints(made).values() for found in classes_in(hint)]
+    internal = [k for k in taken if k not in exported and not getattr(k, "_is_protocol", False)]
+    return None if internal else made
 
 
 def summary(thing):
@@ -46,29 +104,13 @@ def call(name, function):
     return f"`{name}({', '.join(shown)})`"
 
 
-def members(kind):
-    found = {}
-    for base in reversed(kind.__mro__):
-        if base.__module__.startswith("threadkeep"):
-            found |= {name: value for name, value in vars(base).items() if name[0] != "_"}
-    twins = {value.__wrapped__ for value in found.values() if is_twin(value)}
+def member_rows(kind):
+    found = members(kind)
     for name, value in found.items():
         if isinstance(value, property):
             yield f"`{name}`", summary(value)
-        elif inspect.isfunction(value) and not is_twin(value):
-            yield call(name, value) + " †" * (value in twins), summary(value)
-        elif isinstance(value, classmethod):
-            yield call(name, value.__func__), summary(value)
-
-
-def is_twin(value):
-    asynchronous = inspect.iscoroutinefunction(value) or inspect.isasyncgenfunction(value)
-    return asynchronous and hasattr(value, "__wrapped__")
-
-
-def fields(kind):
-    names = getattr(kind, "__struct_fields__", None) or getattr(kind, "__dataclass_fields__", ())
-    return [f"`{name}`" for name in names if name[0] != "_"]
+        elif not (name[0] == "a" and name[1:] in found):
+            yield call(name, value) + " †" * (f"a{name}" in found), summary(value)
 
 
 def table(header, rows):
@@ -76,24 +118,21 @@ def table(header, rows):
 
 
 def render():
-    public = {name: getattr(threadkeep, name) for name in [*FIRST, *sorted(threadkeep.__all__)]}
     sections, values, functions, errors = [], [], [], []
-    for name, thing in (public | reached_through_views()).items():
+    for name, thing in public_names().items():
         if not inspect.isclass(thing):
             if inspect.isfunction(thing) or isinstance(thing, threadkeep.Tool):
                 functions.append([call(name, thing), summary(thing)])
         elif issubclass(thing, Exception):
             errors.append([f"`{name}`", f"`{thing.__base__.__name__}`", summary(thing)])
         elif fields(thing):
-            extras = [shown for shown, _ in members(thing)]
-            values.append([f"`{name}`", ", ".join(fields(thing) + extras), summary(thing)])
+            has = [f"`{field}`" for field in fields(thing)] + [row[0] for row in member_rows(thing)]
+            values.append([f"`{name}`", ", ".join(has), summary(thing)])
         else:
-            rows = list(members(thing))
-            made = vars(thing).get("__init__")
-            internal = {"store", "db", "index", "blobs", "resources", "args"}
-            if made and list(inspect.signature(made).parameters)[1] not in internal:
-                rows.insert(0, (call(name, made), ""))
-            sections.append(f"## {name}\n\n{summary(thing)}\n\n{table(['Member', ''], rows)}")
+            rows = list(member_rows(thing))
+            made = f"\n\n{call(name, made)}" if (made := constructor(thing)) else ""
+            listed = f"\n\n{table(['Member', ''], rows)}" if rows else ""
+            sections.append(f"## {name}\n\n{summary(thing)}{made}{listed}")
     sections += [
         f"## Values\n\n{table(['Name', 'Has', ''], values)}",
         f"## Functions\n\n{table(['Call', ''], functions)}",

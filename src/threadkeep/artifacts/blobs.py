@@ -18,10 +18,11 @@ from threadkeep import limits
 from threadkeep.artifacts.sources import CHUNK_BYTES
 from threadkeep.artifacts.stores import BlobStore, resolve_blob_store
 from threadkeep.db import Database, Tx
+from threadkeep.db.retries import BackgroundRetry
 from threadkeep.errors import ConfigError, ConflictError, NotFoundError, StorageError
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import SPAN
-from threadkeep.threads import current_cancellation
+from threadkeep.threads import Cancelled, current_cancellation
 
 T = TypeVar("T")
 
@@ -78,6 +79,13 @@ class Blobs:
     def __init__(self, db: Database, blobs: object = None) -> None:
         self.db, self.store = db, resolve_blob_store(blobs)
         self._next_sweep = 0.0
+        self._purge_later = BackgroundRetry(lambda: self._purge(if_owed=True))
+        with db.read() as tx:  # A process may have ended in the middle of an erasure.
+            if tx.one("SELECT 1 FROM tk_blobs WHERE due_at = 0 LIMIT 1"):
+                self._purge_later.start()
+
+    def close(self) -> None:
+        self._purge_later.close()
 
     def write(
         self,
@@ -180,17 +188,29 @@ class Blobs:
             self._remove(id, key)
         return sum(key is not None for _, key, _ in due) if self.store is None else 0
 
-    def purge(self) -> None:
-        """Finish an erasure that has committed: sweep, then scrub the database's files."""
+    def purge(self, *, if_owed: bool = False) -> None:
+        """Finish an erasure that has committed: sweep, then scrub the database's files.
+
+        What fails now is tried again in the background. `if_owed` is as for `Database.scrub`.
+        """
         try:
-            waiting = self.sweep()
-        finally:
-            self.db.scrub()
+            waiting = self._purge(if_owed)
+        except BaseException as error:
+            self._purge_later.start()
+            if isinstance(error, Cancelled):  # That would say that nothing was erased.
+                return
+            raise
         if waiting:
             raise ConfigError(
                 "The data is deleted, but some artifacts' bytes are still in a blob store. "
                 "Repeat the call on a Store that is opened with its `blobs=`."
             )
+
+    def _purge(self, if_owed: bool) -> int:
+        try:
+            return self.sweep()
+        finally:
+            self.db.scrub(if_owed=if_owed)
 
     def _sweep_if_due(self) -> None:
         if time.monotonic() >= self._next_sweep:
@@ -252,6 +272,7 @@ class Blobs:
                 )
                 cut = max(start, (last or 0) + 1 - _CHUNKS_PER_COMMIT)
                 tx.run(_DELETE_CHUNKS, (cut, end))
+                tx.owe_scrub()
                 if cut == start:
                     tx.run("DELETE FROM tk_blobs WHERE id = ?", (id,))
                     return

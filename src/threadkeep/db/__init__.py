@@ -1,6 +1,7 @@
 """Transactions on SQLite and PostgreSQL. No other package knows which one it is using."""
 
 import os
+import re
 
 from threadkeep.db.base import Database, Query, Row, Tx, marks
 from threadkeep.db.migrate import migrate
@@ -10,12 +11,24 @@ from threadkeep.extras import needs_extra
 
 __all__ = ["Database", "Query", "Row", "Tx", "marks", "open_database"]
 
+# Each of these would be a valid name for a file, and the data would go there unnoticed.
+_MISTYPED = re.compile(
+    r"""["'\s]*(
+        :memory\b | memory:$ | [a-z][\w+]+:/ | (postgres(ql)?|sqlite3?|file)(\+\w+)?(:|;?//)
+        | (host|hostaddr|dbname|user|port|service)\s*= | [^/\\]+:[^/\\]*@ | localhost:\d
+        | \$\{?\w+\}?$
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
 
 def open_database(url: str | os.PathLike[str], *, create: bool = True) -> Database:
     """Open a SQLite path, `:memory:` or a PostgreSQL URL, and bring its schema up to date."""
     database = _connect(url, create)
     try:
         migrate(database, create)
+        if isinstance(database, Sqlite):
+            database.resume_scrub()
     except BaseException:
         database.close()
         raise
@@ -28,6 +41,13 @@ def _connect(url: str | os.PathLike[str], create: bool) -> Database:
         raise ConfigError("Name the database: a file path, ':memory:' or a postgresql:// URL.")
     scheme, separator, rest = target.partition("://")
     if not separator:
+        if target != ":memory:" and _MISTYPED.match(target):
+            # The text is not repeated, since it may hold a password.
+            raise ConfigError(
+                "The database's name looks like a mistyped address. Write ':memory:', "
+                "sqlite:///path or postgresql://user:password@host:port/database. "
+                "If it is a file's name, put ./ in front."
+            )
         return Sqlite(target, create)
     if scheme.lower() == "sqlite" and rest.startswith("/") and rest != "/":
         return Sqlite(rest[1:], create)

@@ -48,6 +48,9 @@ class Tx(ABC):
     def lock(self, *name: str) -> None:
         """Exclude other writers that take the same name, where there is no row to lock yet."""
 
+    def owe_scrub(self) -> None:  # noqa: B027
+        """Record that this write erases something, so that its scrub follows even after a crash."""
+
     def together(self, *queries: Query) -> list[list[Row]]:
         """Run queries in order, in one round trip, and return the rows of each."""
         return [self.all(sql, params) for sql, params in queries]
@@ -80,12 +83,17 @@ class Database(ABC):
         """A durable transaction, rolled back by any exception.
 
         On PostgreSQL writers run side by side, so lock what you read before you change it:
-        with `{for_update}`, or `Tx.lock`.
+        with `{for_update}`, or `Tx.lock`. If the current task is cancelled while this waits for a
+        connection or a lock, it raises `Cancelled`, and then nothing has been written.
         """
 
     @abstractmethod
-    def scrub(self) -> None:
-        """After an erasure has committed, remove the copies that the database's files keep."""
+    def scrub(self, *, if_owed: bool = False) -> None:
+        """After an erasure has committed, remove the copies that the database's files keep.
+
+        If a long read prevents that, it raises `StorageUnavailableError` and finishes later by
+        itself. With `if_owed` it does nothing unless a `Tx.owe_scrub` is still open.
+        """
 
     @abstractmethod
     def close(self) -> None: ...

@@ -1,21 +1,26 @@
-"""A bounded pool of connections, none of which ever crosses an `os.fork`.
+"""A bounded pool of connections, which neither Ctrl-C nor `os.fork` can leave short of one.
 
-A child must neither use nor close its parent's connections. With SQLite it cannot even open new
-ones safely while it holds them, because it inherits the library's record of file locks but not
-the locks. So a fork waits for the transactions under way, and closes every connection first.
+A child of `os.fork` must neither use nor close its parent's connections. With SQLite it cannot
+even open new ones safely while it holds them, because it inherits the library's record of file
+locks but not the locks. So a fork waits for SQLite's transactions, and closes its connections.
 """
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 from threadkeep.errors import StorageError, StorageUnavailableError
+from threadkeep.threads import current_cancellation
 
 WAIT_SECONDS = 60.0
-"""How long to wait for a connection or a lock."""
+"""How long a transaction waits for a connection and a lock."""
+POLL_SECONDS = 0.1
+"""How soon a wait notices that it has been cancelled."""
 
 
 class _Closable(Protocol):
@@ -24,96 +29,216 @@ class _Closable(Protocol):
 
 C = TypeVar("C", bound=_Closable)
 
+AtFork: TypeAlias = Literal["close", "keep", "forget"]
+"""A fork waits for a pool's transactions and then closes or keeps its connections. Or it does not
+wait, and the child forgets them."""
+
+
+def new_deadline() -> float:
+    """When a wait that starts now must end, by `time.monotonic`."""
+    return time.monotonic() + WAIT_SECONDS
+
+
+class Slot(Generic[C]):
+    """The right to one of a pool's connections.
+
+    Ctrl-C can come between any two steps, also inside a `finally`. So a slot that is dropped
+    without having been given back is replaced by its finaliser.
+    """
+
+    def __init__(self, pool: "Pool[C]") -> None:
+        self.pool, self.process = weakref.ref(pool), os.getpid()
+        self.thread: int | None = None
+        self.held: C | None = None
+
+    @property
+    def connection(self) -> C:
+        if self.held is None:
+            raise StorageError(
+                "The transaction was rolled back, because its thread began another one inside it."
+            )
+        return self.held
+
+    def __del__(self) -> None:
+        if (pool := self.pool()) is not None:
+            pool.replace(self)
+
 
 class Pool(Generic[C]):
-    """Opens up to `size` connections as they are needed. A `kept` one is never closed early."""
+    """Opens up to `size` connections as they are needed.
 
-    def __init__(self, connect: Callable[[], C], size: int, *, kept: bool = False) -> None:
-        self._connect, self._size, self._kept = connect, size, kept
+    `reset` rolls back whatever a connection was doing, and says whether it can be used again.
+    """
+
+    def __init__(
+        self, connect: Callable[[], C], reset: Callable[[C], bool], size: int, at_fork: AtFork
+    ) -> None:
+        self._connect, self._reset, self._size, self._at_fork = connect, reset, size, at_fork
         self._idle: list[C] = []
         self._closed = False
         self._open_slots()
         with _registry_lock:
             _registry.add(self)
 
-    def take(self) -> C:
-        try:
-            self._slots.get(timeout=WAIT_SECONDS)
-        except Empty:
-            raise StorageUnavailableError(
-                f"No database connection came free within {WAIT_SECONDS:.0f} s. Try again."
-            ) from None
+    def take(self, deadline: float) -> Slot[C]:
+        """Wait for a connection until `deadline`, or until the current task is cancelled."""
+        thread = threading.get_ident()
+        slot = self._wait_for_slot(deadline)
+        slot.thread = thread
         try:
             if self._closed:
                 raise StorageError("The store is closed. Open a new Store.")
+            # A kept connection is the database itself. It stays listed, so Ctrl-C cannot lose it.
             try:
-                return self._idle.pop()
+                slot.held = self._idle[-1] if self._at_fork == "keep" else self._idle.pop()
             except IndexError:
-                return self._connect()
+                slot.held = self._connect()
+                if self._at_fork == "keep":
+                    self._idle.append(slot.held)
+            return slot
         except BaseException:
-            self._slots.put(None)
+            self.give_back(slot)
             raise
 
-    def give_back(self, connection: C, *, broken: bool = False) -> None:
-        try:
-            if broken:
-                connection.close()
-            else:
-                self._idle.append(connection)
-            if self._closed:
-                self._close_idle()
-        finally:
-            self._slots.put(None)
+    def give_back(self, slot: Slot[C]) -> None:
+        if slot.process == os.getpid():
+            try:
+                self._release_connection(slot, reusable=True)
+            finally:
+                slot.thread = None
+                self._free.put(slot)
+
+    def replace(self, slot: Slot[C]) -> None:
+        """End a slot whose holder will not give it back, and make a new one in its place."""
+        if slot.process == os.getpid():
+            slot.process, slot.thread = 0, None
+            try:
+                self._release_connection(slot, reusable=False)
+            finally:
+                self._add_slot()
 
     def close(self) -> None:
         """Close the idle connections now, and the others when they come back."""
         self._closed = True
-        self._close_idle()
+        if self._at_fork != "keep" or not self._free.empty():
+            self._close_idle()
+
+    def _wait_for_slot(self, deadline: float) -> Slot[C]:
+        while True:
+            if self._paused:
+                time.sleep(0.005)
+            else:
+                try:
+                    return self._free.get(timeout=POLL_SECONDS)
+                except Empty:
+                    if self._size == 1 and self._replace_own_slots():
+                        continue
+                    current_cancellation().check()
+            if time.monotonic() > deadline:
+                raise StorageUnavailableError(
+                    f"No database connection came free within {WAIT_SECONDS:.0f} s. Try again."
+                )
+
+    def _replace_own_slots(self) -> bool:
+        """A thread would wait for itself in vain. The traceback of a Ctrl-C keeps such slots."""
+        slots = [reference() for reference in self._slots]
+        own = [slot for slot in slots if slot and slot.thread == threading.get_ident()]
+        for slot in own:
+            self.replace(slot)
+        return bool(own)
+
+    def _release_connection(self, slot: Slot[C], reusable: bool) -> None:
+        connection, slot.held, clean = slot.held, None, False
+        if connection is None:
+            return
+        if self._at_fork == "keep":
+            self._reset(connection)
+        else:
+            try:
+                clean = reusable and self._reset(connection)
+            finally:
+                self._idle.append(connection) if clean else connection.close()
+        if self._closed:
+            self._close_idle()
 
     def _close_idle(self) -> None:
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                return
-            connection.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
 
     def _open_slots(self) -> None:
-        self._slots: SimpleQueue[None] = SimpleQueue()
-        self._free_slots()
-
-    def _free_slots(self) -> None:
+        self._free: SimpleQueue[Slot[C]] = SimpleQueue()
+        self._slots: list[weakref.ref[Slot[C]]] = []
+        self._drained: list[Slot[C]] = []
+        self._paused = False
         for _ in range(self._size):
-            self._slots.put(None)
+            self._add_slot()
 
-    def _drain(self) -> None:
-        for _ in range(self._size):
-            self._slots.get()
-        if not self._kept:
-            self._close_idle()
+    def _add_slot(self) -> None:
+        slot = Slot(self)
+        self._slots = [*(kept for kept in self._slots if kept()), weakref.ref(slot)]
+        self._free.put(slot)
+
+    def _drain(self, patience: float) -> bool:
+        """Hold new transactions back, and say whether those under way ended in time."""
+        self._paused, deadline = True, time.monotonic() + patience
+        self._replace_own_slots()
+        with suppress(Empty):
+            while len(self._drained) < self._size:
+                self._drained.append(self._free.get(timeout=max(deadline - time.monotonic(), 0)))
+        return len(self._drained) == self._size
+
+    def _resume(self) -> None:
+        while self._drained:
+            self._free.put(self._drained.pop())
+        self._paused = False
 
 
 _registry: "weakref.WeakSet[Pool[Any]]" = weakref.WeakSet()
 _registry_lock = threading.Lock()
-_drained: list[Pool[Any]] = []
+_fork_lock = threading.Lock()
+_inherited: list[object] = []
+"""A parent's connections, which the child keeps from being finalised."""
 
 
 def _before_fork() -> None:
-    _registry_lock.acquire()
-    _drained.extend(_registry)
-    for pool in _drained:
-        pool._drain()
+    """Drain every pool or none, so that a long transaction holds up the fork and no other store."""
+    _fork_lock.acquire()
+    busy: Pool[Any] | None = None
+    pools: list[Pool[Any]] = []
+    patience = POLL_SECONDS
+    while True:
+        if busy is None or busy._drain(patience):
+            _registry_lock.acquire()
+            pools = [pool for pool in _registry if pool._at_fork != "forget"]
+            if (busy := next((p for p in pools if not p._drain(POLL_SECONDS)), None)) is None:
+                break
+            _registry_lock.release()
+        for pool in pools:
+            pool._resume()
+        time.sleep(patience := min(2 * patience, 1.0))
+    for pool in pools:
+        if pool._at_fork == "close":
+            pool._close_idle()
 
 
-def _after_fork(reopen: Callable[[Pool[Any]], None]) -> None:
-    while _drained:
-        reopen(_drained.pop())
-    _registry_lock.release()
+def _after_fork(in_child: bool) -> None:
+    for pool in list(_registry):
+        if not in_child:
+            pool._resume()
+            continue
+        if pool._at_fork == "forget":
+            _inherited.extend(pool._idle)
+            pool._idle.clear()
+        pool._open_slots()
+    for lock in (_registry_lock, _fork_lock):
+        with suppress(RuntimeError):  # Ctrl-C ended the wait before it was taken.
+            lock.release()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before_fork,
-        after_in_parent=lambda: _after_fork(Pool._free_slots),
-        after_in_child=lambda: _after_fork(Pool._open_slots),
+        after_in_parent=lambda: _after_fork(in_child=False),
+        after_in_child=lambda: _after_fork(in_child=True),
     )

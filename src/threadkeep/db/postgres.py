@@ -1,17 +1,20 @@
 """The PostgreSQL dialect. Statements are pipelined: only reading a result costs a round trip."""
 
 import hashlib
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import lru_cache
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from threadkeep.db.base import Database, Params, Query, Row, Tx
 from threadkeep.db.pipeline import Pipeline
-from threadkeep.db.pool import WAIT_SECONDS, Pool
+from threadkeep.db.pool import WAIT_SECONDS, Pool, Slot, new_deadline
 from threadkeep.errors import ConfigError, StorageError, StorageUnavailableError
+from threadkeep.threads import Cancelled
 
 _CONNECTIONS = 10
 # By the system's defaults, a wait for a server that vanished without hanging up lasts two hours.
@@ -36,12 +39,12 @@ _WORDS = {
 }
 
 _CLOCK = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
-# The server ends a frozen process's transaction, so that its row locks go with its lease. The
-# settings last for one transaction, which keeps them right behind a transaction pooler.
-_CLOCK_AND_TIMEOUTS = (
-    f"{_CLOCK}, set_config('idle_in_transaction_session_timeout', '15s', true), "
-    f"set_config('lock_timeout', '{WAIT_SECONDS:.0f}s', true)"
-)
+# The settings last for one transaction, which keeps them right behind a transaction pooler.
+_START_READ = f"{_CLOCK}, set_config('lock_timeout', '{WAIT_SECONDS:.0f}s', true)"
+# The server ends a frozen process's transaction, so that its row locks go with its lease.
+_START_WRITE = f"{_START_READ}, set_config('idle_in_transaction_session_timeout', '15s', true)"
+_PROBE_SECONDS = 5
+"""How long a second connection may take to open, and then to say what a silent one is doing."""
 
 
 @lru_cache(maxsize=1024)
@@ -51,13 +54,15 @@ def _translate(sql: str) -> bytes:
 
 
 class _PostgresTx(Tx):
-    def __init__(self, pipeline: Pipeline, write: bool) -> None:
+    def __init__(self, pipeline: Pipeline, write: bool, seconds: float) -> None:
         super().__init__()
         self._pipeline, self._now = pipeline, 0
         self.run(
             f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ READ ONLY'}"
         )
-        self._clock = pipeline.send(_translate(_CLOCK_AND_TIMEOUTS if write else _CLOCK))
+        self._clock = pipeline.send(_translate(_START_WRITE if write else _START_READ))
+        if seconds < WAIT_SECONDS - 1:  # The wait for a connection took a part of the time.
+            self.run("SELECT set_config('lock_timeout', ?, true)", (f"{max(seconds, 1):.0f}s",))
 
     @property
     def now(self) -> int:
@@ -85,6 +90,21 @@ class _PostgresTx(Tx):
         self.run("SELECT pg_advisory_xact_lock(?)", (int.from_bytes(digest[:8], signed=True),))
 
 
+def _patience(seconds: float) -> float:
+    """How long the server may be silent, so that a frozen one is given up within `seconds`."""
+    return max(seconds - 2 * _PROBE_SECONDS - 1, 1)
+
+
+def _roll_back(pipeline: Pipeline) -> bool:
+    """A connection that cannot be used again is closed, which ends its transaction too."""
+    if pipeline.in_transaction and not pipeline.broken:
+        with suppress(psycopg.Error, Cancelled):
+            pipeline.send(b"ROLLBACK")
+            pipeline.wait()
+            pipeline.in_transaction = pipeline.committing = False
+    return not (pipeline.in_transaction or pipeline.broken or pipeline.cancelled)
+
+
 class Postgres(Database):
     dialect = "postgres"
     words = _WORDS
@@ -102,10 +122,16 @@ class Postgres(Database):
         self._conninfo = make_conninfo("", **options)
         place = ":".join(str(options[key]) for key in ("host", "port") if key in options)
         self.label = f"PostgreSQL at {place or 'the default host'}/{options.get('dbname', '')}"
-        self._pool = Pool(lambda: Pipeline(self.connect()), _CONNECTIONS)
+        self._pool = Pool(self._open_pipeline, _roll_back, _CONNECTIONS, "forget")
 
-    def connect(self) -> psycopg.Connection[Row]:
-        return psycopg.connect(self._conninfo, autocommit=True, client_encoding="utf8")
+    def connect(self, **options: Any) -> psycopg.Connection[Row]:
+        return psycopg.connect(
+            self._conninfo,
+            autocommit=True,
+            prepare_threshold=None,
+            client_encoding="utf8",
+            **options,
+        )
 
     def read(self) -> AbstractContextManager[Tx]:
         return self._transaction(write=False)
@@ -115,39 +141,62 @@ class Postgres(Database):
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Tx]:
+        deadline, committing = new_deadline(), False
         try:
-            pipeline, open = self._take_live(), True
+            slot = self._take_live(deadline)
             try:
-                tx = _PostgresTx(pipeline, write)
+                pipeline, left = slot.connection, deadline - time.monotonic()
+                pipeline.in_transaction, pipeline.patience = True, _patience(left)
+                tx = _PostgresTx(pipeline, write, left)
                 yield tx
                 tx.run("COMMIT")
+                pipeline.committing = committing = write
                 pipeline.wait() if write else pipeline.flush()
-                open = False
+                pipeline.in_transaction = pipeline.committing = False
             finally:
-                self._release(pipeline, open)
+                self._pool.give_back(slot)
         except psycopg.Error as error:
+            # An error that the server sent has a code, and means that it rolled back.
+            if committing and isinstance(error, psycopg.OperationalError) and not error.sqlstate:
+                raise StorageUnavailableError(
+                    f"{self.explain(error)} The write may have been committed: read before you "
+                    "repeat it, or repeat it with the same command id or expected revision."
+                ) from error
             raise self.explain(error) from error
         for callback in tx.after_commit:
             callback()
 
-    def _take_live(self) -> Pipeline:
+    def _take_live(self, deadline: float) -> Slot[Pipeline]:
         for _ in range(_CONNECTIONS):
-            if (pipeline := self._pool.take()).is_live():
-                return pipeline
-            self._pool.give_back(pipeline, broken=True)
-        return self._pool.take()
+            if (slot := self._pool.take(deadline)).connection.is_live():
+                return slot
+            self._pool.replace(slot)
+        return self._pool.take(deadline)
 
-    def _release(self, pipeline: Pipeline, open: bool) -> None:
-        """A broken connection is closed, which ends its transaction too."""
+    def _open_pipeline(self) -> Pipeline:
+        return Pipeline(
+            self.connect(), _patience(new_deadline() - time.monotonic()), self._is_working
+        )
+
+    def _is_working(self, process: int | None) -> bool:
+        """Tell a long statement, which may take as long as it needs, from a frozen server.
+
+        Behind a pooler there is no knowing which process is ours, so any of this role's counts.
+        """
+        sql = (
+            b"SELECT 1 FROM pg_stat_activity WHERE state = 'active' AND usename = session_user "
+            b"AND pid <> pg_backend_pid() AND pid = coalesce($1, pid)"
+        )
         try:
-            if open and not pipeline.broken:
-                with suppress(psycopg.Error):
-                    pipeline.send(b"ROLLBACK")
-                    pipeline.wait()
-        finally:
-            self._pool.give_back(pipeline, broken=pipeline.broken)
+            connection = self.connect(connect_timeout=_PROBE_SECONDS)
+            with closing(Pipeline(connection, _PROBE_SECONDS, lambda _: False)) as probe:
+                return bool(probe.rows(probe.send(sql, (process,))))
+        except Cancelled:  # The connection that waits must decide what a cancel means.
+            return False
+        except psycopg.Error as error:
+            return "too many" in str(error) or "connection slots" in str(error)
 
-    def scrub(self) -> None:
+    def scrub(self, *, if_owed: bool = False) -> None:
         """The server's own vacuuming and log retention decide when old row versions go."""
 
     def close(self) -> None:
@@ -159,6 +208,11 @@ class Postgres(Database):
         if isinstance(error, psycopg.errors.DiskFull):
             return StorageUnavailableError(
                 f"The disk of {self.label} is full ({reason}). Free some space and try again."
+            )
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return StorageUnavailableError(
+                f"Another transaction kept a lock in {self.label} for {WAIT_SECONDS:.0f} s. "
+                "Try again when it has finished."
             )
         if isinstance(
             error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout

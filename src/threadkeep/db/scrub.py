@@ -11,6 +11,9 @@ Only a page that has changed since the last scrub can hold such a copy, and the 
 pages. Before each restart of the log they are added to the *trail*, one row whose rewrite is part
 of the next log. If that row's page is not in the log, something else has restarted it (closing
 the last connection does), and every page is looked at once, without the write lock.
+
+An erasure records in its own transaction that a scrub is *owed*, and the scrub removes the record.
+So one that a crash or a long read has prevented is done later, by any process.
 """
 
 import os
@@ -27,15 +30,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from threadkeep.db.pool import WAIT_SECONDS, Pool
-from threadkeep.threads import after_fork
+from threadkeep.db import disk
+from threadkeep.db.pool import POLL_SECONDS, WAIT_SECONDS, Pool, new_deadline
+from threadkeep.threads import after_fork, sleep
 
 TRAIL_TABLE = "tk_scrub_trail"
+_OWED_TABLE = "tk_scrub_owed"
 
 Pages: TypeAlias = int
 """A set of pages: bit n stands for the page at n times the page size."""
 
 _FEW_PAGES = 2_048
+_LEAST_PATIENCE, _MOST_PATIENCE = 0.005, 4.0
 _LOG_HEADER, _FRAME_HEADER, _FILE_HEADER = 32, 24, 100
 # The length of a b-tree page's header, by its first byte. Any other page starts with a page
 # number, whose first byte is 0 or 1 in a file of up to _MOST_PAGES.
@@ -53,14 +59,43 @@ class _Trail:
     """Changes when pages join `older`, which outdates what was found in them."""
 
 
+@dataclass
+class _Progress:
+    """What one attempt at a scrub hands to the next."""
+
+    looked_at: bytes = b""
+    """The token of the trail whose older pages have been looked at."""
+    found: Pages = 0
+    copied: int = -1
+    """How many frames the last checkpoint could copy. It changes when a reader has ended."""
+    patience: float = 0.0
+    """How long to hold writers back for the readers to end."""
+
+
+def owe(connection: sqlite3.Connection) -> None:
+    connection.execute(f"CREATE TABLE IF NOT EXISTS {_OWED_TABLE} (token)")
+    sql = f"REPLACE INTO {_OWED_TABLE} (rowid, token) VALUES (1, ?)"
+    connection.execute(sql, (os.urandom(8),))
+
+
+def is_owed(connection: sqlite3.Connection) -> bool:
+    return _owed(connection) is not None
+
+
+def _owed(connection: sqlite3.Connection) -> bytes | None:
+    made = connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (_OWED_TABLE,))
+    rows = made.fetchall() and connection.execute(f"SELECT token FROM {_OWED_TABLE}").fetchall()
+    return rows[0][0] if rows else None
+
+
 class Scrubber:
-    """`begin` takes the write lock on a connection, waiting for it if need be."""
+    """`begin` takes the write lock on a connection, waiting for it until a deadline."""
 
     def __init__(
         self,
         path: Path,
         connect: Callable[[], sqlite3.Connection],
-        begin: Callable[[sqlite3.Connection], None],
+        begin: Callable[[sqlite3.Connection, float], None],
     ) -> None:
         self._file, self._log = _File(path), Path(f"{path}-wal")
         self._connect, self._begin = connect, begin
@@ -73,78 +108,106 @@ class Scrubber:
         if self._begin_again(writer) and trail is not None:
             _save(writer, trail)
 
-    def scrub(self, writers: Pool[sqlite3.Connection]) -> bool:
+    def scrub(self, writers: Pool[sqlite3.Connection], quickly: bool) -> bool:
         """Return False if a long transaction kept the log in use."""
-        looked_at, found, pause = b"", 0, 0.001
-        deadline = time.monotonic() + WAIT_SECONDS
-        while time.monotonic() < deadline:
-            writer = writers.take()
+        seconds = POLL_SECONDS if quickly else WAIT_SECONDS
+        progress, pause, deadline = _Progress(), 0.001, time.monotonic() + seconds
+        while True:
+            slot = writers.take(new_deadline())
             try:
                 # A new connection: its commit makes all the others drop the pages they cache.
                 with closing(self._connect()) as connection:
-                    if not _can_wipe(connection):
-                        return _rebuild(connection)
                     size = _pragma(connection, "page_size")
-                    outcome = self._attempt(connection, looked_at, found, pause)
+                    outcome = self._settle(connection, progress)
             finally:
-                writers.give_back(writer)
+                writers.give_back(slot)
             if isinstance(outcome, _Trail):
-                looked_at, found = outcome.token, self._find_stale(outcome.older, size)
-                deadline = max(deadline, time.monotonic() + WAIT_SECONDS / 2)
-            elif outcome:
-                return True
+                progress.looked_at = outcome.token
+                progress.found = self._find_stale(outcome.older, size)
+                deadline = max(deadline, time.monotonic() + seconds / 2)
+            elif outcome or time.monotonic() > deadline:
+                return outcome
             else:
-                time.sleep(pause := min(pause * 2, 1.0))
-        return False
+                sleep(pause := min(pause * 2, 0.25))
 
     def close(self) -> None:
         self._file.release()
 
-    def _attempt(
-        self, connection: sqlite3.Connection, looked_at: bytes, found: Pages, pause: float
-    ) -> bool | _Trail:
-        """Say whether it is done, or return a trail whose older pages must be looked at first."""
+    def _settle(self, connection: sqlite3.Connection, progress: _Progress) -> bool | _Trail:
+        """Make one attempt, and leave on record whether a scrub is still owed."""
         connection.execute("PRAGMA journal_size_limit = 0")
-        self._begin(connection)
-        frames, complete = self._backfill(0.05)
+        try:
+            self._begin(connection, time.monotonic() + 0.5)
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                raise
+            return False
+        owed, wipes = _owed(connection), _can_wipe(connection)
+        outcome = self._attempt(connection, progress) if wipes else _rebuild(connection)
+        if outcome is False and owed is None:
+            if not connection.in_transaction:
+                self._begin(connection, new_deadline())
+            owe(connection)
+            connection.execute("COMMIT")
+        elif outcome is True and owed is not None:
+            # If this is lost, the scrub is only done again.
+            connection.execute("PRAGMA synchronous = NORMAL")
+            with suppress(sqlite3.OperationalError):
+                connection.execute(f"DELETE FROM {_OWED_TABLE} WHERE token = ?", (owed,))
+        return outcome
+
+    def _attempt(self, connection: sqlite3.Connection, progress: _Progress) -> bool | _Trail:
+        """Say whether it is done, or return a trail whose older pages must be looked at first.
+
+        The log restarts only after two rounds of readers have ended: those that hold up the
+        checkpoint, then those that began before it was complete. Where readers overlap beside a
+        writer, that happens only if writers wait. So each attempt holds them back for longer,
+        but not while the same reader is in the way, for it may go on for hours.
+        """
+        frames, copied = self._backfill(0)
         if frames < 0:
             return False
+        patience = 0.0
+        if copied != progress.copied or copied == frames:
+            patience = progress.patience
+            progress.patience = min(max(3 * patience, _LEAST_PATIENCE), _MOST_PATIENCE)
+        progress.copied = copied if copied == frames else self._backfill(patience)[1]
         trail = self._follow(connection, frames)
         trail = trail or _Trail((1 << _pragma(connection, "page_count")) - 1)
-        seen = trail.token == looked_at
-        pending = trail.newer | (found if seen else trail.older)
+        seen = trail.token == progress.looked_at
+        pending = trail.newer | (progress.found if seen else trail.older)
         if not seen and pending.bit_count() > _FEW_PAGES:
             if trail.newer.bit_count() > _FEW_PAGES:
                 trail = _Trail(pending)
             _save(connection, trail)
             connection.execute("COMMIT")
             return trail
-        if not complete:
+        if progress.copied < frames:
             return False
         self._wipe(pending, _pragma(connection, "page_size"))
         generation = self._generation()
-        time.sleep(min(pause - 0.001, 0.02))  # Readers that began before the checkpoint may end.
+        time.sleep(patience)
         if not self._begin_again(connection):
             return False
         _save(connection, _Trail(0))
         connection.execute("COMMIT")
         return self._generation() != generation
 
-    def _backfill(self, patience: float) -> tuple[int, bool]:
-        """Copy the log to the file. Return its frames, -1 if unknown, and whether all were."""
+    def _backfill(self, patience: float) -> tuple[int, int]:
+        """Copy the log to the file. Return its frames and how many were copied, -1 if unknown."""
         deadline = time.monotonic() + patience
         with closing(self._connect()) as connection:
             while True:
                 busy, frames, done = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-                if (complete := not busy and done == frames) or time.monotonic() >= deadline:
-                    return frames, complete
+                if (not busy and done == frames) or time.monotonic() >= deadline:
+                    return frames, -1 if busy else done
                 time.sleep(0.001)
 
     def _begin_again(self, connection: sqlite3.Connection) -> bool:
         """Only a transaction begun after a checkpoint restarts the log. False if another wrote."""
         version = _pragma(connection, "data_version")
         connection.execute("ROLLBACK")
-        self._begin(connection)
+        self._begin(connection, new_deadline())
         return _pragma(connection, "data_version") == version
 
     def _follow(self, connection: sqlite3.Connection, frames: int) -> _Trail | None:
@@ -176,7 +239,7 @@ class Scrubber:
         for offset, length in stale:
             os.pwrite(self._file.descriptor, bytes(length), offset)
         if stale:
-            os.fsync(self._file.descriptor)
+            disk.sync(self._file.descriptor)
 
     def _stale(self, pages: Pages, size: int) -> Iterator[tuple[int, int]]:
         """The offset and length of each page's unused middle, where that is not all zeros."""
@@ -235,6 +298,7 @@ def _can_wipe(connection: sqlite3.Connection) -> bool:
 
 
 def _rebuild(connection: sqlite3.Connection) -> bool:
+    connection.execute("ROLLBACK")
     connection.execute("VACUUM")
     # This kind of checkpoint takes the write lock itself.
     return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]

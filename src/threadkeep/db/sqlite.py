@@ -6,13 +6,15 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from threadkeep.db.base import Database, Params, Row, Tx
-from threadkeep.db.pool import WAIT_SECONDS, Pool
-from threadkeep.db.scrub import Scrubber
+from threadkeep.db.pool import WAIT_SECONDS, Pool, Slot, new_deadline
+from threadkeep.db.retries import BackgroundRetry
+from threadkeep.db.scrub import Scrubber, is_owed, owe
 from threadkeep.errors import NotFoundError, StorageError, StorageUnavailableError
+from threadkeep.threads import Cancelled, current_cancellation
 
 _READERS = 8
 _WAL_BYTES = 4 * 1024 * 1024
@@ -45,9 +47,9 @@ def _translate(sql: str) -> str:
 
 
 class _SqliteTx(Tx):
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, slot: Slot[sqlite3.Connection]) -> None:
         super().__init__()
-        self._connection = connection
+        self._slot = slot
         self._now = time.time_ns() // 1000
 
     @property
@@ -55,16 +57,19 @@ class _SqliteTx(Tx):
         return self._now
 
     def run(self, sql: str, params: Params = ()) -> None:
-        self._connection.execute(_translate(sql), params)
+        self._slot.connection.execute(_translate(sql), params)
 
     def many(self, sql: str, rows: Iterable[Params]) -> None:
-        self._connection.executemany(_translate(sql), rows)
+        self._slot.connection.executemany(_translate(sql), rows)
 
     def all(self, sql: str, params: Params = ()) -> list[Row]:
-        return self._connection.execute(_translate(sql), params).fetchall()
+        return self._slot.connection.execute(_translate(sql), params).fetchall()
 
     def lock(self, *name: str) -> None:
         """A write transaction already excludes every other writer."""
+
+    def owe_scrub(self) -> None:
+        owe(self._slot.connection)
 
 
 class Sqlite(Database):
@@ -77,12 +82,14 @@ class Sqlite(Database):
         self._wal = Path(f"{self.path}-wal")
         self._unchecked = _CHECK_AFTER + 1
         self._checkpoint_at = _WAL_BYTES
+        self._scrub_later = BackgroundRetry(lambda: self._scrub(if_owed=True))
         if self.path is None:
-            self._writer = self._readers = Pool(self.connect, 1, kept=True)
+            self._writer = self._readers = Pool(self.connect, _roll_back, 1, "keep")
         else:
-            self._writer = Pool(lambda: self.connect(_WRITER_WAIT_SECONDS), 1)
-            self._readers = Pool(self.connect, _READERS)
-            self._scrubber = Scrubber(self.path, lambda: self.connect(_WRITER_WAIT_SECONDS), _begin)
+            connect_writer = partial(self.connect, _WRITER_WAIT_SECONDS)
+            self._writer = Pool(connect_writer, _roll_back, 1, "close")
+            self._readers = Pool(self.connect, _roll_back, _READERS, "close")
+            self._scrubber = Scrubber(self.path, connect_writer, _begin)
 
     def connect(self, timeout: float = WAIT_SECONDS) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -97,11 +104,12 @@ class Sqlite(Database):
             for pragma in (
                 "journal_mode = WAL",
                 "synchronous = FULL",
+                "fullfsync = ON",  # Without it, macOS leaves a commit in the drive's cache.
                 "secure_delete = ON",
                 "wal_autocheckpoint = 0",
                 f"journal_size_limit = {_WAL_BYTES}",
             ):
-                _execute_when_free(connection, f"PRAGMA {pragma}")
+                _execute_when_free(connection, f"PRAGMA {pragma}", new_deadline())
         except BaseException:
             connection.close()
             raise
@@ -110,33 +118,43 @@ class Sqlite(Database):
     @contextmanager
     def read(self) -> Iterator[Tx]:
         try:
-            connection = self._readers.take()
+            slot = self._readers.take(new_deadline())
             try:
-                connection.execute("BEGIN")
-                yield _SqliteTx(connection)
+                slot.connection.execute("BEGIN")
+                yield _SqliteTx(slot)
             finally:
-                _release(self._readers, connection)
+                self._readers.give_back(slot)
         except sqlite3.Error as error:
             raise self.explain(error) from error
 
     @contextmanager
     def write(self) -> Iterator[Tx]:
         try:
-            connection = self._writer.take()
+            slot = self._take_write_lock(new_deadline())
             try:
-                _begin(connection)
                 if self._unchecked > _CHECK_AFTER and self.path is not None:
-                    self._checkpoint_if_due(connection)
-                tx = _SqliteTx(connection)
+                    self._checkpoint_if_due(slot.connection)
+                tx = _SqliteTx(slot)
                 yield tx
                 self._unchecked += time.time_ns() // 1000 - tx.now + _COMMIT_WEIGHT
-                connection.execute("COMMIT")
+                slot.connection.execute("COMMIT")
             finally:
-                _release(self._writer, connection)
+                self._writer.give_back(slot)
         except sqlite3.Error as error:
             raise self.explain(error) from error
         for callback in tx.after_commit:
             callback()
+
+    def _take_write_lock(self, deadline: float) -> Slot[sqlite3.Connection]:
+        """While another process has the lock, the slot is free between tries, for a fork."""
+        while True:
+            slot = self._writer.take(deadline)
+            try:
+                slot.connection.execute("BEGIN IMMEDIATE")
+                return slot
+            except BaseException as error:
+                self._writer.give_back(slot)
+                _pause_or_raise(error, deadline)
 
     def _checkpoint_if_due(self, writer: sqlite3.Connection) -> None:
         """Checkpoint from a second connection while `writer` holds the write lock.
@@ -145,6 +163,8 @@ class Sqlite(Database):
         lose pages. Automatic checkpoints run without the write lock, so they are switched off.
         """
         self._unchecked = 0
+        if is_owed(writer):  # Perhaps by a process that has ended.
+            self._scrub_later.start()
         try:
             size = self._wal.stat().st_size
         except OSError:
@@ -156,11 +176,28 @@ class Sqlite(Database):
             self._checkpoint_at = size + _WAL_BYTES // 4
             self._scrubber.checkpoint(writer)
 
-    def scrub(self) -> None:
+    def scrub(self, *, if_owed: bool = False) -> None:
+        try:
+            self._scrub(if_owed=if_owed)
+        except BaseException as error:
+            self._scrub_later.start()
+            if not isinstance(error, Cancelled):  # That would say that nothing was erased.
+                raise
+
+    def resume_scrub(self) -> None:
+        """Finish an erasure that was cut short: now if that is quick, or in the background."""
+        try:
+            self._scrub(if_owed=True, quickly=True)
+        except StorageError:
+            self._scrub_later.start()
+
+    def _scrub(self, *, if_owed: bool, quickly: bool = False) -> None:
         if self.path is None:
             return
         try:
-            done = self._scrubber.scrub(self._writer)
+            if if_owed and not self._is_scrub_owed():
+                return
+            done = self._scrubber.scrub(self._writer, quickly)
         except sqlite3.Error as error:
             raise self.explain(error) from error
         except OSError as error:
@@ -168,10 +205,19 @@ class Sqlite(Database):
         if not done:
             raise StorageUnavailableError(
                 f"The data is deleted, but a long transaction on {self.label} keeps a copy in "
-                "the write-ahead log. Repeat the call when that has ended."
+                "the write-ahead log. The copy is removed by itself when that has ended. "
+                "Repeat the call to wait for it."
             )
 
+    def _is_scrub_owed(self) -> bool:
+        slot = self._readers.take(new_deadline())
+        try:
+            return is_owed(slot.connection)
+        finally:
+            self._readers.give_back(slot)
+
     def close(self) -> None:
+        self._scrub_later.close()
         self._readers.close()
         self._writer.close()
         if self.path is not None:
@@ -201,27 +247,31 @@ def _primary_code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _execute_when_free(connection: sqlite3.Connection, sql: str) -> None:
-    deadline = time.monotonic() + WAIT_SECONDS
+def _pause_or_raise(error: BaseException, deadline: float) -> None:
+    """Return if the error only says that another process has a lock, and the wait goes on."""
+    busy = isinstance(error, sqlite3.Error) and _primary_code(error) == sqlite3.SQLITE_BUSY
+    if not busy or time.monotonic() > deadline:
+        raise error
+    current_cancellation().check()
+    time.sleep(0.0005)
+
+
+def _execute_when_free(connection: sqlite3.Connection, sql: str, deadline: float) -> None:
     while True:
         try:
             connection.execute(sql)
             return
         except sqlite3.OperationalError as error:
-            if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.0005)
+            _pause_or_raise(error, deadline)
 
 
-def _begin(connection: sqlite3.Connection) -> None:
-    _execute_when_free(connection, "BEGIN IMMEDIATE")
+def _begin(connection: sqlite3.Connection, deadline: float) -> None:
+    _execute_when_free(connection, "BEGIN IMMEDIATE", deadline)
 
 
-def _release(pool: Pool[sqlite3.Connection], connection: sqlite3.Connection) -> None:
-    try:
-        connection.rollback()
-    finally:
-        pool.give_back(connection, broken=connection.in_transaction)
+def _roll_back(connection: sqlite3.Connection) -> bool:
+    connection.rollback()
+    return not connection.in_transaction
 
 
 def _prepare_file(name: str, create: bool) -> Path:

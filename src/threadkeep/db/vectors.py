@@ -4,16 +4,21 @@ Each collection gets its own tables, so one tenant's data never shapes another's
 erasing it is a `DROP TABLE`. They hold hashes and bits only.
 """
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
 
-from threadkeep.db.base import Database, Tx
+from threadkeep.db.base import Database, Row, Tx
+from threadkeep.db.pool import new_deadline
 from threadkeep.errors import StorageError, StorageUnavailableError
 
 if TYPE_CHECKING:
+    from psycopg import Connection
+
     from threadkeep.db.postgres import Postgres
 
 BITS = 1024
@@ -22,6 +27,7 @@ EXACT_ROWS = 20_000
 
 _SKETCH = f"('x' || encode(?, 'hex'))::bit({BITS})"
 _GRAPH_BYTES = 800
+_INDEXES = {"near": "hnsw (sketch bit_hamming_ops)", "words": "gin (terms)", "tags": "gin (tags)"}
 # With a table's oid, names the lock of its index build. It keeps clear of an application's locks.
 _BUILD_LOCK = int.from_bytes(b"tkmi")
 
@@ -61,6 +67,12 @@ def _array(values: Iterable[int]) -> str:
     return f"{{{','.join(map(str, values))}}}"
 
 
+def _run(connection: "Connection[Row]", sql: str) -> object:
+    """Run a statement outside the pool, and return its first value if it has one."""
+    cursor = connection.execute(sql.encode())
+    return (cursor.fetchone() or [None])[0] if cursor.description else None
+
+
 def available(db: Database) -> bool:
     """Whether pgvector 0.8 or later is there, or can be switched on, and tables can be made."""
     if db.dialect != "postgres":
@@ -88,6 +100,14 @@ class Tables:
 
     def __init__(self, mirror: int) -> None:
         self._items, self._terms = f"tk_mirror_{mirror}", f"tk_mirror_{mirror}_terms"
+        oid = f"to_regclass('{self._items}')::oid"
+        self._try_build_lock = f"SELECT pg_try_advisory_xact_lock({_BUILD_LOCK}, {oid}::int)"
+        # A build's statements are known by their text. Behind a pooler, a process is anyone's.
+        self._mark = f"'/* threadkeep build ' || {oid} || ' */'"
+        self._builders = (
+            "FROM pg_stat_activity WHERE state = 'active' AND datname = current_database() "
+            f"AND backend_type = 'client backend' AND starts_with(query, {self._mark})"
+        )
 
     def create(self, tx: Tx) -> None:
         tx.run(
@@ -98,13 +118,14 @@ class Tables:
 
     def drop(self, tx: Tx) -> None:
         # A concurrent index build waits for this transaction, so waiting for it would deadlock.
-        table = f"to_regclass('{self._items}')::oid"
-        while tx.value(f"SELECT pg_try_advisory_xact_lock({_BUILD_LOCK}, {table}::int)") is False:
-            tx.all(
-                "SELECT pg_cancel_backend(pid) FROM pg_locks WHERE locktype = 'advisory' "
-                f"AND granted AND classid = {_BUILD_LOCK} AND objid = {table} AND objsubid = 2 "
-                "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-            )
+        deadline = new_deadline()
+        while True:
+            locked = tx.value(self._try_build_lock) is not False
+            tx.run("SELECT 1 FROM pg_stat_clear_snapshot()")
+            if not tx.all(f"SELECT pg_cancel_backend(pid) {self._builders}") and locked:
+                break
+            if time.monotonic() > deadline:
+                raise StorageUnavailableError("A search index is being built. Try again later.")
             tx.all("SELECT 1 FROM pg_sleep(0.02)")
         tx.run(f"DROP TABLE IF EXISTS {self._items}, {self._terms}")
 
@@ -138,49 +159,51 @@ class Tables:
         )
 
     def build_indexes(self, db: Database, size: int) -> bool:
-        """Index the rows without blocking writers. Returns False if it is left to another call."""
+        """Index the rows without blocking writers. Returns False if it is left to another call.
+
+        A concurrent build cannot be in a transaction, and behind a pooler nothing else lasts. So a
+        second connection holds the lock, in a transaction that has no snapshot to wait for.
+        """
         import psycopg
 
-        postgres, table = cast("Postgres", db), self._items
-        kilobytes = min(size * _GRAPH_BYTES, 2**30) // 1024
-        indexes = {
-            "near": "hnsw (sketch bit_hamming_ops)",
-            "words": "gin (terms)",
-            "tags": "gin (tags)",
-        }
+        postgres = cast("Postgres", db)
         try:
-            with closing(postgres.connect()) as connection:
-
-                def run(sql: str) -> object:
-                    cursor = connection.execute(sql.encode())
-                    return (cursor.fetchone() or [None])[0] if cursor.description else None
-
-                key = f"{_BUILD_LOCK}, to_regclass('{table}')::oid::int"
-                if not run(f"SELECT pg_try_advisory_lock({key})"):
+            with closing(postgres.connect()) as guard, closing(postgres.connect()) as builder:
+                _run(guard, "BEGIN ISOLATION LEVEL READ COMMITTED")
+                _run(guard, "SET LOCAL idle_in_transaction_session_timeout = 0")
+                locked = _run(guard, self._try_build_lock)
+                # The statement of a builder that was killed goes on without its lock.
+                if not locked or _run(guard, f"SELECT 1 {self._builders}"):
                     return False
-                # A graph that does not fit this memory is built many times slower. Parallel
-                # workers would take it from shared memory, which containers keep small.
-                run(
-                    f"SELECT set_config(name, greatest(setting::bigint, {kilobytes})::text, false) "
-                    "FROM pg_settings WHERE name = 'maintenance_work_mem'"
-                )
-                run("SET max_parallel_maintenance_workers = 0")
-                run("SET statement_timeout = 0")
-                for suffix, method in indexes.items():
-                    name = f"{table}_{suffix}"
-                    valid = (
-                        f"SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass('{name}')"
-                    )
-                    if not run(valid):
-                        run(f"DROP INDEX IF EXISTS {name}")
-                        run(f"CREATE INDEX CONCURRENTLY {name} ON {table} USING {method}")
-                run(f"ANALYZE {table}, {self._terms}, tk_items, tk_vectors")
-                run("SELECT pg_advisory_unlock_all()")
+                self._build(builder, size)
+                _run(guard, "COMMIT")
         except psycopg.errors.QueryCanceled:
             return False
         except psycopg.Error as error:
             raise postgres.explain(error) from error
         return True
+
+    def _build(self, connection: "Connection[Row]", size: int) -> None:
+        run = partial(_run, connection)
+        table, mark = self._items, run(f"SELECT {self._mark}")
+        # Behind a pooler these settings would reach other clients, so the role's own apply.
+        if run("SELECT pg_backend_pid()") == connection.info.backend_pid:
+            # A graph that does not fit this memory is built many times slower.
+            kilobytes = min(size * _GRAPH_BYTES, 2**30) // 1024
+            run(
+                f"SELECT set_config(name, greatest(setting::bigint, {kilobytes})::text, false) "
+                "FROM pg_settings WHERE name = 'maintenance_work_mem'"
+            )
+            run("SET statement_timeout = 0")
+        # Parallel workers would need shared memory, which containers keep small.
+        run(f"{mark} ALTER TABLE {table} SET (parallel_workers = 0)")
+        for suffix, method in _INDEXES.items():
+            name = f"{table}_{suffix}"
+            if not run(f"SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass('{name}')"):
+                run(f"{mark} DROP INDEX IF EXISTS {name}")
+                run(f"{mark} CREATE INDEX CONCURRENTLY {name} ON {table} USING {method}")
+        run(f"{mark} ALTER TABLE {table} RESET (parallel_workers)")
+        run(f"{mark} ANALYZE {table}, {self._terms}, tk_items, tk_vectors")
 
     def begin_search(self, tx: Tx, terms: Iterable[int]) -> dict[int, int]:
         """Set the transaction up for searching, and return how many items hold each term."""

@@ -22,5 +22,6 @@ class Resources:
     def close(self) -> None:
         self.runtime.close()
         self.index.close()
+        self.blobs.close()
         self.db.close()
         history.evict(self.db)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from threadkeep.db import disk
 from threadkeep.errors import InvalidInputError, StorageError
 
 
@@ -43,6 +44,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def _sync(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:
-        os.fsync(descriptor)
+        disk.sync(descriptor)
     finally:
         os.close(descriptor)
