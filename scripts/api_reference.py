@@ -4,10 +4,13 @@ import inspect
 import re
 import sys
 from collections import ChainMap
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import get_args, get_origin, get_type_hints, is_typeddict
+
+import numpy.typing
 
 import threadkeep
 
@@ -21,8 +24,11 @@ An argument of the wrong type raises `ArgumentTypeError`, and changes nothing.
 """
 FIRST = ["Store", "User", "Session", "State", "Agent", "RunHandle", "Memory", "Knowledge"]
 MODULES = ["threadkeep.server", "threadkeep.testing"]
+# The library imports numpy only when it is needed, so annotations name it in quotes.
+_NUMPY = {"np": numpy, "NDArray": numpy.typing.NDArray}
 
 
+@cache
 def public_names():
     """What the library exports, by the name under which the reference shows it."""
     found = {name: getattr(threadkeep, name) for name in [*FIRST, *sorted(threadkeep.__all__)]}
@@ -57,8 +63,7 @@ def hints(thing):
     """The annotations of a function, or of a class's fields, with quoted names looked up."""
     found = {}
     for part in reversed(thing.__mro__) if inspect.isclass(thing) else [inspect.unwrap(thing)]:
-        exported = {name: getattr(threadkeep, name) for name in threadkeep.__all__}
-        names = ChainMap(vars(sys.modules[part.__module__]), exported)
+        names = ChainMap(vars(sys.modules[part.__module__]), public_names(), _NUMPY)
         holder = SimpleNamespace(__annotations__=getattr(part, "__annotations__", {}))
         found |= get_type_hints(holder, {}, names) if is_ours(part) else {}
     return found

@@ -1,234 +1,134 @@
 # The public names. `__init__.py` reads this file, and imports each on first use.
+# Editors take a name in a stub as exported only if it is written `A as A`.
 
-from .agent.agent import Agent
-from .agent.builtin_tools import memory_tool
-from .agent.config import AgentFile, Project
-from .agent.events import StreamEvent
-from .agent.extraction import Extractor
-from .agent.tools import Question, Tool, ToolContext, tool
-from .artifacts import Artifact, ArtifactInfo, Artifacts, BlobStore
-from .context import (
-    ContextReport,
-    ContextRow,
-    HistoryPolicy,
-    LastTurns,
-    NoHistory,
-    Summarize,
-    Window,
-    estimate_tokens,
-    extractive_summary,
-)
-from .errors import (
-    AgentChangedError,
-    CommandConflictError,
-    ConfigError,
-    ConflictError,
-    ContextBudgetError,
-    ContextOverflowError,
-    DocumentError,
-    EmbedderError,
-    EmbedderMismatchError,
-    InvalidInputError,
-    LeaseLostError,
-    LimitError,
-    MissingExtraError,
-    ModelError,
-    NotFoundError,
-    OutputError,
-    RunAbandonedError,
-    RunError,
-    SchemaError,
-    SessionArchivedError,
-    SessionBusyError,
-    SessionPausedError,
-    StepLimitError,
-    StorageError,
-    StorageUnavailableError,
-    ThinkingBindingError,
-    ThreadkeepError,
-    ToolError,
-    WaitTimeoutError,
-)
-from .hits import Hit, Hits
-from .knowledge import (
-    Document,
-    IngestFailure,
-    IngestProgress,
-    IngestReport,
-    Knowledge,
-    Receipt,
-    Reranker,
-)
-from .memory import Entity, Extraction, Fact, Forgotten, Memory, Mention, ModelMemory, Source
-from .memory.proposals import Excerpt, Proposal
-from .messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
-from .models.base import Citable, Delta, Model, ModelRequest, ModelResponse, ToolSpec
-from .models.embedders.base import Embedder
-from .models.embedders.hashing import HashingEmbedder
-from .models.embedders.local import LocalEmbedder
-from .models.embedders.remote import RemoteEmbedder
-from .models.prices import Price
-from .models.provider import ProviderModel
-from .models.reranker import HttpReranker, LocalReranker
-from .pages import Page
-from .parsers import Heading, Parsed, register_parser
-from .recall.gather import Recall, Retriever
-from .runs.actions import PendingAction
-from .runs.audit import AuditReport, Event
-from .runs.overview import RunInfo, SessionStatus
-from .search import IndexStatus
-from .sessions.foreign import MessageLog
-from .sessions.formats.chat import from_openai, to_openai
-from .sessions.heads import SessionInfo
-from .sessions.state import State
-from .store.app import Store
-from .store.context import NextRequest
-from .store.group import Group, Member
-from .store.replies import Reply
-from .store.runs import RunHandle
-from .store.session import Session
-from .store.tokens import NewToken, TokenInfo, Tokens
-from .store.transfer.reports import (
-    Check,
-    CopyReport,
-    DoctorReport,
-    ExpiryReport,
-    ExportReport,
-    ImportReport,
-)
-from .store.usage import PricedUsage, UsageReport
-from .store.user import User
-from .usage import Usage
-
-__all__ = [
-    "Agent",
-    "AgentChangedError",
-    "AgentFile",
-    "Artifact",
-    "ArtifactInfo",
-    "Artifacts",
-    "AuditReport",
-    "BlobStore",
-    "Check",
-    "Citable",
-    "CommandConflictError",
-    "ConfigError",
-    "ConflictError",
-    "ContextBudgetError",
-    "ContextOverflowError",
-    "ContextReport",
-    "ContextRow",
-    "CopyReport",
-    "Delta",
-    "DoctorReport",
-    "Document",
-    "DocumentError",
-    "Embedder",
-    "EmbedderError",
-    "EmbedderMismatchError",
-    "Entity",
-    "Event",
-    "Excerpt",
-    "ExpiryReport",
-    "ExportReport",
-    "Extraction",
-    "Extractor",
-    "Fact",
-    "File",
-    "Forgotten",
-    "Group",
-    "HashingEmbedder",
-    "Heading",
-    "HistoryPolicy",
-    "Hit",
-    "Hits",
-    "HttpReranker",
-    "ImportReport",
-    "IndexStatus",
-    "IngestFailure",
-    "IngestProgress",
-    "IngestReport",
-    "InvalidInputError",
-    "Knowledge",
-    "LastTurns",
-    "LeaseLostError",
-    "LimitError",
-    "LocalEmbedder",
-    "LocalReranker",
-    "Member",
-    "Memory",
-    "Mention",
-    "Message",
-    "MessageLog",
-    "MissingExtraError",
-    "Model",
-    "ModelError",
-    "ModelMemory",
-    "ModelRequest",
-    "ModelResponse",
-    "NewToken",
-    "NextRequest",
-    "NoHistory",
-    "NotFoundError",
-    "Opaque",
-    "OutputError",
-    "Page",
-    "Parsed",
-    "Part",
-    "PendingAction",
-    "Price",
-    "PricedUsage",
-    "Project",
-    "Proposal",
-    "ProviderModel",
-    "Question",
-    "Recall",
-    "Receipt",
-    "RemoteEmbedder",
-    "Reply",
-    "Reranker",
-    "Retriever",
-    "RunAbandonedError",
-    "RunError",
-    "RunHandle",
-    "RunInfo",
-    "SchemaError",
-    "Session",
-    "SessionArchivedError",
-    "SessionBusyError",
-    "SessionInfo",
-    "SessionPausedError",
-    "SessionStatus",
-    "Source",
-    "State",
-    "StepLimitError",
-    "StorageError",
-    "StorageUnavailableError",
-    "Store",
-    "StreamEvent",
-    "Summarize",
-    "Text",
-    "Thinking",
-    "ThinkingBindingError",
-    "ThreadkeepError",
-    "TokenInfo",
-    "Tokens",
-    "Tool",
-    "ToolCall",
-    "ToolContext",
-    "ToolError",
-    "ToolResult",
-    "ToolSpec",
-    "Usage",
-    "UsageReport",
-    "User",
-    "WaitTimeoutError",
-    "Window",
-    "estimate_tokens",
-    "extractive_summary",
-    "from_openai",
-    "memory_tool",
-    "register_parser",
-    "to_openai",
-    "tool",
-]
+from .agent.agent import Agent as Agent
+from .agent.builtin_tools import memory_tool as memory_tool
+from .agent.config import AgentFile as AgentFile
+from .agent.config import Project as Project
+from .agent.events import StreamEvent as StreamEvent
+from .agent.extraction import Extractor as Extractor
+from .agent.tools import Question as Question
+from .agent.tools import Tool as Tool
+from .agent.tools import ToolContext as ToolContext
+from .agent.tools import tool as tool
+from .artifacts import Artifact as Artifact
+from .artifacts import ArtifactInfo as ArtifactInfo
+from .artifacts import Artifacts as Artifacts
+from .artifacts import BlobStore as BlobStore
+from .context import ContextReport as ContextReport
+from .context import ContextRow as ContextRow
+from .context import HistoryPolicy as HistoryPolicy
+from .context import LastTurns as LastTurns
+from .context import NoHistory as NoHistory
+from .context import Summarize as Summarize
+from .context import Window as Window
+from .context import estimate_tokens as estimate_tokens
+from .context import extractive_summary as extractive_summary
+from .errors import AgentChangedError as AgentChangedError
+from .errors import ArgumentTypeError as ArgumentTypeError
+from .errors import CommandConflictError as CommandConflictError
+from .errors import ConfigError as ConfigError
+from .errors import ConflictError as ConflictError
+from .errors import ContextBudgetError as ContextBudgetError
+from .errors import ContextOverflowError as ContextOverflowError
+from .errors import DocumentError as DocumentError
+from .errors import EmbedderError as EmbedderError
+from .errors import EmbedderMismatchError as EmbedderMismatchError
+from .errors import InvalidInputError as InvalidInputError
+from .errors import LeaseLostError as LeaseLostError
+from .errors import LimitError as LimitError
+from .errors import MissingExtraError as MissingExtraError
+from .errors import ModelError as ModelError
+from .errors import NotFoundError as NotFoundError
+from .errors import OutputError as OutputError
+from .errors import RunAbandonedError as RunAbandonedError
+from .errors import RunError as RunError
+from .errors import SchemaError as SchemaError
+from .errors import SessionArchivedError as SessionArchivedError
+from .errors import SessionBusyError as SessionBusyError
+from .errors import SessionPausedError as SessionPausedError
+from .errors import StepLimitError as StepLimitError
+from .errors import StorageError as StorageError
+from .errors import StorageUnavailableError as StorageUnavailableError
+from .errors import ThinkingBindingError as ThinkingBindingError
+from .errors import ThreadkeepError as ThreadkeepError
+from .errors import ToolError as ToolError
+from .errors import WaitTimeoutError as WaitTimeoutError
+from .hits import Hit as Hit
+from .hits import Hits as Hits
+from .knowledge import Document as Document
+from .knowledge import IngestFailure as IngestFailure
+from .knowledge import IngestProgress as IngestProgress
+from .knowledge import IngestReport as IngestReport
+from .knowledge import Knowledge as Knowledge
+from .knowledge import Receipt as Receipt
+from .knowledge import Reranker as Reranker
+from .memory import Entity as Entity
+from .memory import Extraction as Extraction
+from .memory import Fact as Fact
+from .memory import Forgotten as Forgotten
+from .memory import Memory as Memory
+from .memory import Mention as Mention
+from .memory import ModelMemory as ModelMemory
+from .memory import Source as Source
+from .memory.proposals import Excerpt as Excerpt
+from .memory.proposals import Proposal as Proposal
+from .messages import File as File
+from .messages import Message as Message
+from .messages import Opaque as Opaque
+from .messages import Part as Part
+from .messages import Text as Text
+from .messages import Thinking as Thinking
+from .messages import ToolCall as ToolCall
+from .messages import ToolResult as ToolResult
+from .models.base import Citable as Citable
+from .models.base import Delta as Delta
+from .models.base import Model as Model
+from .models.base import ModelRequest as ModelRequest
+from .models.base import ModelResponse as ModelResponse
+from .models.base import ToolSpec as ToolSpec
+from .models.embedders.base import Embedder as Embedder
+from .models.embedders.hashing import HashingEmbedder as HashingEmbedder
+from .models.embedders.local import LocalEmbedder as LocalEmbedder
+from .models.embedders.remote import RemoteEmbedder as RemoteEmbedder
+from .models.prices import Price as Price
+from .models.provider import ProviderModel as ProviderModel
+from .models.reranker import HttpReranker as HttpReranker
+from .models.reranker import LocalReranker as LocalReranker
+from .pages import Page as Page
+from .parsers import Heading as Heading
+from .parsers import Parsed as Parsed
+from .parsers import register_parser as register_parser
+from .recall.gather import Recall as Recall
+from .recall.gather import Retriever as Retriever
+from .runs.actions import PendingAction as PendingAction
+from .runs.audit import AuditReport as AuditReport
+from .runs.audit import Event as Event
+from .runs.overview import RunInfo as RunInfo
+from .runs.overview import SessionStatus as SessionStatus
+from .search import IndexStatus as IndexStatus
+from .sessions.foreign import MessageLog as MessageLog
+from .sessions.formats.chat import from_openai as from_openai
+from .sessions.formats.chat import to_openai as to_openai
+from .sessions.heads import SessionInfo as SessionInfo
+from .sessions.state import State as State
+from .store.app import Store as Store
+from .store.context import NextRequest as NextRequest
+from .store.group import Group as Group
+from .store.group import Member as Member
+from .store.replies import Reply as Reply
+from .store.runs import RunHandle as RunHandle
+from .store.session import Session as Session
+from .store.tokens import NewToken as NewToken
+from .store.tokens import TokenInfo as TokenInfo
+from .store.tokens import Tokens as Tokens
+from .store.transfer.reports import Check as Check
+from .store.transfer.reports import CopyReport as CopyReport
+from .store.transfer.reports import DoctorReport as DoctorReport
+from .store.transfer.reports import ExpiryReport as ExpiryReport
+from .store.transfer.reports import ExportReport as ExportReport
+from .store.transfer.reports import ImportReport as ImportReport
+from .store.usage import PricedUsage as PricedUsage
+from .store.usage import UsageReport as UsageReport
+from .store.user import User as User
+from .usage import Usage as Usage

@@ -104,8 +104,9 @@ class Artifacts:
         check_id(name, "artifact name")
         with self._db.write() as tx:
             forks.lock_family(tx, self._scope)
-            found = versions.delete(tx, self._owner(tx, lock=True), name)
-        self._blobs.purge()
+            if found := versions.delete(tx, self._owner(tx, lock=True), name):
+                tx.owe_scrub()
+        self._blobs.purge(if_owed=True)
         return found
 
     asave = awaitable(save)

@@ -35,6 +35,8 @@ def delete_session(
     check: Callable[[Tx, Head | None], None] | None = None,
 ) -> bool:
     """`check` sees the locked session first, and raises to keep it."""
+    if check is None and _is_missing(resources, key):
+        return False
     with _erasing(resources, key.scope) as tx:
         head = heads.find(tx, key, lock=True)
         if check is not None:
@@ -48,6 +50,8 @@ def delete_session(
 
 
 def clear_session(resources: Resources, key: SessionKey) -> None:
+    if _is_missing(resources, key):
+        return
     with _erasing(resources, key.scope) as tx:
         if (head := heads.find(tx, key, lock=True)) is None:
             return
@@ -89,11 +93,21 @@ def erase_user(resources: Resources, scope: Scope) -> bool:
     return found
 
 
+def _is_missing(resources: Resources, key: SessionKey) -> bool:
+    """Asking takes no lock and empties no cache. A repeat still waits for what is unfinished."""
+    with resources.db.read() as tx:
+        if heads.find(tx, key) is not None:
+            return False
+    resources.blobs.purge(if_owed=True)
+    return True
+
+
 @contextmanager
 def _erasing(resources: Resources, scope: Scope) -> Iterator[Tx]:
     """What follows the commit is done even if nothing was found, so a repeat finishes the job."""
     with resources.db.write() as tx:
         forks.lock_family(tx, scope)
+        tx.owe_scrub()
         yield tx
     history.evict()
     resources.blobs.purge()
