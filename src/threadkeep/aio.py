@@ -1,24 +1,41 @@
-"""The bridge to asyncio. The library is written once, as blocking code.
+"""The bridge between asyncio and the library's own code, which runs on threads (`threads.py`).
 
-`awaitable` makes the `a`-prefixed form of a call. `resolve` goes the other way, for a user's
-async tool or model. asyncio is slow to import, so it is imported only when one is used.
+`awaitable` and `run_async` let an event loop await the library. `awaited`, `resolve` and `call` go
+the other way, for a user's async tool or model. asyncio is slow to import, so it is imported only
+when one of them needs it.
 """
 
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from functools import partial, wraps
+from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
-from threadkeep.threads import Cancelled, Task, after_fork, current_cancellation
+from threadkeep.threads import (
+    Cancelled,
+    Channel,
+    Job,
+    Pool,
+    Signal,
+    Steps,
+    after_fork,
+    block_on,
+    current_cancellation,
+)
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Event
 
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Producer: TypeAlias = Callable[[Callable[[T], None]], Steps[object]]
+"""Makes a coroutine that hands its items, none of them None, to the function that it is given."""
+
+SHARED_POOL = Pool(24)
+"""Runs the `a`-prefixed calls. Each store has a pool of its own for its runs."""
 
 # A user's coroutines run on the loop that awaits the call, where their connections live.
 _awaiting_loop: ContextVar["AbstractEventLoop | None"] = ContextVar("awaiting_loop", default=None)
@@ -30,39 +47,51 @@ _loops: dict[int, "AbstractEventLoop"] = {}
 after_fork(_loops.clear)
 
 
-def awaitable(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """The awaitable form of a blocking call. It runs on a thread, and never blocks the loop.
+# From asyncio to the library.
 
-    If the awaiting task is cancelled, the call is asked to stop and is waited for. So when
-    `CancelledError` arrives, a write has either committed or will never happen.
-    """
+
+def awaitable(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """The awaitable form of a blocking call. It never blocks the loop, and ends as `run_async`."""
 
     @wraps(call)
     async def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        import asyncio
-
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
-
-        def work() -> T:
-            _awaiting_loop.set(loop)
+        async def steps() -> T:
             return call(*args, **kwargs)
 
-        def announce(_: Task[T]) -> None:
-            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-                loop.call_soon_threadsafe(ended.set)
+        return await run_async(steps)
 
-        task = Task(work, announce)
-        try:
-            await ended.wait()
-        except asyncio.CancelledError:
-            task.cancellation.request()
-            while not ended.is_set():
-                with suppress(asyncio.CancelledError):
-                    await ended.wait()
+    return _named_async(wrapper)
+
+
+async def run_async(work: Callable[[], Steps[T]], pool: Pool = SHARED_POOL) -> T:
+    """Run a job on a pool, and await its result.
+
+    If the awaiting task is cancelled, the job is asked to stop and is waited for. If it has
+    committed its work all the same, its result is returned, and the task is cancelled at its next
+    `await`. So `CancelledError`, or a timeout's error, says that a write did not happen.
+    """
+    import asyncio
+
+    task = asyncio.current_task()
+    assert task is not None
+    if cancels := task.cancelling():
+        await asyncio.sleep(0)  # Lets a cancel that an earlier call put off arrive first.
+    ended = asyncio.Event()
+    job = _start(work, pool, ended.set)
+    try:
+        await ended.wait()
+    except asyncio.CancelledError as cancel:
+        await _stop(job, ended)
+        if job.error is not None or not job.cancellation.committed:
             raise
-        return task.result()
 
-    return wrapper
+        def cancel_again(*message: object) -> None:
+            if task.cancelling() > cancels:  # Not if `asyncio.timeout` has taken it back.
+                task.uncancel()
+                task.cancel(*message)
+
+        task.get_loop().call_soon(cancel_again, *cancel.args)
+    return job.result()
 
 
 def async_iterable(call: Callable[P, Iterator[T]]) -> Callable[P, AsyncGenerator[T, None]]:
@@ -81,27 +110,137 @@ def async_iterable(call: Callable[P, Iterator[T]]) -> Callable[P, AsyncGenerator
             if close := getattr(items, "close", None):
                 await awaitable(close)()
 
+    return _named_async(wrapper)
+
+
+def iterate(produce: Producer[T]) -> Generator[T, None, None]:
+    """Yield a job's items as it makes them. Closing the generator cancels the job."""
+    items: Channel[T | None] = Channel()
+    job = Job(partial(produce, items.put), lambda _: items.put(None))
+    try:
+        while (item := block_on(items.get())) is not None:
+            yield item
+        job.result()
+    finally:
+        job.cancellation.request()
+        job.wait()
+
+
+async def iterate_async(produce: Producer[T], pool: Pool) -> AsyncGenerator[T, None]:
+    """`iterate`, for `async for`."""
+    import asyncio
+
+    items: asyncio.Queue[T | None] = asyncio.Queue()
+    ended, put = asyncio.Event(), _on_this_loop(items.put_nowait)
+
+    def end() -> None:
+        ended.set()
+        items.put_nowait(None)
+
+    job = _start(partial(produce, put), pool, end)
+    try:
+        while (item := await items.get()) is not None:
+            yield item
+        job.result()
+    finally:
+        await _stop(job, ended)
+
+
+def _start(work: Callable[[], Steps[T]], pool: Pool, on_done: Callable[[], None]) -> Job[T]:
+    import asyncio
+
+    token = _awaiting_loop.set(asyncio.get_running_loop())
+    try:
+        return Job(work, _on_this_loop(lambda _: on_done()), pool)
+    finally:
+        _awaiting_loop.reset(token)
+
+
+async def _stop(job: Job[Any], ended: "Event") -> None:
+    import asyncio
+
+    job.cancellation.request()
+    while not ended.is_set():
+        with suppress(asyncio.CancelledError):
+            await ended.wait()
+
+
+def _on_this_loop(function: Callable[[T], object]) -> Callable[[T], None]:
+    """The function, for any thread to call."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+
+    def call(value: T) -> None:
+        with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+            loop.call_soon_threadsafe(function, value)
+
+    return call
+
+
+def _named_async(wrapper: T) -> T:
+    function: Any = wrapper
+    name = function.__name__
+    if name.isidentifier():
+        function.__doc__ = f"The async form of `{name}`. {function.__doc__ or ''}".rstrip()
+        function.__name__ = f"a{name}"
+        function.__qualname__ = f"{function.__qualname__.removesuffix(name)}a{name}"
     return wrapper
 
 
-def resolve(value: T | Awaitable[T]) -> T:
+# From the library to a user's code.
+
+
+async def call(function: Callable[..., T | Awaitable[T]], *args: Any) -> T:
+    """Call a user's function, sync or async, in a way that a cancel or a time limit can end."""
+    if is_async(function):
+        return await awaited(function(*args))
+
+    async def steps() -> T:
+        return await awaited(function(*args))
+
+    ended = Signal()
+    job = Job(steps, ended.set)
+    try:
+        while not job.done:
+            await ended.wait()
+    finally:
+        job.cancellation.request()
+    return job.result()
+
+
+def is_async(function: Callable[..., object]) -> bool:
+    """Whether calling it only makes a coroutine, and so cannot block."""
+    return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
+
+
+async def awaited(value: T | Awaitable[T]) -> T:
     """Return `value`, waiting for it if a user's function returned an awaitable."""
     if not isinstance(value, Awaitable):
         return value
     loop = _awaiting_loop.get()
     if loop is None or not loop.is_running():
         loop = _background_loop(_depth.get())
-    return _wait(value, loop)
+    return await _await_on(loop, value)
+
+
+def resolve(value: T | Awaitable[T]) -> T:
+    """`awaited`, for blocking code."""
+    return block_on(awaited(value)) if isinstance(value, Awaitable) else value
+
+
+async def on_client_loop(call: Awaitable[T]) -> T:
+    """Wait for a call to an async client library, always on the one loop that owns its sockets."""
+    return await _await_on(_background_loop(_CLIENT_LOOP), call)
 
 
 def run_client(call: Awaitable[T]) -> T:
-    """Wait for a call to an async client library, always on the one loop that owns its sockets."""
-    return _wait(call, _background_loop(_CLIENT_LOOP))
+    """`on_client_loop`, for blocking code."""
+    return block_on(on_client_loop(call))
 
 
-def _wait(value: Awaitable[T], loop: "AbstractEventLoop") -> T:
+async def _await_on(loop: "AbstractEventLoop", value: Awaitable[T]) -> T:
     import asyncio
-    from concurrent.futures import CancelledError
 
     async def run() -> T:
         _awaiting_loop.set(None)
@@ -111,14 +250,17 @@ def _wait(value: Awaitable[T], loop: "AbstractEventLoop") -> T:
         except SystemExit as error:  # It would stop the loop, which others share.
             raise RuntimeError(f"It called sys.exit({error.code!r}).") from error
 
-    future = asyncio.run_coroutine_threadsafe(run(), loop)
+    ended, future = Signal(), asyncio.run_coroutine_threadsafe(run(), loop)
+    future.add_done_callback(ended.set)
     try:
         with current_cancellation().waking(future.cancel):
-            return future.result()
-    except CancelledError:
-        raise Cancelled from None
+            while not future.done():
+                await ended.wait()
     finally:
         future.cancel()
+    if future.cancelled():
+        raise Cancelled
+    return future.result()
 
 
 def _background_loop(key: int) -> "AbstractEventLoop":

@@ -1,14 +1,18 @@
 """What the agent sends to a model, and what it gets back."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 from msgspec.structs import astuple, force_setattr
 
+from threadkeep import aio
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit
 from threadkeep.messages import Message
+from threadkeep.threads import block_on
 from threadkeep.usage import Usage
 from threadkeep.values import Json
 
@@ -76,7 +80,10 @@ class Delta(Struct, frozen=True):
 
 @runtime_checkable
 class Model(Protocol):
-    """Anything that answers a request. It is called on a worker thread, and may block."""
+    """Anything that answers a request.
+
+    `respond` may block, and then gets a thread. As an `async def`, it waits without one.
+    """
 
     @property
     def name(self) -> str:
@@ -84,5 +91,36 @@ class Model(Protocol):
 
     def respond(
         self, request: ModelRequest, on_delta: Callable[[Delta], None] | None = None
+    ) -> ModelResponse | Awaitable[ModelResponse]:
+        """Answer, or raise `ModelError`. If `on_delta` is given, stream pieces to it meanwhile."""
+
+
+class BuiltinModel(ABC):
+    """A model of the library's own, written once for blocking and async callers."""
+
+    @abstractmethod
+    async def _respond(
+        self, request: ModelRequest, on_delta: Callable[[Delta], None] | None
+    ) -> ModelResponse: ...
+
+    def respond(
+        self, request: ModelRequest, on_delta: Callable[[Delta], None] | None = None
     ) -> ModelResponse:
         """Answer, or raise `ModelError`. If `on_delta` is given, stream pieces to it meanwhile."""
+        return block_on(self._respond(request, on_delta))
+
+    async def arespond(
+        self, request: ModelRequest, on_delta: Callable[[Delta], None] | None = None
+    ) -> ModelResponse:
+        """The async form of `respond`. It calls `on_delta` on another thread."""
+        return await aio.run_async(partial(self._respond, request, on_delta))
+
+
+async def ask(
+    model: Model, request: ModelRequest, on_delta: Callable[[Delta], None] | None = None
+) -> ModelResponse:
+    """Call any model from a job. Only a `respond` that blocks holds a thread meanwhile."""
+    unchanged = getattr(model.respond, "__func__", None) is BuiltinModel.respond
+    if unchanged and isinstance(model, BuiltinModel):
+        return await model._respond(request, on_delta)
+    return await aio.call(model.respond, request, on_delta)

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from threadkeep.errors import ConfigError, ContextOverflowError, ModelError, ThinkingBindingError
 from threadkeep.extras import needs_extra
 from threadkeep.messages import File
-from threadkeep.models.base import Delta, ModelRequest, ModelResponse
+from threadkeep.models.base import BuiltinModel, Delta, ModelRequest, ModelResponse
 from threadkeep.models.dialects import choose_dialect, render
 from threadkeep.models.endpoints import find_endpoint
-from threadkeep.models.retries import DEFAULT_RETRIES, Failure, check_retries, with_retries
+from threadkeep.models.retries import DEFAULT_RETRIES, Failure, check_retries, retrying
 from threadkeep.models.structured import find_json
 from threadkeep.threads import after_fork
 
@@ -48,7 +48,7 @@ _ABOUT_A_FILE = re.compile(
 _importing = threading.Lock()
 
 
-class ProviderModel:
+class ProviderModel(BuiltinModel):
     """A provider's model, with options. `Agent("provider:model")` makes one with the defaults.
 
     Making one is cheap and uses no network. It can be shared between threads and forks.
@@ -101,15 +101,14 @@ class ProviderModel:
     def name(self) -> str:
         return self._endpoint.name
 
-    def respond(
-        self, request: ModelRequest, on_delta: Callable[[Delta], None] | None = None
+    async def _respond(
+        self, request: ModelRequest, on_delta: Callable[[Delta], None] | None
     ) -> ModelResponse:
-        """Answer, or raise `ModelError`. If `on_delta` is given, stream pieces to it meanwhile."""
         try:
             connection = self._connect()
             if request.output_schema is None or connection.enforces_schema(request):
-                return self._send(connection, request, on_delta)
-            return self._ask_for_json(connection, request, on_delta)
+                return await self._send(connection, request, on_delta)
+            return await self._ask_for_json(connection, request, on_delta)
         except Failure as failure:
             error = self._as_error(failure)
         # Raised out here so that it is not chained to the SDK's error, which may quote the key.
@@ -122,18 +121,18 @@ class ProviderModel:
             connection: Connection = adapter.connect(self._endpoint, self._dialect, os.getpid())
         return connection
 
-    def _send(
+    async def _send(
         self,
         connection: "Connection",
         request: ModelRequest,
         on_delta: Callable[[Delta], None] | None,
     ) -> ModelResponse:
-        def send(files_from: int) -> ModelResponse:
+        async def send(files_from: int) -> ModelResponse:
             conversation = render(request, self._dialect, files_from)
 
-            def attempt() -> ModelResponse:
+            async def attempt() -> ModelResponse:
                 try:
-                    return connection.send(request, conversation, self._settings, on_delta)
+                    return await connection.send(request, conversation, self._settings, on_delta)
                 except Failure as failure:
                     failure.final |= bool(_OVERFLOW.search(failure.detail))
                     failure.final |= _refuses_file(failure) and any(
@@ -141,10 +140,10 @@ class ProviderModel:
                     )
                     raise
 
-            return with_retries(attempt, self._retries)
+            return await retrying(attempt, self._retries)
 
         try:
-            return send(0)
+            return await send(0)
         except Failure as failure:
             # A damaged image or a dead link must fail its own turn only, not every later one.
             if not _refuses_file(failure):
@@ -153,20 +152,20 @@ class ProviderModel:
             latest = max((i for i, m in enumerate(messages) if m.role == "user"), default=0)
             if not any(isinstance(part, File) for m in messages[:latest] for part in m.parts):
                 raise
-        return send(latest)
+        return await send(latest)
 
-    def _ask_for_json(
+    async def _ask_for_json(
         self,
         connection: "Connection",
         request: ModelRequest,
         on_delta: Callable[[Delta], None] | None,
     ) -> ModelResponse:
         """The schema is only described to the model, so its answer has to be tidied."""
-        first = self._send(connection, request, None)
+        first = await self._send(connection, request, None)
         response = find_json(first)
         without_tools = replace(request, tools=())
         if response is None and not first.truncated and connection.enforces_schema(without_tools):
-            response = self._send(connection, without_tools, None)
+            response = await self._send(connection, without_tools, None)
             if first.usage and response.usage:
                 response = replace(response, usage=first.usage + response.usage)
         response = response or first

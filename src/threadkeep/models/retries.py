@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from threadkeep.errors import ConfigError
 from threadkeep.models.endpoints import Endpoint
-from threadkeep.threads import sleep
+from threadkeep.threads import Steps, block_on, delay
 
 T = TypeVar("T")
 
@@ -92,10 +92,19 @@ class Failure(Exception):
 
 
 def with_retries(attempt: Callable[[], T], retries: int) -> T:
+    """`retrying`, for blocking code."""
+
+    async def steps() -> T:
+        return attempt()
+
+    return block_on(retrying(steps, retries))
+
+
+async def retrying(attempt: Callable[[], Steps[T]], retries: int) -> T:
     """Call `attempt` again after each passing `Failure`, up to `retries` times."""
     for failed in range(retries):
         try:
-            return attempt()
+            return await attempt()
         except Failure as failure:
             wait = failure.asked_wait
             if not failure.passing or (wait or 0) > _LONGEST_WAIT:
@@ -103,8 +112,8 @@ def with_retries(attempt: Callable[[], T], retries: int) -> T:
         if wait is None:
             wait = min(_FIRST_WAIT * 2 ** min(failed, 10), _LONGEST_BACKOFF)
             wait *= random.uniform(0.75, 1)
-        sleep(wait)
-    return attempt()
+        await delay(wait)
+    return await attempt()
 
 
 def check_retries(retries: int) -> int:

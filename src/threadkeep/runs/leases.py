@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from itertools import islice
 
 from threadkeep.db import Database, marks
@@ -37,14 +38,18 @@ class Leases:
         if self._pid != os.getpid():
             self._reset()
         with self._lock:
+            nested, outer = (run, owner) in self._held, self._held.get((run, owner))
             self._held[run, owner] = lost
             if not self._renewing:
+                Context().run(Task, self._renew_while_held)  # It serves more than this run.
                 self._renewing = True
-                Task(self._renew_while_held)
         try:
             yield
         finally:
-            self._held.pop((run, owner), None)
+            if nested:
+                self._held[run, owner] = outer
+            else:
+                self._held.pop((run, owner), None)
 
     def revoke(self, run: int, owner: int) -> None:
         """Tell a holder in this process at once that its run was closed."""

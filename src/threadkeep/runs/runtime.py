@@ -1,8 +1,8 @@
-"""What the runs of one store share in a process: leases, listeners, and ways to wait."""
+"""What the runs of one store share in a process: threads, leases, listeners and ways to wait."""
 
 import logging
+import math
 import os
-import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -12,10 +12,13 @@ from threadkeep.aio import resolve
 from threadkeep.db import Database
 from threadkeep.runs.audit import Event
 from threadkeep.runs.leases import Leases
-from threadkeep.threads import Task, current_cancellation
+from threadkeep.threads import Cancellation, Job, Pool, Signal, Steps, Task
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.002, 0.25
 _CLOSE_SECONDS = 5.0
+_THREADS = 12
+# A run that this process attends tells of its end, so looking at it is only a safeguard.
+_ATTENDED_POLL = 10.0
 
 
 class Runtime:
@@ -23,15 +26,32 @@ class Runtime:
         self.db, self.audit_key = db, audit_key
         self.leases = Leases(db, lease_seconds)
         self.listeners: dict[object, Callable[[Event], object]] = {}
-        self._background: dict[Task[None], int] = {}
-        self._waiters: dict[threading.Event, int] = {}
+        self.pool = Pool(_THREADS)
+        """Runs the steps of the runs that no thread of a caller's waits for."""
+        self._background: dict[Job[None], int] = {}
+        self._watchers: dict[Signal, int] = {}
+        self._attended: dict[int, Cancellation] = {}
+
+    def spawn(
+        self, work: Callable[[], Steps[None]], on_done: Callable[[], object] | None = None
+    ) -> None:
+        """Run a job on the pool, until it ends or the store closes."""
+
+        def end(job: Job[None]) -> None:
+            self._background.pop(job, None)
+            if on_done is not None:
+                on_done()
+
+        self._keep(Job(work, end, self.pool))
 
     def start(self, work: Callable[[], None]) -> None:
-        """Do `work` in the background until it ends or the store closes."""
-        task = Task(work, lambda ended: self._background.pop(ended, None))
-        self._background[task] = os.getpid()
-        if task.wait(0):
-            self._background.pop(task, None)
+        """Like `spawn`, for blocking code, which gets a thread of its own."""
+        self._keep(Task(work, lambda task: self._background.pop(task, None)))
+
+    def _keep(self, job: Job[None]) -> None:
+        self._background[job] = os.getpid()
+        if job.done:
+            self._background.pop(job, None)
 
     def close(self) -> None:
         """Give background runs a moment to end, then have them let go of their leases."""
@@ -53,9 +73,9 @@ class Runtime:
 
     def publish(self, session: int, events: Callable[[], list[Event]]) -> None:
         """Wake those who wait on a session, and tell the listeners what it has committed."""
-        for woken, awaited in self._waiters.copy().items():
-            if awaited == session:
-                woken.set()
+        for changed, watched in self._watchers.copy().items():
+            if watched == session:
+                changed.set()
         for event in events() if self.listeners else ():
             for listener in self.listeners.copy().values():
                 try:
@@ -66,25 +86,34 @@ class Runtime:
                     logging.getLogger("threadkeep").exception("An event listener failed.")
 
     @contextmanager
-    def watch(
-        self, session: int, since: float | None = None
-    ) -> Iterator[Callable[[float | None], None]]:
-        """Give a function that sleeps until the session may have changed, or for a limit.
-
-        This process's writes wake it at once. Others' are polled, less often as time passes.
-        """
-        woken, cancellation = threading.Event(), current_cancellation()
-        began = since or time.monotonic()
-
-        def nap(limit: float | None) -> None:
-            poll = min(max((time.monotonic() - began) / 10, _SHORTEST_POLL), _LONGEST_POLL)
-            woken.wait(poll if limit is None else min(poll, limit))
-            woken.clear()
-            cancellation.check()
-
-        self._waiters[woken] = session
+    def attending(self, run: int) -> Iterator[None]:
+        """Say that this process is moving a run on, so that nobody here need poll for its end."""
+        ended = Cancellation()
+        first = self._attended.setdefault(run, ended) is ended
         try:
-            with cancellation.waking(woken.set):
-                yield nap
+            yield
         finally:
-            del self._waiters[woken]
+            if first:
+                del self._attended[run]
+                ended.request()
+
+    async def wait_if_attended(self, run: int, signal: Signal, limit: float = math.inf) -> bool:
+        """Wait until this process stops attending a run, or for `signal`. False if it is not."""
+        if (ended := self._attended.get(run)) is None:
+            return False
+        with ended.waking(signal.set):
+            await signal.wait(min(limit, _ATTENDED_POLL))
+        return True
+
+    async def wait_for_change(self, session: int, since: float, limit: float = math.inf) -> None:
+        """Wait until a session may have changed, or for `limit` seconds.
+
+        This process's writes end the wait at once. Others' are polled for, less often as the time
+        `since` the waiting began grows.
+        """
+        poll = min(max((time.monotonic() - since) / 10, _SHORTEST_POLL), _LONGEST_POLL)
+        self._watchers[changed := Signal()] = session
+        try:
+            await changed.wait(min(poll, limit))
+        finally:
+            del self._watchers[changed]

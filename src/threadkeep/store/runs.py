@@ -1,11 +1,12 @@
 """The runs of an app, a user or a session, and a handle on one. Looking never resumes a run."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Protocol, get_args
 
-from threadkeep.aio import async_iterable, awaitable
+from threadkeep.aio import awaitable, iterate, iterate_async, run_async
 from threadkeep.errors import InvalidInputError, WaitTimeoutError
 from threadkeep.messages import Message
 from threadkeep.pages import Page
@@ -21,6 +22,7 @@ from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SPAN
 from threadkeep.store.replies import Reply, read_reply
 from threadkeep.store.resources import Resources
+from threadkeep.threads import Signal, block_on
 from threadkeep.values import Json, check_count, check_seconds, clean_json, clean_text
 
 
@@ -73,37 +75,51 @@ class RunHandle:
 
         After `timeout` seconds it raises `WaitTimeoutError`, and the run goes on.
         """
-        began = time.monotonic()
+        return block_on(self._wait(timeout))
+
+    async def await_(self, timeout: float | None = None) -> Reply:
+        """The async form of `wait`: the reply, once the run ends or pauses."""
+        return await run_async(partial(self._wait, timeout), self._resources.runtime.pool)
+
+    async def _wait(self, timeout: float | None) -> Reply:
+        runtime, began = self._resources.runtime, time.monotonic()
         limit = float("inf") if timeout is None else check_seconds(timeout, "timeout")
-        with self._resources.runtime.watch(self._run // SPAN) as nap:
-            while True:
-                if self.status() not in records.ACTIVE_STATES:
-                    reply = read_reply(self._resources, self._run)
-                    if reply.state not in records.ACTIVE_STATES:
-                        return self._driver.with_output(reply) if self._driver else reply
-                elif self._driver is not None:
-                    self._driver.raise_if_refused()
-                if (left := limit - (time.monotonic() - began)) <= 0:
-                    raise WaitTimeoutError(
-                        f"{self.id} has not ended after {timeout} s. It goes on: wait again, "
-                        "or cancel it."
-                    )
-                nap(left)
+        while True:
+            if self.status() not in records.ACTIVE_STATES:
+                reply = read_reply(self._resources, self._run)
+                if reply.state not in records.ACTIVE_STATES:
+                    return self._driver.with_output(reply) if self._driver else reply
+            elif self._driver is not None:
+                self._driver.raise_if_refused()
+            if (left := limit - (time.monotonic() - began)) <= 0:
+                raise WaitTimeoutError(
+                    f"{self.id} has not ended after {timeout} s. It goes on: wait again, "
+                    "or cancel it."
+                )
+            if not await runtime.wait_if_attended(self._run, Signal(), left):
+                await runtime.wait_for_change(self._run // SPAN, began, left)
 
     def events(self, after: int = 0, *, follow: bool = False) -> Iterator[Event]:
         """The run's events after a sequence number. `follow` goes on until it ends or pauses."""
-        check_count(after, "after")
+        return iterate(partial(self._events, check_count(after, "after"), follow))
+
+    def aevents(self, after: int = 0, *, follow: bool = False) -> AsyncGenerator[Event, None]:
+        """The `async for` form of `events`: the run's events after a sequence number."""
+        produce = partial(self._events, check_count(after, "after"), follow)
+        return iterate_async(produce, self._resources.runtime.pool)
+
+    async def _events(self, after: int, follow: bool, emit: Callable[[Event], None]) -> None:
         began = time.monotonic()
         while True:
             with self._resources.db.read() as tx:
                 head, run = load_run(tx, self._run)
                 events = audit.read(tx, head, max(after, run.details.first_event - 1), run.number)
-            yield from events
+            for event in events:
+                emit(event)
             if not follow or run.state not in records.ACTIVE_STATES:
                 return
             after = max(after, head.events)
-            with self._resources.runtime.watch(head.id, began) as nap:
-                nap(None)
+            await self._resources.runtime.wait_for_change(head.id, began)
 
     def cancel(self) -> bool:
         """End the run now and free its session. False if it had already ended."""
@@ -183,8 +199,6 @@ class RunHandle:
     ainfo = awaitable(info)
     astatus = awaitable(status)
     apending = awaitable(pending)
-    await_ = awaitable(wait)
-    aevents = async_iterable(events)
     acancel = awaitable(cancel)
     aapprove = awaitable(approve)
     adeny = awaitable(deny)

@@ -4,14 +4,14 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias, cast
 
-from threadkeep.aio import resolve
+from threadkeep.aio import call
 from threadkeep.messages import Message, Part, Text, Thinking
-from threadkeep.models.base import Delta, ModelRequest, ModelResponse
+from threadkeep.models.base import BuiltinModel, Delta, ModelRequest, ModelResponse
 
 Answer: TypeAlias = str | Part | Sequence[str | Part] | ModelResponse
 
 
-class FunctionModel:
+class FunctionModel(BuiltinModel):
     """Answers with `fn(request)`, sync or async: a string, a `ToolCall` or a list of parts.
 
     Usage is estimated, unless `fn` returns a whole `ModelResponse`. Text streams word by word.
@@ -22,10 +22,10 @@ class FunctionModel:
     ) -> None:
         self._fn, self.name = fn, name
 
-    def respond(
-        self, request: ModelRequest, on_delta: Callable[[Delta], None] | None = None
+    async def _respond(
+        self, request: ModelRequest, on_delta: Callable[[Delta], None] | None
     ) -> ModelResponse:
-        response = _as_response(cast(Answer, resolve(self._fn(request))))
+        response = _as_response(cast(Answer, await call(self._fn, request)))
         if on_delta is not None:
             for part in response.message.parts:
                 if isinstance(part, Text | Thinking):

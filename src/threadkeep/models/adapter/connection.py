@@ -3,7 +3,6 @@
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
-from queue import SimpleQueue
 from typing import Any, Literal
 
 import anyio.to_thread
@@ -13,7 +12,7 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
-from threadkeep.aio import run_client
+from threadkeep.aio import on_client_loop
 from threadkeep.errors import ModelError
 from threadkeep.models.adapter.clients import build_model
 from threadkeep.models.adapter.parts import from_response, to_message
@@ -22,7 +21,11 @@ from threadkeep.models.dialects import Conversation, Dialect, tool_name
 from threadkeep.models.endpoints import Endpoint
 from threadkeep.models.retries import Failure
 from threadkeep.models.structured import fits_strict_mode
-from threadkeep.threads import Task, current_cancellation
+from threadkeep.threads import Channel, Job, Pool
+
+
+_RELAYS = Pool(1)
+"""Starts and ends streamed requests, which takes no time."""
 
 
 @lru_cache(maxsize=128)
@@ -52,7 +55,7 @@ class Connection:
             return not request.tools or bool(profile.get("google_supports_tool_combination"))
         return not (request.tools and self._dialect.compatible)
 
-    def send(
+    async def send(
         self,
         request: ModelRequest,
         conversation: Conversation,
@@ -97,7 +100,7 @@ class Connection:
                 raise failure from None
             return response
 
-        response = run_client(ask(None)) if on_delta is None else _relay(ask, on_delta)
+        response = await (on_client_loop(ask(None)) if on_delta is None else _relay(ask, on_delta))
         names = {tool_name(tool.name): tool.name for tool in request.tools}
         # llama.cpp's Responses says "completed" of an answer that ran out of room.
         if dialect.compatible and response.usage.output_tokens == settings.get("max_tokens"):
@@ -162,20 +165,19 @@ def _mark_previous_request(messages: list[ai.ModelMessage], ttl: Literal["5m", "
         messages[-3] = ai.ModelRequest([*previous, ai.UserPromptPart([ai.CachePoint(ttl=ttl)])])
 
 
-def _relay(
+async def _relay(
     ask: Callable[[Callable[[Delta], None]], Awaitable[ai.ModelResponse]],
     on_delta: Callable[[Delta], None],
 ) -> ai.ModelResponse:
-    """Calls `on_delta` on this thread. On the clients' loop, a slow one would stall every model."""
-    deltas: SimpleQueue[Delta | None] = SimpleQueue()
-    task = Task(lambda: run_client(ask(deltas.put)), lambda _: deltas.put(None))
+    """Calls `on_delta` from here. On the clients' loop, a slow one would stall every model."""
+    deltas: Channel[Delta | None] = Channel()
+    job = Job(lambda: on_client_loop(ask(deltas.put)), lambda _: deltas.put(None), _RELAYS)
     try:
-        with current_cancellation().waking(task.cancellation.request):
-            while (delta := deltas.get()) is not None:
-                on_delta(delta)
+        while (delta := await deltas.get()) is not None:
+            on_delta(delta)
     finally:
-        task.cancellation.request()
-    return task.result()
+        job.cancellation.request()
+    return job.result()
 
 
 def _ended(response: ai.ModelResponse) -> bool:
