@@ -27,6 +27,8 @@ Steps: TypeAlias = Coroutine[Any, Any, T]
 
 _IDLE_SECONDS = 30.0
 _LEND_AFTER_SECONDS = 0.02
+# A Ctrl-C that comes just as a wait begins is raised only when the wait ends.
+_MAIN_WAIT_SECONDS = 0.5
 
 
 # Cancellation.
@@ -36,7 +38,7 @@ class Cancelled(BaseException):
     """Unwinds work whose caller has gone. Like Ctrl-C, it passes through `except Exception`."""
 
 
-class Overdue(Exception):
+class TimeLimitError(TimeoutError):
     """A block under `time_limit` was still waiting when its time ran out."""
 
 
@@ -90,7 +92,7 @@ def cancelled_by(cancellation: Cancellation) -> Iterator[None]:
 
 @contextmanager
 def time_limit(seconds: float, outer: Cancellation) -> Iterator[None]:
-    """End the block's waits with `Overdue` after `seconds`, or with `Cancelled` by `outer`."""
+    """End the block's waits with `TimeLimitError` in time, or with `Cancelled` by `outer`."""
     inner = Cancellation()
     timer = _timers.start(seconds, inner.request)
     try:
@@ -98,7 +100,7 @@ def time_limit(seconds: float, outer: Cancellation) -> Iterator[None]:
             yield
     except Cancelled:
         if inner.requested and not outer.requested:
-            raise Overdue(f"It took more than {seconds:g} s.") from None
+            raise TimeLimitError(f"It took more than {seconds:g} s.") from None
         raise
     finally:
         _timers.stop(timer)
@@ -152,6 +154,8 @@ class Signal:
                 return False
             return True
 
+        if threading.current_thread() is threading.main_thread():
+            timeout = _MAIN_WAIT_SECONDS if timeout is None else min(timeout, _MAIN_WAIT_SECONDS)
         self._wake = partial(woken.put, None)
         if not self._set:
             _block_thread(get, timeout)

@@ -1,7 +1,7 @@
 """The agent, as its user's program sees it."""
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
@@ -9,27 +9,26 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 from threadkeep import limits
 from threadkeep.agent import events
 from threadkeep.agent.events import Emit, StreamEvent
-from threadkeep.agent.loop import drive
-from threadkeep.agent.model_calls import Turn
-from threadkeep.agent.runner import Attendant, Background, Worker
-from threadkeep.agent.spec import AgentSpec, collect_tools
-from threadkeep.aio import async_iterable, awaitable
-from threadkeep.context import ContextSettings, HistoryPolicy, Review, Window
+from threadkeep.agent.runner import Background, Runner, Worker, run_unstored
+from threadkeep.agent.spec import AgentSpec, IfPaused, Instructions, collect_tools
+from threadkeep.aio import SHARED_POOL, awaitable, iterate, iterate_async, run_async
+from threadkeep.arguments import checked
+from threadkeep.context import ContextSettings, HistoryPolicy, Window
 from threadkeep.errors import ConfigError, InvalidInputError
 from threadkeep.messages import File, Message
 from threadkeep.models.base import Model
 from threadkeep.models.choice import resolve_model
 from threadkeep.recall.gather import Recall
 from threadkeep.runs.commands import Command
-from threadkeep.runs.journal import PlainJournal
+from threadkeep.runs.records import NO_CHOICES, Choices
 from threadkeep.scope import check_id
 from threadkeep.sessions.foreign import ListLog, MessageLog
-from threadkeep.store.app import Store, check_store
-from threadkeep.store.replies import Reply, make_reply
+from threadkeep.store.app import Store
+from threadkeep.store.replies import Reply
 from threadkeep.store.runs import RunHandle
 from threadkeep.store.session import Session
-from threadkeep.threads import current_cancellation
-from threadkeep.values import check_count, check_list, check_seconds, clean_text
+from threadkeep.threads import Pool, Steps, block_on
+from threadkeep.values import Json, check_count, check_seconds, clean_text
 
 if TYPE_CHECKING:
     from threadkeep.agent.extraction import Extractor
@@ -45,17 +44,24 @@ class TurnOptions(TypedDict, total=False):
     command_id: str | None
     """Makes the turn happen once. Repeating it returns, or resumes, the original run."""
     if_busy: IfBusy
-    files: Sequence[File]
-    messages: Sequence[Message]
+    """Whether to wait behind a turn that is under way, or to raise `SessionBusyError`."""
+    if_paused: IfPaused | None
+    """In place of the agent's."""
+    recall: bool | Recall | Mapping[str, Json] | None
+    """In place of the agent's. A dict changes only the options that it names."""
+    files: Sequence[File] | None
+    messages: Sequence[Message] | None
     """Earlier messages, for a turn with no session."""
 
 
+@checked
 class Agent:
     """A model with instructions and tools. It keeps no state, so share one between threads.
 
     Args:
         model: Such as "anthropic:claude-haiku-5-5", or a `Model`. Defaults to `THREADKEEP_MODEL`.
         name: Recorded with each run. A worker takes only the runs of its agent's name.
+        instructions: A text, or a function of the turn's user and session that returns one.
         tools: Typed functions, sync or async. `@tool(...)` sets their options.
         history: How much of the conversation each request carries.
         context_budget: The most tokens in a request, with the room for its output.
@@ -68,8 +74,10 @@ class Agent:
         extract: A model, a function or an `Extractor` that proposes facts after each run.
         store: For sessions named by id, for workers, and for recall with no session.
         max_steps: The most model responses in one run.
-        model_timeout: Seconds for one model call, with its retries.
+        model_timeout: Seconds for one model call, with its retries. It also limits a
+            summariser or instructions that are functions.
         approval_timeout: After this long, a pending approval counts as denied.
+        if_paused: Whether a new message is rejected while an approval is pending, or withdraws it.
     """
 
     def __init__(
@@ -77,7 +85,7 @@ class Agent:
         model: Model | str | None = None,
         *,
         name: str = "agent",
-        instructions: str = "",
+        instructions: str | Instructions = "",
         tools: Iterable[Callable[..., object]] = (),
         history: HistoryPolicy | None = None,
         context_budget: int = 32_000,
@@ -90,11 +98,14 @@ class Agent:
         extract: "Extractor | Model | str | Callable[..., Any] | None" = None,
         store: Store | None = None,
         max_steps: int = 25,
-        model_timeout: float = 600.0,
+        model_timeout: float | timedelta = 600.0,
         approval_timeout: float | timedelta = timedelta(days=1),
+        if_paused: IfPaused = "reject",
     ) -> None:
         if max_session_tokens is not None:
             check_count(max_session_tokens, "max_session_tokens")
+        if not check_seconds(model_timeout, "model_timeout"):
+            raise ConfigError("model_timeout must be more than 0.")
         if output is not None:
             from threadkeep.agent.schemas import Output
 
@@ -103,12 +114,12 @@ class Agent:
             from threadkeep.agent.extraction import Extractor
 
             extract = extract if isinstance(extract, Extractor) else Extractor(extract)
-        self.store, self.extractor = None if store is None else check_store(store), extract
-        self.spec = AgentSpec(
+        self.store, self.extractor = store, extract
+        self._spec = AgentSpec(
             name=check_id(name, "agent name"),
             model=resolve_model(model),
-            instructions=clean_text(instructions, "The instructions"),
-            tools=collect_tools(check_list(tools, "tools")),
+            instructions=clean_text(instructions) if isinstance(instructions, str) else instructions,
+            tools=collect_tools(tools),
             context=ContextSettings(
                 history=Window() if history is None else history,
                 budget=context_budget,
@@ -122,36 +133,57 @@ class Agent:
             max_session_tokens=max_session_tokens,
             model_timeout=check_seconds(model_timeout, "model_timeout"),
             approval_timeout=check_seconds(approval_timeout, "approval_timeout"),
+            if_paused=if_paused,
             with_answer=() if extract is None else (extract.enqueue,),
             after_run=() if extract is None else (partial(extract.start, name),),
         )
 
     def __repr__(self) -> str:
-        return f"Agent({self.spec.model.name!r}, name={self.name!r})"
+        return f"Agent({self._spec.model.name!r}, name={self.name!r})"
 
     @property
     def name(self) -> str:
-        return self.spec.name
+        """The name that its runs are recorded under."""
+        return self._spec.name
+
+    @property
+    def model(self) -> Model:
+        """The model that answers."""
+        return self._spec.model
 
     def run(self, text: str | Message, **options: Unpack[TurnOptions]) -> Reply:
         """Take one turn and return its reply. A failure raises a `RunError`.
 
-        The options are `session`, `command_id`, `if_busy`, `files` and `messages`.
+        The options are `session`, `command_id`, `if_busy`, `if_paused`, `recall`, `files` and
+        `messages`.
         """
-        return self._run(*self._prepare(text, options), None)
+        return block_on(self._run(*self._prepare(text, options), None))
+
+    async def arun(self, text: str | Message, **options: Unpack[TurnOptions]) -> Reply:
+        """The async form of `run`: take one turn and return its reply."""
+        session, command = self._prepare(text, options)
+        return await run_async(partial(self._run, session, command, None), self._pool(session))
 
     def stream(
         self, text: str | Message, **options: Unpack[TurnOptions]
     ) -> Generator[StreamEvent, None, None]:
         """Like `run`, yielding events as they happen. Closing the stream cancels the run."""
-        return events.stream(partial(self._run, *self._prepare(text, options)))
+        return iterate(partial(events.report, partial(self._run, *self._prepare(text, options))))
+
+    def astream(
+        self, text: str | Message, **options: Unpack[TurnOptions]
+    ) -> AsyncGenerator[StreamEvent, None]:
+        """The `async for` form of `stream`: take one turn, yielding events as they happen."""
+        session, command = self._prepare(text, options)
+        report = partial(events.report, partial(self._run, session, command))
+        return iterate_async(report, self._pool(session))
 
     def submit(
         self,
         text: str | Message,
         *,
         start: bool = True,
-        on_event: Emit | None = None,
+        on_event: Callable[[StreamEvent], object] | None = None,
         max_queued: int = limits.QUEUED_TURNS,
         **options: Unpack[TurnOptions],
     ) -> RunHandle:
@@ -163,7 +195,7 @@ class Agent:
         session, command = self._prepare(text, options, check_count(max_queued, "max_queued"))
         if not isinstance(session, Session):
             raise ConfigError("submit() needs a session of a Store. Pass one, or use run().")
-        return Background(self.spec, session, on_event).submit(command, start)
+        return Background(self._spec, session, on_event).submit(command, start)
 
     def resume(
         self, run_id: str, *, store: Store | None = None, allow_changes: bool = False
@@ -172,15 +204,21 @@ class Agent:
 
         If the tools or instructions have changed since it started, that needs `allow_changes`.
         """
-        session, run = self._locate(run_id, store)
-        return Attendant(self.spec, session, waiting=True, allow_changes=allow_changes).resume(run)
+        return block_on(self._resume(run_id, store, allow_changes))
+
+    async def aresume(
+        self, run_id: str, *, store: Store | None = None, allow_changes: bool = False
+    ) -> Reply:
+        """The async form of `resume`: continue a run, and return its reply."""
+        pool = self._store(store)._resources.runtime.pool
+        return await run_async(partial(self._resume, run_id, store, allow_changes), pool)
 
     def handle(
-        self, run_id: str, *, store: Store | None = None, on_event: Emit | None = None
+        self, run_id: str, *, store: Store | None = None, on_event: Callable[[StreamEvent], object] | None = None
     ) -> RunHandle:
         """Reopen one of this agent's runs. Its last decision continues the run in this process."""
         session, run = self._locate(run_id, store)
-        return RunHandle(session.store._resources, run, Background(self.spec, session, on_event))
+        return Background(self._spec, session, on_event).handle(run)
 
     def work(
         self,
@@ -194,24 +232,52 @@ class Agent:
 
         It goes on until `stop` is set or, with `until_idle`, until there are none.
         """
-        worker = Worker(self.spec, self._store(store), check_count(concurrency, "concurrency", 1))
+        return block_on(self._work(store, concurrency, until_idle, stop))
+
+    async def awork(
+        self,
+        store: Store | None = None,
+        *,
+        concurrency: int = 8,
+        until_idle: bool = False,
+        stop: threading.Event | None = None,
+    ) -> int:
+        """The async form of `work`: drive queued and abandoned runs, and return how many."""
+        pool = self._store(store)._resources.runtime.pool
+        return await run_async(partial(self._work, store, concurrency, until_idle, stop), pool)
+
+    asubmit = awaitable(submit)
+    ahandle = awaitable(handle)
+
+    def _run(
+        self, session: Session | MessageLog, command: Command, emit: Emit | None
+    ) -> Steps[Reply]:
+        if isinstance(session, Session):
+            return Runner(self._spec, session, waiting=True).run(command, emit)
+        return run_unstored(self._spec, self.store, session, command, emit)
+
+    def _resume(self, run_id: str, store: Store | None, allow_changes: bool) -> Steps[Reply]:
+        session, run = self._locate(run_id, store)
+        return Runner(self._spec, session, waiting=True, allow_changes=allow_changes).resume(run)
+
+    def _work(
+        self, store: Store | None, concurrency: int, until_idle: bool, stop: threading.Event | None
+    ) -> Steps[int]:
+        worker = Worker(self._spec, self._store(store), check_count(concurrency, "concurrency", 1))
         return worker.work(stop or threading.Event(), until_idle)
 
-    arun = awaitable(run)
-    astream = async_iterable(stream)
-    asubmit = awaitable(submit)
-    aresume = awaitable(resume)
-    ahandle = awaitable(handle)
-    awork = awaitable(work)
+    def _pool(self, session: Session | MessageLog) -> Pool:
+        store = session.store if isinstance(session, Session) else self.store
+        return store._resources.runtime.pool if store else SHARED_POOL
 
     def _store(self, store: Store | None = None) -> Store:
-        if (store := self.store if store is None else check_store(store)) is None:
+        if (store := store or self.store) is None:
             raise ConfigError("This needs a store. Create the agent with Agent(..., store=store).")
         return store
 
     def _locate(self, run_id: str, store: Store | None) -> tuple[Session, int]:
         store = self._store(store)
-        key, run = store.runs.locate(run_id)
+        key, run = store.runs._locate(run_id)
         if run.agent != self.name:
             raise ConfigError(f"{run_id} belongs to the agent {run.agent!r}, not {self.name!r}.")
         return Session(store, key), run.id
@@ -219,22 +285,26 @@ class Agent:
     def _prepare(
         self, text: str | Message, options: TurnOptions, max_queued: int = limits.QUEUED_TURNS
     ) -> tuple[Session | MessageLog, Command]:
-        if unknown := options.keys() - TurnOptions.__annotations__.keys():
-            known = ", ".join(TurnOptions.__annotations__)
-            raise InvalidInputError(f"Unknown option {min(unknown)!r}. The options are: {known}.")
         message = text if isinstance(text, Message) else Message("user", text)
         if files := options.get("files"):
-            message = message.with_parts([*message.parts, *check_list(files, "files")])
+            message = message.with_parts([*message.parts, *files])
         if message.role != "user":
             raise InvalidInputError(f"A turn starts with a user's message, not {message.role!r}.")
         if not message.text.strip() and not any(isinstance(p, File) for p in message.parts):
             raise InvalidInputError("The message is blank. Give it some text or a file.")
-        if (if_busy := options.get("if_busy", "queue")) not in ("queue", "reject"):
-            raise InvalidInputError(f"if_busy must be 'queue' or 'reject', not {if_busy!r}.")
         if (command_id := options.get("command_id")) is not None:
             check_id(command_id, "command id")
-        command = Command(message, command_id, if_busy == "reject", max_queued)
+        reject = options.get("if_busy") == "reject"
+        command = Command(message, command_id, reject, max_queued, self._choices(options))
         return self._session(options), command
+
+    def _choices(self, options: TurnOptions) -> Choices:
+        withdraws = (options.get("if_paused") or self._spec.if_paused) == "withdraw"
+        if (recall := options.get("recall")) is None:
+            return Choices(withdraws=True) if withdraws else NO_CHOICES
+        choices = Choices(recall=self._spec.recall_choice(recall), withdraws=withdraws)
+        self._spec.context_for(choices)  # A mistake is refused now, before the turn is stored.
+        return choices
 
     def _session(self, options: TurnOptions) -> Session | MessageLog:
         session, earlier = options.get("session"), options.get("messages")
@@ -246,23 +316,6 @@ class Agent:
             return session
         if options.get("command_id") is not None:
             raise ConfigError("command_id needs a session of a Store, which keeps its receipt.")
-        if self.spec.max_session_tokens is not None:
+        if self._spec.max_session_tokens is not None:
             raise ConfigError("max_session_tokens needs a session of a Store, which counts them.")
-        if session is None:
-            return ListLog(check_list(earlier or (), "messages"))
-        if not isinstance(session, MessageLog):
-            raise InvalidInputError(
-                f"session must be a Session, an id or a MessageLog, not {type(session).__name__}."
-            )
-        return session
-
-    def _run(self, session: Session | MessageLog, command: Command, emit: Emit | None) -> Reply:
-        if isinstance(session, Session):
-            return Attendant(self.spec, session, waiting=True).run(command, emit)
-        journal = PlainJournal(session, command.message)
-        with current_cancellation().waking(journal.cancellation.request):
-            seen = drive(Turn(self.spec, journal, None, self.store, emit)) or Review()
-        reply = make_reply(
-            journal.run_id, "succeeded", None, journal.usage, journal.entries(), seen
-        )
-        return self.spec.with_output(reply)
+        return ListLog(list(earlier or ())) if session is None else session

@@ -3,17 +3,19 @@
 Spans are named by the GenAI conventions. They carry ids and counts, never text.
 """
 
+import logging
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from queue import SimpleQueue
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from threadkeep.aio import awaited, is_async, resolve
 from threadkeep.messages import ToolCall, ToolResult
+from threadkeep.runs.runtime import Runtime
 from threadkeep.store.replies import Reply
-from threadkeep.threads import Task, current_cancellation
+from threadkeep.threads import Channel, Steps
 from threadkeep.usage import Usage
 
 
@@ -35,7 +37,7 @@ class StreamEvent(Struct, frozen=True):
 Emit: TypeAlias = Callable[[StreamEvent], None]
 
 
-def report(run: Callable[[Emit], Reply], emit: Emit) -> None:
+async def report(run: Callable[[Emit], Steps[Reply]], emit: Emit) -> None:
     """Run, and end with the reply. An answer that was not streamed is sent in one piece."""
     last = ""
 
@@ -44,29 +46,47 @@ def report(run: Callable[[Emit], Reply], emit: Emit) -> None:
         last = last if event.kind == "thinking" else event.kind
         emit(event)
 
-    reply = run(forward)
+    reply = await run(forward)
     if last != "text" and reply.text and reply.state in ("succeeded", "over_budget"):
         emit(StreamEvent("text", reply.text))
     emit(StreamEvent("done", reply=reply))
 
 
-def stream(run: Callable[[Emit], Reply]) -> Generator[StreamEvent, None, None]:
-    """Run on another thread and yield its events. Closing the generator cancels the run."""
-    events: SimpleQueue[StreamEvent | None] = SimpleQueue()
-    task = Task(lambda: report(run, events.put), lambda _: events.put(None))
+class Listener:
+    """Gives a run's events to a user's `on_event`, in order. Its errors are only logged.
+
+    An async one is awaited by a job of its own, so that the run never waits for it.
+    """
+
+    def __init__(self, on_event: Callable[[StreamEvent], object], runtime: Runtime) -> None:
+        self._on_event, self._runtime = on_event, runtime
+        self._backlog: Channel[StreamEvent | None] = Channel()
+
+    def __enter__(self) -> Emit:
+        if not is_async(self._on_event):
+            return self._tell
+        self._runtime.spawn(self._tell_backlog)
+        return self._backlog.put
+
+    def __exit__(self, *_: object) -> None:
+        self._backlog.put(None)
+
+    def _tell(self, event: StreamEvent) -> None:
+        with _logging_errors():
+            resolve(self._on_event(event))
+
+    async def _tell_backlog(self) -> None:
+        while (event := await self._backlog.get()) is not None:
+            with _logging_errors():
+                await awaited(self._on_event(event))
+
+
+@contextmanager
+def _logging_errors() -> Iterator[None]:
     try:
-        while True:
-            # Under `async for`, each step comes from another task.
-            consumer = current_cancellation()
-            with consumer.waking(lambda: events.put(None)):
-                event = events.get()
-            consumer.check()
-            if event is None:
-                return task.result()
-            yield event
-    finally:
-        task.cancellation.request()
-        task.wait()
+        yield
+    except Exception:
+        logging.getLogger("threadkeep").exception("An on_event listener failed.")
 
 
 Attributes: TypeAlias = dict[str, str | int]

@@ -1,15 +1,26 @@
-"""The tool loop. It keeps nothing that the journal does not, so a run resumes from any step."""
+"""The tool loop. It keeps nothing that the journal does not, so a run resumes from any step.
 
-from threadkeep.agent import events
+It is a coroutine that awaits only models and tools: see `threads.py` for how it is run.
+"""
+
+from msgspec.structs import replace
+
+from threadkeep.agent import events, model_calls
 from threadkeep.agent.events import StreamEvent
-from threadkeep.agent.model_calls import Asker, Turn
-from threadkeep.agent.tool_calls import ToolRound, with_unique_call_ids
+from threadkeep.agent.model_calls import Retries
+from threadkeep.agent.tool_calls import ToolCalls, with_unique_call_ids
+from threadkeep.agent.turn import Turn
 from threadkeep.context import Review
+from threadkeep.context.builder import Answer, Prepared, Retry
+from threadkeep.context.summaries import SummaryJob
 from threadkeep.errors import (
+    ContextBudgetError,
+    ContextOverflowError,
     LeaseLostError,
     RunError,
     StepLimitError,
     StorageError,
+    ThinkingBindingError,
     ThreadkeepError,
 )
 from threadkeep.runs.journal import Step
@@ -19,7 +30,7 @@ _SUCCEEDED = Outcome("succeeded")
 _OVER_BUDGET = Outcome("over_budget", "This session has used up its token budget.")
 
 
-def drive(turn: Turn) -> Review | None:
+async def run_loop(turn: Turn) -> Review | None:
     """Work until the run ends or pauses. A failure is recorded, then raised.
 
     Returns the review of the answer, if there is one.
@@ -32,17 +43,92 @@ def drive(turn: Turn) -> Review | None:
         attributes["gen_ai.conversation.id"] = turn.session.id
     with events.span("invoke_agent", turn.spec.name, attributes):
         try:
-            return _steps(turn)
+            return await _steps(turn)
         except (LeaseLostError, StorageError):
             raise
         except ThreadkeepError as error:
             _fail(turn, error)
             raise
         except Exception as error:
-            failure = RunError(f"The run failed: {type(error).__name__}: {error}")
+            failure = RunError(f"The run failed with {type(error).__name__}.")
             failure.retryable = True
             _fail(turn, failure)
             raise failure from error
+
+
+async def _steps(turn: Turn) -> Review | None:
+    await turn.open()
+    tools, retries = ToolCalls(turn), Retries(turn)
+    while True:
+        # Run the tools that the last response asked for.
+        if not await tools.run() or _end_early(turn):
+            return None
+
+        # Gather, plan and render the request.
+        prepared = await _prepare(turn, retries.lessons)
+        if isinstance(prepared, Answer):
+            turn.note("answer_refused")
+            return _commit_answer(turn, prepared)
+        if turn.over_budget:  # A summary used up the session's tokens.
+            continue
+
+        # Call the model.
+        try:
+            response = await model_calls.respond(turn, prepared)
+        except (ContextOverflowError, ThinkingBindingError) as error:
+            retries.learn_from_error(error, prepared)
+            continue
+        if retries.learn_from_output(response):
+            continue
+        response = replace(response, message=with_unique_call_ids(response.message))
+        answer = turn.context.answer(prepared, response)
+
+        # Commit the response, with the intent to make its calls.
+        if not turn.own_calls(answer.message):
+            return _commit_answer(turn, answer)
+        await tools.commit_intent(answer)
+        retries = Retries(turn)
+
+
+async def _prepare(turn: Turn, lessons: Retry) -> Prepared | Answer:
+    """The next request, or a grounded agent's refusal. The plan may need a summary first."""
+    history, summarized = turn.journal.history, None
+    try:
+        while isinstance(step := turn.context.prepare(history, lessons, summarized), SummaryJob):
+            await model_calls.summarize(turn, summarized := step)
+    except ContextBudgetError as error:
+        if lessons.ceiling is None:
+            raise
+        raise ContextOverflowError(
+            f"{turn.spec.model.name} says that the request is too long, even with no "
+            "history. Shorten the message, the instructions or the tools, lower "
+            "max_output_tokens, or use a model with a longer context."
+        ) from error
+    return step
+
+
+def _commit_answer(turn: Turn, answer: Answer) -> Review:
+    if answer.rewritten:
+        turn.emit(StreamEvent("retry"))
+    also = turn.spec.with_answer
+    turn.commit(Step(response=answer.message, record=answer.record, outcome=_SUCCEEDED, also=also))
+    return answer.review
+
+
+def _end_early(turn: Turn) -> bool:
+    """End the run if it may not call the model again, and say whether it did."""
+    if turn.waits_for_client:
+        turn.commit(Step(outcome=_SUCCEEDED, also=turn.spec.with_answer))
+    elif turn.over_budget:
+        turn.commit(Step(outcome=_OVER_BUDGET))
+    elif turn.journal.steps >= turn.spec.max_steps:
+        raise StepLimitError(
+            f"The model was still calling tools after {turn.journal.steps} steps. "
+            "Raise max_steps, or tell it when to stop."
+        )
+    else:
+        return False
+    return True
 
 
 def _fail(turn: Turn, error: ThreadkeepError) -> None:
@@ -52,36 +138,3 @@ def _fail(turn: Turn, error: ThreadkeepError) -> None:
         error.run_id, resumable = turn.journal.run_id, error.retryable
     note = str(error).encode(errors="replace").decode()
     turn.commit(Step(outcome=Outcome("failed", note, type(error).__name__, resumable)))
-
-
-def _steps(turn: Turn) -> Review | None:
-    journal, asker = turn.journal, Asker(turn)
-    tools = ToolRound(turn, asker)
-    while True:
-        while journal.actions:
-            tools.run()
-            if journal.actions and journal.pause():
-                return None
-        if turn.over_budget:
-            turn.commit(Step(outcome=_OVER_BUDGET))
-            return None
-        if journal.steps >= turn.spec.max_steps:
-            raise StepLimitError(
-                f"The model was still calling tools after {journal.steps} steps. "
-                "Raise max_steps, or tell it when to stop."
-            )
-        if (answer := asker.ask()) is None:
-            continue  # A summary or a retry used up the session's tokens.
-        response = with_unique_call_ids(answer.message)
-        step = Step(response=response, record=answer.record)
-        if not (calls := response.tool_calls):
-            step.outcome, step.also = _SUCCEEDED, turn.spec.with_answer
-            turn.commit(step)
-            return answer.review
-        tools.plan(step, calls)
-        journal.cancellation.check()
-        turn.commit(step)
-        for call in calls:
-            turn.emit(StreamEvent("tool_call", call=call))
-        for _, refusal in step.results:
-            turn.emit(StreamEvent("tool_result", result=refusal.tool_results[0]))

@@ -1,32 +1,42 @@
 """An agent's settings, checked once."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import msgspec
 
 from threadkeep.agent.tools import Tool
 from threadkeep.context import ContextSettings
 from threadkeep.db import Tx
-from threadkeep.errors import ConfigError
+from threadkeep.errors import ConfigError, InvalidInputError
 from threadkeep.models.base import Model
+from threadkeep.recall.gather import Recall, recall_options
 from threadkeep.runs.audit import digest
-from threadkeep.runs.records import Run, Signature
+from threadkeep.runs.records import Choices, Run, Signature
 from threadkeep.sessions.heads import Head
 from threadkeep.store.replies import Reply
 from threadkeep.store.session import Session
+from threadkeep.store.user import User
+from threadkeep.values import Json, clean_json
 
 if TYPE_CHECKING:
     from threadkeep.agent.schemas import Output
+
+IfPaused: TypeAlias = Literal["reject", "withdraw"]
+Instructions: TypeAlias = Callable[[User | None, Session | None], str | Awaitable[str]]
+
+# A turn's choices are stored, so that any process can go on with it, and code cannot be.
+_AGENTS_OWN = ("retrievers", "reranker")
+_TURNS_OWN = tuple(name for name in Recall.__struct_fields__ if name not in _AGENTS_OWN)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSpec:
     name: str
     model: Model
-    instructions: str
+    instructions: "str | Instructions"
     tools: Mapping[str, Tool[..., Any]]
     context: ContextSettings
     output: "Output | None"
@@ -34,6 +44,7 @@ class AgentSpec:
     max_session_tokens: int | None
     model_timeout: float
     approval_timeout: float
+    if_paused: IfPaused
     with_answer: tuple[Callable[[Tx, Head, Run], object], ...] = ()
     """Writes that commit together with a stored run's answer."""
     after_run: tuple[Callable[[Session, Reply], object], ...] = ()
@@ -48,9 +59,42 @@ class AgentSpec:
             name: short((tool.spec, bool(tool.needs_approval), tool.repeatable))
             for name, tool in self.tools.items()
         }
-        return Signature(
-            short(self.instructions), tools, short(self.output.schema) if self.output else ""
-        )
+        # A function may answer differently each time, so only its presence counts.
+        instructions = self.instructions if isinstance(self.instructions, str) else None
+        output = short(self.output.schema) if self.output else ""
+        return Signature(short(instructions), tools, output)
+
+    def recall_choice(self, chosen: bool | Recall | Mapping[str, Json]) -> bool | dict[str, Json]:
+        """A turn's `recall=` as it is stored: on, off, or the options that it changes."""
+        if isinstance(chosen, bool):
+            return chosen
+        if isinstance(chosen, Recall):
+            own = recall_options(self.context.recall) or Recall()
+            other_retrievers = chosen.retrievers and [*chosen.retrievers] != [*own.retrievers]
+            if other_retrievers or chosen.reranker not in (None, own.reranker):
+                raise ConfigError(
+                    "A turn cannot bring its own retrievers or reranker, since another process "
+                    "may have to finish it. Give them to the agent."
+                )
+            chosen = {name: getattr(chosen, name) for name in _TURNS_OWN}
+        if unknown := chosen.keys() - _TURNS_OWN:
+            known = ", ".join(_TURNS_OWN)
+            raise InvalidInputError(f"A turn's recall has no {min(unknown)!r}. It has: {known}.")
+        return dict(clean_json(dict(chosen), "A turn's recall"))
+
+    def context_for(self, choices: Choices) -> ContextSettings:
+        """The agent's context settings, with what a turn has chosen for itself."""
+        changes: dict[str, object] = {}
+        if choices.max_output_tokens is not None:
+            changes["max_output_tokens"] = choices.max_output_tokens
+        if choices.recall is False:
+            changes["recall"] = False
+        elif choices.recall is not None:
+            own = msgspec.structs.asdict(recall_options(self.context.recall) or Recall())
+            changes["recall"] = Recall(**own | ({} if choices.recall is True else choices.recall))
+        if not changes:
+            return self.context
+        return ContextSettings(**msgspec.structs.asdict(self.context) | changes)
 
     def with_output(self, reply: Reply) -> Reply:
         """Add the typed answer to a reply."""

@@ -3,18 +3,19 @@
 import logging
 import time
 import traceback
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from threadkeep import limits
+from threadkeep import aio, limits
 from threadkeep.agent import events
 from threadkeep.agent.events import StreamEvent
-from threadkeep.agent.model_calls import Asker, Turn
-from threadkeep.agent.tools import Question, Tool, ToolContext
-from threadkeep.aio import resolve
+from threadkeep.agent.tools import Question, Tool, ToolContext, bind_rule
+from threadkeep.agent.turn import Turn
+from threadkeep.aio import SHARED_POOL, awaited, is_async
+from threadkeep.context.builder import Answer
 from threadkeep.errors import (
     InvalidInputError,
     LimitError,
@@ -26,7 +27,7 @@ from threadkeep.messages import File, Message, ToolCall, encode_message, new_cal
 from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
 from threadkeep.runs.audit import digest
 from threadkeep.runs.journal import Step
-from threadkeep.threads import Cancelled, Task
+from threadkeep.threads import Cancelled, Job, Signal, cancelled_by, delay, time_limit
 from threadkeep.values import clean_text
 
 if TYPE_CHECKING:
@@ -39,22 +40,28 @@ _UNSETTLED = (
 )
 
 _RETRY_SECONDS = 0.1
-# A Ctrl-C that comes just as a wait begins is raised only when the wait ends.
-_LONGEST_WAIT = 0.5
+_NO_LIMIT = 1e9
 
 _log = logging.getLogger("threadkeep")
 
 Ending = Message | Question
 
 
-class ToolRound:
-    def __init__(self, turn: Turn, asker: Asker) -> None:
-        self._turn, self._asker, self._journal = turn, asker, turn.journal
+class ToolCalls:
+    """The tool calls of one turn."""
 
-    def plan(self, step: Step, calls: list[ToolCall]) -> None:
-        """Add to a response's step the intent to run each call, or the reason not to."""
-        journal, unsettled = self._journal, self._journal.unsettled()
-        deadline = journal.now() + int(self._turn.spec.approval_timeout * 1e6)
+    def __init__(self, turn: Turn) -> None:
+        self._turn, self._journal = turn, turn.journal
+        self._running: dict[Job[Ending], tuple[Action, float]] = {}
+        """Each call under way, with its deadline."""
+        self._ended: deque[Job[Ending]] = deque()
+        self._changed = Signal()
+
+    async def commit_intent(self, answer: Answer) -> None:
+        """Save a response with the intent to run each of its calls, or the reason not to."""
+        turn, journal = self._turn, self._journal
+        calls, unsettled = turn.own_calls(answer.message), journal.unsettled()
+        deadline = journal.now() + int(turn.spec.approval_timeout * 1e6)
         actions: list[Action] = []
         refusals: list[tuple[Action, Message]] = []
         for index, call in enumerate(calls):
@@ -62,60 +69,71 @@ class ToolRound:
             action = Action(id, journal.run_id, call, "", "ready")
             try:
                 tool, arguments = self._check(call)
-                fingerprint = digest(
-                    journal.salt, b"%b:%b" % (tool.name.encode(), arguments.canonical)
+                fingerprint = b"%b:%b" % (tool.name.encode(), arguments.canonical)
+                action = action.to(
+                    "ready", digest=digest(journal.salt, fingerprint), repeatable=tool.repeatable
                 )
-                action = action.to("ready", digest=fingerprint, repeatable=tool.repeatable)
-                if fingerprint in unsettled:
+                if action.digest in unsettled:
                     raise ToolError(_UNSETTLED)
-                if resolve(tool.wants_approval(arguments.values)):
+                if await self._needs_approval(tool, arguments):
                     action = action.to("approval", expires_at=deadline)
                 elif len(actions) < limits.PARALLEL_TOOL_CALLS:
                     action = action.to("started")
                 actions.append(action)
             except Exception as error:  # Validators and approval rules are the user's code.
                 refusals.append((action, _failure(action, error)))
-        step.actions, step.results = actions, refusals
+        journal.cancellation.check()
+        turn.commit(
+            Step(response=answer.message, record=answer.record, actions=actions, results=refusals)
+        )
+        for call in calls:
+            turn.emit(StreamEvent("tool_call", call=call))
+        for _, refusal in refusals:
+            turn.emit(StreamEvent("tool_result", result=refusal.tool_results[0]))
 
-    def run(self) -> None:
-        """Run every call that may run. Those that wait for a person are left in the journal."""
-        cancellation = self._journal.cancellation
-        ended: SimpleQueue[Task[Ending] | None] = SimpleQueue()
-        running: dict[Task[Ending], tuple[Action, float]] = {}
+    async def _needs_approval(self, tool: Tool[..., Any], arguments: "Arguments") -> bool:
+        if not callable(rule := tool.needs_approval):
+            return rule
+        with time_limit(tool.timeout or _NO_LIMIT, self._journal.cancellation):
+            return bool(await aio.call(bind_rule(rule, arguments.values)))
+
+    async def run(self) -> bool:
+        """Run the open calls. False if the run has paused, because some wait for a person."""
+        while self._journal.actions:
+            await self._run_those_that_may()
+            if self._journal.actions and self._journal.pause():
+                return False
+        return True
+
+    async def _run_those_that_may(self) -> None:
         try:
-            with cancellation.waking(lambda: ended.put(None)):
-                while True:
-                    cancellation.check()
-                    for action in self._startable([action for action, _ in running.values()]):
-                        tool = self._asker.tools.get(action.call.name)
-                        timeout = (tool and tool.timeout) or 1e9
-                        task = Task(lambda a=action: self._execute(a), ended.put)  # type: ignore[misc]
-                        running[task] = (action, time.monotonic() + timeout)
-                    if not running:
-                        return
-                    self._save_next(running, ended)
+            while True:
+                self._journal.cancellation.check()
+                for action in self._startable([action for action, _ in self._running.values()]):
+                    await self._start(action)
+                if not self._running:
+                    return
+                await self._save_next()
         except (Cancelled, KeyboardInterrupt) as error:
-            # Ctrl-C can land between a call's start and its entry in `running`.
-            self._save_what_is_known(running, complete=isinstance(error, Cancelled))
+            # Ctrl-C can land between a call's start and its entry in `_running`.
+            self._turn.unsaved = self._what_is_known(complete=isinstance(error, Cancelled))
             raise
         finally:
-            for task in running:
-                task.cancellation.request()
+            for job in self._running:
+                job.cancellation.request()
 
-    def _save_what_is_known(
-        self, running: dict[Task[Ending], tuple[Action, float]], complete: bool
-    ) -> None:
-        """On the way out, leave only the calls that are really under way with no outcome."""
+    def _what_is_known(self, complete: bool) -> list[Step]:
+        """The endings that are not saved yet and, if `complete`, the calls that never began."""
         started = {a.id: a for a in self._journal.actions.values() if a.state == "started"}
-        with suppress(ThreadkeepError):
-            for task, (action, _) in running.items():
-                ended = task.wait(0) and task.error is None and not task.cancellation.requested
-                if started.pop(action.id, None) and ended:
-                    step = _ending_step(action, task.result())
-                    step.unless_saved = action
-                    self._turn.commit(step)
-            if complete and started:
-                self._turn.commit(Step(actions=[a.to("ready") for a in started.values()]))
+        steps = []
+        for job, (action, _) in self._running.items():
+            ended = job.done and job.error is None and not job.cancellation.requested
+            if started.pop(action.id, None) and ended:
+                steps.append(_ending_step(action, job.result()))
+                steps[-1].unless_saved = action
+        if complete and started:
+            steps.append(Step(actions=[action.to("ready") for action in started.values()]))
+        return steps
 
     def _startable(self, running: list[Action]) -> list[Action]:
         """The calls to start now, with their intent on record."""
@@ -128,29 +146,39 @@ class ToolRound:
             self._turn.commit(Step(actions=ready))
         return started + ready
 
-    def _save_next(
-        self,
-        running: dict[Task[Ending], tuple[Action, float]],
-        ended: SimpleQueue[Task[Ending] | None],
-    ) -> None:
-        first_due = min(running, key=lambda task: running[task][1])
-        left = max(running[first_due][1] - time.monotonic(), 0)
+    async def _start(self, action: Action) -> None:
+        """An async tool needs a thread only before and after it runs. Any other gets its own."""
+        tool, store = self._turn.tools.get(action.call.name), self._turn.store
+        shared = store._resources.runtime.pool if store else SHARED_POOL
+        pool = shared if tool is None or is_async(tool.function) else None
         try:
-            task = ended.get(timeout=min(left, _LONGEST_WAIT))
-        except Empty:
-            if left > _LONGEST_WAIT:
-                return
-            action = running[first_due][0]
-            first_due.cancellation.request()
-            self._save(action, Step(results=[_timed_out(action)]))
-            del running[first_due]
-            return
-        if task in running:
-            action = running[task][0]
-            self._save(action, _ending_step(action, task.result()))
-            del running[task]
+            job = Job(partial(self._execute, action), self._on_end, pool)
+        except RuntimeError:  # The system allows no more threads.
+            result = action.result("Not run: the host is overloaded. Try again.", is_error=True)
+            await self._save(action, Step(results=[(action, result)]))
+        else:
+            self._running[job] = (action, time.monotonic() + ((tool and tool.timeout) or _NO_LIMIT))
 
-    def _save(self, action: Action, step: Step) -> None:
+    def _on_end(self, job: Job[Ending]) -> None:
+        self._ended.append(job)
+        self._changed.set()
+
+    async def _save_next(self) -> None:
+        """Save the call that ends or times out next."""
+        job = min(self._running, key=lambda job: self._running[job][1])
+        action, deadline = self._running[job]
+        while not self._ended and (left := deadline - time.monotonic()) > 0:
+            with cancelled_by(self._journal.cancellation):
+                await self._changed.wait(left)
+        if not self._ended:
+            job.cancellation.request()
+            await self._save(action, Step(results=[_timed_out(action)]))
+        elif (job := self._ended.popleft()) in self._running:
+            action = self._running[job][0]
+            await self._save(action, _ending_step(action, job.result()))
+        self._running.pop(job, None)
+
+    async def _save(self, action: Action, step: Step) -> None:
         """Only this process knows how the call ended, so it outwaits a short outage."""
         deadline = time.monotonic() + self._journal.patience
         while True:
@@ -161,13 +189,13 @@ class ToolRound:
                 if time.monotonic() >= deadline:
                     raise
                 step.unless_saved = action
-                time.sleep(_RETRY_SECONDS)
+                await delay(_RETRY_SECONDS)
                 self._journal.cancellation.check()
         for _, result in step.results:
             self._turn.emit(StreamEvent("tool_result", result=result.tool_results[0]))
 
     def _check(self, call: ToolCall) -> tuple[Tool[..., Any], "Arguments"]:
-        tools = self._asker.tools
+        tools = self._turn.tools
         if (tool := tools.get(call.name)) is None:
             known = ", ".join(tools) or "none"
             raise ToolError(f"There is no tool {call.name!r}. The tools are: {known}.")
@@ -176,7 +204,7 @@ class ToolRound:
         except InvalidInputError as error:
             raise ToolError(str(error)) from error
 
-    def _execute(self, action: Action) -> Ending:
+    async def _execute(self, action: Action) -> Ending:
         turn, call = self._turn, action.call
         key = digest(self._journal.salt, action.id.encode())
         context = ToolContext(action.run_id, call.id, key, turn.session, turn.store)
@@ -188,13 +216,13 @@ class ToolRound:
         try:
             with events.span("execute_tool", call.name, attributes):
                 tool, arguments = self._check(call)
-                value = resolve(tool.parameters.bind(arguments, context)())
+                value = await awaited(tool.parameters.bind(arguments, context)())
         except (Exception, SystemExit) as error:  # Such as from argparse, inside the tool.
             return _failure(action, error)
         if isinstance(value, Question):
             return Question(clean_text(str(value.text)))
         try:
-            result = self._asker.prepare_result(_result(action, value))
+            result = turn.results.set_aside(_result(action, value))
             encode_message(result, 0)
         except Exception as error:
             cause = error if isinstance(error, LimitError) else _type_only(action, error)

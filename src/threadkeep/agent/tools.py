@@ -4,11 +4,12 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from msgspec import Struct
 
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError
 from threadkeep.models.base import ToolSpec
 from threadkeep.sessions.state import State
@@ -51,6 +52,7 @@ class ToolContext:
 
     @property
     def session(self) -> Session:
+        """The run's session. Once that is deleted, this never reaches a newer one of its name."""
         if self._session is None:
             raise ConfigError("This tool needs a session of a Store, and the run has none.")
         return self._session
@@ -62,13 +64,13 @@ class ToolContext:
 
     @property
     def store(self) -> Store:
+        """The store of the run's session, or else the agent's."""
         return self._store or self.session.store
 
     @property
     def user(self) -> User | None:
         """The session's user, if it has one."""
-        user_id = self._session and self._session.user_id
-        return self.store.user(user_id) if user_id else None
+        return self._session and self._session._user
 
     @property
     def cancelled(self) -> bool:
@@ -76,6 +78,7 @@ class ToolContext:
         return current_cancellation().requested
 
 
+@checked
 class Tool(Generic[P, R]):
     """A function that a model may call. Make one with `@tool`; it stays callable."""
 
@@ -88,12 +91,10 @@ class Tool(Generic[P, R]):
         repeatable: bool = False,
         timeout: float | None = DEFAULT_TIMEOUT,
     ) -> None:
-        if not callable(function):
-            raise ConfigError(f"A tool must be a function, not {type(function).__name__}.")
         update_wrapper(self, function, updated=())
         self.function = function
         self.name = name or str(getattr(function, "__name__", ""))
-        if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)):
+        if not _NAME.fullmatch(self.name):
             raise ConfigError(
                 f"{self.name!r} cannot name a tool. Use tool(name=...) with up to 64 ASCII "
                 "letters, digits, '_' and '-', starting with a letter or '_'."
@@ -103,6 +104,8 @@ class Tool(Generic[P, R]):
         )
         self.needs_approval, self.repeatable = needs_approval, repeatable
         self.timeout = None if timeout is None else check_seconds(timeout, "A tool's timeout")
+        if self.timeout == 0:
+            raise ConfigError("A tool's timeout must be more than 0. For no limit, use None.")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -117,23 +120,23 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def parameters(self) -> "Parameters":
+        """The function's parameters, which check and bind a call's arguments."""
         from threadkeep.agent.schemas import Parameters
 
         return Parameters(self.function, self.name, ToolContext)
 
     @cached_property
     def spec(self) -> ToolSpec:
+        """The tool as a model sees it: its name, description and JSON Schema."""
         return ToolSpec(self.name, self.description, self.parameters.schema)
 
-    def wants_approval(self, arguments: dict[str, Any]) -> object:
-        """Truthy if this call must wait. A rule is given the arguments that it names."""
-        rule = self.needs_approval
-        if not callable(rule):
-            return rule
-        named = inspect.signature(rule).parameters
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values()):
-            return rule(**arguments)
-        return rule(**{name: value for name, value in arguments.items() if name in named})
+
+def bind_rule(rule: Callable[..., object], arguments: dict[str, Any]) -> Callable[[], object]:
+    """An approval rule, with those of a call's arguments that it names."""
+    named = inspect.signature(rule).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values()):
+        return partial(rule, **arguments)
+    return partial(rule, **{name: value for name, value in arguments.items() if name in named})
 
 
 @overload
@@ -156,6 +159,7 @@ def tool(function: Callable[P, R] | None = None, /, **options: Any) -> Any:
         needs_approval: True, or a rule over the arguments such as `lambda amount: amount > 100`.
         repeatable: Whether running a call twice is harmless. Only then is it rerun after a crash.
         timeout: Seconds, after which the model is told that the call's outcome is unknown.
+            None means no limit.
     """
     if function is None:
         return lambda function: Tool(function, **options)

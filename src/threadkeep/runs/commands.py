@@ -1,27 +1,40 @@
 """Admits a user's message to a session, once for each command id."""
 
+from collections.abc import Callable, Sequence
+
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from threadkeep import limits
+from threadkeep.db import Tx
 from threadkeep.errors import CommandConflictError, SessionBusyError, SessionPausedError
 from threadkeep.messages import File, Message, encode_message
 from threadkeep.runs import audit, queue, records
 from threadkeep.runs.ledger import Ledger, load_run, lock_run
 from threadkeep.runs.queue import Claimant, Standstill, Verdict
-from threadkeep.runs.records import Details, Run
+from threadkeep.runs.records import NO_CHOICES, Choices, Details, Run
 from threadkeep.runs.runtime import Runtime
 from threadkeep.scope import SessionKey
 from threadkeep.sessions import heads, log
+from threadkeep.sessions.heads import Head
 
 
 class Command(Struct, frozen=True):
     """A turn that someone asks for."""
 
-    message: Message
+    message: Message | None
+    """With None, it answers the log as it stands. That needs `choices.continues`."""
     id: str | None = None
     reject_if_busy: bool = False
     max_queued: int = limits.QUEUED_TURNS
+    choices: Choices = NO_CHOICES
+    earlier: Sequence[Message] = ()
+    """Appended to the log when the command is admitted."""
+    expected_revision: int | None = None
+    """Refuses the command if the log has moved, or a run is unfinished."""
+    also: Sequence[Callable[[Tx, Head, Run], object]] = ()
+    """Further writes that must commit with its admission."""
 
 
 class Admission(Struct, frozen=True):
@@ -45,8 +58,14 @@ def admit(
         else:
             head.check_writable()
             run = _admit_new(ledger, command, claimant, line)
+            for write in command.also:
+                write(tx, head, run)
             if command.id is not None:
                 records.save_receipt(tx, run, command.id, _digest(ledger, command, claimant.agent))
+        if run.finished_at is None and run.details.choices.groups != key.scope.carried:
+            # A run that goes on reads with the groups that its caller has now.
+            run.details.choices = replace(run.details.choices, groups=key.scope.carried)
+            ledger.touch(run)
         verdict: Verdict = Standstill.WAITING
         if run.finished_at is not None:
             verdict = Standstill.SETTLED
@@ -65,7 +84,7 @@ def _changed(run: Run, claimant: Claimant) -> bool:
 
 def _digest(ledger: Ledger, command: Command, agent: str) -> str:
     message = command.message
-    request = (agent, message.parts, message.name, message.metadata)
+    request = (agent, message.parts, message.name, message.metadata) if message else agent
     return audit.digest(ledger.head.salt, msgspec.json.encode(request, order="sorted"))
 
 
@@ -116,28 +135,35 @@ def _reopen(ledger: Ledger, run: Run, line: list[Run]) -> None:
 
 def _admit_new(ledger: Ledger, command: Command, claimant: Claimant, line: list[Run]) -> Run:
     head, now = ledger.head, ledger.now
+    log.check_revision(head, command.expected_revision)
     if line and (current := line[0]).paused:
         ledger.deny_expired(current)
         if current.state == "needs_reconciliation":
             ledger.finish(line.pop(0), queue.ABANDONED)
-        elif current.state == "needs_input" and current.agent == claimant.agent:
+        elif current.state == "needs_input" and current.agent == claimant.agent and command.message:
             return _answer(ledger, current, command.message)
+        elif current.state == "needs_approval" and command.choices.withdraws:
+            ledger.withdraw(line.pop(0))
         elif current.paused:
             raise SessionPausedError(
                 f"{queue.describe_pause(ledger, current)} Decide that or cancel the run, "
                 "then send this turn again."
             )
-    if command.reject_if_busy and any(not run.overdue(now) for run in line):
+    alone = command.reject_if_busy or command.expected_revision is not None
+    if alone and any(not run.overdue(now) for run in line):
         raise SessionBusyError(
             f"The session {head.name!r} is busy with {line[0].public_id}. "
             "Send the turn again when that has ended, or let it queue."
         )
     limits.check(f"The queue of {head.name!r}", len(line), command.max_queued, "waiting turns")
     head.runs += 1
-    details = Details(head.events + 1, command.id, claimant.signature)
+    details = Details(head.events + 1, command.id, claimant.signature, choices=command.choices)
     id = head.row_id(head.runs)
     run = Run(id, head.app, claimant.agent, "queued", None, None, now, None, 0, 0, 0, details)
-    ledger.inputs[id] = encode_message(command.message, now)
+    if command.earlier:
+        log.append(ledger.tx, head, [encode_message(message, now) for message in command.earlier])
+    if command.message is not None:
+        ledger.inputs[id] = encode_message(command.message, now)
     ledger.lease(run, None)
     line.append(run)
     return run

@@ -12,7 +12,7 @@ from threadkeep.messages import Message
 from threadkeep.runs import actions, audit
 from threadkeep.runs.actions import Action
 from threadkeep.runs.ledger import Ledger, lock_run
-from threadkeep.runs.records import Outcome, Run
+from threadkeep.runs.records import Choices, Outcome, Run
 from threadkeep.sessions import log
 from threadkeep.sessions.foreign import ForeignHistory, MessageLog, encode_item
 from threadkeep.sessions.heads import Head
@@ -52,9 +52,9 @@ class Journal(ABC):
     """For how many seconds a tool's result is offered again to a database that is down."""
 
     def __init__(
-        self, run_id: str, salt: bytes, first: int, steps: int, open_calls: list[Action]
+        self, run_id: str, salt: bytes, first: int, steps: int, open_calls: list[Action], choices: Choices
     ) -> None:
-        self.run_id, self.salt, self.steps = run_id, salt, steps
+        self.run_id, self.salt, self.steps, self.choices = run_id, salt, steps, choices
         self.first = first
         """The position of the user's message."""
         self.actions = {action.id: action for action in open_calls}
@@ -72,6 +72,10 @@ class Journal(ABC):
     @abstractmethod
     def now(self) -> int:
         """The time of the last commit, by the clock that deadlines use."""
+
+    @abstractmethod
+    def entries(self) -> list[Entry]:
+        """The run's own messages."""
 
     @abstractmethod
     def unsettled(self) -> set[str]:
@@ -96,7 +100,8 @@ class DurableJournal(Journal):
     """A run in the database. Each write first checks that the run is still this owner's."""
 
     def __init__(self, ledger: Ledger, run: Run, owner: int, open_calls: list[Action]) -> None:
-        super().__init__(run.public_id, ledger.head.salt, run.first, run.details.steps, open_calls)
+        salt, details = ledger.head.salt, run.details
+        super().__init__(run.public_id, salt, run.first, details.steps, open_calls, details.choices)
         self.runtime, self.owner = ledger.runtime, owner
         self.patience = self.runtime.leases.micros / 1e6
         self._written: list[Entry] = []
@@ -114,7 +119,6 @@ class DurableJournal(Journal):
         return self._now
 
     def entries(self) -> list[Entry]:
-        """The run's own messages."""
         run = self.run
         if [entry.position for entry in self._written] == [*range(run.first, run.last + 1)]:
             return self._written
@@ -186,9 +190,10 @@ def run_entries(history: History, run: Run) -> list[Entry]:
 class PlainJournal(Journal):
     """A run on a `MessageLog`. Its messages are saved, and the rest lives only in memory."""
 
-    def __init__(self, messages: MessageLog, message: Message) -> None:
+    def __init__(self, messages: MessageLog, message: Message, choices: Choices) -> None:
         self._log, self._revision = messages, messages.revision()
-        super().__init__(f"run_{os.urandom(8).hex()}", os.urandom(16), self._revision + 1, 0, [])
+        run_id = f"run_{os.urandom(8).hex()}"
+        super().__init__(run_id, os.urandom(16), self._revision + 1, 0, [], choices)
         self._unsettled: set[str] = set()
         self.usage = Usage()
         self.outcome: Outcome | None = None

@@ -111,6 +111,14 @@ class Ledger:
                     self.resolve(run, action, denial, "approval_expired")
             self.pause_or_queue(run, self.actions(run))
 
+    def withdraw(self, run: Run) -> None:
+        """Cancel a run that waits for approval, because its user has said something else."""
+        for action in self.actions(run):
+            if action.state == "approval":
+                text = "Not run: the user sent a new message before this call was approved."
+                self.resolve(run, action, action.result(text, is_error=True), "approval_withdrawn")
+        self.finish(run, Outcome("cancelled", "A new message withdrew the pending approval."))
+
     def finish(self, run: Run, outcome: Outcome) -> None:
         """End a run. Each call without a result gets one, so that the next turn can follow."""
         if outcome.state != "succeeded":
@@ -121,7 +129,7 @@ class Ledger:
         run.state, run.finished_at, run.owner, run.due_at = outcome.state, self.now, None, None
         run.details.outcome = outcome
         if not outcome.resumable:
-            run.details.signature = None
+            run.details.signature, run.details.choices = None, records.NO_CHOICES
         self.note(run, "run_finished", state=outcome.state, error=outcome.error or None)
 
     def _abandon(self, run: Run, action: Action) -> None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from threadkeep.db import Tx
 from threadkeep.errors import AgentChangedError, RunAbandonedError
-from threadkeep.runs import records
+from threadkeep.runs import audit, records
 from threadkeep.runs.journal import DurableJournal
 from threadkeep.runs.ledger import Ledger, lock_run
 from threadkeep.runs.records import Outcome, Run, Signature
@@ -68,16 +68,19 @@ def take_turn(
     if run.owner != claimant.token and run.held(now):
         return Standstill.WAITING
     for ahead in line[:place]:
-        if verdict := _pass(ledger, ahead, claimant):
+        if verdict := _pass(ledger, ahead, claimant, run.details.choices.withdraws):
             if wait and run.owner != claimant.token:
                 ledger.lease(run, claimant.token)
             return verdict
     return _claim(ledger, run, claimant)
 
 
-def _pass(ledger: Ledger, ahead: Run, claimant: Claimant) -> Verdict | None:
+def _pass(ledger: Ledger, ahead: Run, claimant: Claimant, withdraws: bool) -> Verdict | None:
     """Get past a run, or say why not. One whose process has gone never blocks for good."""
     ledger.deny_expired(ahead)
+    if withdraws and ahead.state == "needs_approval":
+        ledger.withdraw(ahead)
+        return None
     if ahead.paused:
         return Blocked(describe_pause(ledger, ahead))
     if ahead.held(ledger.now):
@@ -106,9 +109,12 @@ def _claim(ledger: Ledger, run: Run, claimant: Claimant) -> DurableJournal:
                 ledger.save_action(run, found, "tool_interrupted")
             open_calls.append(found)
     else:
-        message = ledger.inputs.get(run.id) or records.read_input(ledger.tx, run)
-        assert message is not None  # A run whose message was erased is never reopened.
-        ledger.write(run, message, ("run_started", {"agent": run.agent}))
+        started: audit.Note = ("run_started", {"agent": run.agent})
+        if message := ledger.inputs.get(run.id) or records.read_input(ledger.tx, run):
+            ledger.write(run, message, started)
+        else:  # It answers the log as it stands. A run whose message was erased is never reopened.
+            run.first = run.last = ledger.head.revision
+            ledger.note(run, started[0], **started[1])
     run.state, run.details.signature = "running", claimant.signature
     ledger.lease(run, claimant.token)
     return DurableJournal(ledger, run, claimant.token, open_calls)

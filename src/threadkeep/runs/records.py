@@ -8,9 +8,11 @@ from msgspec import Struct, field
 
 from threadkeep.db import Query, Row, Tx
 from threadkeep.errors import NotFoundError
+from threadkeep.models.base import ToolSpec
 from threadkeep.scope import SessionKey
 from threadkeep.sessions.heads import ID_BY_KEY, SPAN, Head
 from threadkeep.usage import Usage
+from threadkeep.values import Json
 
 PausedState: TypeAlias = Literal["needs_approval", "needs_input", "needs_reconciliation"]
 FinalState: TypeAlias = Literal["succeeded", "over_budget", "cancelled", "failed"]
@@ -52,6 +54,29 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     """Whether repeating its command takes it up again, while the conversation has not moved on."""
 
 
+class Choices(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What a turn has chosen for itself. It is kept with the run for as long as that may go on."""
+
+    recall: bool | dict[str, Json] | None = None
+    """On, off, or the recall options that differ from the agent's."""
+    groups: tuple[str, ...] = ()
+    """The groups that its caller carried."""
+    withdraws: bool = False
+    """Whether it cancels a run ahead that waits for an approval."""
+    instructions: str = ""
+    """Added to the agent's."""
+    max_output_tokens: int | None = None
+    output_schema: dict[str, Json] | None = None
+    """For an agent with no output type. The answer is not checked against it."""
+    client_tools: tuple[ToolSpec, ...] = ()
+    """Tools that the caller runs. A call to one ends the run, and is left unanswered in the log."""
+    continues: bool = False
+    """Whether it goes on with the latest user message, and has none of its own."""
+
+
+NO_CHOICES = Choices()
+
+
 class Details(Struct, omit_defaults=True):
     """The fields of a run that no query filters by."""
 
@@ -61,6 +86,7 @@ class Details(Struct, omit_defaults=True):
     steps: int = 0
     usage: Usage = field(default_factory=Usage)
     outcome: Outcome | None = None
+    choices: Choices = NO_CHOICES
 
 
 class Run(Struct):

@@ -86,16 +86,22 @@ class Runtime:
                     logging.getLogger("threadkeep").exception("An event listener failed.")
 
     @contextmanager
-    def attending(self, run: int) -> Iterator[None]:
-        """Say that this process is moving a run on, so that nobody here need poll for its end."""
-        ended = Cancellation()
-        first = self._attended.setdefault(run, ended) is ended
+    def attending(self, run: int) -> Iterator[Callable[[], None]]:
+        """Say that this process is moving a run on, so that nobody here need poll for its end.
+
+        That holds until the block ends, or calls the function that it is given.
+        """
+        ended = self._attended.setdefault(run, Cancellation())
+
+        def stop() -> None:
+            if self._attended.get(run) is ended:
+                self._attended.pop(run, None)
+            ended.request()
+
         try:
-            yield
+            yield stop
         finally:
-            if first:
-                del self._attended[run]
-                ended.request()
+            stop()
 
     async def wait_if_attended(self, run: int, signal: Signal, limit: float = math.inf) -> bool:
         """Wait until this process stops attending a run, or for `signal`. False if it is not."""

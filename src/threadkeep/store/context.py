@@ -174,7 +174,7 @@ def _summarize(job: SummaryJob) -> Usage:
     while job.pending:
         try:
             if isinstance(call := job.next_call(), ModelCall):
-                response = call.model.respond(call.request)
+                response = resolve(call.model.respond(call.request))
                 spent += msgspec.structs.replace(response.usage or Usage(), requests=1)
                 job.accept(response.message.text)
             else:

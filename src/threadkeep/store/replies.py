@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from threadkeep.context import ContextReport, Review
 from threadkeep.context.report import reviews
@@ -67,7 +68,7 @@ def make_reply(
 ) -> Reply:
     messages = [entry.message for entry in entries]
     if state == "succeeded":
-        text = messages[-1].text if messages else "[erased]"
+        text = next((m.text for m in reversed(messages) if m.role == "assistant"), "[erased]")
     elif outcome is not None:
         text = outcome.note
     else:
@@ -90,15 +91,15 @@ def make_reply(
     )
 
 
-def read_reply(resources: Resources, run_id: int) -> Reply:
-    """The reply of a stored run, as it stands."""
+def read_reply(resources: Resources, run_id: int, groups: tuple[str, ...] = ()) -> Reply:
+    """The reply of a stored run, as it stands, for a reader who carries these groups."""
     with resources.db.read() as tx:
         head, run = load_run(tx, run_id)
         pending = overview.pending(tx, head.id, run.public_id)
     history = StoredHistory(resources.db, head)
     entries = run_entries(history, run)
     responses = [entry for entry in entries if entry.record] or entries  # A refusal has no record.
-    references = References(lambda: resources.index, head.scope)
+    references = References(lambda: resources.index, replace(head.scope, carried=groups))
     seen = reviews(history, responses[-1:], references)[0] if responses else Review()
     details = run.details
     return make_reply(

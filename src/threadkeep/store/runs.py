@@ -7,6 +7,7 @@ from functools import partial
 from typing import Protocol, get_args
 
 from threadkeep.aio import awaitable, iterate, iterate_async, run_async
+from threadkeep.arguments import checked
 from threadkeep.errors import InvalidInputError, WaitTimeoutError
 from threadkeep.messages import Message
 from threadkeep.pages import Page
@@ -38,6 +39,7 @@ class Driver(Protocol):
         """Say, once, that the agent has changed and so will not drive the run."""
 
 
+@checked
 class RunHandle:
     """Follows and steers a run. `repeated` says that `submit()` found its command id in use.
 
@@ -48,9 +50,10 @@ class RunHandle:
     """
 
     def __init__(
-        self, resources: Resources, run: int, driver: Driver | None = None, repeated: bool = False
+        self, resources: Resources, run: int, driver: Driver | None = None, repeated: bool = False, groups: tuple[str, ...] = ()
     ) -> None:
         self._resources, self._run, self._driver = resources, run, driver
+        self._groups = groups
         self.id, self.repeated = records.public_id(run), repeated
 
     def __repr__(self) -> str:
@@ -63,6 +66,7 @@ class RunHandle:
             return overview.describe(run, head.name or "", head.user_id, tx.now)
 
     def status(self) -> RunState:
+        """The run's state, such as "running" or "needs_approval"."""
         return self.info().state
 
     def pending(self) -> list[PendingAction]:
@@ -86,7 +90,7 @@ class RunHandle:
         limit = float("inf") if timeout is None else check_seconds(timeout, "timeout")
         while True:
             if self.status() not in records.ACTIVE_STATES:
-                reply = read_reply(self._resources, self._run)
+                reply = read_reply(self._resources, self._run, self._groups)
                 if reply.state not in records.ACTIVE_STATES:
                     return self._driver.with_output(reply) if self._driver else reply
             elif self._driver is not None:
@@ -210,6 +214,7 @@ class RunHandle:
 _STATES = (*records.OPEN_STATES, *get_args(FinalState))
 
 
+@checked
 class Runs:
     """Finds runs. It reaches none outside the scope that it came from."""
 
@@ -220,7 +225,7 @@ class Runs:
 
     def get(self, run_id: str) -> RunHandle:
         """Reopen a run by its id."""
-        return RunHandle(self._resources, self.locate(run_id)[1].id)
+        return RunHandle(self._resources, self._locate(run_id)[1].id, groups=self._scope.carried)
 
     def list(
         self,
@@ -242,8 +247,8 @@ class Runs:
             wanted = RunFilter(self._scope.app, self._user, head, state, unfinished)
             return overview.list_runs(tx, wanted, limit, after)
 
-    def locate(self, run_id: str) -> tuple[SessionKey, Run]:
-        """For the layers above: a run in this scope, and its session."""
+    def _locate(self, run_id: str) -> tuple[SessionKey, Run]:
+        """A run in this scope, and its session."""
         with self._resources.db.read() as tx:
             head, run = load_run(tx, records.parse_id(run_id))
         if (
@@ -259,6 +264,7 @@ class Runs:
     alist = awaitable(list)
 
 
+@checked
 class AppRuns(Runs):
     """All the runs of an app."""
 
