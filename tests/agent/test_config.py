@@ -52,7 +52,7 @@ def path(tmp_path, monkeypatch):
 def test_a_file_declares_a_store_and_its_agents(path, encoding):
     path.write_text(FULL, encoding, newline="\r\n")
     with AgentFile(path).open() as project:
-        support, triage = project.agent().spec, project.agent("triage").spec
+        support, triage = project.agent()._spec, project.agent("triage")._spec
         assert project.sync_documents()[0].added == 1
         assert project.agent().run("hi", session="s").text == "Be kind."
         with pytest.raises(ConfigError, match="support, triage"):

@@ -61,7 +61,7 @@ def test_a_record_does_not_grow_with_the_history_or_repeat_the_prompt(spy, sessi
     for _ in range(2):
         agent.run("hello", session=session)
     assert len(session.entries(1)[0].record) < 500
-    assert session.context.request().instructions == agent.spec.instructions
+    assert session.context.request().instructions == agent._spec.instructions
 
 
 def test_results_follow_their_calls_whatever_the_order_in_the_log(spy, session):

@@ -51,5 +51,9 @@ def on_delta(request):
 def waits(monkeypatch):
     """The waits between retries, which are recorded instead of slept."""
     seconds = []
-    monkeypatch.setattr("threadkeep.models.retries.sleep", seconds.append)
+
+    async def record(wait):
+        seconds.append(wait)
+
+    monkeypatch.setattr("threadkeep.models.retries.delay", record)
     return seconds

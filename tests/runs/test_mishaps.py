@@ -102,7 +102,7 @@ def test_a_submitted_run_goes_on_when_the_database_is_back(store):
 def test_an_unexpected_error_fails_the_run_and_it_can_be_resumed(store, monkeypatch):
     agent = Agent(echo(), store=store)
     with monkeypatch.context() as broken:
-        broken.setattr("threadkeep.agent.model_calls.Asker.ask", lambda _: 1 // 0)
+        broken.setattr("threadkeep.agent.model_calls.respond", lambda *_: 1 // 0)
         assert agent.submit("hi", session="s", command_id="c").wait(30).state == "failed"
         with pytest.raises(RunError, match="ZeroDivisionError"):
             agent.run("hi", session="s", command_id="c")
@@ -164,7 +164,7 @@ def test_an_interrupted_run_resumes_after_its_call_is_settled(store):
     agent = interrupted_in_a_call(store, Gate())
     (call,) = store.session("s").status().pending
     store.runs.get(call.run_id).reconcile("sent")
-    after = Agent(FunctionModel(lambda _: "done"), tools=agent.spec.tools.values(), store=store)
+    after = Agent(FunctionModel(lambda _: "done"), tools=agent._spec.tools.values(), store=store)
     assert after.run("go", session="s", command_id="c").text == "done"
 
 

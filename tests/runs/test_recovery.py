@@ -87,7 +87,7 @@ def test_a_new_turn_closes_the_abandoned_run_and_may_not_repeat_its_call(
     if paused_first:
         crashed.run("go", session=session, command_id="c")
     # The default spelled out is still the same call.
-    again = Agent(calling(ToolCall("send", {"to": "ada"})), tools=crashed.spec.tools.values())
+    again = Agent(calling(ToolCall("send", {"to": "ada"})), tools=crashed._spec.tools.values())
     assert "may already have taken effect" in again.run("well?", session=session).text
     assert "outcome of this call is unknown" in texts(session)[3]
     with pytest.raises(RunAbandonedError):

@@ -118,7 +118,9 @@ class Agent:
         self._spec = AgentSpec(
             name=check_id(name, "agent name"),
             model=resolve_model(model),
-            instructions=clean_text(instructions) if isinstance(instructions, str) else instructions,
+            instructions=clean_text(instructions)
+            if isinstance(instructions, str)
+            else instructions,
             tools=collect_tools(tools),
             context=ContextSettings(
                 history=Window() if history is None else history,
@@ -214,7 +216,11 @@ class Agent:
         return await run_async(partial(self._resume, run_id, store, allow_changes), pool)
 
     def handle(
-        self, run_id: str, *, store: Store | None = None, on_event: Callable[[StreamEvent], object] | None = None
+        self,
+        run_id: str,
+        *,
+        store: Store | None = None,
+        on_event: Callable[[StreamEvent], object] | None = None,
     ) -> RunHandle:
         """Reopen one of this agent's runs. Its last decision continues the run in this process."""
         session, run = self._locate(run_id, store)

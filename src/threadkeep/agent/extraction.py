@@ -234,7 +234,7 @@ class Extractor:
             max_output_tokens=4_096,
             cache=False,
         )
-        return self._proposer.respond(request, None)
+        return resolve(self._proposer.respond(request, None))
 
     def _judge(
         self, answer: object, excerpts: list[Excerpt], known: list[Fact]

@@ -1,5 +1,6 @@
 """A turn's model calls: makes each within its time, accounts for it, and learns from failures."""
 
+import time
 from functools import partial
 
 from msgspec.structs import replace
@@ -62,6 +63,7 @@ async def _call(
 ) -> ModelResponse:
     """Call a model and account for it. The request's `tokens` stand in for usage unreported."""
     attributes = events.model_attributes(model.name)
+    began = time.monotonic()
     with events.span("chat", str(attributes["gen_ai.request.model"]), attributes):
         try:
             response = await _in_time(turn, model, request, turn.streaming and purpose == "answer")
@@ -73,7 +75,8 @@ async def _call(
         usage = replace(usage, requests=1)
         attributes |= events.usage_attributes(usage)
     turn.spend(usage)
-    turn.note("model_called", model=model.name, purpose=purpose, usage=usage)
+    seconds = round(time.monotonic() - began, 3)
+    turn.note("model_called", model=model.name, purpose=purpose, usage=usage, seconds=seconds)
     return response
 
 

@@ -20,7 +20,6 @@ from threadkeep.errors import (
     InvalidInputError,
     LimitError,
     StorageUnavailableError,
-    ThreadkeepError,
     ToolError,
 )
 from threadkeep.messages import File, Message, ToolCall, encode_message, new_call_id

@@ -70,12 +70,17 @@ class ToolContext:
     @property
     def user(self) -> User | None:
         """The session's user, if it has one."""
-        return self._session and self._session._user
+        return user_of(self._session)
 
     @property
     def cancelled(self) -> bool:
         """Whether the run was cancelled or the call timed out. A long tool should then stop."""
         return current_cancellation().requested
+
+
+def user_of(session: Session | None) -> User | None:
+    """A session's user, with the groups that its turn carries."""
+    return User(session.store, session._key.scope) if session and session.user_id else None
 
 
 @checked

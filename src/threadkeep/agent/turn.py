@@ -14,7 +14,7 @@ from threadkeep.agent.builtin_tools import (
 )
 from threadkeep.agent.events import Emit, StreamEvent
 from threadkeep.agent.spec import AgentSpec
-from threadkeep.agent.tools import Tool
+from threadkeep.agent.tools import Tool, user_of
 from threadkeep.aio import call
 from threadkeep.artifacts import Artifacts
 from threadkeep.context.builder import ContextBuilder
@@ -85,7 +85,7 @@ class Turn:
         if isinstance(instructions, str):
             return instructions
         with time_limit(self.spec.model_timeout, self.journal.cancellation):
-            text = await call(instructions, session and session._user, session)
+            text = await call(instructions, user_of(session), session)
         if not isinstance(text, str):
             raise ConfigError(f"instructions must return a string, not {type(text).__name__}.")
         return clean_text(text)

@@ -63,7 +63,7 @@ def _converse(context: Context, agent: Agent, session: Session, why: bool) -> No
         with suppress(ImportError):
             import readline  # noqa: F401 - gives input() its line editing
 
-        output.warn(f"{agent.spec.model.name}, session {session.id!r}. Ctrl-D or /quit ends it.")
+        output.warn(f"{agent.model.name}, session {session.id!r}. Ctrl-D or /quit ends it.")
     reply = None
     while True:
         if interactive:

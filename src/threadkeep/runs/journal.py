@@ -52,7 +52,13 @@ class Journal(ABC):
     """For how many seconds a tool's result is offered again to a database that is down."""
 
     def __init__(
-        self, run_id: str, salt: bytes, first: int, steps: int, open_calls: list[Action], choices: Choices
+        self,
+        run_id: str,
+        salt: bytes,
+        first: int,
+        steps: int,
+        open_calls: list[Action],
+        choices: Choices,
     ) -> None:
         self.run_id, self.salt, self.steps, self.choices = run_id, salt, steps, choices
         self.first = first

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from threadkeep.aio import awaitable, resolve
+from threadkeep import aio
+from threadkeep.aio import awaitable
 from threadkeep.context import ContextReport, ContextSettings, HistoryPolicy, Window
 from threadkeep.context.builder import ContextBuilder, Prepared, Retry
 from threadkeep.context.record import Prompt, encode_record, record_of
@@ -12,7 +13,7 @@ from threadkeep.context.report import rebuild, reviews
 from threadkeep.context.summaries import ModelCall, SummaryJob
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import Message, encode_message
-from threadkeep.models.base import ModelRequest, ModelResponse, ToolSpec
+from threadkeep.models.base import ModelRequest, ModelResponse, ToolSpec, ask
 from threadkeep.recall.gather import Recall
 from threadkeep.recall.refs import References
 from threadkeep.scope import SessionKey
@@ -20,8 +21,9 @@ from threadkeep.sessions import heads, log
 from threadkeep.sessions.history import StoredHistory
 from threadkeep.sessions.log import Entry
 from threadkeep.store.resources import Resources
+from threadkeep.threads import block_on, current_cancellation, time_limit
 from threadkeep.usage import Usage
-from threadkeep.values import check_count, clean_json, clean_text
+from threadkeep.values import check_count, check_seconds, clean_json, clean_text
 
 _BLOCK = 500
 
@@ -43,6 +45,7 @@ class SessionContext:
         max_output_tokens: int | None = None,
         count_tokens: Callable[[str], int] | None = None,
         recall: bool | Recall = True,
+        model_timeout: float = 600.0,
     ) -> "NextRequest":
         """The request that answers the session's latest user message. Nothing is written.
 
@@ -60,7 +63,7 @@ class SessionContext:
         builder = ContextBuilder(settings, prompt, None, self._references, stored.head)
         prepared = builder.prepare(stored, Retry())
         if isinstance(prepared, SummaryJob):
-            spent = _summarize(prepared)
+            spent = _summarize(prepared, check_seconds(model_timeout, "model_timeout"))
             prepared = builder.prepare(stored, Retry(), summarized=prepared)
         assert isinstance(prepared, Prepared)
         return NextRequest(self._resources, stored, prepared, spent)
@@ -168,17 +171,19 @@ class NextRequest:
     asave = awaitable(save)
 
 
-def _summarize(job: SummaryJob) -> Usage:
+def _summarize(job: SummaryJob, timeout: float) -> Usage:
     """Write a summary outside any run, and return what it cost."""
     spent = Usage()
     while job.pending:
         try:
-            if isinstance(call := job.next_call(), ModelCall):
-                response = resolve(call.model.respond(call.request))
-                spent += msgspec.structs.replace(response.usage or Usage(), requests=1)
-                job.accept(response.message.text)
-            else:
-                job.accept(resolve(call()))
+            call = job.next_call()
+            with time_limit(timeout, current_cancellation()):
+                if isinstance(call, ModelCall):
+                    response = block_on(ask(call.model, call.request))
+                    spent += msgspec.structs.replace(response.usage or Usage(), requests=1)
+                    job.accept(response.message.text)
+                else:
+                    job.accept(block_on(aio.call(call)))
         except Exception as error:  # A function of the user's may raise anything.
             job.fail(error)
     return spent

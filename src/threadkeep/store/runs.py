@@ -50,7 +50,12 @@ class RunHandle:
     """
 
     def __init__(
-        self, resources: Resources, run: int, driver: Driver | None = None, repeated: bool = False, groups: tuple[str, ...] = ()
+        self,
+        resources: Resources,
+        run: int,
+        driver: Driver | None = None,
+        repeated: bool = False,
+        groups: tuple[str, ...] = (),
     ) -> None:
         self._resources, self._run, self._driver = resources, run, driver
         self._groups = groups

@@ -23,7 +23,6 @@ from threadkeep.models.retries import Failure
 from threadkeep.models.structured import fits_strict_mode
 from threadkeep.threads import Channel, Job, Pool
 
-
 _RELAYS = Pool(1)
 """Starts and ends streamed requests, which takes no time."""
 
