@@ -50,7 +50,7 @@ async def run_loop(turn: Turn) -> Review | None:
             _fail(turn, error)
             raise
         except Exception as error:
-            failure = RunError(f"The run failed with {type(error).__name__}.")
+            failure = RunError(f"The run failed with {type(error).__name__}: {error}")
             failure.retryable = True
             _fail(turn, failure)
             raise failure from error
@@ -136,5 +136,9 @@ def _fail(turn: Turn, error: ThreadkeepError) -> None:
     resumable = True
     if isinstance(error, RunError):
         error.run_id, resumable = turn.journal.run_id, error.retryable
-    note = str(error).encode(errors="replace").decode()
+    note = str(error)
+    if error.__cause__ is not None and not isinstance(error.__cause__, ThreadkeepError):
+        # The text of someone else's exception may hold a key. It is raised, but never stored.
+        note = note.removesuffix(f": {error.__cause__}")
+    note = note.encode(errors="replace").decode()
     turn.commit(Step(outcome=Outcome("failed", note, type(error).__name__, resumable)))

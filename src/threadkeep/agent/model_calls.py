@@ -92,8 +92,8 @@ async def _in_time(turn: Turn, model: Model, request: ModelRequest, stream: bool
         ) from None
     except RunError:
         raise
-    except Exception as error:  # Its text is not stored, as it may hold a key.
-        raise ModelError(f"{model.name} failed with {type(error).__name__}.") from error
+    except Exception as error:
+        raise ModelError(f"{model.name} failed with {type(error).__name__}: {error}") from error
     cancellation.check()
     if not isinstance(response, ModelResponse):
         raise ModelError(

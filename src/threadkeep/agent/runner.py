@@ -185,7 +185,7 @@ class Runner:
         except BaseException as error:
             recorded = isinstance(error, ThreadkeepError) and journal.run.state == "failed"
             if recorded or isinstance(error, RunError):
-                _log_failure(journal.run_id, error)
+                _log.warning("%s failed: %s", journal.run_id, error)
                 return
             self._clean_up(partial(self._hand_over, journal.run.id, self._take_interrupted()))
             raise
@@ -300,11 +300,6 @@ def _raise_if_failed(reply: Reply) -> None:
         raise error
 
 
-def _log_failure(run_id: str, error: BaseException) -> None:
-    _log.warning("%s failed: %s", run_id, error)
-    _log.debug("The exception of %s:", run_id, exc_info=error)
-
-
 @dataclass(frozen=True)
 class Background:
     """Starts the runs of a session on its store's pool, for `submit` and for a run's handle."""
@@ -373,7 +368,7 @@ class Background:
                 reply = read_reply(self.session.store._resources, run_id)
                 if not isinstance(error, RunError) and reply.state != "failed":
                     raise
-                _log_failure(reply.run_id, error)
+                _log.warning("%s failed: %s", reply.run_id, error)
                 return reply
 
 

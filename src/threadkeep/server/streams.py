@@ -124,7 +124,7 @@ class Follower:
             return None
         reply = read_reply(self.service.store._resources, parse_id(self.handle.id))
         agent = self.service.agents.get(self.agent)
-        return reply if agent is None else agent.spec.with_output(reply)
+        return reply if agent is None else agent._spec.with_output(reply)
 
 
 _KEEP_ALIVE_SECONDS = 10.0
