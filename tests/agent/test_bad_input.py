@@ -11,7 +11,10 @@ from threadkeep import Agent, File, Message, Store, Text, ThreadkeepError, tool
         ("must be a Store", lambda _: Agent(echo(), store="agent.db")),
         ("must be a Store", lambda _: Agent(echo()).resume("run_1_1", store="agent.db")),
         ("`files` .* must be a list", lambda _: Agent(echo()).run("hi", files=File("a/b", b"x"))),
-        ("`messages` .* must be a list", lambda _: Agent(echo()).run("hi", messages=Message("user"))),
+        (
+            "`messages` .* must be a list",
+            lambda _: Agent(echo()).run("hi", messages=Message("user")),
+        ),
         ("max_queued", lambda s: Agent(echo()).submit("hi", session=s.session(), max_queued="1")),
         ("parts must be a list", lambda _: Message("user", parts=Text("hi"))),
         ("not the path", lambda _: File.from_path(None)),
