@@ -150,6 +150,8 @@ class Project:
     documents: tuple[Path, ...] = ()
     retention: timedelta | None = None
     """The age at which a server expires messages."""
+    folder: Path = Path()
+    """Where the agent file is."""
 
     def agent(self, name: str | None = None) -> Agent:
         """The agent of that name, or the first."""
@@ -162,7 +164,10 @@ class Project:
     ) -> list[IngestReport]:
         """Bring the app's documents in line with the files and folders that were declared."""
         add = self.store.knowledge.add
-        return [add(path, sync=path.is_dir(), progress=progress) for path in self.documents]
+        return [
+            add(path, sync=path.is_dir(), project=self.folder, progress=progress)
+            for path in self.documents
+        ]
 
     def __enter__(self) -> Self:
         return self
@@ -217,7 +222,7 @@ class AgentFile:
         store = self.open_store(db, **options)
         for agent in agents.values():
             agent.store = store
-        return Project(store, agents, tuple(documents), self.retention)
+        return Project(store, agents, tuple(documents), self.retention, self._path("."))
 
     def _agent(self, name: str, model: str | None) -> Agent:
         table = _given(self._agents[name]) | ({} if model is None else {"model": model})

@@ -12,11 +12,12 @@ from threadkeep import limits
 from threadkeep.aio import awaitable
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hits
-from threadkeep.knowledge import documents, files
+from threadkeep.knowledge import documents, files, project_files
 from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE, AddOptions, Draft, Options
-from threadkeep.knowledge.ingest import Ingest, Writer
+from threadkeep.knowledge.ingest import Ingest
 from threadkeep.knowledge.records import Document, IngestProgress, IngestReport, Receipt
 from threadkeep.knowledge.search import RERANKED, Reranker, check_reranker, document_filter, rerank
+from threadkeep.knowledge.writer import Writer
 from threadkeep.pages import Page
 from threadkeep.parsers import Parsed
 from threadkeep.scope import Scope, check_id
@@ -49,31 +50,35 @@ class Knowledge:
         *,
         id: str | None = None,
         sync: bool = False,
+        project: str | os.PathLike[str] | None = None,
         password: str | None = None,
         progress: Callable[[IngestProgress], object] | None = None,
         **options: Unpack[AddOptions],
     ) -> IngestReport:
-        """Add a file, or the visible files under a folder. What is unchanged is left as it is.
+        """Add a file, or the files under a folder. What is unchanged is left as it is.
 
         A bad file raises `DocumentError`. In a folder, it is listed in the report's `failed`.
 
         Args:
-            id: Defaults to the absolute path. For a folder, it stands for the folder's part of
-                each id, so that the folder can move.
+            id: Defaults to the absolute path at which it was first added: a new release of it in
+                another place is recognised. For a folder, it is the folder's part of each id.
             sync: Also delete the documents whose files have left the folder.
-            password: Opens encrypted PDFs. It is not stored.
+            project: The folder of a program that adds this path at each start. A document that
+                was deleted or replaced meanwhile then stays so, until its file changes.
+            password: Opens encrypted PDFs and zips. It is not stored.
         """
         checked, place = Options.check(options), files.locate(path)
-        name = files.name_of(str(place)) if id is None else check_id(id, "document id")
-        ingest = Ingest(self._writer(checked), checked, password, progress)
+        name = None if id is None else check_id(id, "document id")
+        home = None if project is None else files.locate(project)
+        ingest = Ingest(self._writer(checked), checked, password, home, progress)
         if not place.is_dir():
             # A link's own name says what type it is: its target's may be a bare hash.
             given = os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
-            return ingest.file(files.Source(str(place) if place.suffix else given, name))
+            return ingest.file(place, str(place) if place.suffix else given, name)
         for option in _ONE_DOCUMENT_ONLY:
             if options.get(option) is not None:
                 raise InvalidInputError(f"{option} is for one document, and {place} is a folder.")
-        return ingest.folder(place, name.rstrip("/") + "/", sync)
+        return ingest.folder(place, name, sync)
 
     def add_bytes(
         self,
@@ -84,12 +89,18 @@ class Knowledge:
         password: str | None = None,
         **options: Unpack[AddOptions],
     ) -> Receipt:
-        """Add a file's content. `filename` says what type it is, and is the default `id`."""
+        """Add a file's content. `filename` says what type it is, and is the default `id`.
+
+        If one of a project's files has that name, this is a new version of its document.
+        """
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidInputError(f"data must be bytes, not {type(data).__name__}.")
         check_id(filename, "file name")
-        name = filename if id is None else check_id(id, "document id")
         checked = Options.check(options)
+        if id is None:
+            with self._index.db.read() as tx:
+                id = project_files.id_for_upload(tx, self._scope, checked.namespace, filename)
+        name = check_id(id, "document id")
         return self._save(files.bytes_draft(bytes(data), filename, name, checked, password))
 
     def add_text(
@@ -196,6 +207,7 @@ class Knowledge:
             if stored is None or stored.deleted:
                 return False
             documents.delete(tx, self._scope, [stored])
+            project_files.overrule(tx, self._scope, stored)
         return True
 
     def erase(self, id: str, *, namespace: str = DEFAULT_NAMESPACE) -> bool:
@@ -205,6 +217,7 @@ class Knowledge:
             documents.lock(tx, self._scope)
             if stored := documents.find_one(tx, self._scope, namespace, name):
                 documents.erase(tx, self._scope, stored)
+                project_files.overrule(tx, self._scope, stored)
         history.evict()  # Any session may have quoted it.
         self._index.db.scrub()  # Also if nothing was left: an earlier call may have died here.
         return stored is not None

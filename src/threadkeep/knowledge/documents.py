@@ -20,11 +20,16 @@ from threadkeep.scope import Scope
 from threadkeep.search import Collection, Group, Item, items
 from threadkeep.values import Json, from_micros
 
+_TABLES = ("tk_documents", "tk_document_versions", "tk_document_commands", "tk_overruled_files")
+# As `tk_documents_by_file` has them.
+_FILE_NAME = "substr(name, length(rtrim(name, replace(name, '/', ''))) + 1)"
+_FROM_FILE = "(stamp IS NOT NULL OR file_hash IS NOT NULL)"
+_MOST_NAMESAKES = 5_000
 _BY_KEY = "app = ? AND user_id = ? AND key = ?"
 _BY_UID = "app = ? AND user_id = ? AND uid = ?"
 _COLUMNS = (
     "key, namespace, name, uid, version, deleted, fingerprint, stamp, digest, content, chunks, "
-    "expires_at"
+    "expires_at, file_hash"
 )
 SELECT = f"SELECT {_COLUMNS} FROM tk_documents WHERE app = ? AND user_id = ?"
 """Gives the fields of `Stored` for a scope."""
@@ -46,6 +51,7 @@ class Stored(Struct, frozen=True):
     content: str
     chunks: int
     expires: int | None
+    file_hash: str | None
 
     def receipt(self, status: Status, warnings: tuple[str, ...] = ()) -> Receipt:
         return Receipt(
@@ -83,6 +89,18 @@ def find_one(tx: Tx, scope: Scope, namespace: str, name: str) -> Stored | None:
     return find(tx, scope, namespace, [name]).get(name)
 
 
+def of_files(tx: Tx, scope: Scope, namespace: str, filenames: Sequence[str]) -> list[Stored]:
+    """The documents that came from files of these names in any folder, deleted ones too."""
+    if not filenames:
+        return []
+    rows = tx.all(
+        f"{SELECT} AND {_FILE_NAME} IN ({marks(filenames)}) AND {_FROM_FILE} AND namespace = ? "
+        "LIMIT ?",
+        (scope.app, scope.user, *filenames, namespace, _MOST_NAMESAKES),
+    )
+    return sorted((Stored(*row) for row in rows), key=lambda stored: stored.name)
+
+
 def check_version(name: str, stored: Stored | None, expected: int | None) -> None:
     actual = 0 if stored is None or stored.deleted else stored.version
     if expected is not None and expected != actual:
@@ -95,11 +113,26 @@ def check_version(name: str, stored: Stored | None, expected: int | None) -> Non
 
 def touch(tx: Tx, scope: Scope, stored: Stored, draft: Draft) -> None:
     """Remember how an unchanged document came this time, to know it sooner the next."""
-    if (stored.fingerprint, stored.stamp) != (draft.fingerprint, draft.stamp):
+    if not is_known(draft, stored):
+        signs = (draft.fingerprint, draft.stamp, draft.file_hash or stored.file_hash)
         tx.run(
-            f"UPDATE tk_documents SET fingerprint = ?, stamp = ? WHERE {_BY_KEY}",
-            (draft.fingerprint, draft.stamp, scope.app, scope.user, stored.key),
+            f"UPDATE tk_documents SET fingerprint = ?, stamp = ?, file_hash = ? WHERE {_BY_KEY}",
+            (*signs, scope.app, scope.user, stored.key),
         )
+    if draft.moved_from == stored.fingerprint and (uri := draft.options.source_uri):
+        tx.run(
+            f"UPDATE tk_document_versions SET source_uri = ? WHERE {_BY_UID} AND version = ?",
+            (uri.encode(), scope.app, scope.user, stored.uid, stored.version),
+        )
+        [moved] = latest(tx, scope, [stored])
+        if stored.chunks:
+            items.describe(tx, collection(scope), _group(stored, uri, moved.title, moved.metadata))
+
+
+def is_known(draft: Draft, stored: Stored) -> bool:
+    """Whether the row already says how the draft came."""
+    same = (draft.fingerprint, draft.stamp) == (stored.fingerprint, stored.stamp)
+    return same and draft.file_hash in (None, stored.file_hash)
 
 
 def succeed(old: Stored | None, draft: Draft, body: Body) -> Stored:
@@ -118,19 +151,24 @@ def succeed(old: Stored | None, draft: Draft, body: Body) -> Stored:
         body.content,
         len(body.chunks),
         draft.options.expires,
+        draft.file_hash or (old.file_hash if old else None),
     )
 
 
-def chunk_items(new: Stored, draft: Draft, body: Body, at: int) -> list[Item]:
+def _group(new: Stored, uri: str | None, title: str | None, metadata: dict[str, Json]) -> Group:
     details = {
         "document_id": new.name,
         "namespace": new.namespace,
         "version": new.version,
         "digest": new.digest,
-        "source_uri": draft.options.source_uri,
-        "title": body.title,
+        "source_uri": uri,
+        "title": title,
     }
-    group = Group(_group_key(new.uid, new.version), details, body.metadata)
+    return Group(_group_key(new.uid, new.version), details, metadata)
+
+
+def chunk_items(new: Stored, draft: Draft, body: Body, at: int) -> list[Item]:
+    group = _group(new, draft.options.source_uri, body.title, body.metadata)
     tags = {"namespace": new.namespace, "document": new.name}
     return [
         Item(
@@ -207,7 +245,7 @@ def erase(tx: Tx, scope: Scope, stored: Stored) -> None:
 def erase_scope(tx: Tx, scope: Scope) -> None:
     """Remove a scope's documents. Their chunks go with the scope's part of the index."""
     lock(tx, scope)
-    for table in ("tk_documents", "tk_document_versions", "tk_document_commands"):
+    for table in _TABLES:
         tx.run(f"DELETE FROM {table} WHERE app = ? AND user_id = ?", (scope.app, scope.user))
 
 
@@ -262,6 +300,18 @@ def files_between(
         (scope.app, scope.user, after, before, namespace, limit),
     )
     return latest(tx, scope, [Stored(*row) for row in rows])
+
+
+def count_under(tx: Tx, scope: Scope, namespace: str, prefix: str, most: int) -> int:
+    """How many live documents, up to `most`, have ids in a folder."""
+    sql = f"{SELECT} AND deleted = 0 AND name > ? AND name < ? AND namespace = ? LIMIT ?"
+    params = (scope.app, scope.user, prefix, after_folder(prefix), namespace, most)
+    return int(tx.value(f"SELECT count(*) FROM ({sql}) d", params))
+
+
+def after_folder(prefix: str) -> str:
+    """The first id that sorts after all those that start with `prefix`, which ends in a slash."""
+    return prefix[:-1] + chr(ord("/") + 1)
 
 
 def latest(tx: Tx, scope: Scope, documents: Sequence[Stored]) -> list[Document]:

@@ -97,7 +97,13 @@ class Draft(Struct):
     """How much memory `read` keeps hold of."""
     filename: str | None = None
     """By which a question can name it."""
+    source: tuple[object, ...] = ()
+    """What its fingerprint was made of, beside the options."""
     stamp: str | None = None
+    file_hash: str | None = None
+    """That of its bytes, if it is one of a project's files."""
+    moved_from: str | None = None
+    """The fingerprint that it would have where its file last was."""
     body: Body | None = None
 
 

@@ -1,11 +1,14 @@
 """Finds the files of a folder, names them, and reads them."""
 
 import os
+import re
 import stat
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path, PurePath
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -43,6 +46,20 @@ def locate(path: str | os.PathLike[str]) -> Path:
         return Path(path).expanduser().resolve(strict=True)
     except (OSError, ValueError, RuntimeError) as error:
         raise unreadable(os.fspath(path)[:300], error) from error
+
+
+def path_of(uri: str) -> Path:
+    """The file that a `file:` URI names."""
+    path = os.fsdecode(unquote_to_bytes(urlsplit(uri).path))
+    return Path(path[1:] if re.match("/[A-Za-z]:/", path) and os.name == "nt" else path)
+
+
+def exists(path: Path) -> bool:
+    """Whether a file is there. One that cannot be looked at may be."""
+    try:
+        return stat.S_ISREG(path.stat().st_mode)
+    except (OSError, ValueError) as error:
+        return isinstance(error, PermissionError)
 
 
 def unreadable(path: str, error: Exception) -> DocumentError:
@@ -94,29 +111,43 @@ def walk(root: Path, prefix: str) -> Iterator[Source | IngestFailure]:
             yield failure(folder, unreadable(folder, error))
 
 
+def readable(root: Path) -> Iterator[Source]:
+    """The files under `root` that there is a point in reading, named by their path within it."""
+    for entry in walk(root, ""):
+        if isinstance(entry, Source):
+            with suppress(DocumentError):
+                _check(entry.path)
+                yield entry
+
+
 def failure(path: str, error: InvalidInputError) -> IngestFailure:
     if not isinstance(error, DocumentError):
         error = refusal(path, str(error), "too_large")
     return IngestFailure(os.fsencode(path).decode(errors="replace"), error.cause, str(error))
 
 
-def stamp_of(source: Source, options: Options) -> str:
-    """What changes when the file does. It refuses a file that there is no point in reading."""
-    parser = parser_for(source.path)
+def _check(path: str) -> os.stat_result:
+    parser_for(path)
     try:
-        info = os.stat(source.path)  # noqa: PTH116
+        info = os.stat(path)  # noqa: PTH116
     except OSError as error:
-        raise unreadable(source.path, error) from error
+        raise unreadable(path, error) from error
     if not stat.S_ISREG(info.st_mode):
-        raise refusal(source.path, "it is not a regular file.", "unsupported")
+        raise refusal(path, "it is not a regular file.", "unsupported")
     if info.st_size > limits.DOCUMENT_BYTES:
         problem = f"it is past the limit of {limits.DOCUMENT_BYTES:,} bytes."
-        raise refusal(source.path, problem, "too_large")
+        raise refusal(path, problem, "too_large")
+    return info
+
+
+def stamp_of(source: Source, options: Options) -> str:
+    """What changes when the file does. It refuses a file that there is no point in reading."""
+    info = _check(source.path)
     if time.time_ns() - max(info.st_mtime_ns, info.st_ctime_ns) < _SETTLED_NANOSECONDS:
         return _UNSETTLED
     place = os.fsencode(source.path)
     times = (info.st_mtime_ns, info.st_ctime_ns)
-    return options.fingerprint(place, info.st_size, times, identity(parser))
+    return options.fingerprint(place, info.st_size, times, identity(parser_for(source.path)))
 
 
 def same_stamp(stamp: str, stored: str | None) -> bool:
@@ -145,4 +176,4 @@ def bytes_draft(
     shown = clean_text(PurePath(filename).name)
     kind = os.fsencode(PurePath(filename).suffix.lower())
     source = (sha256(data).digest(), kind, identity(parser_for(filename)))
-    return Draft(name, options, options.fingerprint(*source), read, len(data), shown)
+    return Draft(name, options, options.fingerprint(*source), read, len(data), shown, source)

@@ -1,22 +1,16 @@
-"""Adds text, a file or a folder, a batch at a time. Each batch commits, so a second run resumes.
+"""Adds a file or a folder, a batch at a time. Each batch commits, so a second run resumes."""
 
-Parsing and analysis happen outside the write transaction.
-"""
-
-import logging
-import os
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
-from urllib.parse import unquote_to_bytes, urlsplit
+
+from msgspec.structs import replace
 
 from threadkeep.aio import resolve
-from threadkeep.db import Tx
-from threadkeep.errors import EmbedderMismatchError, InvalidInputError, MissingExtraError
-from threadkeep.knowledge import documents, files
+from threadkeep.errors import InvalidInputError, MissingExtraError
+from threadkeep.knowledge import documents, files, moves, project_files
 from threadkeep.knowledge.documents import Stored
-from threadkeep.knowledge.drafts import Draft, Options, make_body, token_limit
+from threadkeep.knowledge.drafts import Draft, Options, hash_of
 from threadkeep.knowledge.files import Source
 from threadkeep.knowledge.records import (
     Document,
@@ -25,113 +19,9 @@ from threadkeep.knowledge.records import (
     IngestReport,
     Receipt,
 )
-from threadkeep.parsers.chunks import TokenLimit
+from threadkeep.knowledge.writer import Writer
 from threadkeep.parsers.formats import refusal
-from threadkeep.scope import Scope
-from threadkeep.search import Index, items
 from threadkeep.threads import current_cancellation
-
-_log = logging.getLogger("threadkeep")
-
-
-class Writer:
-    """Writes the documents of one scope and namespace."""
-
-    def __init__(self, index: Index, scope: Scope, namespace: str) -> None:
-        self.index, self.scope, self.namespace = index, scope, namespace
-
-    @cached_property
-    def _limit(self) -> TokenLimit | None:
-        return token_limit(self.index.embedder)
-
-    def find(self, names: Sequence[str]) -> dict[str, Stored]:
-        with self.index.db.read() as tx:
-            return documents.find(tx, self.scope, self.namespace, names)
-
-    def complete(self, draft: Draft, stored: Stored | None) -> None:
-        """Parse and cut the draft, unless it is known to be what is stored."""
-        if draft.body is None and not _is_current(draft, stored):
-            draft.body = make_body(draft, self._limit)
-
-    def save(self, drafts: Sequence[Draft]) -> list[Receipt]:
-        """Store drafts of different names in one transaction."""
-        names = [draft.name for draft in drafts]
-        while True:
-            with self.index.db.read() as tx:
-                seen, at = documents.find(tx, self.scope, self.namespace, names), tx.now
-                if receipts := self._replay(tx, drafts):
-                    return receipts
-            changes, chunks = {}, []
-            for draft in drafts:
-                old = seen.get(draft.name)
-                documents.check_version(draft.name, old, draft.options.expected_version)
-                self.complete(draft, old)
-                if draft.body is not None and not _is_current(draft, old):
-                    changes[draft.name] = new = documents.succeed(old, draft, draft.body)
-                    chunks += documents.chunk_items(new, draft, draft.body, at)
-            if not changes and all(_is_recorded(draft, seen[draft.name]) for draft in drafts):
-                return [seen[name].receipt("unchanged") for name in names]
-            prepared = items.prepare(chunks)
-            with self.index.db.write() as tx:
-                documents.lock(tx, self.scope)
-                if receipts := self._replay(tx, drafts):
-                    return receipts
-                if documents.find(tx, self.scope, self.namespace, names) != seen:
-                    continue  # Another writer came between, so the plan is made again.
-                receipts = [
-                    self._write(tx, draft, seen.get(draft.name), changes.get(draft.name), at)
-                    for draft in drafts
-                ]
-                documents.hide(tx, self.scope, [seen[name] for name in changes if name in seen])
-                if chunks:
-                    items.put(tx, documents.collection(self.scope), prepared)
-            return receipts
-
-    def embed(self, wait: bool, progress: Callable[[int, int], object] | None = None) -> int:
-        """Embed what has no vector, and return how many chunks are left. It undoes nothing."""
-        chunks = documents.collection(self.scope)
-        try:
-            return self.index.fill(chunks, wait=None if wait else 0, progress=progress)
-        except EmbedderMismatchError as error:
-            _log.warning("The documents are stored, but cannot be embedded. %s", error)
-            return self.index.status(self.scope.app).missing
-
-    def _replay(self, tx: Tx, drafts: Sequence[Draft]) -> list[Receipt]:
-        # A command id is given for one document at a time.
-        receipt = documents.replay(tx, self.scope, drafts[0])
-        return [] if receipt is None else [receipt]
-
-    def _write(
-        self, tx: Tx, draft: Draft, old: Stored | None, new: Stored | None, at: int
-    ) -> Receipt:
-        if new is not None and draft.body is not None:
-            documents.insert(tx, self.scope, new, draft, draft.body, at)
-            fresh = old is None or old.deleted
-            uid, receipt = (
-                new.uid,
-                new.receipt("added" if fresh else "updated", draft.body.warnings),
-            )
-        else:
-            assert old is not None
-            documents.touch(tx, self.scope, old, draft)
-            uid, receipt = old.uid, old.receipt("unchanged")
-        documents.record(tx, self.scope, draft, uid, receipt)
-        return receipt
-
-
-def _is_current(draft: Draft, stored: Stored | None) -> bool:
-    if stored is None or stored.deleted:
-        return False
-    if draft.body is None:
-        return draft.fingerprint == stored.fingerprint
-    return draft.body.content == stored.content
-
-
-def _is_recorded(draft: Draft, stored: Stored) -> bool:
-    """Whether an unchanged draft leaves nothing at all to write."""
-    same = (draft.fingerprint, draft.stamp) == (stored.fingerprint, stored.stamp)
-    return same and draft.options.command_id is None
-
 
 _FILES_PER_BATCH = 200
 _CHUNKS_PER_BATCH = 1_000
@@ -146,34 +36,95 @@ class Ingest:
         writer: Writer,
         options: Options,
         password: str | None,
+        project: Path | None,
         progress: Callable[[IngestProgress], object] | None,
     ) -> None:
         if progress is not None and not callable(progress):
             raise InvalidInputError("progress must be a function that is given an IngestProgress.")
         self._writer, self._options = writer, options
         self._password, self._progress = password, progress
+        self._project = project
         self._report = IngestReport()
         self._done, self._total = 0, 1
         self._drafts: list[Draft] = []
         self._chunks = self._bytes = 0
 
-    def file(self, source: Source) -> IngestReport:
+    def file(self, path: Path, read_as: str, id: str | None) -> IngestReport:
         """Add one file. Unlike one of a folder, it raises if it is bad."""
-        stamp = files.stamp_of(source, self._options)
-        self._drafts.append(files.file_draft(source, self._options, stamp, self._password))
-        self._flush()
+        name, copies = id or files.name_of(str(path)), list[str]()
+        stamp = files.stamp_of(Source(read_as, name), self._options)
+        if id is None and name == path.as_posix():
+            prefix, copies = self._recognise(path.parent, {path.name: read_as}, whole=False)
+            name = files.name_of(path.name, prefix)
+        stored = self._writer.find([name]).get(name)
+        if draft := self._draft(Source(read_as, name), stamp, stored):
+            self._drafts.append(draft)
+            self._flush()
+        self._remove([copy + path.name for copy in copies])
         return self._finish()
 
-    def folder(self, root: Path, prefix: str, sync: bool) -> IngestReport:
+    def folder(self, root: Path, id: str | None, sync: bool) -> IngestReport:
+        prefix, copies = (id or "").rstrip("/") + "/", list[str]()
+        if id is None:
+            sample = {s.name: s.path for s in islice(files.readable(root), moves.SAMPLE)}
+            prefix, copies = self._recognise(root, sample, whole=True)
         if self._progress is not None:
             self._total = sum(1 for _ in files.walk(root, prefix))
         found = files.walk(root, prefix)
         while batch := list(islice(found, _FILES_PER_BATCH)):
             self._add_batch(batch)
         if sync:
-            self._remove_missing(root, prefix)
+            self._remove_under(prefix, lambda document: _is_gone(root, prefix, document))
+        for copy in copies:
+            self._remove_under(copy, lambda document: not document.id.startswith(prefix))
         self._report.failed.sort(key=lambda failure: failure.path)
         return self._finish()
+
+    def _recognise(self, root: Path, sample: dict[str, str], whole: bool) -> tuple[str, list[str]]:
+        """The prefix of the ids for a folder's files, and those of the other copies of it."""
+        writer, warnings = self._writer, self._report.warnings
+        home = self._project or Path.cwd()
+        verdict = moves.Recogniser(
+            writer.index.db, writer.scope, writer.namespace, home, self._password
+        ).recognise(root, sample, whole)
+        name = "" if whole else next(iter(sample))
+        for earlier in verdict.same:
+            if earlier.guessed and earlier.size:
+                warnings.append(
+                    f"{root / name} takes the place of {earlier.place / name}, which was added "
+                    "before. If they are not the same, add each with an id of its own."
+                )
+        if not verdict.same:
+            warnings += [
+                f"{root / name} is kept beside {earlier.place / name}, which is like it. If they "
+                f"are the same, delete its documents and use the id {earlier.prefix + name!r}."
+                for earlier in verdict.doubtful
+            ]
+            return files.name_of(str(root)).rstrip("/") + "/", []
+        return verdict.same[0].prefix, [earlier.prefix for earlier in verdict.same[1:]]
+
+    def _draft(self, source: Source, stamp: str, stored: Stored | None) -> Draft | None:
+        """A file's draft, or None if someone has overruled the file."""
+        writer = self._writer
+        draft = files.file_draft(source, self._options, stamp, self._password)
+        if self._project or (stored and stored.file_hash):
+            draft.file_hash = hash_of(draft.source[0])
+        if self._project and draft.file_hash:
+            with writer.index.db.read() as tx:
+                key = (writer.scope, writer.namespace, source.name, draft.file_hash)
+                overruled = project_files.is_overruled(tx, *key)
+            if overruled and not (stored and stored.stamp and not stored.deleted):
+                self._report.warnings.append(
+                    f"{source.name}: Its document was deleted or replaced, so the file is skipped "
+                    "until it changes."
+                )
+                return None
+        changed = stored and not stored.deleted and stored.fingerprint != draft.fingerprint
+        if stored and changed and self._options.source_uri is None:
+            with writer.index.db.read() as tx:
+                uri = documents.latest(tx, writer.scope, [stored])[0].source_uri
+            draft.moved_from = replace(self._options, source_uri=uri).fingerprint(*draft.source)
+        return draft
 
     def _add_batch(self, batch: list[Source | IngestFailure]) -> None:
         known = self._writer.find([entry.name for entry in batch if isinstance(entry, Source)])
@@ -193,9 +144,12 @@ class Ingest:
         stored = known.get(source.name)
         try:
             stamp = files.stamp_of(source, self._options)
-            if stored and not stored.deleted and files.same_stamp(stamp, stored.stamp):
+            marked = stored and not stored.deleted and (stored.file_hash or not self._project)
+            if stored and marked and files.same_stamp(stamp, stored.stamp):
                 return stored.receipt("unchanged")
-            draft = files.file_draft(source, self._options, stamp, self._password)
+            if (draft := self._draft(source, stamp, stored)) is None:
+                self._done += 1
+                return None
             self._writer.complete(draft, stored)
         except InvalidInputError as error:
             return files.failure(source.path, error)
@@ -241,10 +195,10 @@ class Ingest:
         if self._progress is not None:
             resolve(self._progress(progress))
 
-    def _remove_missing(self, root: Path, prefix: str) -> None:
+    def _remove_under(self, prefix: str, is_doomed: Callable[[Document], bool]) -> None:
         writer, after = self._writer, prefix
         scope, db = writer.scope, writer.index.db
-        before = prefix[:-1] + chr(ord("/") + 1)
+        before = documents.after_folder(prefix)
         while True:
             with db.read() as tx:
                 page = documents.files_between(
@@ -253,19 +207,23 @@ class Ingest:
             if not page:
                 return
             after = page[-1].id
-            if gone := [document.id for document in page if _is_gone(root, prefix, document)]:
-                with db.write() as tx:
-                    documents.lock(tx, scope)
-                    found = documents.find(tx, scope, writer.namespace, gone).values()
-                    doomed = [stored for stored in found if not stored.deleted]
-                    documents.delete(tx, scope, doomed)
-                self._report.removed += len(doomed)
+            self._remove([document.id for document in page if is_doomed(document)])
+
+    def _remove(self, names: list[str]) -> None:
+        if names:
+            writer = self._writer
+            with writer.index.db.write() as tx:
+                documents.lock(tx, writer.scope)
+                found = documents.find(tx, writer.scope, writer.namespace, names).values()
+                doomed = [stored for stored in found if not stored.deleted]
+                documents.delete(tx, writer.scope, doomed)
+            self._report.removed += len(doomed)
 
 
 def _is_gone(root: Path, prefix: str, document: Document) -> bool:
     """Whether a document's file has left the folder. One that cannot be looked at has not."""
     # An id that had to be shortened does not spell its path, but the source URI does.
-    source = Path(os.fsdecode(unquote_to_bytes(urlsplit(document.source_uri or "").path)))
+    source = files.path_of(document.source_uri or "")
     for path in (root / document.id.removeprefix(prefix), source):
         try:
             if path.resolve(strict=True).is_relative_to(root) and path.is_file():

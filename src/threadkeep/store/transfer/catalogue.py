@@ -47,6 +47,7 @@ OWNED = {
     "tk_documents": _BY_SCOPE,
     "tk_document_versions": _BY_SCOPE,
     "tk_document_commands": _BY_SCOPE,
+    "tk_overruled_files": _BY_SCOPE,
     "tk_artifacts": Owned("scope", ("session",)),
     "tk_checkpoints": _BY_SESSION,
     "tk_checkpoint_writes": _BY_SESSION,
