@@ -1,4 +1,4 @@
-"""Tells a follow-up, such as "and how do I fix it?", from a question with a subject of its own."""
+"""Reads how a message leans on the conversation before it, as "and how do I fix it?" does."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from threadkeep.messages import Message
 from threadkeep.search import analyser
+from threadkeep.search.topic import Reliance, Topic
 
 
 def _words(text: str) -> frozenset[str]:
@@ -41,10 +42,18 @@ _NEUTRAL = _words(
     怎 么 如 何 为 什 该 我 要 办 修 复 解 决 呢 吗 个 是 的 了 样 能 以 可 做
     ど う す れ ば い で か の を は そ こ 直 せ ま し た ら な ぜ 決 や っ て 方 法"""
 )
+_COURTESIES = _words(
+    """hi hello hey thanks thank thx cheers bye goodbye morning evening night day great good nice
+    cool perfect awesome ok okay got lot much helpful help helps helped appreciate sorry
+    hallo danke vielen dank tschüss bonjour salut merci beaucoup hola gracias muchas adiós olá
+    obrigado obrigada ciao grazie bedankt привет спасибо большое пока धन्यवाद नमस्ते
+    你 好 你好 谢 谢谢"""
+)
 _OBJECTS = frozenset(("it", "that", "this", "them"))
 _MOST_OWN_WORDS = 6
 _LONGEST = 300
 _SUBJECT_CHARACTERS = 500
+_ANSWER_CHARACTERS = 400
 # From here up, the analyser gives each character by itself and again in pairs.
 _FIRST_SYLLABLE = "\u3005"
 
@@ -79,6 +88,35 @@ def follow_up(question: str, earlier: Sequence[Message]) -> FollowUp | None:
             if before is None or len(before[0]) > 1:
                 break
     return FollowUp("\n".join(asked), *reading) if asked else None
+
+
+def topic_of(question: str, earlier: Sequence[Message]) -> Topic | None:
+    """What the conversation was about. A question may continue it without any sign of that."""
+    said = [message for message in earlier if message.text.strip()]
+    if not said or is_courtesy(question):
+        return None
+    follow = follow_up(question, earlier)
+    asked, answered = "", ""
+    for message in reversed(said):
+        if message.role == "assistant":
+            answered = answered or message.text[:_ANSWER_CHARACTERS]
+        elif message.role == "user" and is_courtesy(message.text):
+            answered = ""  # It only returned the courtesy.
+        elif message.role == "user":
+            asked = message.text[:_SUBJECT_CHARACTERS]
+            break
+    if follow is None:
+        return Topic(asked, answered) if asked else None
+    reliance: Reliance = "some" if follow.own else "full"
+    return Topic(follow.subject, answered, reliance, follow.points)
+
+
+def is_courtesy(text: str) -> bool:
+    """Whether a message only greets, thanks or takes leave."""
+    if len(text) > _LONGEST or text.rstrip().endswith(("?", "？")):
+        return False
+    words = [word for word in analyser.words(text) if not analyser.is_stop_word(word)]
+    return bool(words) and _COURTESIES.issuperset(words)
 
 
 def _read(question: str) -> tuple[frozenset[int], bool] | None:

@@ -16,7 +16,7 @@ from msgspec import Struct
 from threadkeep import limits
 from threadkeep.aio import resolve
 from threadkeep.errors import ConfigError
-from threadkeep.hits import Hit
+from threadkeep.hits import Hit, Hits
 from threadkeep.messages import Message
 from threadkeep.recall.refs import Evidence, evidence_of, split_ref
 from threadkeep.scope import Scope
@@ -26,6 +26,7 @@ from threadkeep.values import Json, check_count, check_seconds, clean_json, clea
 
 if TYPE_CHECKING:
     from threadkeep.knowledge import Reranker
+    from threadkeep.recall.followups import FollowUp
     from threadkeep.search import Index
 
 
@@ -150,6 +151,8 @@ class Found(Struct):
     """To be sent now: pinned facts, then the rest, best first."""
     again: list[str] = []
     """The references that the request already holds, and that bear on this question too."""
+    near_misses: list[Evidence] = []
+    """For a grounded agent: passages that fell just short of relevance."""
     notes: list[str] = []
     """What went wrong, for the report. They hold no user's text."""
     supported: bool = False
@@ -173,9 +176,14 @@ class Recaller:
     """Recall for one turn. With no `index`, it has only the retrievers."""
 
     def __init__(
-        self, index: "Index | None", scope: Scope, options: Recall, session: Head | None
+        self,
+        index: "Index | None",
+        scope: Scope,
+        options: Recall,
+        session: Head | None,
+        near_misses: bool = False,
     ) -> None:
-        self.options = options
+        self.options, self._near_misses = options, near_misses
         self._index, self._scope, self._session = index, scope, session
         self._k = options.max_items * (4 if options.reranker else 2)
         self._window_start, self._turns = 0, True
@@ -199,24 +207,24 @@ class Recaller:
         """
         self._window_start, self._turns = window_start, turns
         found = Found()
-        query, hits = self._relevant(question, earlier, found.notes)
+        query, hits = self._relevant(question, earlier, found)
         self._select(found, query, self._pinned(), hits, held)
         return found
 
     def search(self, query: str) -> Found:
         """The evidence for a query that the model wrote."""
         found = Found()
-        self._select(found, query, [], self._relevant(query, (), found.notes)[1], ())
+        self._select(found, query, [], self._relevant(query, (), found)[1], ())
         return found
 
     def _relevant(
-        self, question: str, earlier: Sequence[Message], notes: list[str]
+        self, question: str, earlier: Sequence[Message], found: Found
     ) -> tuple[str, list[Hit]]:
         """The question made to stand alone, and its hits, best first."""
         from threadkeep.knowledge.search import rerank
         from threadkeep.recall.followups import follow_up
 
-        options = self.options
+        options, notes = self.options, found.notes
         deadline = time.monotonic() + options.catch_up_seconds
         follow = follow_up(question, earlier)
         query = question if follow is None else f"{follow.subject}\n{question}"
@@ -224,14 +232,14 @@ class Recaller:
         asked = question if follow is None or follow.own else query
         user, timeout = self._scope.user or None, options.retriever_timeout
         retrieval = Retrieval(options.retrievers, asked, self._k, user, timeout)
-        # By its own words, "how do I fix it?" would find every fix there is.
-        empty = follow is not None and follow.points and not follow.own
-        hits = [] if empty else self._search(question, deadline, notes)
-        if follow is not None:
-            about = self._search(query, deadline, notes)
-            about += self._search(follow.subject, deadline, notes)
-            inherited = [hit for hit in about if follow.accepts(" ".join((*hit.heading, hit.text)))]
-            hits = _by_turns([inherited, hits])
+        results = [
+            self._documents(question, earlier, deadline, found),
+            self._memories(question, follow, deadline),
+        ]
+        notes += dict.fromkeys(hits.degraded for hits in results if hits.degraded)
+        # A question that was often asked before matches those turns best of all. So memory and
+        # documents take turns, and neither can crowd the other out.
+        hits = _by_turns(sorted(filter(None, results), key=lambda hits: -hits[0].score))
         hits = _distinct(_by_turns([hits, *retrieval.results(notes)]))
         if options.reranker is not None:
             try:
@@ -241,50 +249,52 @@ class Recaller:
                 notes.append(f"The reranker failed with {type(error).__name__}.")
         return query, hits
 
-    def _search(self, query: str, deadline: float, notes: list[str]) -> list[Hit]:
-        from threadkeep.knowledge import documents
-        from threadkeep.knowledge.search import document_filter
+    def _documents(
+        self, question: str, earlier: Sequence[Message], deadline: float, found: Found
+    ) -> Hits:
+        from threadkeep.recall.documents import search_documents
+
+        if self._index is None or not self.options.documents:
+            return Hits()
+        hits, missed = search_documents(
+            self._index,
+            self._scope,
+            self.options,
+            question,
+            earlier,
+            k=self._k,
+            wait=max(deadline - time.monotonic(), 0),
+            near_misses=self._near_misses,
+        )
+        longest = min(_LONGEST_ITEM, self.options.max_characters)
+        found.near_misses = [evidence_of(hit, question, longest, pinned=True) for hit in missed]
+        return hits
+
+    def _memories(self, question: str, follow: "FollowUp | None", deadline: float) -> Hits:
         from threadkeep.memory import recall as memory
-        from threadkeep.search import owners
 
         index, options, session = self._index, self.options, self._session
-        if index is None or not query.strip():
-            return []
-        results = []
-        if options.documents:
-            with index.db.read() as tx:
-                scopes = owners.readable(tx, self._scope)
-            results.append(
-                index.search(
-                    [documents.collection(scope) for scope in scopes],
-                    query,
-                    k=self._k,
-                    filter=document_filter(options.namespaces, where=options.where),
-                    wait=max(deadline - time.monotonic(), 0),
-                    min_relevance=options.min_relevance,
-                )
-            )
-        if options.memory:
-            results.append(
-                memory.search_for_turn(
-                    index,
-                    self._scope,
-                    query,
-                    session=session.id if session else None,
-                    window=self._window_start,
-                    held=session.pinned if session else (),
-                    turns=self._turns,
-                    k=self._k,
-                    wait=max(deadline - time.monotonic(), 0),
-                    min_relevance=options.min_relevance,
-                )
-            )
-        for hits in results:
-            if hits.degraded and hits.degraded not in notes:
-                notes.append(hits.degraded)
-        # A question that was often asked before matches those turns best of all. So memory and
-        # documents take turns, and neither can crowd the other out.
-        return _by_turns(sorted(filter(None, results), key=lambda hits: -hits[0].score))
+        if index is None or not options.memory or not question.strip():
+            return Hits()
+        if follow is not None and follow.own and not (follow.points and len(follow.own) == 1):
+            follow = None  # It names enough to be searched by itself.
+        if follow is not None:
+            # By its own words, "how do I fix it?" would find every fix there is.
+            empty = follow.points and not follow.own
+            question = follow.subject if empty else f"{follow.subject}\n{question}"
+        hits = memory.search_for_turn(
+            index,
+            self._scope,
+            question,
+            session=session.id if session else None,
+            window=self._window_start,
+            held=session.pinned if session else (),
+            turns=self._turns,
+            k=self._k,
+            wait=max(deadline - time.monotonic(), 0),
+            min_relevance=options.min_relevance,
+        )
+        return Hits([hit for hit in hits if not follow or follow.accepts(hit.text)], hits.degraded)
 
     def _pinned(self) -> list[Hit]:
         from threadkeep.memory import recall as memory

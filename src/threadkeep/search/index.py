@@ -19,6 +19,7 @@ from threadkeep.search.cache import Cache
 from threadkeep.search.heads import Head
 from threadkeep.search.item_format import Collection, Filter
 from threadkeep.search.jobs import Jobs
+from threadkeep.search.topic import Topic
 from threadkeep.values import check_count, check_seconds, clean_text
 
 if TYPE_CHECKING:
@@ -139,6 +140,7 @@ class Index:
         max_characters: int | None = None,
         max_candidates: int | None = None,
         explain: bool = False,
+        topic: Topic | None = None,
     ) -> Hits:
         """The best `k` items of some collections of one app, among all committed before the call.
 
@@ -148,6 +150,7 @@ class Index:
                 The rest are found by keyword, and filled in in the background.
             max_characters: A hit whose text would take the total past this is left out.
             max_candidates: Consider only this many of the items that pass, the newest first.
+            topic: For documents, the conversation in which the query was asked.
         """
         text, ranking = check_query(query), ranking_mode(mode, fusion)
         bounds = (min_relevance, max_characters, max_candidates)
@@ -164,7 +167,9 @@ class Index:
                     return Hits()
         from threadkeep.search.lookup import Search
 
-        search = Search(self.cache, text, k, filter, ranking, *bounds, explain, bool(self.embedder))
+        search = Search(
+            self.cache, text, k, filter, ranking, *bounds, explain, bool(self.embedder), topic
+        )
         if self.embedder is None or mode == "keyword":
             run = partial(self._run, search, collections)
         else:
@@ -199,6 +204,8 @@ class Index:
                 search.vector = embedding.query_vector(search.query.text, wait is not None)
             else:
                 search.vector = check_vector(vector)
+            if topic := search.query.topic:
+                search.topic_vector = embedding.query_vector(topic.text, wait is not None)
             embedding.calibrate()
             search.calibration = embedding.calibration
             return self._run_with_vectors(search, collections, wait, vector is not None)

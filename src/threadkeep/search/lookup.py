@@ -21,6 +21,7 @@ from threadkeep.search.pool import Pool
 from threadkeep.search.ranking import Calibration, Mode, Query, Ranked, match, rank
 from threadkeep.search.scan import Array, Probe, Sieve
 from threadkeep.search.shard import Rankable, Shard
+from threadkeep.search.topic import Topic
 
 # Past this size, joining a collection's columns to a pool's costs more than ranking it apart.
 _POOLED_ITEMS = 20_000
@@ -45,7 +46,9 @@ class Search:
     explain: bool
     with_vectors: bool
     """Whether shards hold vectors. It is the same for all searches, so that they share them."""
+    topic: Topic | None = None
     vector: Array | None = None
+    topic_vector: Array | None = None
     calibration: Calibration | None = None
 
     scanned: int = 0
@@ -62,10 +65,12 @@ class Search:
     def __post_init__(self) -> None:
         self.now = time.time_ns() // 1000
         self.query = Query.parse(self.text, self.now)
+        if self.topic is not None:
+            self.query = self.query.about(self.topic)
 
     def rank(self, tx: Tx, heads: Mapping[Collection, Head]) -> list[_Found]:
         """The best `k` of all the collections together."""
-        probe = None if self.vector is None else Probe(self.vector)
+        probe = self._probe()
         found: list[_Found] = []
         self.scanned = 0
         self.outdated = [name for name, head in heads.items() if head.upgraded_to is not None]
@@ -85,6 +90,13 @@ class Search:
         if len(heads) > 1:
             found.sort(key=lambda one: -one.ranked.score)
         return [one for one in found[: self.k] if one.ranked.score >= self.min_relevance]
+
+    def _probe(self) -> Probe | None:
+        """One scan serves the question and its topic, as a blend of their vectors."""
+        if self.vector is None or self.topic is None or self.topic_vector is None:
+            return None if self.vector is None else Probe(self.vector)
+        blend = self.vector + self.topic.vector_weight * self.topic_vector
+        return Probe(blend / max(float(np.linalg.norm(blend)), 1e-6))
 
     def _space(self, head: Head) -> tuple[int, int]:
         """The id and the dimensions of the vectors that shards hold, or zeros."""
@@ -180,6 +192,8 @@ class Search:
         table = rows.table(size, length, self.query, allowed, frequency)
         matched = match(self.query, table, self.k)  # Meanwhile, other cores scan the vectors.
         table = replace(table, cosines=scan()) if scan else replace(table, vectors=None)
+        if scan and self.topic_vector is not None:
+            table = replace(table, parts=np.array((self.vector, self.topic_vector)))
         mode: Mode = self.mode if scan else "keywords"
         calibration = self.calibration if scan else None
         best = rank(self.query, table, self.k, mode, calibration, self.explain, matched)

@@ -27,6 +27,8 @@ class Table(Struct, frozen=True, kw_only=True):
     """With the query; 0 for a row with no vector yet, and None with no vectors at all."""
     vectors: Callable[[Integers], NDArray[Any]] | None
     """The vectors of some rows, at any scale."""
+    parts: Floats | None = None
+    """The question's vector and its topic's, if `cosines` are with a blend of the two."""
     postings: Callable[[int], tuple[Integers, Integers]]
     """The rows that hold a term, each once, and how often they hold it."""
     frequency: Callable[[int], int] | None = None
@@ -66,6 +68,7 @@ _USUAL_WORDS = 5.5
 
 
 class _Term(NamedTuple):
+    of_topic: bool
     holders: int
     term: int
     weight: float
@@ -75,7 +78,7 @@ class _Term(NamedTuple):
 
 
 class Keywords:
-    """The query's terms that occur in the table, rarest first."""
+    """The query's terms that occur in the table, rarest first, and then its topic's."""
 
     def __init__(self, query: Query, table: Table, speakers: list[int]) -> None:
         self._table = table
@@ -83,17 +86,21 @@ class Keywords:
         if len(names) == len(query.keywords):
             names = set()
         size, found, total = table.size, [], 0.0
-        for term, share in (query.identifiers.optional | query.keywords).items():
+        own, subject = query.identifiers.optional | query.keywords, {}
+        for term, share in (dict.fromkeys(query.topic_keywords, 0.0) | own).items():
             rows, counts = table.postings(term)
             holders = min(table.frequency(term) if table.frequency else len(rows), size)
             # People say each other's names more than their own, so a speaker's is a poor keyword.
             share *= 0.05 if term in names else 1
-            rarity = share * math.log((size + _PRIOR_ITEMS) / (holders + 0.5))
-            rarity *= term in query.keywords
+            rare = math.log((size + _PRIOR_ITEMS) / (holders + 0.5))
+            rarity = share * rare * (term in query.keywords)
+            if term in query.subject:
+                subject[term] = query.subject[term] * rare
             total += rarity
             if len(rows):
+                share += query.topic_keywords.get(term, 0)
                 weight = share * math.log((size + 1) / (holders + 0.5))
-                found.append(_Term(holders, term, weight, rarity, rows, counts))
+                found.append(_Term(term not in own, holders, term, weight, rarity, rows, counts))
         self._terms = sorted(found)[:_MOST_TERMS]
         self._postings = [(term.rows, term.counts) for term in self._terms]
         # A long query is never covered in full, and a short one is by chance.
@@ -101,6 +108,9 @@ class Keywords:
         self.weights = np.array([term.weight for term in self._terms], np.float32)
         self.shares = np.array([term.rarity / total for term in self._terms], np.float32)
         """Each term's part of the query, counting the terms that occur nowhere."""
+        whole = sum(subject.values()) or 1
+        self.subject_shares = [subject.get(term.term, 0) / whole for term in self._terms]
+        """Likewise, of the topic's question."""
         self._names = names
         self.specific = sum(
             1 << i for i, one in enumerate(self._terms) if one.term in query.specific

@@ -8,9 +8,11 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Literal, Self, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from threadkeep.search import analyser, item_format
 from threadkeep.search.identifiers import Identifiers, query_identifiers
+from threadkeep.search.topic import Topic
 
 RELEVANT = 0.5
 """The score from which a hit bears on its query, with any embedder or none."""
@@ -117,6 +119,7 @@ Language: TypeAlias = Literal["english", "latin", "other"]
 # Of a longer query, the keywords come from its two ends, where people put their question.
 _CHARACTERS = 20_000
 _WORDS = 256
+_TOPIC_TERMS = 48
 
 _WANTS = {
     item_format.TIME: r"\bwhen\b|how long|(?:what|which|many) (?:year|month|week|day|date)",
@@ -174,6 +177,11 @@ class Query(Struct, frozen=True, kw_only=True):
     wants_newest: bool
     of_the_past: bool
     small_talk: bool
+    topic: Topic | None = None
+    topic_keywords: dict[int, float] = {}
+    """These only rank an item higher."""
+    subject: dict[int, float] = {}
+    """The keywords of the topic's question."""
 
     @classmethod
     def parse(cls, text: str, now: int) -> Self:
@@ -218,10 +226,28 @@ class Query(Struct, frozen=True, kw_only=True):
             small_talk=_SMALL_TALK.issuperset(words),
         )
 
+    def about(self, topic: Topic) -> Self:
+        """The query as a part of a conversation."""
+        subject, whole = Query.parse(topic.asked, 0), Query.parse(topic.text, 0)
+        if whole.language != self.language and topic.reliance == "none":
+            return self
+        terms = list(whole.keywords.items())[:_TOPIC_TERMS]
+        return replace(
+            self,
+            topic=topic,
+            topic_keywords={term: share * topic.keyword_weight for term, share in terms},
+            subject=subject.keywords,
+            # "Warum?" is too short to show its language.
+            language=whole.language if self.language == "english" else self.language,
+        )
+
     @property
     def terms(self) -> list[int]:
         """What the ranker looks up. Where `HAS_NAMES` occurs, it looks up `names()` too."""
-        return [*(self.identifiers.optional | self.keywords), item_format.HAS_NAMES]
+        return [
+            *(self.topic_keywords | self.identifiers.optional | self.keywords),
+            item_format.HAS_NAMES,
+        ]
 
     def names(self) -> set[int]:
         """The term that each run of words would have as an entity's name."""

@@ -105,6 +105,8 @@ class Measures(Struct, frozen=True):
     """The share of the query that its words cover, or those of a question that it answers."""
     matches: Floats
     """By term."""
+    on_topic: tuple[Floats, Floats] | None = None
+    """The closeness to a conversation's topic, and the coverage of its question."""
 
 
 def measure(query: Query, table: Table, found: Candidates, scale: Scale | None) -> Measures:
@@ -137,10 +139,15 @@ def measure(query: Query, table: Table, found: Candidates, scale: Scale | None) 
         signals["vectors"] = closeness[0]
 
     if found.alone:
+        near = near_topic = closeness[0]
+        subject = np.array(keywords.subject_shares, np.float32) @ (own > 0)
         if scale and table.vectors:
             vectors = unit(table.vectors(rows))
             signals["feedback"] = _feedback(vectors, words[0] + closeness[0]) / scale.span
-        return Measures(signals, closeness[0], coverage, own)
+            if table.parts is not None:
+                cosines, guesses = table.parts @ vectors.T, np.array((coverage, subject)) * 1.2
+                near, near_topic = np.where(cosines == 0, guesses, scale.closeness(cosines))
+        return Measures(signals, near, coverage, own, query.topic and (near_topic, subject))
 
     before = around[1]
     answers = (table.traits[before] & item_format.ASKS != 0) & (before != rows)
@@ -259,6 +266,10 @@ _FULL_DOCUMENTS = 120
 _FEW_MEMORIES, _FULL_MEMORIES = 30, 3000
 _NAMED = 3.0
 _DATED = 3.0
+# What a passage on the topic must still have of the question, with vectors and without. It is on
+# the topic if it clears this share of the bar.
+_TIE = {"none": (3.7, 4.5), "some": (2.3, 2.5), "full": (-9.0, -9.0)}
+_ON_TOPIC = 0.65
 
 
 def log_odds(
@@ -277,6 +288,13 @@ def log_odds(
         coverage, bar = _blend((4.0, 4.25), (10.0, 2.5), trust)
     odds: Floats = measures.closeness * (7.5 * trust) + (measures.coverage * coverage - bar)
     if documents:
+        if query.topic and measures.on_topic:
+            near, covered = measures.on_topic
+            on_topic = near * (7.5 * trust) + (covered * coverage - _ON_TOPIC * bar)
+            with_vectors, without = _TIE[query.topic.reliance]
+            tied = odds + (bar - without - (with_vectors - without) * trust)
+            inherited = np.minimum(on_topic, tied)
+            odds = inherited if query.topic.stands_in else np.maximum(odds, inherited)
         return np.where(measures.signals.get("named", 0), np.maximum(odds, _NAMED), odds)
     odds -= np.where(kinds == TURN, 0.4 + 0.3 * trust, 0.2) * crowd
     if query.of_the_past and "date" in measures.signals:
