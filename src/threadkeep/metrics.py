@@ -130,7 +130,7 @@ class Metrics(Collector):
     def _count_call(self, event: Event) -> None:
         model, usage = event.data["model"], event.data["usage"]
         self._calls.labels(model, "succeeded").inc()
-        self._model_seconds.labels(model).observe(event.data.get("seconds", 0))
+        self._model_seconds.labels(model).observe(event.data["seconds"])
         for kind, field in _TOKENS.items():
             self._tokens.labels(model, kind).inc(usage[field])
         self._input_tokens += usage["input_tokens"]

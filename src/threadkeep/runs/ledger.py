@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from threadkeep.db import Tx
+from threadkeep.db import Tx, usage_totals
 from threadkeep.messages import Message, decode_message, encode_message
 from threadkeep.runs import actions, audit, records
 from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
@@ -151,6 +151,8 @@ class Ledger:
         if self._notes:
             rows = audit.append(tx, head, self.runtime.audit_key, self._notes)
             heads.save(tx, head)
+            calls = [data for _, (kind, data) in self._notes if kind == "model_called"]
+            usage_totals.record(tx, head.scope, head.id, [(c["model"], c["usage"]) for c in calls])
             tx.after_commit.append(
                 lambda: self.runtime.publish(
                     head.id, lambda: [audit.to_event(head, *row) for row in rows]

@@ -34,6 +34,7 @@ from threadkeep.server.shapes import ChatReply
 from threadkeep.server.shares import TICKET
 from threadkeep.store.replies import Reply, read_reply
 from threadkeep.store.runs import RunHandle, Runs
+from threadkeep.store.user import User
 
 _SHORTEST_POLL, _LONGEST_POLL, _POLL_WITH_FEED = 0.05, 0.5, 2.0
 # So that all the streams of one run together cost at most 100 writes a second.
@@ -53,8 +54,8 @@ class Progress(Struct, frozen=True):
 
 def runs_of(service: Service, caller: Caller, user: str | None = None) -> Runs:
     """The runs that a caller may see."""
-    owner = caller.view(service.store, user).scope.user
-    return service.store.user(owner).runs if owner else service.store.runs
+    view = caller.view(service.store, user)
+    return view.runs if isinstance(view, User) else service.store.runs
 
 
 @dataclass
@@ -89,9 +90,11 @@ class Follower:
                 draft, now = feed.draft, time.monotonic()
                 poll = min(max((now - began) / 10, _SHORTEST_POLL), _LONGEST_POLL)
                 poll = _POLL_WITH_FEED if told and not feed.ended else poll
-                if feed.reply is not None and feed.reply.state not in ACTIVE_STATES:
+                settled = feed.reply is not None and feed.reply.state not in ACTIVE_STATES
+                # Only for the turn's sender: another caller may carry fewer groups.
+                if settled and self.fresh:
                     stored = feed.reply
-                elif commits != feed.commits or now >= min(looked + poll, until):
+                elif settled or commits != feed.commits or now >= min(looked + poll, until):
                     commits, looked = feed.commits, now
                     stored = await awaitable(self._read)() or stored
                 progress = Progress(stored, draft)
@@ -122,7 +125,9 @@ class Follower:
         before, self._seen = self._seen, self.handle.info()
         if before == self._seen:
             return None
-        reply = read_reply(self.service.store._resources, parse_id(self.handle.id))
+        reply = read_reply(
+            self.service.store._resources, parse_id(self.handle.id), self.handle._groups
+        )
         agent = self.service.agents.get(self.agent)
         return reply if agent is None else agent._spec.with_output(reply)
 

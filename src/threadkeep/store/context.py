@@ -1,6 +1,7 @@
 """A session's context: past requests and their accounts, and the next request for your own loop."""
 
 from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import msgspec
 
@@ -11,6 +12,7 @@ from threadkeep.context.builder import ContextBuilder, Prepared, Retry
 from threadkeep.context.record import Prompt, encode_record, record_of
 from threadkeep.context.report import rebuild, reviews
 from threadkeep.context.summaries import ModelCall, SummaryJob
+from threadkeep.db import usage_totals
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import Message, encode_message
 from threadkeep.models.base import ModelRequest, ModelResponse, ToolSpec, ask
@@ -26,6 +28,8 @@ from threadkeep.usage import Usage
 from threadkeep.values import check_count, check_seconds, clean_json, clean_text
 
 _BLOCK = 500
+_Call: TypeAlias = tuple[str, Usage]
+"""A model's name, and what one call to it used."""
 
 
 class SessionContext:
@@ -58,7 +62,7 @@ class SessionContext:
             count_tokens=count_tokens,
             recall=recall,
         )
-        stored, spent = self._history(), Usage()
+        stored, spent = self._history(), list[_Call]()
         prompt = Prompt(clean_text(instructions, "The instructions"), _checked(tools))
         builder = ContextBuilder(settings, prompt, None, self._references, stored.head)
         prepared = builder.prepare(stored, Retry())
@@ -141,7 +145,7 @@ class NextRequest:
     """What to send to your model. Give its response to `save`, so that the next one extends it."""
 
     def __init__(
-        self, resources: Resources, history: StoredHistory, prepared: Prepared, spent: Usage
+        self, resources: Resources, history: StoredHistory, prepared: Prepared, spent: list[_Call]
     ) -> None:
         self._db, self._history = resources.db, history
         self._record, self._spent = prepared.record, spent
@@ -149,14 +153,16 @@ class NextRequest:
         seen = prepared.review()
         self.report, self.citations = seen.report, seen.citations
 
-    def save(self, response: Message | str, usage: Usage | None = None) -> int:
+    def save(self, response: Message | str, usage: Usage | None = None, *, model: str = "") -> int:
         """Append the response with the record of this request, and return the new revision.
 
+        `usage` counts towards the user's totals, and `model` is the name that it is priced by.
         Raises `ConflictError` if the session has changed since it was prepared.
         """
         message = Message("assistant", response) if isinstance(response, str) else response
         ModelResponse(message, usage)  # It checks both.
         record = encode_record(msgspec.structs.replace(self._record, usage=usage))
+        calls = [*self._spent, (clean_text(model), _one_call(usage))]
         with self._db.write() as tx:
             head = heads.find_by_id(tx, self._history.head.id, lock=True)
             if head is None or head.name is None:
@@ -164,23 +170,29 @@ class NextRequest:
             head.check_writable()
             log.check_revision(head, self._history.revision)
             log.append(tx, head, [encode_message(message, tx.now)], record=record)
-            head.usage = msgspec.json.encode(head.total_usage + self._spent + (usage or Usage()))
+            head.usage = msgspec.json.encode(sum((used for _, used in calls), head.total_usage))
             heads.save(tx, head)
+            usage_totals.record(tx, head.scope, head.id, calls)
             return head.revision
 
     asave = awaitable(save)
 
 
-def _summarize(job: SummaryJob, timeout: float) -> Usage:
-    """Write a summary outside any run, and return what it cost."""
-    spent = Usage()
+def _one_call(usage: Usage | None) -> Usage:
+    usage = usage or Usage()
+    return msgspec.structs.replace(usage, requests=usage.requests or 1)
+
+
+def _summarize(job: SummaryJob, timeout: float) -> list[_Call]:
+    """Write a summary outside any run, and return the calls that it took."""
+    spent = []
     while job.pending:
         try:
             call = job.next_call()
             with time_limit(timeout, current_cancellation()):
                 if isinstance(call, ModelCall):
                     response = block_on(ask(call.model, call.request))
-                    spent += msgspec.structs.replace(response.usage or Usage(), requests=1)
+                    spent.append((call.model.name, _one_call(response.usage)))
                     job.accept(response.message.text)
                 else:
                     job.accept(block_on(aio.call(call)))
