@@ -80,6 +80,10 @@ def current_cancellation() -> Cancellation:
     return _cancellation.get() or Cancellation()
 
 
+write_guard: ContextVar[Callable[[Any], object] | None] = ContextVar("write_guard", default=None)
+"""Is given each write transaction of this code first, and raises to refuse it."""
+
+
 @contextmanager
 def cancelled_by(cancellation: Cancellation) -> Iterator[None]:
     """Make the block's waits end by this flag, in place of the current one."""
@@ -437,7 +441,7 @@ class Job(Generic[T]):
 
 
 class Task(Job[T]):
-    """A job of blocking code."""
+    """A job of blocking code. It may outlive its caller, whose `write_guard` it does not take."""
 
     def __init__(
         self,
@@ -446,6 +450,7 @@ class Task(Job[T]):
         pool: Pool | None = None,
     ) -> None:
         async def steps() -> T:
+            write_guard.set(None)
             return work()
 
         super().__init__(steps, on_done, pool)

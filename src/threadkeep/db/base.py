@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Literal, TypeAlias
 
+from threadkeep.threads import current_cancellation, write_guard
+
 Row: TypeAlias = tuple[Any, ...]
 Params: TypeAlias = Sequence[object]
 Query: TypeAlias = tuple[str, Params]
@@ -26,6 +28,15 @@ class Tx(ABC):
     def __init__(self) -> None:
         self.after_commit: list[Callable[[], object]] = []
         """Called, in order, once a write has committed and its locks are free."""
+
+    def _begin_write(self) -> None:
+        if (guard := write_guard.get()) is not None:
+            guard(self)
+
+    def _end_write(self) -> None:
+        current_cancellation().committed = True
+        for callback in self.after_commit:
+            callback()
 
     @property
     @abstractmethod

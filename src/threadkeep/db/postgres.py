@@ -148,6 +148,8 @@ class Postgres(Database):
                 pipeline, left = slot.connection, deadline - time.monotonic()
                 pipeline.in_transaction, pipeline.patience = True, _patience(left)
                 tx = _PostgresTx(pipeline, write, left)
+                if write:
+                    tx._begin_write()
                 yield tx
                 tx.run("COMMIT")
                 pipeline.committing = committing = write
@@ -163,8 +165,8 @@ class Postgres(Database):
                     "repeat it, or repeat it with the same command id or expected revision."
                 ) from error
             raise self.explain(error) from error
-        for callback in tx.after_commit:
-            callback()
+        if write:
+            tx._end_write()
 
     def _take_live(self, deadline: float) -> Slot[Pipeline]:
         for _ in range(_CONNECTIONS):

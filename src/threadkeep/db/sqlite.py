@@ -135,6 +135,7 @@ class Sqlite(Database):
                 if self._unchecked > _CHECK_AFTER and self.path is not None:
                     self._checkpoint_if_due(slot.connection)
                 tx = _SqliteTx(slot)
+                tx._begin_write()
                 yield tx
                 self._unchecked += time.time_ns() // 1000 - tx.now + _COMMIT_WEIGHT
                 slot.connection.execute("COMMIT")
@@ -142,8 +143,7 @@ class Sqlite(Database):
                 self._writer.give_back(slot)
         except sqlite3.Error as error:
             raise self.explain(error) from error
-        for callback in tx.after_commit:
-            callback()
+        tx._end_write()
 
     def _take_write_lock(self, deadline: float) -> Slot[sqlite3.Connection]:
         """While another process has the lock, the slot is free between tries, for a fork."""

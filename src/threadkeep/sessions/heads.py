@@ -123,7 +123,7 @@ def by_id(id: int, *, lock: bool) -> Query:
 
 def find(tx: Tx, key: SessionKey, *, lock: bool = False) -> Head | None:
     row = tx.one(*by_key(key, lock=lock))
-    return None if row is None else Head(*row)
+    return None if row is None or key.head not in (None, row[0]) else Head(*row)
 
 
 def find_by_id(tx: Tx, id: int, *, lock: bool = False) -> Head | None:
