@@ -129,7 +129,7 @@ class ContextOverflowError(ModelError):
 
 
 class ThinkingBindingError(ModelError):
-    """The provider refuses signed thinking because what precedes it has changed."""
+    """The provider refuses earlier thinking, since what precedes it or the account has changed."""
 
 
 class ContextBudgetError(RunError):

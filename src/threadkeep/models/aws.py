@@ -7,7 +7,7 @@ from typing import Any
 
 from threadkeep.extras import needs_extra
 from threadkeep.models.endpoints import Endpoint
-from threadkeep.models.retries import Failure
+from threadkeep.models.retries import Failure, Reason
 
 with needs_extra("bedrock", "Amazon Bedrock"):
     import boto3
@@ -57,10 +57,12 @@ def failures() -> Iterator[None]:
         raise as_failure(error) from None
 
 
-def as_failure(error: Exception) -> Failure:
+def as_failure(error: Exception, reason: Reason | None = None) -> Failure:
     if isinstance(error, ClientError):
         reply = error.response.get("ResponseMetadata", {})
-        return Failure(str(error), reply.get("HTTPStatusCode"), reply.get("HTTPHeaders"))
+        return Failure(
+            str(error), reply.get("HTTPStatusCode"), reply.get("HTTPHeaders"), reason=reason
+        )
     if isinstance(error, NoCredentialsError):
         advice = "Set AWS_BEARER_TOKEN_BEDROCK, AWS_PROFILE or AWS_ACCESS_KEY_ID"
         return Failure(f"no AWS credentials were found. {advice}", final=True)

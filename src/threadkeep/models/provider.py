@@ -6,17 +6,18 @@ import threading
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from msgspec.structs import replace
 
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError, ContextOverflowError, ModelError, ThinkingBindingError
 from threadkeep.extras import needs_extra
-from threadkeep.messages import File
+from threadkeep.messages import File, Message
 from threadkeep.models.base import BuiltinModel, Delta, ModelRequest, ModelResponse
 from threadkeep.models.dialects import choose_dialect, render
 from threadkeep.models.endpoints import find_endpoint
-from threadkeep.models.retries import DEFAULT_RETRIES, Failure, check_retries, retrying
+from threadkeep.models.retries import DEFAULT_RETRIES, Failure, Reason, check_retries, retrying
 from threadkeep.models.structured import find_json
 from threadkeep.threads import after_fork
 
@@ -32,14 +33,11 @@ _EXTRAS = {
     "gemini": ("gemini", "google.genai"),
     "bedrock": ("bedrock", "boto3"),
 }
-# "Too long" alone is not enough: an over-long tool id is reported in those words too.
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|maximum context length|exceeds? the (available )?context"
-    r"|exceed context limit|prompt is too long|input is too long|input tokens exceeded"
-    r"|input token count|number of tokens allowed",
-    re.IGNORECASE,
-)
-_BINDING = re.compile(r"bound to a different conversation|Invalid `?signature`? in `?thinking")
+_ERRORS: dict[Reason | None, type[ModelError]] = {
+    "overflow": ContextOverflowError,
+    "thinking": ThinkingBindingError,
+}
+_BAD_SIGNATURE = re.compile(r"(corrupted|invalid) thought.signature", re.IGNORECASE)
 _ABOUT_A_FILE = re.compile(
     r"image|document\b|pdf|(?<!pro)file|media.?type|mime|audio|video|download|modal", re.IGNORECASE
 )
@@ -48,6 +46,7 @@ _ABOUT_A_FILE = re.compile(
 _importing = threading.Lock()
 
 
+@checked
 class ProviderModel(BuiltinModel):
     """A provider's model, with options. `Agent("provider:model")` makes one with the defaults.
 
@@ -79,13 +78,8 @@ class ProviderModel(BuiltinModel):
         self._endpoint = find_endpoint(name, base_url, api_key, region)
         self._dialect = choose_dialect(self._endpoint)
         self._retries = check_retries(retries)
-        if thinking not in (None, True, False, *get_args(Effort)):
-            efforts = ", ".join(get_args(Effort))
-            raise ConfigError(f"thinking must be True, False or one of {efforts}: {thinking!r}.")
-        if not (temperature is None or (isinstance(temperature, int | float) and temperature >= 0)):
+        if temperature is not None and not temperature >= 0:
             raise ConfigError(f"temperature must be a number, 0 or more, not {temperature!r}.")
-        if not isinstance(settings, Mapping | None):
-            raise ConfigError(f"settings must be a dict, not {type(settings).__name__}.")
         chosen = {"temperature": temperature, "thinking": thinking}
         self._settings = {k: v for k, v in chosen.items() if v is not None} | dict(settings or {})
         self._extra, sdk = _EXTRAS[self._dialect.api]
@@ -99,6 +93,7 @@ class ProviderModel(BuiltinModel):
 
     @property
     def name(self) -> str:
+        """The provider and the model, such as `anthropic:claude-haiku-5-5`."""
         return self._endpoint.name
 
     async def _respond(
@@ -107,7 +102,12 @@ class ProviderModel(BuiltinModel):
         try:
             connection = self._connect()
             if request.output_schema is None or connection.enforces_schema(request):
-                return await self._send(connection, request, on_delta)
+                try:
+                    return await self._send(connection, request, on_delta)
+                except Failure as failure:
+                    if failure.reason != "schema" or request.output_schema is None:
+                        raise
+                    connection.stop_enforcing(request.output_schema)
             return await self._ask_for_json(connection, request, on_delta)
         except Failure as failure:
             error = self._as_error(failure)
@@ -127,14 +127,13 @@ class ProviderModel(BuiltinModel):
         request: ModelRequest,
         on_delta: Callable[[Delta], None] | None,
     ) -> ModelResponse:
-        async def send(files_from: int) -> ModelResponse:
+        async def send(request: ModelRequest, files_from: int = 0) -> ModelResponse:
             conversation = render(request, self._dialect, files_from)
 
             async def attempt() -> ModelResponse:
                 try:
                     return await connection.send(request, conversation, self._settings, on_delta)
                 except Failure as failure:
-                    failure.final |= bool(_OVERFLOW.search(failure.detail))
                     failure.final |= _refuses_file(failure) and any(
                         turn.files for turn in conversation.turns
                     )
@@ -143,8 +142,10 @@ class ProviderModel(BuiltinModel):
             return await retrying(attempt, self._retries)
 
         try:
-            return await send(0)
+            return await send(request)
         except Failure as failure:
+            if self._dialect.api == "gemini" and _BAD_SIGNATURE.search(failure.detail):
+                return await send(replace(request, messages=[*map(_unsigned, request.messages)]))
             # A damaged image or a dead link must fail its own turn only, not every later one.
             if not _refuses_file(failure):
                 raise
@@ -152,7 +153,7 @@ class ProviderModel(BuiltinModel):
             latest = max((i for i, m in enumerate(messages) if m.role == "user"), default=0)
             if not any(isinstance(part, File) for m in messages[:latest] for part in m.parts):
                 raise
-        return await send(latest)
+        return await send(request, latest)
 
     async def _ask_for_json(
         self,
@@ -174,18 +175,19 @@ class ProviderModel(BuiltinModel):
         return response
 
     def _as_error(self, failure: Failure) -> ModelError:
-        kind = ModelError
-        if _BINDING.search(failure.detail):
-            kind = ThinkingBindingError
-        elif failure.status == 413 or (failure.status != 429 and _OVERFLOW.search(failure.detail)):
-            kind = ContextOverflowError
+        kind = _ERRORS.get(failure.reason, ModelError)
         retryable = kind is ModelError and failure.curable
         return kind(failure.describe(self._endpoint), retryable=retryable, status=failure.status)
 
 
+def _unsigned(message: Message) -> Message:
+    """As another provider's. Gemini's signatures are on any part, and not only on its thinking."""
+    return message.with_parts([replace(part, extra=None) for part in message.parts])
+
+
 def _refuses_file(failure: Failure) -> bool:
     # llama.cpp answers 500 when its model cannot see.
-    refused = failure.status in (400, 415, 422, 500) and not _OVERFLOW.search(failure.detail)
+    refused = failure.status in (400, 415, 422, 500) and not failure.reason
     return refused and bool(_ABOUT_A_FILE.search(failure.detail))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -32,9 +33,14 @@ def find_json(response: ModelResponse) -> ModelResponse | None:
     return replace(response, message=message.with_parts([*others, answer]))
 
 
-def fits_strict_mode(schema: dict[str, Json]) -> bool:
-    """Whether a strict decoder can express it. Claude's has no recursion and no free-form keys."""
+def fits_strict_mode(schema: dict[str, Json], unions: int | None, optional: int | None) -> bool:
+    """Whether Claude's strict decoder can express it.
+
+    That has no recursion and no free-form keys, and takes at most that many fields with a union
+    type and fields that may be left out.
+    """
     definitions = schema.get("$defs", {})
+    counts = Counter[str]()
 
     def fits(node: Json, within: tuple[str, ...]) -> bool:
         if not isinstance(node, dict) or not node.keys() & {"type", "$ref", "anyOf", "oneOf"}:
@@ -46,10 +52,18 @@ def fits_strict_mode(schema: dict[str, Json]) -> bool:
             node.get("additionalProperties") or "properties" not in node
         ):
             return False
-        children = [*node.get("properties", {}).values(), *node.get("anyOf", ())]
+        fields = node.get("properties", {})
+        counts["optional"] += len(fields.keys() - node.get("required", ()))
+        counts["unions"] += bool(
+            node.keys() & {"anyOf", "oneOf"} or isinstance(node.get("type"), list)
+        )
+        children = [*fields.values(), *node.get("anyOf", ())]
         children += node.get("oneOf", ())
         if node.get("type") == "array":
             children.append(node.get("items"))
         return all(fits(child, within) for child in children)
 
-    return fits(schema, ())
+    return fits(schema, ()) and all(
+        most is None or counts[kind] <= most
+        for kind, most in (("unions", unions), ("optional", optional))
+    )

@@ -1,5 +1,7 @@
 """The rules that Claude has on both Anthropic's API and Bedrock: bound thinking, marked caching."""
 
+import json
+
 from tests.support.providers.server import Server, count_tokens, digest, require
 
 _LOOKBACK, _MINIMUM_CACHED, _MOST_MARKERS = 20, 1024, 4
@@ -19,6 +21,10 @@ class ClaudeServer(Server):
         markers = sum(marked for _, _, marked in self.marked_blocks(body))
         require(markers + ("cache_control" in body) <= _MOST_MARKERS, "At most 4 cache markers")
         self.binding(body)
+        # Bedrock sends the schema as a string.
+        output = json.dumps(body.get("output_config") or body.get("outputConfig") or {})
+        if (unions := output.count("anyOf")) > 16:
+            require(False, f"Schemas contains too many parameters with union types ({unions}).")
 
     def binding(self, body):
         """Checks each thought against what precedes it. Returns the digest of the whole request."""

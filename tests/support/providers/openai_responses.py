@@ -8,6 +8,8 @@ class ResponsesServer(OpenAIServer):
     """An item's id ends in `_r` if reasoning came before it, so that any server can tell."""
 
     model_name = "openai-responses:gpt-5.2"
+    account = "the first"
+    """Only the account that was given encrypted reasoning can send it back."""
 
     def blocks(self, body):
         return [*body.get("tools", ()), body.get("instructions") or "", *body["input"]]
@@ -30,8 +32,9 @@ class ResponsesServer(OpenAIServer):
             if kind == "reasoning":
                 require(item.get("encrypted_content"), f"Item {identifier} not found", 404)
                 require(
-                    item["encrypted_content"] == digest(identifier),
-                    "The encrypted content could not be verified",
+                    item["encrypted_content"] == digest(self.account, identifier),
+                    f"The encrypted content for item {identifier} could not be verified.",
+                    code="invalid_encrypted_content",
                 )
                 require(
                     following.get("id"),
@@ -62,7 +65,7 @@ class ResponsesServer(OpenAIServer):
             summary = [{"type": "summary_text", "text": text} for text in texts]
             items.append({"type": "reasoning", "id": self.new_id("rs"), "summary": summary})
             if "reasoning.encrypted_content" in seen.body.get("include", ()):
-                items[0]["encrypted_content"] = digest(items[0]["id"])
+                items[0]["encrypted_content"] = digest(self.account, items[0]["id"])
         if say.text:
             items.append(
                 {

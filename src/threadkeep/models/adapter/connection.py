@@ -10,6 +10,7 @@ from pydantic_ai import direct, exceptions
 from pydantic_ai import messages as ai
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP
 from pydantic_ai.tools import ToolDefinition
 
 from threadkeep.aio import on_client_loop
@@ -19,9 +20,20 @@ from threadkeep.models.adapter.parts import from_response, to_message
 from threadkeep.models.base import Delta, ModelRequest, ModelResponse
 from threadkeep.models.dialects import Conversation, Dialect, tool_name
 from threadkeep.models.endpoints import Endpoint
-from threadkeep.models.retries import Failure
+from threadkeep.models.retries import Failure, Reason
 from threadkeep.models.structured import fits_strict_mode
 from threadkeep.threads import Channel, Job, Pool
+from threadkeep.values import Json
+
+_REASONS: dict[type[Exception], Reason] = {
+    exceptions.ModelContextWindowExceededError: "overflow",
+    exceptions.ModelQuotaExceededError: "quota",
+    exceptions.ModelAuthenticationError: "key",
+    exceptions.ModelNotFoundError: "missing",
+    exceptions.ModelSchemaTooComplexError: "schema",
+}
+_LEAST_OUTPUT_LIMIT = 32_000
+"""The output that every model that thinks can give, for those whose own limit is not known."""
 
 _RELAYS = Pool(1)
 """Starts and ends streamed requests, which takes no time."""
@@ -42,14 +54,26 @@ class Connection:
     def __init__(self, endpoint: Endpoint, dialect: Dialect) -> None:
         self._endpoint, self._dialect = endpoint, dialect
         self._model = build_model(endpoint, dialect)
+        self._refused_schemas: list[dict[str, Json]] = []
+
+    def stop_enforcing(self, schema: dict[str, Json]) -> None:
+        """The provider could not compile it, which it may take minutes to find out again."""
+        self._refused_schemas = [*self._refused_schemas[-100:], schema]
 
     def enforces_schema(self, request: ModelRequest) -> bool:
         """Whether the provider can hold the answer to the schema, and still let tools be called."""
         profile, api = self._model.profile, self._dialect.api
         if not profile.get("supports_json_schema_output"):
             return False
+        if request.output_schema in self._refused_schemas:
+            return False
         if api in ("anthropic", "bedrock"):
-            return fits_strict_mode(request.output_schema or {})
+            stated: Mapping[str, Any] = profile
+            return fits_strict_mode(
+                request.output_schema or {},
+                unions=stated.get("anthropic_max_strict_union_parameters", 16),
+                optional=stated.get("anthropic_max_strict_optional_parameters", 24),
+            )
         if api == "gemini":
             return not request.tools or bool(profile.get("google_supports_tool_combination"))
         return not (request.tools and self._dialect.compatible)
@@ -126,7 +150,7 @@ class Connection:
         # Left on, pydantic-ai adds a paragraph of its own to the instructions of some models.
         settings: dict[str, Any] = {"framing_announcement": "never"}
         if request.max_output_tokens is not None:
-            settings["max_tokens"] = request.max_output_tokens
+            settings["max_tokens"] = self._with_thinking(request.max_output_tokens, options)
         if self._dialect.api == "responses":
             settings["openai_store"] = False  # The log is ours: reasoning comes back encrypted.
         if self._dialect.api in ("anthropic", "bedrock") and self._model.profile.get(
@@ -137,6 +161,16 @@ class Connection:
         if not request.cache:
             settings.pop("cache", None)
         return settings
+
+    def _with_thinking(self, answer: int, options: Mapping[str, Any]) -> int:
+        """Providers count thinking as output, so it gets room beside the answer's."""
+        profile: Mapping[str, Any] = self._model.profile
+        unknown_make = self._dialect.compatible or ":" in self._dialect.source
+        if unknown_make or not (options.get("thinking") and profile.get("supports_thinking")):
+            return answer
+        wanted = answer + ANTHROPIC_THINKING_BUDGET_MAP[options["thinking"]]
+        most: int = profile.get("anthropic_max_output_tokens") or _LEAST_OUTPUT_LIMIT
+        return max(answer, min(wanted, most))
 
     def _parameters(self, request: ModelRequest, instructions: str) -> ModelRequestParameters:
         parameters = ModelRequestParameters(
@@ -207,18 +241,19 @@ def _explain(body: object) -> str:
 
 
 def _as_failure(error: Exception, dialect: Dialect) -> Failure:
+    reason = next((why for kind, why in _REASONS.items() if isinstance(error, kind)), None)
     if dialect.api == "bedrock":
         from threadkeep.models import aws
 
         for cause in (error, error.__cause__):
             if isinstance(cause, aws.ERRORS):
-                return aws.as_failure(cause)
+                return aws.as_failure(cause, reason)
     if isinstance(error, exceptions.ModelHTTPError):
         # An error within a stream arrives under the stream's own status.
         status = error.status_code if error.status_code >= 400 else None
-        return Failure(_explain(error.body) or error.message, status, error.headers)
+        return Failure(_explain(error.body) or error.message, status, error.headers, reason=reason)
     mistake = isinstance(
         error,
         exceptions.UserError | exceptions.ModelRequestRejectedError | TypeError | LookupError,
     )
-    return Failure(str(error) or type(error).__name__, final=mistake)
+    return Failure(str(error) or type(error).__name__, final=mistake, reason=reason)
