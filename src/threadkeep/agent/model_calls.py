@@ -26,7 +26,8 @@ from threadkeep.threads import TimeLimitError, current_cancellation, time_limit
 from threadkeep.usage import Usage
 
 _OUTPUT_RETRIES = 2
-_OVERFLOW_RETRIES = 8
+# Each try sends a third less, so this gets from a million tokens down to two thousand.
+_OVERFLOW_RETRIES = 16
 
 
 async def respond(turn: Turn, prepared: Prepared) -> ModelResponse:
