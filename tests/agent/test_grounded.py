@@ -1,7 +1,7 @@
 import pydantic
 import pytest
 
-from threadkeep import Agent, Recall, ToolCall
+from threadkeep import Agent, Message, NoHistory, Recall, ToolCall
 from threadkeep.testing import FunctionModel
 
 
@@ -12,7 +12,7 @@ def ada(store):
     return store.user("ada")
 
 
-def test_a_grounded_agent_cites_follows_up_and_refuses_without_the_model(ada):
+def test_a_grounded_agent_cites_follows_up_and_calls_nothing_else_grounded(ada):
     requests = []
     agent = Agent(FunctionModel(lambda r: requests.append(r) or "Raise it [1]."), grounded=True)
     for question in ("What is a pool timeout?", "and how do I fix it?"):
@@ -22,8 +22,69 @@ def test_a_grounded_agent_cites_follows_up_and_refuses_without_the_model(ada):
     # The second time, the first asking is in memory, and must not vouch for the question.
     for session in ("one", "two"):
         reply = agent.run("quantum entanglement teleportation", session=ada.session(session))
-        assert (reply.grounded, reply.sources, reply.text) == (False, [], Recall().refusal)
-    assert len(requests) == 2
+        assert not reply.grounded
+    assert Recall().refusal in requests[0].instructions
+
+
+def test_an_answer_that_claims_a_source_where_there_is_none_becomes_the_refusal(ada):
+    agent = Agent(FunctionModel(lambda request: "It is spooky [1]."), grounded=True)
+    reply = agent.run("quantum entanglement teleportation", session=ada.session())
+    assert (reply.grounded, reply.sources, reply.text) == (False, [], Recall().refusal)
+
+
+@pytest.mark.parametrize("said", ["Hi", "Thanks a lot!", "I want to talk to a human"])
+def test_a_courtesy_is_answered_and_is_not_called_grounded(ada, said):
+    agent = Agent(FunctionModel(lambda request: "Of course."), grounded=True)
+    reply = agent.run(said, session=ada.session())
+    assert (reply.text, reply.grounded, reply.sources) == ("Of course.", False, [])
+
+
+@pytest.mark.parametrize(
+    ("order", "answer", "grounded"),
+    [(1042, "Refunded [1].", True), (1042, "Refunded.", False), (0, "Refunded [1].", False)],
+)
+def test_a_grounded_agent_acts_and_cites_the_result(ada, order, answer, grounded):
+    def refund(order: int) -> dict:
+        """Refund an order."""
+        return {"euros": 1042 / order}
+
+    def model(request):
+        requests.append(request)
+        return ToolCall("refund", {"order": order}) if len(requests) == 1 else answer
+
+    requests, session = [], ada.session()
+    agent = Agent(FunctionModel(model), tools=[refund], grounded=True)
+    reply = agent.run("Please refund order 1042", session=session)
+    assert reply.grounded == grounded and reply.text.startswith("Refunded")
+    assert [(hit.name, hit.position) for hit in reply.sources] == [("refund", 3)] * grounded
+    assert ("as [1]" in requests[1].messages[-1].text) == bool(order)
+    # The result may have changed since, so it grounds no later answer.
+    assert not agent.run("Was it refunded?", session=session).grounded
+    assert requests[2].messages[:3] == requests[1].messages
+    assert [*map(session.context.request, session.context.reports())] == requests
+
+
+@pytest.mark.parametrize(
+    ("answer", "grounded"), [("Every connection is busy [1].", True), ("Reboot it [1].", False)]
+)
+def test_a_near_miss_is_sent_and_grounds_only_an_answer_that_draws_on_it(ada, answer, grounded):
+    question = "Why does my nightly export report a timeout?"
+    assert (
+        not Agent(FunctionModel(lambda request: answer))
+        .run(question, session=ada.session())
+        .sources
+    )
+    agent = Agent(FunctionModel(lambda request: answer), grounded=True, history=NoHistory())
+    reply = agent.run(question, session=ada.session())
+    assert (reply.grounded, reply.sources[0].document_id) == (grounded, "runbook")
+    assert "a near miss" in str(reply.context)
+
+
+def test_what_the_user_said_grounds_nothing(ada):
+    ada.session("old").append(Message("user", "The moon is made of cheese"))
+    agent = Agent(FunctionModel(lambda request: "The moon is cheese [1]."), grounded=True)
+    reply = agent.run("What is the moon made of?", session=ada.session())
+    assert reply.sources and not reply.grounded
 
 
 def test_an_answer_from_a_document_that_changed_meanwhile_is_not_grounded(store, ada):
@@ -82,8 +143,10 @@ def test_a_follow_up_gets_the_new_version_of_an_edited_document(store, ada):
     assert [hit.version for hit in reply.sources] == [2]
 
 
-@pytest.mark.parametrize(("answer", "grounded"), [("Busy.", True), ("Busy [7].", False)])
-def test_an_answer_need_not_cite_but_must_cite_nothing_unsent(ada, answer, grounded):
+@pytest.mark.parametrize(
+    ("answer", "grounded"), [("Busy [1].", True), ("Busy.", False), ("Busy [7].", False)]
+)
+def test_an_answer_must_cite_and_cite_nothing_unsent(ada, answer, grounded):
     agent = Agent(FunctionModel(lambda request: answer), grounded=True)
     reply = agent.run("pool timeout", session=ada.session())
     assert (reply.grounded, [hit.document_id for hit in reply.sources]) == (grounded, ["runbook"])
@@ -92,9 +155,12 @@ def test_an_answer_need_not_cite_but_must_cite_nothing_unsent(ada, answer, groun
 def test_a_list_of_numbers_in_structured_output_is_no_citation(ada):
     class Cause(pydantic.BaseModel):
         pools: list[int]
+        why: str
 
-    agent = Agent(FunctionModel(lambda request: '{"pools": [7]}'), grounded=True, output=Cause)
+    answers = iter(['{"pools": [7], "why": "Busy [1]"}', '{"pools": [1], "why": "Busy"}'])
+    agent = Agent(FunctionModel(lambda request: next(answers)), grounded=True, output=Cause)
     assert agent.run("pool timeout", session=ada.session()).grounded
+    assert not agent.run("pool timeout", session=ada.session()).grounded
 
 
 def test_an_entity_that_changed_meanwhile_no_longer_holds(ada):

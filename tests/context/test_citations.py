@@ -44,7 +44,8 @@ def test_an_answer_needs_evidence_that_still_holds():
     assert is_grounded(citations, SENT, stale={2})
     assert not is_grounded(citations, SENT, stale={1})
     assert not is_grounded(check_citations("Ten.", SENT), {2}, stale={2})
-    assert is_grounded(check_citations("Ten.", SENT), {2})
+    assert not is_grounded(check_citations("Ten.", SENT), {2})
+    assert not is_grounded(citations, {2})
 
 
 @settings(max_examples=500)

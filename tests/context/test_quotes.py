@@ -147,18 +147,14 @@ def test_a_request_is_rebuilt_as_sent_though_its_evidence_lapsed_during_the_call
     assert session.context.request() == spy.requests[-1]
 
 
-def test_a_refusal_has_a_report_that_says_why(spy, session):
+def test_an_ungrounded_answer_has_a_report_that_says_why(spy, session):
     class Down:
         def retrieve(self, query, k, user):
             raise OSError
 
     agent = Agent(spy, grounded=True, recall=Recall(retrievers=[Down()]), context_budget=9000)
     live, repeated = (agent.run("locker code", session=session, command_id="c") for _ in "ab")
-    assert live.context == repeated.context and (live.context.budget, live.context.used) == (
-        9000,
-        0,
-    )
-    assert "No model was called" in str(live.context) and "OSError" in str(live.context)
+    assert live.context == repeated.context and "OSError" in str(live.context)
 
 
 def test_a_run_that_called_no_model_has_an_empty_report(spy, session):
@@ -186,5 +182,6 @@ def test_a_pinned_fact_is_a_source_only_if_it_is_relevant_or_cited(spy, store):
 
 
 def test_a_refusal_is_not_remembered(spy, store, session):
+    spy.script = [Recall().refusal]
     reply = Agent(spy, grounded=True).run("locker code", session=session)
     assert not store.user("ada").memory.search(reply.text)

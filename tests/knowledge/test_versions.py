@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from threadkeep import CommandConflictError, ConflictError, InvalidInputError, Store, limits
-from threadkeep.recall.grounding import current
 from threadkeep.recall.refs import resolve_refs
+
+
+def current(index, scope, refs):
+    return [hit is not None for hit in resolve_refs(index, scope, refs, current=True)]
 
 
 def texts(knowledge, query, **options):

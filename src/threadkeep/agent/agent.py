@@ -69,7 +69,7 @@ class Agent:
         count_tokens: Counts a text's tokens, in place of the built-in estimate.
         max_session_tokens: Once a session has used this many, its runs call no model.
         recall: Whether relevant facts, past turns and documents are added to each turn.
-        grounded: Answer only from what is recalled, and refuse if nothing is.
+        grounded: Tell the model to state only what sources and tools give, and check what it cites.
         output: A type that the answer must match. The value is in `reply.output`.
         extract: A model, a function or an `Extractor` that proposes facts after each run.
         store: For sessions named by id, for workers, and for recall with no session.

@@ -66,9 +66,6 @@ async def _steps(turn: Turn) -> Review | None:
 
         # Gather, plan and render the request.
         prepared = await _prepare(turn, retries.lessons)
-        if isinstance(prepared, Answer):
-            turn.note("answer_refused")
-            return _commit_answer(turn, prepared)
         if turn.over_budget:  # A summary used up the session's tokens.
             continue
 
@@ -90,8 +87,8 @@ async def _steps(turn: Turn) -> Review | None:
         retries = Retries(turn)
 
 
-async def _prepare(turn: Turn, lessons: Retry) -> Prepared | Answer:
-    """The next request, or a grounded agent's refusal. The plan may need a summary first."""
+async def _prepare(turn: Turn, lessons: Retry) -> Prepared:
+    """The next request. The plan may need a summary first."""
     history, summarized = turn.journal.history, None
     try:
         while isinstance(step := turn.context.prepare(history, lessons, summarized), SummaryJob):

@@ -14,7 +14,7 @@ from threadkeep.context.options import ContextSettings, NoHistory, Summarize, Wi
 from threadkeep.context.planner import Plan, Planner, Room, SummaryDue, goal_of, policy_name
 from threadkeep.context.record import Layout, Prompt, Quote, Record, Summary, encode_record
 from threadkeep.context.render import Draft, Renderer
-from threadkeep.context.report import Review, refusal, refusal_review, review_of
+from threadkeep.context.report import Review, review_of
 from threadkeep.context.summaries import SummaryJob
 from threadkeep.context.transcript import Transcript, UnsavedSummary
 from threadkeep.errors import ContextBudgetError
@@ -56,13 +56,10 @@ class Prepared(Struct, frozen=True):
 
 
 class Answer(Struct, frozen=True):
-    """A response, the record to store with it, and what the reply says about it.
-
-    A refusal for lack of evidence called no model, and has no record.
-    """
+    """A response, the record to store with it, and what the reply says about it."""
 
     message: Message
-    record: bytes | None
+    record: bytes
     review: Review
     rewritten: bool = False
     """Whether its text differs from what the model wrote, and so from what was streamed."""
@@ -107,10 +104,13 @@ class ContextBuilder:
         self._references, self._head, self._turn = references, head, turn
         self._policy, self._count = settings.history, settings.count
         self._model_name = model.name if model else ""
-        if settings.grounded:
-            from threadkeep.recall.grounding import INSTRUCTIONS
+        self._refusal: str | None = None
+        if settings.grounded and (options := recall_options(settings.recall)):
+            from threadkeep.recall import grounding
 
-            instructions = f"{prompt.instructions}\n\n{INSTRUCTIONS}".lstrip()
+            self._refusal = options.refusal
+            rules = grounding.instructions(options.refusal)
+            instructions = f"{prompt.instructions}\n\n{rules}".lstrip()
             self._prompt = replace(prompt, instructions=instructions)
         # What one request of the turn leaves for the next.
         self._transcript: Transcript | None = None
@@ -126,16 +126,18 @@ class ContextBuilder:
         # A character for each token of room is about a quarter of it.
         if options.max_characters > (room := self._settings.room):
             options = replace(options, max_characters=max(room, 10))
-        return Recaller(self._references.index(), self._references.scope, options, self._head)
+        return Recaller(
+            self._references.index(),
+            self._references.scope,
+            options,
+            self._head,
+            self._settings.grounded,
+        )
 
     def prepare(
         self, history: History, retry: Retry, summarized: SummaryJob | None = None
-    ) -> Prepared | SummaryJob | Answer:
-        """The next request, or what stands in its way.
-
-        That is a summary to write, after which it is called again with the job as `summarized`,
-        or the refusal of a grounded agent that has nothing to answer from.
-        """
+    ) -> Prepared | SummaryJob:
+        """The next request, or a summary to write first and then pass back as `summarized`."""
         self._summary_job = summarized or self._summary_job
         transcript = self._take_transcript(history)
         try:
@@ -157,27 +159,30 @@ class ContextBuilder:
         record = replace(prepared.record, usage=response.usage, truncated=response.truncated)
         if message.tool_calls:
             return Answer(message, encode_record(record), Review())
-        if prepared.quotes or self._settings.grounded:
-            message, record = citations.check(
+        if self._refusal is not None:
+            message, record = citations.check_grounding(
                 message,
                 record,
                 prepared.quotes,
                 self._references,
-                grounded=self._settings.grounded,
+                refusal=self._refusal,
                 structured=self._prompt.output_schema is not None,
             )
-        rewritten = message is not response.message
+        elif prepared.quotes:
+            record = citations.note_citations(message, record, prepared.quotes)
+        rewritten = message.text != response.message.text
         return Answer(message, encode_record(record), prepared.review(record), rewritten)
 
     def _build(
         self, state: _State, retry: Retry, summarized: SummaryJob | None, calibrated: bool
-    ) -> Prepared | SummaryJob | Answer:
+    ) -> Prepared | SummaryJob:
         hits = HitCache(self._references, state.opening and self.recaller is not None)
         renderer = Renderer(
             state.history, state.transcript, self._prompt, hits, state.summary, retry.correction
         )
+        grounded = self._settings.grounded
         least = self.recaller.options.min_relevance if self.recaller else 0.0
-        quotes = citations.so_far(state.transcript, state.latest, state.turn, least)
+        quotes = citations.so_far(state.transcript, state.latest, state.turn, least, grounded)
         planner = self._planner(state, renderer, quotes, retry, calibrated)
         caught_up = summarized is not None and summarized.complete
         goal = goal_of(self._policy, renderer, state.turn, caught_up)
@@ -185,12 +190,10 @@ class ContextBuilder:
         # Gather what the window lacks.
         window = planner.fit(goal)
         recalled = self._gather(state, window.draft, hits)
-        if self._settings.grounded and state.opening and not recalled.supported:
-            return self._refusal()
 
         # Plan the room for it.
         tokens = citations.tokens_needed(recalled, quotes.numbered, renderer)
-        plan = planner.make_room(window, tokens, at_any_cost=self._settings.grounded)
+        plan = planner.make_room(window, tokens, at_any_cost=grounded and recalled.answering)
         if isinstance(self._policy, Summarize) and not (summarized or self._summary_problem):
             due = planner.summary_due(plan, self._policy, state.opening)
             if isinstance(due, SummaryDue):
@@ -200,8 +203,6 @@ class ContextBuilder:
             recalled = self._gather(state, plan.draft, hits)
         if state.opening:
             quotes = citations.place(recalled, quotes.numbered, plan, renderer)
-            if self._settings.grounded and not (recalled.supported and quotes.answering):
-                return self._refusal()
 
         # Render it.
         draft = plan.draft
@@ -350,11 +351,6 @@ class ContextBuilder:
             correction=retry.correction,
             notes=(*self._found.notes, *filter(None, [self._summary_problem])),
         )
-
-    def _refusal(self) -> Answer:
-        assert self.recaller is not None
-        message = refusal(self.recaller.options.refusal, self._settings.budget, self._found.notes)
-        return Answer(message, None, refusal_review(message))
 
 
 def _tokens_before(state: _State, start: int) -> int:

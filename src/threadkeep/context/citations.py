@@ -1,17 +1,18 @@
 """Numbers what a turn recalls, chooses as much as fits, and checks what the answer cites."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from threadkeep.context.condense import parse_json
 from threadkeep.context.planner import Plan
 from threadkeep.context.record import Quote, Record
 from threadkeep.context.render import Renderer, quote_text, quotes_block
 from threadkeep.context.transcript import Transcript
 from threadkeep.messages import Message, Text
 from threadkeep.recall.gather import Found
-from threadkeep.recall.refs import Evidence, References, refs_in
+from threadkeep.recall.refs import MEMORY_TOOL, Evidence, References, is_result, refs_in, result_ref
 
 
 class Recalled(Struct, frozen=True):
@@ -22,7 +23,11 @@ class Recalled(Struct, frozen=True):
     """The window's quotes that bear on this turn too."""
     notices: tuple[Quote, ...] = ()
     """A quote that no longer holds is part of the prefix, so it stays, and these withdraw it."""
-    supported: bool = False
+
+    @property
+    def answering(self) -> bool:
+        """Whether any of the new items bears on the question."""
+        return not all(evidence.pinned for evidence in self.new)
 
 
 class TurnQuotes(Struct, frozen=True):
@@ -34,21 +39,27 @@ class TurnQuotes(Struct, frozen=True):
     again: tuple[Quote, ...] = ()
     dropped_tokens: int = 0
 
-    @property
-    def answering(self) -> bool:
-        """Whether any of them bears on the question."""
-        return bool(self.again) or any(quote.answers for quote in self.sent)
 
+def so_far(
+    transcript: Transcript, latest: Record | None, turn: int, score: float, grounded: bool
+) -> TurnQuotes:
+    """The quotes of the turn's earlier requests, and what its searches have added, at `score`.
 
-def so_far(transcript: Transcript, latest: Record | None, turn: int, score: float) -> TurnQuotes:
-    """The quotes of the turn's earlier requests, and what its searches have added, at `score`."""
+    For a grounded agent, each result of another tool gets a number too, so that it can be cited.
+    """
     if latest is None or latest.layout.turn != turn:
         return TurnQuotes(latest.numbered if latest else 0)
     quotes, numbered = [*latest.layout.quotes], latest.numbered
     numbers = {quote.ref: quote.number for quote in latest.found if not quote.outdated}
     for group in transcript.between(latest.revision + 1, transcript.revision):
         for message, place in zip(group.messages[1:], group.places[1:], strict=True):
-            for ref in refs_in(message.tool_results[0]) or ():
+            refs = refs_in(result := message.tool_results[0])
+            if grounded and refs is None and not result.is_error and result.name != MEMORY_TOOL:
+                numbered += 1
+                quotes.append(
+                    Quote(place, numbered, result_ref(result, place), 1.0, True, owned=True)
+                )
+            for ref in refs or ():
                 if ref not in numbers:
                     numbers[ref] = numbered = numbered + 1
                 quotes.append(Quote(place, numbers[ref], ref, score, owned=True))
@@ -65,7 +76,8 @@ def recalled(
         for ref, quote in held.items()
         if ref in stale and ref not in found.again
     )
-    return Recalled(found.new, tuple(again), tuple(notices), found.supported)
+    near_misses = [evidence for evidence in found.near_misses if evidence.ref not in held]
+    return Recalled([*found.new, *near_misses], tuple(again), tuple(notices))
 
 
 def tokens_needed(recalled: Recalled, numbered: int, renderer: Renderer) -> int:
@@ -105,36 +117,53 @@ def _costs(recalled: Recalled, numbered: int, renderer: Renderer) -> list[int]:
     return [renderer.quote_tokens(text) for text in texts]
 
 
-def check(
+def note_citations(message: Message, record: Record, sent: Mapping[int, Quote]) -> Record:
+    """The record, with the quotes that the answer cites though they were not found for it."""
+    from threadkeep.recall.grounding import check_citations
+
+    return _with_cited(record, check_citations(message.text, sent).cited, sent)
+
+
+def check_grounding(
     message: Message,
     record: Record,
     sent: Mapping[int, Quote],
     references: References,
     *,
-    grounded: bool,
+    refusal: str,
     structured: bool,
 ) -> tuple[Message, Record]:
-    """Record what an answer cites.
-
-    If it must be grounded, record too whether the evidence holds, and take out citations of
-    what was never sent.
-    """
+    """A grounded agent's answer without citations of what was never sent, and its verdict."""
     from threadkeep.recall import grounding
 
-    citations = grounding.check_citations(message.text, sent)
+    # In JSON, a list of numbers is not a citation.
+    text = "\n".join(_strings(parse_json(message.text))) if structured else message.text
+    citations = grounding.check_citations(text, sent)
     relevant = {quote.number for quote in record.found if quote.answers}
-    record = replace(record, cited=tuple(sent[n] for n in citations.cited if n not in relevant))
-    if not grounded:
-        return message, record
     numbers = sorted(relevant.union(citations.cited))
-    hits = references.resolve([sent[n].ref for n in numbers], current=True)
-    stale = tuple(n for n, hit in zip(numbers, hits, strict=True) if hit is None)
-    if structured:  # In JSON, a list of numbers is not a citation.
-        citations = replace(citations, unknown=())
-    record = replace(
-        record, stale=stale, grounded=grounding.is_grounded(citations, relevant, stale)
-    )
-    if citations.unknown:
+    refs = [sent[n].ref for n in numbers]
+    hits = dict(zip(numbers, references.resolve(refs, current=True), strict=True))
+    stale = tuple(n for n, hit in hits.items() if hit is None)
+    evidence = {
+        n
+        for n, hit in hits.items()
+        if hit is not None
+        and (
+            sent[n].position > record.layout.turn
+            if is_result(hit)
+            else grounding.is_evidence(hit, n in relevant, text)
+        )
+    }
+    grounded = grounding.is_grounded(citations, evidence, stale)
+    record = replace(_with_cited(record, citations.cited, sent), stale=stale, grounded=grounded)
+    if structured:
+        return message, record
+    called_tools = record.revision > record.layout.turn
+    # It claims a source where there is none. The extractive stand-in can only cite or refuse.
+    baseless = citations.unknown or record.model == "extractive"
+    if baseless and not (citations.cited or evidence or called_tools):
+        message = Message("assistant", refusal)
+    elif citations.unknown:
         message = message.with_parts(
             [
                 replace(part, text=grounding.check_citations(part.text, sent).text)
@@ -143,4 +172,19 @@ def check(
                 for part in message.parts
             ]
         )
+    if message.text.strip() == refusal.strip():  # It is not worth recalling.
+        message = replace(message, extra={**(message.extra or {}), "memory": False})
     return message, record
+
+
+def _with_cited(record: Record, cited: Sequence[int], sent: Mapping[int, Quote]) -> Record:
+    relevant = {quote.number for quote in record.found if quote.answers}
+    return replace(record, cited=tuple(sent[n] for n in cited if n not in relevant))
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

@@ -1,6 +1,6 @@
 """The account of a past model call, and the request that it was sent, from the log alone."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -8,13 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.context.record import Prompt, Record, Summary, record_of
-from threadkeep.context.render import Renderer, citables
+from threadkeep.context.render import Renderer, citables, is_aside
 from threadkeep.context.tokens import estimate_tokens
 from threadkeep.context.transcript import Transcript
 from threadkeep.hits import Hit
 from threadkeep.messages import Message
 from threadkeep.models.base import Citable, ModelRequest
-from threadkeep.recall.refs import HitCache, References
+from threadkeep.recall.refs import HitCache, References, is_result
 from threadkeep.sessions.history import History
 from threadkeep.sessions.log import Entry
 from threadkeep.usage import Usage
@@ -116,19 +116,11 @@ def review_of(
 
 
 def refusal_review(message: Message) -> Review:
-    """The account of a refusal, from what `refusal` put in its message. Empty for any other."""
+    """The account that version 1 stored in a refusal, for which it called no model."""
     try:
         return Review(msgspec.convert((message.extra or {})["report"], ContextReport))
     except (KeyError, msgspec.ValidationError):
         return Review()
-
-
-def refusal(text: str, budget: int, notes: Iterable[str]) -> Message:
-    """A grounded agent's refusal. With no model call there is no record to hold its report."""
-    why = "No model was called: no relevant document or confirmed fact was found that fits."
-    report = ContextReport(budget, 0, 0, (), notes=(why, *notes))
-    extra = {"memory": False, "report": msgspec.to_builtins(report)}
-    return Message("assistant", text, extra=extra)
 
 
 def _sent(
@@ -158,6 +150,8 @@ def _sent(
         hit = (found := hits.get(item.ref)) and replace(found, score=item.score)
         why = "pinned" if item.pinned else f"relevance {item.score:.2f}"
         why = why if item.position == layout.turn else "the model searched for it"
+        if item.pinned and hit and is_aside(hit):
+            why = "numbered, to be cited" if is_result(hit) else f"a near miss, at {item.score:.2f}"
         why = "an earlier quote that no longer holds" if item.outdated else why
         reason = f"{hit.source if hit else 'erased since'}; {why}"
         rows.append(ContextRow("recall", "recalled", tokens, reason, None, None, item.number, hit))

@@ -251,7 +251,11 @@ class _Renderer:
         label = _label(message)
         for part in message.parts:
             if isinstance(part, Text):
-                if part.text.strip():
+                if message.role == "tool" and turn.results and part.text.strip():
+                    # As a text of its own, it would read as the user's next message.
+                    result = turn.results[-1]
+                    turn.results[-1] = replace(result, content=f"{result.text}\n\n{part.text}")
+                elif part.text.strip():
                     turn.parts.append(Text(label + part.text) if label else part)
                     label = ""
             elif isinstance(part, ToolResult):

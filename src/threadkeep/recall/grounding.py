@@ -1,19 +1,12 @@
-"""What makes an answer grounded: relevant evidence that still holds, and citations of it alone."""
+"""What makes an answer grounded: it cites evidence that holds, and nothing that was not sent."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from msgspec import Struct
 
-from threadkeep.recall.refs import resolve_refs
-from threadkeep.scope import Scope
-from threadkeep.search import Index
-
-INSTRUCTIONS = (
-    "Answer only from the numbered sources in this conversation. After each claim, write the "
-    "number of its source in square brackets, such as [1]. If the sources do not hold the "
-    "answer, say so and do not guess."
-)
+from threadkeep.hits import Hit
+from threadkeep.search import analyser
 
 _NUMBERS = r"[0-9]{1,6}(?: ?[-–] ?[0-9]{1,6})?"
 _CODE_OR_MARKER = re.compile(
@@ -25,6 +18,7 @@ _IDENTIFIER_END = re.compile(r"[A-Za-z0-9_)]")
 _LONGEST_RANGE = 50
 # A number from here up that names no source is more likely a year or a code than a citation.
 _UNLIKELY_NUMBER = 1000
+_LEAST_SHARED_TERMS, _SHARED_SHARE = 2, 0.4
 
 
 class Citations(Struct, frozen=True):
@@ -37,9 +31,16 @@ class Citations(Struct, frozen=True):
     """The answer without its unknown citations."""
 
 
-def current(index: Index | None, scope: Scope, refs: Sequence[str]) -> list[bool]:
-    """For each reference, whether its version, digest and expiry still hold."""
-    return [hit is not None for hit in resolve_refs(index, scope, refs, current=True)]
+def instructions(refusal: str) -> str:
+    """What a grounded agent's model is told, after the agent's own instructions."""
+    return (
+        "State facts only from the numbered sources and numbered tool results in this "
+        "conversation. After each claim, write the number of its source in square brackets, such "
+        "as [1]. Some sources may be beside the point: ignore those. Use your tools to act and to "
+        "look things up. Greetings, thanks and questions back to the user need no source. If you "
+        "are asked something that no source or tool answers, do not guess and do not use your own "
+        f"knowledge, but say this, in the user's language: {refusal}"
+    )
 
 
 def check_citations(text: str, sent: Collection[int]) -> Citations:
@@ -74,12 +75,27 @@ def check_citations(text: str, sent: Collection[int]) -> Citations:
 
 
 def is_grounded(
-    citations: Citations, relevant: Collection[int], stale: Collection[int] = ()
+    citations: Citations, evidence: Collection[int], stale: Collection[int] = ()
 ) -> bool:
-    """Whether an answer had current evidence, and cites nothing unknown or `stale`."""
+    """Whether an answer cites some of the `evidence`, and nothing unknown or `stale`."""
     if citations.unknown or any(number in stale for number in citations.cited):
         return False
-    return any(number not in stale for number in relevant)
+    return any(number in evidence for number in citations.cited)
+
+
+def is_evidence(hit: Hit, relevant: bool, answer: str) -> bool:
+    """Whether citing `hit` can ground an answer.
+
+    A past turn cannot, or a question would vouch for itself the second time that it is asked.
+    What was sent for another reason than its relevance must show in the answer's words.
+    """
+    if hit.kind == "turn" or not hit.confirmed:
+        return False
+    if relevant:
+        return True
+    said = analyser.term_counts(_CODE_OR_MARKER.sub(" ", answer)).keys()
+    shared = said & analyser.term_counts(" ".join((*hit.heading, hit.text))).keys()
+    return len(shared) >= max(_LEAST_SHARED_TERMS, len(said) * _SHARED_SHARE)
 
 
 def _expand(marker: str) -> list[int]:

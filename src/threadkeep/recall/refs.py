@@ -54,6 +54,18 @@ def evidence_of(hit: Hit, query: str, characters: int, pinned: bool = False) -> 
     return Evidence(ref, hit, pinned)
 
 
+def result_ref(result: ToolResult, position: int) -> str:
+    """The reference by which an answer cites a tool's result. It holds none of that result."""
+    text, name = f"The result of {result.name}.", result.name
+    hit = Hit(text=text, score=0.0, kind="turn", role="tool", name=name, position=position)
+    return _BY_VALUE + msgspec.json.encode(hit).decode()
+
+
+def is_result(hit: Hit) -> bool:
+    """Whether a hit is what `result_ref` names."""
+    return hit.role == "tool" and hit.kind == "turn" and hit.ref is None
+
+
 def split_ref(ref: str) -> tuple[str, tuple[int, int] | None]:
     """The reference to the whole, and the bounds of the excerpt if it is one."""
     match = _EXCERPT.match(ref)

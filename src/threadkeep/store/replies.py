@@ -41,6 +41,7 @@ class Reply(Struct, frozen=True, kw_only=True):
     citations: list[Citable]
     """The same, each with the `number` that the text cites it by."""
     grounded: bool
+    """Whether a grounded agent's answer cites evidence that holds, and nothing else."""
     context: ContextReport
     """What the last model call was sent. It has no rows if there was no call."""
     pending: list[PendingAction]
@@ -98,7 +99,9 @@ def read_reply(resources: Resources, run_id: int, groups: tuple[str, ...] = ()) 
         pending = overview.pending(tx, head.id, run.public_id)
     history = StoredHistory(resources.db, head)
     entries = run_entries(history, run)
-    responses = [entry for entry in entries if entry.record] or entries  # A refusal has no record.
+    responses = [
+        entry for entry in entries if entry.record
+    ] or entries  # Version 1's refusals have none.
     references = References(lambda: resources.index, replace(head.scope, carried=groups))
     seen = reviews(history, responses[-1:], references)[0] if responses else Review()
     details = run.details
