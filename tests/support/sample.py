@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from threadkeep import Agent, File, Message, Opaque, Text, Thinking, ToolCall, ToolResult, tool
 from threadkeep.agent.extraction import Extractor
-from threadkeep.memory import turn_index
+from threadkeep.memory import ModelMemory
 from threadkeep.memory.proposals import Proposal
 from threadkeep.testing import FunctionModel
 
@@ -117,9 +117,8 @@ def _fill_memory(user, word):
     memory.add(f"Vegan {word}", key="diet", pinned=True, metadata={"k": word}, expires_at=CENTURY)
     user.session("forgotten").append(Message("user", f"a forgotten narwhal {word}"))
     memory.forget_turn("forgotten", 1)
-    (entry,) = user.session("forgotten").entries()
-    with user.store._resources.db.write() as tx:
-        turn_index.forget_spans(tx, user.scope, [(entry.id, 0, 5)], "")
+    user.session("forgotten").append(Message("user", f"I keep a beluga {word}"))
+    ModelMemory(memory, "forgotten").forget(text="I keep a beluga")
     knowledge.add_text(f"Feed an otter mussels. {word}", id="care", command_id="first")
     knowledge.add_text(f"Feed an otter clams. {word}", id="care", metadata={"k": word})
 
@@ -142,7 +141,7 @@ def _check_memory(user, word):
     ]
     assert found(memory, "lives", kind="fact") == [f"Lives in Bergen {word}"]
     assert f"inherited {word}" in found(memory, "inherited")
-    for hidden in ("walrus", "narwhal", "popped"):
+    for hidden in ("walrus", "narwhal", "beluga", "popped"):
         assert not any(hidden in text for text in found(memory, hidden))
     assert (messages(word)[0].text, THEN) in [(hit.text, hit.at) for hit in memory.search("otter")]
     assert knowledge.get("care", version=1).text == f"Feed an otter mussels. {word}"

@@ -41,7 +41,7 @@ def memory_tool(
     has one value at a time, give a `key` such as "home_city": saving under it again replaces it.
     search: find facts and past conversations by the words in `text`.
     correct: replace the words of the fact `id` with `text`.
-    forget: withdraw the fact `id`.
+    forget: stop recalling the fact `id`, or else whatever the user said in the words `text`.
     Search to learn a fact's id. One that shows no id is the application's, and cannot change.
     """
     session = context.session
@@ -50,7 +50,7 @@ def memory_tool(
     memory = ModelMemory((context.user or context.store).memory, session._key)
     if action != "forget" and not text.strip():
         raise ToolError(f"{action} needs `text`.")
-    if action in ("correct", "forget") and not id:
+    if action == "correct" and not id:
         raise ToolError(f"{action} needs the fact's `id`. Search for it first.")
     try:
         match action:
@@ -63,7 +63,7 @@ def memory_tool(
             case "correct":
                 return memory.correct(id, text)
             case "forget":
-                return memory.forget(id)
+                return memory.forget(id, text)
     except (InvalidInputError, NotFoundError, ConflictError) as error:
         if not session.runs.list(limit=1):
             raise  # The session is gone, and no model is left to tell.

@@ -149,6 +149,12 @@ def results_before(tx: Tx, head: Head, position: int) -> list[str]:
     return [name for (name,) in tx.all(sql, (head.app, head.user_id, head.id, position))]
 
 
+def results_of(tx: Tx, head: Head) -> list[tuple[str, Blob]]:
+    """The name and the bytes of each large tool result of a session."""
+    sql = f"{_WITH_BLOB} WHERE {_OWNER} AND {_IS_RESULT}"
+    return [(row[0], _blob(row)) for row in tx.all(sql, (head.app, head.user_id, head.id))]
+
+
 def results_named(message: bytes) -> set[str]:
     """The large tool results that a stored message refers to."""
     return {name.decode() for name in _RESULT_NAME.findall(message)}

@@ -11,6 +11,15 @@ from threadkeep.sessions.heads import SPAN
 _POINTERS_PER_COPY = 64
 
 
+def without_summary(stored: bytes, erased_from: int, tells: Callable[[str], bool]) -> bytes | None:
+    """The record without its summary, if that covers a position or `tells` something. Else None."""
+    record = decode_record(stored)
+    if record is None or not isinstance(summary := record.summary, Summary):
+        return None
+    goes = summary.upto >= erased_from or tells(summary.text)
+    return encode_record(replace(record, summary=None)) if goes else None
+
+
 class RecordMender:
     """Mends one log's records, oldest first, before its positions up to `floor` are erased.
 

@@ -1,6 +1,6 @@
 """Deletes what other frameworks keep for a session or a scope, or of what has expired."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from threadkeep.db import Row, Tx, marks
 from threadkeep.framework_state import checkpoints
@@ -33,6 +33,17 @@ def erase_scope(tx: Tx, scope: Scope) -> None:
             (scope.app, scope.user),
         )
     tx.run("DELETE FROM tk_shelf WHERE app = ? AND user_id = ?", (scope.app, scope.user))
+
+
+def stored_values(tx: Tx, head: Head) -> Iterator[bytes]:
+    """All that a session's checkpoints hold outside its log."""
+    for table, column in (
+        ("tk_checkpoints", "body"),
+        ("tk_checkpoint_writes", "body"),
+        ("tk_checkpoint_values", "data"),
+    ):
+        sql = f"SELECT {column} FROM {table} WHERE session = ? AND {column} IS NOT NULL"
+        yield from (data for (data,) in tx.all(sql, (head.id,)))
 
 
 def erase_below_floor(tx: Tx, head: Head) -> None:

@@ -42,13 +42,14 @@ def memory_functions(owner: User | Session) -> list[Callable[..., str]]:
         """
         return as_text(memory.search(query, limit))
 
-    def forget(id: str) -> str:
-        """Withdraw a fact that was saved with `remember`.
+    def forget(id: str = "", text: str = "") -> str:
+        """Stop recalling a fact or something that the user said, and whatever repeated it.
 
         Args:
-            id: The fact's id, from `remember` or `recall`.
+            id: A fact's id, from `remember` or `recall`.
+            text: For what has no id: the user's own words, such as "I am pregnant".
         """
-        return as_text(memory.forget(id))
+        return as_text(memory.forget(id, text))
 
     return [remember, recall, forget]
 

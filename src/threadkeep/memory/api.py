@@ -4,12 +4,24 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, Unpack, cast, get_args
 
+from msgspec.structs import replace
+
 from threadkeep.aio import awaitable
-from threadkeep.errors import InvalidInputError
+from threadkeep.db import Tx
+from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.hits import Hit, Hits
-from threadkeep.memory import entities, extraction, facts, forget, search, turn_index, versions
+from threadkeep.memory import entities, extraction, facts, search, turn_index, versions
 from threadkeep.memory.facts import Editor, FactOptions, Fields
-from threadkeep.memory.records import Author, Entity, Extraction, Fact, Forgotten, Status
+from threadkeep.memory.forgetting import erase, journal, traces
+from threadkeep.memory.records import (
+    Author,
+    Entity,
+    Extraction,
+    Fact,
+    Forgetting,
+    Forgotten,
+    Status,
+)
 from threadkeep.memory.search import SearchOptions
 from threadkeep.memory.versions import Version
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
@@ -43,7 +55,7 @@ class Entities:
         """
         with self._db.write() as tx:
             given = (type, aliases, description, attributes, expected_version)
-            return entities.save(tx, self._scope, name, *given)
+            return entities.declare(tx, self._scope, entities.save(tx, self._scope, name, *given))
 
     def get(self, name: str) -> Entity | None:
         """The entity with this name, alias or id."""
@@ -76,8 +88,9 @@ class Entities:
         with self._db.write() as tx:
             versions.lock(tx, self._scope)
             if entity := entities.find(tx, self._scope, name):
+                tx.owe_scrub()
                 entities.erase(tx, self._scope, entity.id)
-        forget.remove_copies(self._db)
+        erase.remove_copies(self._db)
         return entity is not None
 
     aadd = awaitable(add)
@@ -93,8 +106,8 @@ _Facts = list[Fact]
 class Memory:
     """A user's facts, entities and past turns, or the facts and entities that an app shares."""
 
-    def __init__(self, index: Index, scope: Scope) -> None:
-        self.index, self.scope, self._db = index, scope, index.db
+    def __init__(self, index: Index, scope: Scope, copies: erase.Copies) -> None:
+        self.index, self.scope, self._db, self._copies = index, scope, index.db, copies
 
     def __repr__(self) -> str:
         if self.scope.group is not None:
@@ -227,25 +240,24 @@ class Memory:
         return self._edit(lambda editor: editor.retract(id, expected_version))
 
     def restore(self, id: str, *, expected_version: int | None = None) -> Fact:
-        """Bring back a retracted fact or a rejected proposal."""
-        return self._edit(lambda editor: editor.restore(id, expected_version))
+        """Bring back a retracted fact, with what was forgotten with it, or a rejected proposal."""
+        return self._edit(
+            lambda e: journal.undo_for(e.tx, e.scope, e.restore(id, expected_version))
+        )
 
     def undo(self, id: str, *, expected_version: int | None = None) -> Fact:
         """Take back a model's latest change to a fact. Call it again for the one before."""
-        return self._edit(lambda editor: editor.undo(id, expected_version))
+        return self._edit(lambda e: journal.undo_for(e.tx, e.scope, e.undo(id, expected_version)))
 
-    def forget(self, id: str) -> Forgotten:
-        """Erase a fact with all its versions, and take the turns it came from out of recall.
+    def forget(self, id: str | Hit) -> Forgotten:
+        """Erase a fact with all its versions, or forget a statement or a turn, given its hit.
 
-        Transcripts are left alone. The result names those that still hold the words.
+        The messages that said it and the answers that repeated it leave recall, and Threadkeep's
+        own copies are erased. Transcripts stay: the result names those that still hold the words.
         """
-        with self._db.write() as tx:
-            erased = forget.erase_fact(tx, self.scope, id)
-        forget.remove_copies(self._db)
-        if not erased:
-            raise versions.not_found(id)
-        count = sum(version.id == id for version in erased)
-        return Forgotten(id, count, forget.find(self._db, self.scope, erased))
+        if isinstance(id, Hit):
+            id = (id.ref if id.kind == "turn" else id.id) or ""
+        return erase.forget(self._db, self.scope, id, self._copies)
 
     def forget_turn(self, session_id: str, position: int) -> None:
         """Take one message out of recall for good. It stays in its transcript."""
@@ -254,6 +266,22 @@ class Memory:
             forks.lock_family(tx, self.scope)
             head = facts.existing_session(tx, key)
             turn_index.forget(tx, self.scope, [facts.entry_at(tx, head, position)])
+
+    def forgettings(
+        self, *, limit: int | None = None, after: str | None = None
+    ) -> Page[Forgetting]:
+        """What users, models and `forget` have taken out of recall, the latest first."""
+        with self._db.read() as tx:
+            lags = turn_index.behind(tx, self.scope) if self.scope.user else []
+        turn_index.catch_up(self._db, self.scope, lags)  # That is when a user's request is heard.
+        with self._db.read() as tx:
+            return journal.listing(tx, self.scope, limit, after)
+
+    def unforget(self, id: str) -> None:
+        """Bring back the messages and facts of one of `forgettings()`."""
+        with self._db.write() as tx:
+            if not journal.undo(tx, self.scope, id):
+                raise NotFoundError(f"There is no forgetting {id!r}. List them to find its id.")
 
     def extractions(
         self, *, limit: int | None = None, after: str | None = None
@@ -285,6 +313,8 @@ class Memory:
     arestore = awaitable(restore)
     aundo = awaitable(undo)
     aforget = awaitable(forget)
+    aforgettings = awaitable(forgettings)
+    aunforget = awaitable(unforget)
     aforget_turn = awaitable(forget_turn)
     aextractions = awaitable(extractions)
     acatch_up = awaitable(catch_up)
@@ -349,9 +379,37 @@ class ModelMemory:
         """Replace a fact's words. The old ones stay in its history."""
         return self._edit(text, {}, lambda editor, said: editor.update(_shown(editor, id), said))
 
-    def forget(self, id: str) -> Json:
-        """Retract a fact. The host can restore it, or erase it for good."""
-        return self._edit(None, {}, lambda editor, _: editor.retract(_shown(editor, id)))
+    def forget(self, id: str = "", text: str = "") -> Json:
+        """Take out of recall the fact or statement with this `id`, or whatever says `text`.
+
+        The messages that said or repeated it go too. The host can undo that, or erase it for good.
+        """
+        db, scope, retracted = self._index.db, self._scope, list[Version]()
+        if not id and not text.strip():
+            raise InvalidInputError("forget needs the fact's `id`, or the user's words as `text`.")
+        with db.write() as tx:
+            editor, request = Editor(tx, scope, "model"), self._latest_message(tx)
+            if erase.is_ref(id):
+                target = erase.statement(tx, scope, id)
+            elif id.startswith("fact_") or not text.strip():
+                retracted = [editor.retract(_shown(editor, id))]
+                target = erase.about(retracted)
+            else:
+                target = traces.Target(texts=(clean_text(text),), loose=True)
+        result = _status(retracted[0]) if retracted else {"status": "forgotten"}
+        if scope.group is not None:
+            return result
+        if request:  # It is likely to name the thing, as is its answer. Its other statements stay.
+            target = replace(target, request=request, sources={request: [(0, 0)]} | target.sources)
+        found = traces.find(db, scope, target)
+        if not (retracted or found.facts or found.stated):
+            raise NotFoundError("Nothing in memory says that. Search, and give the user's words.")
+        with db.write() as tx:
+            kept = journal.record(tx, scope, "model", found, request, retracted)
+        if kept:
+            note = "The application keeps a fact that says this. Tell the user so."
+            return result | {"status": "partly forgotten", "note": note}
+        return result
 
     def search(self, query: str, k: int = 5) -> list[Json]:
         """The facts, entities and past turns that best match the words, in any order."""
@@ -366,23 +424,29 @@ class ModelMemory:
     def _edit(
         self, text: str | None, options: FactOptions, change: Callable[[Editor, Fields], Version]
     ) -> Json:
+        with self._index.db.write() as tx:
+            editor, source = Editor(tx, self._scope, "model"), self._latest_message(tx)
+            said = facts.checked(tx, self._scope, text, options)
+            return _status(change(editor, said | ({"source_entry": source} if source else {})))
+
+    def _latest_message(self, tx: Tx) -> int | None:
+        """The user's latest entry in the conversation. It raises if that may not change memory."""
         if not self._scope.user:
             raise InvalidInputError("This conversation has no user, so it cannot change memory.")
-        with self._index.db.write() as tx:
-            editor = Editor(tx, self._scope, "model")
-            said = facts.checked(tx, self._scope, text, options)
-            # Another framework may store a conversation only once its first turn is over.
-            if (key := self._session) and (key.head or key.private or heads.find(tx, key)):
-                head = facts.writing_session(tx, key)
-                said["source_entry"] = facts.latest_user_entry(tx, head)
-            fact = change(editor, said)
-        return {"id": fact.id, "version": fact.version, "status": fact.status}
+        # Another framework may store a conversation only once its first turn is over.
+        if (key := self._session) and (key.head or key.private or heads.find(tx, key)):
+            return facts.latest_user_entry(tx, facts.writing_session(tx, key))
+        return None
 
     asave = awaitable(save)
     acorrect = awaitable(correct)
     aforget = awaitable(forget)
     asearch = awaitable(search)
     ahits = awaitable(hits)
+
+
+def _status(fact: Version) -> dict[str, Json]:
+    return {"id": fact.id, "version": fact.version, "status": fact.status}
 
 
 def _shown(editor: Editor, id: str) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -15,7 +15,7 @@ from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.memory import versions
 from threadkeep.memory.records import Entity
 from threadkeep.memory.turn_index import collection_of
-from threadkeep.memory.versions import OWNER
+from threadkeep.memory.versions import OWNER, Version
 from threadkeep.scope import Scope, check_id
 from threadkeep.search import Item, items
 from threadkeep.values import Json, clean_text, encode_metadata, from_micros
@@ -175,6 +175,30 @@ def _as_text(entity: Entity) -> str:
 
 def _json(value: Json) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def declare(tx: Tx, scope: Scope, entity: Entity) -> Entity:
+    """Mark an entity as the host's own, so that it outlives the facts about it."""
+    sql = f"UPDATE tk_entities SET declared = 1 WHERE {OWNER} AND id = ?"
+    tx.run(sql, (scope.app, scope.user, entity.id))
+    return entity
+
+
+def made_by(tx: Tx, scope: Scope, facts: Sequence[Version]) -> list[Entity]:
+    """The entities that are no more than a name which only these facts use."""
+    ids, found = {fact.id for fact in facts}, []
+    for entity in sorted({entity for fact in facts for entity in fact.entities}):
+        sql = f"SELECT DISTINCT fact FROM tk_fact_entities WHERE {OWNER} AND entity = ?"
+        if {fact for (fact,) in tx.all(sql, (scope.app, scope.user, entity))} <= ids:
+            found += select(tx, scope, "id = ? AND declared = 0 AND version = 1", (entity,))
+    # The first release did not record who made one.
+    return [entity for entity in found if _as_text(entity) == entity.name]
+
+
+def holding(tx: Tx, scope: Scope, holds: Callable[[bytes], bool]) -> set[str]:
+    """The ids of the entities of which some version's name or description `holds` some words."""
+    rows = tx.all(f"SELECT id, name, body FROM tk_entities WHERE {OWNER}", (scope.app, scope.user))
+    return {id for id, name, body in rows if holds(name.encode()) or holds(body)}
 
 
 def erase(tx: Tx, scope: Scope, id: str) -> None:

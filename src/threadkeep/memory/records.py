@@ -9,6 +9,7 @@ from threadkeep.usage import Usage
 from threadkeep.values import Json
 
 Author: TypeAlias = Literal["host", "model", "extraction"]
+Forgetter: TypeAlias = Literal["user", "model", "host"]
 Status: TypeAlias = Literal["active", "proposed", "rejected", "retracted", "expired", "superseded"]
 ExtractionState: TypeAlias = Literal["pending", "succeeded", "failed", "skipped"]
 
@@ -80,10 +81,29 @@ class Forgotten(Struct, frozen=True):
     id: str
     versions: int
     transcripts: tuple[Mention, ...]
+    facts: tuple[str, ...] = ()
+    """The ids of other facts that say the same. The unconfirmed ones have been retracted."""
+    entities: tuple[str, ...] = ()
+    """The ids of the entities that still hold the words."""
 
     @property
     def session_ids(self) -> list[str]:
         return [mention.session_id for mention in self.transcripts]
+
+
+class Forgetting(Struct, frozen=True, kw_only=True):
+    """Something that was taken out of recall, and that `Memory.unforget` can bring back."""
+
+    id: str
+    by: Forgetter
+    """The user by asking for it, a model by its tool, or the host by `forget`."""
+    at: datetime
+    session_id: str | None
+    position: int | None
+    """That of the message that asked for it."""
+    facts: tuple[str, ...]
+    """The ids of the facts that it retracted."""
+    messages: tuple[Mention, ...]
 
 
 class Extraction(Struct, frozen=True, kw_only=True):

@@ -145,6 +145,11 @@ def stored(tx: Tx, head: Head) -> Ranges:
     )
 
 
+def chain(tx: Tx, head: Head) -> Ranges:
+    """The entries that lead up to a session's last, even if it has been cleared or deleted."""
+    return ranges.union((id * SPAN + base, id * SPAN + top) for id, base, top in _chain(tx, head))
+
+
 def standing(tx: Tx, head: Head) -> Ranges:
     """The entries that a session reads and has not taken back."""
     return despite(stored(tx, head), tx.all(*retractions_query(head.id)))

@@ -15,6 +15,7 @@ from threadkeep.errors import SessionBusyError
 from threadkeep.framework_state import erasure as hosted
 from threadkeep.knowledge import documents
 from threadkeep.memory import erasure as memory
+from threadkeep.memory.forgetting import journal
 from threadkeep.runs import overview, records
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.search import items
@@ -82,6 +83,7 @@ def erase_user(resources: Resources, scope: Scope) -> bool:
         versions.erase_scope(tx, scope)
         hosted.erase_scope(tx, scope)
         memory.erase_scope(tx, scope)
+        journal.erase_scope(tx, scope)
         documents.erase_scope(tx, scope)
         items.erase_scope(tx, scope)
         tokens.erase_scope(tx, scope)

@@ -50,8 +50,9 @@ class Group:
     def memory(self) -> "Memory":
         """The facts and entities that the group's members recall."""
         from threadkeep.memory import Memory
+        from threadkeep.store.derived import Derived
 
-        return Memory(self._resources.index, self.scope)
+        return Memory(self._resources.index, self.scope, Derived(self._resources))
 
     @property
     def knowledge(self) -> "Knowledge":

@@ -86,7 +86,7 @@ class Pass:
         if not self._dry_run:
             if self._report.messages or self._facts:
                 history.evict()
-            self._resources.blobs.purge()
+            self._resources.blobs.purge(if_owed=not self._report.runs)
         return self._report
 
     def _visit(self, session: Dated) -> bool:
@@ -232,6 +232,7 @@ class Pass:
         self._facts.update(found)
         for user, id in () if self._dry_run else found:
             with self._db.write() as tx:
+                tx.owe_scrub()
                 memory.expire_sourceless(tx, Scope(self._app, user), id, self._cutoff)
             self._rest()
 
@@ -240,6 +241,7 @@ class Pass:
         """One batch: a transaction, and the session as it is now."""
         with self._db.write() as tx:
             forks.lock_family(tx, head.scope)
+            tx.owe_scrub()
             yield tx, _existing(heads.find_by_id(tx, head.id, lock=True))
         self._rest()
 

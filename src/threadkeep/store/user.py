@@ -38,8 +38,9 @@ class ScopedView:
     def memory(self) -> "Memory":
         """Facts, entities and past turns. The app's are shared with all its users."""
         from threadkeep.memory import Memory
+        from threadkeep.store.derived import Derived
 
-        return Memory(self.store._resources.index, self.scope)
+        return Memory(self.store._resources.index, self.scope, Derived(self.store._resources))
 
     @property
     def knowledge(self) -> "Knowledge":

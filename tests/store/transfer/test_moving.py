@@ -48,9 +48,10 @@ def test_every_table_is_in_the_catalogue_and_in_the_sample(full):
     """For a new table: add it to store/transfer/catalogue.py, erasure.py and the sample."""
     with full._resources.db.read() as tx:
         names = {name for (name,) in tx.all("SELECT name FROM sqlite_master WHERE type = 'table'")}
-    names -= {"sqlite_sequence", "tk_schema", "tk_scrub_trail"}
+    names -= {"sqlite_sequence", "tk_schema", "tk_scrub_trail", "tk_scrub_owed"}
     assert names == OWNED.keys() | NOT_EXPORTED.keys() == backup.tables().keys()
-    assert [name for name, rows in contents(full).items() if not rows] == []
+    passing = {*NOT_COPIED, "tk_forget_reports"}
+    assert [name for name, rows in contents(full, passing).items() if not rows] == []
 
 
 def test_an_export_is_private_readable_and_only_its_users(exported):

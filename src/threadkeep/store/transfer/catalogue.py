@@ -43,6 +43,7 @@ OWNED = {
     "tk_fact_entities": _BY_SCOPE,
     "tk_forgotten_turns": Owned("scope", spans=("entry",)),
     "tk_forgotten_spans": Owned("scope", spans=("entry",)),
+    "tk_forgettings": Owned("scope", spans=("request",)),
     "tk_extractions": Owned("scope", spans=("id",)),
     "tk_documents": _BY_SCOPE,
     "tk_document_versions": _BY_SCOPE,
@@ -64,6 +65,7 @@ NOT_EXPORTED = {
     **dict.fromkeys(("tk_vectors", "tk_indexed_sessions", "tk_dropped_turns"), "made again"),
     **dict.fromkeys(("tk_mirrors", "tk_blocks"), "made again"),
     "tk_usage": "the host's accounts, which an import must not add to",
+    "tk_forget_reports": "of a call that is under way",
     "tk_tokens": "credentials, not data",
     "tk_spaces": "the app's, not a user's",
 }

@@ -1,0 +1,268 @@
+"""Hides what is forgotten, keeps it hidden as its conversation goes on, and can bring it back."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from threadkeep.db import Database, Row, Tx
+from threadkeep.errors import ConflictError, NotFoundError
+from threadkeep.memory import turn_index, versions
+from threadkeep.memory.facts import Editor
+from threadkeep.memory.forgetting import traces
+from threadkeep.memory.forgetting.requests import Request, requests_in
+from threadkeep.memory.forgetting.topic import terms_in
+from threadkeep.memory.forgetting.traces import WHOLE, Target, Traces
+from threadkeep.memory.records import Author, Forgetter, Forgetting, Mention
+from threadkeep.memory.versions import OWNER, Version
+from threadkeep.pages import Page, fetch_size, page_of, read_cursor
+from threadkeep.scope import Scope, check_id
+from threadkeep.search import Item
+from threadkeep.search.items import said
+from threadkeep.sessions import forks, heads, log, ranges, scans
+from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.values import from_micros
+
+FOR_GOOD = ""
+"""The cause of spans that nothing brings back."""
+
+# A user's request reaches what was made from their words, but not what the host vouched for.
+_ACTS_AS: dict[Forgetter, Author] = {"host": "host", "model": "model", "user": "extraction"}
+_LOOK_BACK = 16
+_Retracted: TypeAlias = dict[str, int]
+"""The version that retracted each fact."""
+
+
+def lock(tx: Tx, scope: Scope) -> None:
+    """Erasure takes these too, so what is found to exist under them is not being erased."""
+    forks.lock_family(tx, scope)
+    versions.lock(tx, scope)
+
+
+def record(
+    tx: Tx,
+    scope: Scope,
+    by: Forgetter,
+    found: Traces,
+    request: int | None = None,
+    retracted: Iterable[Version] = (),
+) -> list[Version]:
+    """Hide the spans and retract the facts, reversibly. Returns the facts that had to stay.
+
+    What is done for one `request`, by the user's words and by the model's tool, is one forgetting.
+    """
+    lock(tx, scope)
+    owner = (scope.app, scope.user)
+    sql = f"SELECT id, undone, facts FROM tk_forgettings WHERE {OWNER} AND request = ?"
+    id, undone, stored = tx.one(sql, (*owner, request)) or (_new_id(), 0, b"{}")
+    if undone and by == "user":  # The log is being indexed again, as after an import.
+        return []
+    facts = msgspec.json.decode(stored, type=_Retracted) | {v.id: v.version for v in retracted}
+    editor, kept = Editor(tx, scope, _ACTS_AS[by]), []
+    for fact in found.facts:
+        try:
+            if by == "host" and fact.confirmed:
+                kept.append(fact)
+            else:
+                facts[fact.id] = editor.retract(fact.id).version
+        except ConflictError:
+            kept.append(fact)
+        except NotFoundError:
+            continue
+    if hide(tx, scope, found, id) or facts:
+        tx.run(
+            "INSERT INTO tk_forgettings (app, user_id, id, author, request, created_at, undone, "
+            "facts) VALUES (?, ?, ?, ?, ?, ?, 0, ?) ON CONFLICT (app, user_id, id) "
+            "DO UPDATE SET undone = 0, facts = excluded.facts",
+            (*owner, id, by, request, tx.now, msgspec.json.encode(facts)),
+        )
+    return kept
+
+
+def hide(tx: Tx, scope: Scope, found: Traces, cause: str) -> bool:
+    """Take spans out of recall, under `lock`. False if none of their messages is left."""
+    rows = [
+        (entry, *span, msgspec.json.encode(found.terms.get(entry, [])))
+        for entry in scans.messages_by_id(tx, found.spans)
+        for span in found.spans[entry]
+    ]
+    tx.many(
+        "INSERT INTO tk_forgotten_spans (app, user_id, cause, entry, start, stop, terms) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        [(scope.app, scope.user, cause, *row) for row in rows],
+    )
+    return bool(rows)
+
+
+def erase_scope(tx: Tx, scope: Scope) -> None:
+    for table in ("tk_forgettings", "tk_forget_reports"):
+        tx.run(f"DELETE FROM {table} WHERE {OWNER}", (scope.app, scope.user))
+
+
+def _new_id() -> str:
+    return "forgetting_" + os.urandom(8).hex()
+
+
+def undo(tx: Tx, scope: Scope, id: str) -> bool:
+    """Bring back what a forgetting hid, and its facts unless they have changed since."""
+    versions.lock(tx, scope)
+    owned = (scope.app, scope.user, check_id(id, "forgetting's id"))
+    sql = f"UPDATE tk_forgettings SET undone = 1 WHERE {OWNER} AND id = ? RETURNING facts"
+    if (stored := tx.value(sql, owned)) is None:
+        return False
+    tx.run(f"DELETE FROM tk_forgotten_spans WHERE {OWNER} AND cause = ?", owned)
+    for fact, version in msgspec.json.decode(stored, type=_Retracted).items():
+        with suppress(NotFoundError, ConflictError):
+            Editor(tx, scope).restore(fact, version)
+    return True
+
+
+def undo_for(tx: Tx, scope: Scope, fact: Version) -> Version:
+    """A fact that holds again brings back what was forgotten with it. Returns the fact."""
+    sql = f"SELECT id, facts FROM tk_forgettings WHERE {OWNER} AND undone = 0"
+    for id, stored in tx.all(sql, (scope.app, scope.user)):
+        if fact.status == "active" and fact.id in msgspec.json.decode(stored, type=_Retracted):
+            undo(tx, scope, id)
+    return fact
+
+
+def listing(tx: Tx, scope: Scope, limit: int | None, after: str | None) -> Page[Forgetting]:
+    owner = (scope.app, scope.user)
+    rows = tx.all(
+        f"SELECT created_at, id, author, request, facts FROM tk_forgettings WHERE {OWNER} "
+        "AND undone = 0 AND (created_at, id) < (?, ?) ORDER BY created_at DESC, id DESC LIMIT ?",
+        (
+            *owner,
+            *(read_cursor(after, tuple[int, str]) if after else (2**62, "")),
+            fetch_size(limit),
+        ),
+    )
+
+    def describe(at: int, id: str, by: Forgetter, request: int | None, facts: bytes) -> Forgetting:
+        sql = f"SELECT DISTINCT entry FROM tk_forgotten_spans WHERE {OWNER} AND cause = ?"
+        hidden = [entry for (entry,) in tx.all(sql, (*owner, id))]
+        return Forgetting(
+            id=id,
+            by=by,
+            at=from_micros(at),
+            session_id=turn_index.homes(tx, [request])[request].name if request else None,
+            position=request % SPAN if request else None,
+            facts=tuple(msgspec.json.decode(facts, type=_Retracted)),
+            messages=mentions(tx, hidden),
+        )
+
+    return page_of(rows, limit, lambda row: describe(*row), lambda row: row[:2])
+
+
+def mentions(tx: Tx, entries: Iterable[int]) -> tuple[Mention, ...]:
+    """Every session whose log has those entries. Position 0 names a session, and no message."""
+    stored: dict[int, list[int]] = {}
+    for entry in sorted(entries):
+        stored.setdefault(entry // SPAN, []).append(entry)
+    readers: dict[int, Head] = {}
+    for session in stored:  # Ancestors come first, so each family is read once.
+        if session not in readers:
+            readers |= {head.id: head for head in forks.family(tx, session)}
+    found = []
+    for reader in readers.values():
+        spans = forks.stored(tx, reader)
+        near = (entry for session in forks.storing(spans) for entry in stored.get(session, ()))
+        held = tuple(entry % SPAN for entry in near if ranges.contains(spans, entry))
+        if reader.name is not None and (held or reader.row_id(0) in stored.get(reader.id, ())):
+            found.append(Mention(reader.user_id or None, reader.name, held))
+    return tuple(found)
+
+
+class Heard(Struct):
+    """What some new turns ask to have forgotten, or repeat of what has been."""
+
+    requests: list[tuple[int, Traces]] = []
+    echoes: dict[str, Traces] = {}
+    """By the cause that they come under."""
+
+    def __bool__(self) -> bool:
+        return bool(self.requests or self.echoes)
+
+    def save(self, tx: Tx, scope: Scope) -> None:
+        for entry, found in self.requests:
+            record(tx, scope, "user", found, entry)
+        for cause, found in self.echoes.items():
+            lock(tx, scope)
+            sql = f"SELECT 1 FROM tk_forgotten_spans WHERE {OWNER} AND cause = ? LIMIT 1"
+            if tx.one(sql, (scope.app, scope.user, cause)):  # Or it has been undone meanwhile.
+                hide(tx, scope, found, cause)
+
+
+def listen(db: Database, scope: Scope, turns: Sequence[Item]) -> Heard:
+    """Read turns that are about to be indexed. Save the result in the same transaction as them."""
+    heard, first, last = Heard(), dict[int, int](), dict[int, int]()
+    for turn in turns:
+        entry = turn.entry or 0
+        first.setdefault(entry // SPAN, entry % SPAN)
+        last[entry // SPAN] = entry % SPAN
+        for request in requests_in(turn.text) if scope.user and turn.role == "user" else ():
+            heard.requests.append((entry, traces.find(db, scope, _target(db, turn, request))))
+    with db.read() as tx:
+        sql = f"SELECT entry, cause, terms FROM tk_forgotten_spans WHERE {OWNER}"
+        hidden = tx.all(sql, (scope.app, scope.user)) if turns else []
+        for session in first if hidden else ():
+            if head := heads.find_by_id(tx, session):
+                spans = forks.stored(tx, head)
+                if known := [row for row in hidden if ranges.contains(spans, row[0])]:
+                    new = log.read(tx, head, first[session] - _LOOK_BACK, last[session])
+                    _follow(log.standing(new), first[session], known, heard.echoes)
+    return heard
+
+
+def _target(db: Database, turn: Item, request: Request) -> Target:
+    entry, texts = turn.entry or 0, request.topics
+    sources = {entry: [(request.start, request.stop)]}
+    if request.kind == "previous" and (before := turn.text[: request.start].strip()):
+        texts, sources = (before,), {entry: [(0, request.stop)]}
+    elif request.kind == "previous":
+        with db.read() as tx:
+            head = heads.find_by_id(tx, entry // SPAN)
+            earlier = log.read_last(tx, head, _LOOK_BACK, entry % SPAN - 1) if head else []
+        for previous in [found for found in earlier if found.message.role == "user"][-1:]:
+            texts, sources[previous.id] = (said(previous.message),), [WHOLE]
+    return Target(
+        texts=texts,
+        sources=sources,
+        request=entry,
+        until=turn.at or 0,
+        loose=request.kind == "topics",
+        everything=request.kind == "everything",
+    )
+
+
+def _follow(
+    entries: list[log.Entry], first: int, known: list[Row], echoes: dict[str, Traces]
+) -> None:
+    """A conversation still sees its own messages, so its later answers may repeat them."""
+    causes: dict[int, str] = {row[0]: row[1] for row in known}
+    watched = [(row[0] % SPAN, row[1], {*_decode_terms(row[2])}) for row in known]
+    replying_to = None
+    for entry in entries:
+        text, by_user = said(entry.message), entry.message.role == "user"
+        if by_user:
+            replying_to = causes.get(entry.id)
+        # A user who states it again wants it known. One who asks about it does not.
+        if entry.position < first or entry.id in causes or (by_user and "?" not in text):
+            continue
+        terms = terms_in(text)
+        repeated = (c for at, c, giveaways in watched if at < entry.position and terms & giveaways)
+        if (cause := next(repeated, replying_to)) is not None:
+            spans = _questions(text) if by_user else [WHOLE]
+            echoes.setdefault(cause, Traces()).spans[entry.id] = spans
+
+
+def _questions(text: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _QUESTION.finditer(text)] or [WHOLE]
+
+
+_QUESTION = re.compile(r"(?<![^.!?\n])[^.!?\n]+\?")
+_decode_terms = msgspec.json.Decoder(list[int]).decode

@@ -1,0 +1,119 @@
+"""Hears a user ask for something to be forgotten, with no language model.
+
+It errs towards not hearing. "Don't forget that I am allergic", "I always forget my keys" and
+"forget about my diet today" are no such requests, and taking them for one would do harm.
+"""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Request(Struct, frozen=True):
+    """The sentence [start, stop) asks to forget `topics`, or what came before it, or everything."""
+
+    start: int
+    stop: int
+    kind: Literal["topics", "previous", "everything"]
+    topics: tuple[str, ...] = ()
+
+
+_CLUE = re.compile(
+    "forget|remember|memory|erase|delete|remove|save|store|verg[ie]ss|olvid|oubli|esque|забуд|忘",
+    re.I,
+)
+_SENTENCE = re.compile(r"(?:[^.!?\n。！？]|\.(?=\w))+")
+# In a long message, a request comes at the start or the end. The middle may be pasted text.
+_EDGE = 400
+
+_POLITE = (
+    r"please|pls|plz|kindly|(?:can|could|would|will) (?:you|u)|"
+    r"i(?: want| need|'d like| would like) you to"
+)
+_OPENERS = rf"(?:(?:oh|ok|okay|and|also|actually|hey|hi|but|now|so|sorry|wait|btw|just|{_POLITE}"
+_OPENERS += r"|you (?:can|should|must))\b[ ,:]*)*"
+# A request starts a sentence, or follows a pause in one: "That was private, please forget ...".
+_START = rf"(?:^\s*|[,;:—–]\s*|\s-\s){_OPENERS}"
+_TOLD = r"(?:said|told you|mentioned|wrote|shared)"
+_DROP = r"(?:forget|(?:do not|don'?t|never) (?:remember|store|save)|stop remembering)"
+_DELETE = r"(?:delete|erase|remove|wipe)"
+_ABOUT = (
+    rf"(?:what|whatever|everything|anything|all)(?: that)? "
+    rf"(?:(?:i(?:'ve| have)?(?: just| ever)? {_TOLD}|you (?:know|remember)) )?(?:about|regarding)"
+)
+_MINE = r"(?:where |how \w+ )?(?:i|im|my|we|our|me)\b"
+
+
+def _compiled(*patterns: str) -> list[re.Pattern[str]]:
+    return [re.compile(pattern, re.I) for pattern in patterns]
+
+
+_EVERYTHING = re.compile(rf"{_START}(?:forget|{_DELETE}) {_ABOUT} me(?:,? please)?\s*$", re.I)
+_PREVIOUS = _compiled(
+    rf"{_START}forget (?:what i just {_TOLD}|(?:that )?i (?:ever |just )?{_TOLD} (?:that|this|it))"
+    r"(?:,? please)?\s*$",
+    rf"{_START}(?:(?:do not|don'?t) (?:remember|store)|please forget) (?:that|this)\s*$",
+)
+_CLEAR = _compiled(
+    rf"{_START}(?:{_DROP}|{_DELETE}) {_ABOUT} (.+)",
+    rf"{_START}forget (?:that )?i (?:ever |just )?{_TOLD} (?:that |about )?(.+)",
+    rf"{_START}(?:{_DROP}(?: about)?|{_DELETE}(?= the fact)) (?:the fact )?that ({_MINE}.+)",
+    rf"{_START}forget ((?:where |how \w+ )?(?:i|im|we)\b.+)",
+    rf"{_START}(?:forget|{_DELETE}) (.+?) from (?:your memory|your records|my profile)",
+    r"^\s*(?:bitte,? )?verg(?:iss|essen sie)(?: bitte)?,? dass (.+)",
+    r"^\s*(?:por favor,? )?olv[ií]d(?:a|e|ate de)(?:,? por favor,?)? que (.+)",
+    r"^\s*(?:s'il (?:te|vous) pla[iî]t,? )?oubliez? qu(?:e |')(.+)",
+    r"^\s*(?:por favor,? )?esque(?:ça|ce)(?:,? por favor,?)? que (.+)",
+    r"^\s*(?:пожалуйста,? )?забудь(?:те)?(?:,? пожалуйста)?,? что (.+)",
+    r"^\s*(?:请你?忘[记掉了]|忘掉)(我.+)",
+    r"^\s*(.+?)(?:ことは|ことを|のは|のを|を)忘れて(?:ください|下さい|ほしい)?\s*$",
+)
+# This often means "never mind", so it counts only as a whole sentence, and a polite or lone one.
+_DOUBTFUL = re.compile(
+    rf"^\s*{_OPENERS}forget (?:all )?(?:about )?((?:my|our) (?:(?! and )[^,;:—])+?)"
+    r"(?:,? (?:please|thanks))?\s*$",
+    re.I,
+)
+_ASKS_POLITELY = re.compile(rf"\b(?:{_POLITE})\b", re.I)
+_PASSING = re.compile(
+    r"\b(?:for (?:now|once|a (?:moment|second|sec|minute|while|bit)|this)|today|tonight"
+    r"|this (?:once|time)|pretend|(?:my|our) (?:last|previous|earlier|first|question|message"
+    r"|request|order|idea|suggestion)|i asked)\b",
+    re.I,
+)
+_TAIL = re.compile(
+    r",\s(?!(?:and )?that\b).*|[;:—].*|\s-\s.*|\s(?:because|since|as it|from your|please).*"
+    r"|\s(?:and|or) (?:never|do not|don'?t|stop)\b.*",
+    re.I,
+)
+_SEVERAL = re.compile(r",? (?:and|or) (?:that |about )?(?=(?:i|im|my|we|our|where)\b)", re.I)
+
+
+def requests_in(text: str) -> list[Request]:
+    """The requests in what a user said."""
+    if not _CLUE.search(text[:_EDGE]) and not _CLUE.search(text[-_EDGE:]):
+        return []
+    text = text.replace("’", "'")
+    sentences = [match for match in _SENTENCE.finditer(text) if match[0].strip()]
+    at_edges = (m for m in sentences if m.end() <= _EDGE or m.start() >= len(text) - _EDGE)
+    found = (_request(match[0], match.start(), len(sentences) == 1) for match in at_edges)
+    return [request for request in found if request]
+
+
+def _request(sentence: str, offset: int, alone: bool) -> Request | None:
+    if _PASSING.search(sentence):
+        return None
+    end = offset + len(sentence)
+    if match := _EVERYTHING.search(sentence):
+        return Request(offset + match.start(), end, "everything")
+    for pattern in _PREVIOUS:
+        if match := pattern.search(sentence):
+            return Request(offset + match.start(), end, "previous")
+    doubtful = [_DOUBTFUL] if alone or _ASKS_POLITELY.search(sentence) else []
+    for pattern in (*_CLEAR, *doubtful):
+        if match := pattern.search(sentence):
+            said = _TAIL.sub("", match[1])
+            stop = offset + match.start(1) + len(said)
+            return Request(offset + match.start(), stop, "topics", tuple(_SEVERAL.split(said)))
+    return None

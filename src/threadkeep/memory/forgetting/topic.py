@@ -1,0 +1,174 @@
+"""Tells whether a text says the thing that is being forgotten, by its words and their stems."""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import TypeAlias
+
+import msgspec
+
+from threadkeep.search import analyser
+
+Span: TypeAlias = tuple[int, int]
+Word: TypeAlias = frozenset[int]
+"""The terms by which a word is known in any of its forms."""
+
+# These say nothing about a topic. The analyser knows only the English stop words.
+_FILLERS = """user users currently really actually still now ever again anymore said told say
+mention mentioned thing stuff fact thanks im ive id ich bin habe mein meine meinen ist eine ein der
+die das und estoy soy tengo mi mis yo el la los las un una de en que je suis ai mon ma mes le les
+une des du eu estou sou tenho meu minha em um uma я у меня мой моя мне мои в на это
+我 的 了 是 在 有 这 件 事 情 过 私 僕 俺 中"""
+# These frame a value, as "lives in" does "Paris". Alone, they do not give it away.
+_FRAMES = """live work like love hate prefer enjoy want need use own name named called favourite
+favorite year old week month day time get go take make new"""
+# What people call a thing when they ask to forget it, and the words in which they had said it.
+_OTHER_WORDS = {
+    "pregnant": "trimester",
+    "address": "live moved street",
+    "location": "live moved based",
+    "live": "moved based reside",
+    "job": "work employer",
+    "employer": "work job",
+    "salary": "earn income",
+    "birthday": "born",
+    "age": "old born",
+    "diagnosis": "diagnosed",
+    "kids": "children son daughter",
+    "children": "kids son daughter",
+}
+_KANA = re.compile("[\u3041-\u3096]")
+_CLAUSE_END = re.compile(
+    r"[.!?;]+(?=\s|$)|[\n。！？；]|\b(?:but|because|so)\b|(?:,|\band\b)(?=\s+(?:i|my|we|our)\b)",
+    re.I,
+)
+_PHRASE_END = re.compile(r",\s|[，、]|\s[-–—]\s|\b(?:and|und|y|et|e|и)\s", re.I)
+_FIRST_PERSON = re.compile(r"\b(?:i|im|my|me|we|our)\b", re.I)
+_SOMEONE_ELSE = re.compile(
+    r"\W*(?:my|our) (?:\w+ )?(sister|brother|wife|husband|partner|mum|mom|mother|dad|father|friend"
+    r"|daughter|son|colleague|boss|neighbou?r|cousin|girlfriend|boyfriend|dog|cat)\b(?!.*\bi\b)",
+    re.I,
+)
+_LONGEST_TEXT = 200_000
+
+
+def terms_in(text: str) -> set[int]:
+    return {term for word in analyser.phrase_words(text) for term in analyser.terms_of(word)}
+
+
+def words_in(text: str) -> set[Word]:
+    """The words of a text that could name a topic."""
+    return {_word(word) for word in analyser.phrase_words(text) if _tells(word)}
+
+
+def _tells(word: str) -> bool:
+    return not (analyser.is_stop_word(word) or word in _fillers() or _KANA.match(word))
+
+
+def _word(word: str) -> Word:
+    return frozenset(analyser.terms_of(word))
+
+
+@cache
+def _fillers() -> frozenset[str]:
+    return frozenset(_FILLERS.split())
+
+
+@cache
+def _frames() -> frozenset[Word]:
+    return frozenset(map(_word, _FRAMES.split()))
+
+
+def telling(words: set[Word]) -> set[Word]:
+    """Those that give something away by themselves."""
+    return words - _frames()
+
+
+def _with_other_words(word: Word) -> Word:
+    # Only their stems: by its first letters, "street" would be found in "stream".
+    others = (others for name, others in _OTHER_WORDS.items() if word & _word(name))
+    return word | {analyser.terms_of(other)[0] for found in others for other in found.split()}
+
+
+class Topic:
+    """What one text says. A `loose` topic is met without its framing words."""
+
+    def __init__(self, text: str, *, loose: bool = False) -> None:
+        self.text, self.words = text, words_in(text)
+        self._telling = telling(self.words)
+        needed = self._telling if len(self._telling) >= (1 if loose else 2) else self.words
+        self._own, self._needed = needed, [_with_other_words(word) for word in needed]
+        self._enough = len(needed) if len(needed) <= 2 else math.ceil(0.6 * len(needed))
+
+    def is_in(self, text: str) -> bool:
+        """Whether one clause of a fact or an answer says it."""
+        return any(self._says(text[start:stop], own_words=True) for start, stop in _clauses(text))
+
+    def spans(self, text: str, *, own_words: bool = False) -> list[Span]:
+        """The phrases in which a user says it: in its `own_words`, or in well-known others too."""
+        found = []
+        for start, stop in _clauses(text):
+            clause = text[start:stop]
+            personal = bool(_FIRST_PERSON.search(clause))
+            asks = text[stop : stop + 1] in ("?", "？")  # "What is my PIN?" does not give the PIN.
+            if (personal or self._telling) and self._says(clause, own_words or not personal, asks):
+                found += self.phrases(text, (start, stop)) or [(start, stop)]
+        return found
+
+    def phrases(self, text: str, within: Span | None = None) -> list[Span]:
+        """The phrases that have any of its telling words."""
+        clauses = [within] if within else _clauses(text)
+        parts = (part for clause in clauses for part in _split(text, _PHRASE_END, *clause))
+        wanted = set[int]().union(*map(_with_other_words, self._telling))
+        return [(start, stop) for start, stop in parts if wanted & terms_in(text[start:stop])]
+
+    def _says(self, clause: str, own_words: bool, in_full: bool = False) -> bool:
+        if (other := _SOMEONE_ELSE.match(clause)) and _word(other[1].lower()) not in self.words:
+            return False
+        terms = terms_in(clause)
+        met = sum(bool(word & terms) for word in (self._own if own_words else self._needed))
+        return 0 < (len(self._needed) if in_full else self._enough) <= met
+
+    def may_be_in(self, terms: set[int]) -> bool:
+        """A quick test of a whole text's terms."""
+        return sum(bool(word & terms) for word in self._needed) >= self._enough > 0
+
+
+def _clauses(text: str) -> Iterator[Span]:
+    return _split(text, _CLAUSE_END, 0, min(len(text), _LONGEST_TEXT))
+
+
+def _split(text: str, separator: re.Pattern[str], start: int, stop: int) -> Iterator[Span]:
+    """The spans between separators, without the spaces around them."""
+    ends = [match.span() for match in separator.finditer(text, start, stop)]
+    for end, following in [*ends, (stop, stop)]:
+        if part := text[start:end].strip():
+            first = text.index(part, start)
+            yield first, first + len(part)
+        start = following
+
+
+_WORD = re.compile(r"[^\W_]+")
+# In stored JSON, words are parted by punctuation, by spaces, or by the escapes of either.
+_GAP = r"(?:\\+[nrtbf]|\\+u00[01][0-9a-f]|[\W_])+"
+
+
+class Wording:
+    """Some texts, word for word, in any case, spacing and punctuation, also inside JSON."""
+
+    def __init__(self, texts: set[str]) -> None:
+        self._patterns = [_pattern(text.casefold()) for text in texts if text.strip()]
+
+    def is_in(self, data: bytes | str) -> bool:
+        text = (data if isinstance(data, str) else data.decode(errors="replace")).casefold()
+        return any(clue in text and exact.search(text) for clue, exact in self._patterns)
+
+
+def _pattern(text: str) -> tuple[str, re.Pattern[str]]:
+    """A quick test for the words, and the exact one, which does not match a field's name."""
+    words = _WORD.findall(text) or [msgspec.json.encode(text.strip()).decode()[1:-1]]
+    start = r"(?:(?<![a-z0-9])|(?<=\\[nrt]))" if words[0][0].isascii() else ""
+    end = r"(?![a-z0-9])" if words[-1][-1].isascii() else ""
+    body = _GAP.join(map(re.escape, words))
+    return max(words, key=len), re.compile(f'{start}{body}{end}(?!":)')

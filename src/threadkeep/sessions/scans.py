@@ -1,0 +1,50 @@
+"""Reads all that the sessions of a user or an app store, in short transactions."""
+
+from collections.abc import Collection, Iterator
+
+from threadkeep.db import Database, Row, Tx, marks
+from threadkeep.scope import Scope
+from threadkeep.sessions.heads import COLUMNS, Head
+from threadkeep.threads import current_cancellation
+
+_BATCH = 200
+
+
+def owners(tx: Tx, app: str) -> list[Scope]:
+    """The scopes that have sessions."""
+    rows = tx.all("SELECT DISTINCT user_id FROM tk_sessions WHERE app = ? ORDER BY 1", (app,))
+    return [Scope(app, user) for (user,) in rows]
+
+
+def sessions_of(db: Database, scope: Scope) -> list[Head]:
+    """Parents come before their forks. A deleted session is among them while forks read it."""
+    sql = f"SELECT {COLUMNS} FROM tk_sessions WHERE app = ? AND user_id = ? ORDER BY id"
+    with db.read() as tx:
+        return [Head(*row) for row in tx.all(sql, (scope.app, scope.user))]
+
+
+def messages_of(db: Database, head: Head) -> Iterator[Row]:
+    """The id, message and record of each entry that a session itself stores, popped ones too."""
+    after, last = head.id_range
+    while True:
+        current_cancellation().check()
+        with db.read() as tx:
+            rows = tx.all(
+                "SELECT id, message, record FROM tk_entries WHERE id > ? AND id <= ? "
+                "AND message IS NOT NULL ORDER BY id LIMIT ?",
+                (after, last, _BATCH),
+            )
+        yield from rows
+        if len(rows) < _BATCH:
+            return
+        after = rows[-1][0]
+
+
+def messages_by_id(tx: Tx, ids: Collection[int]) -> dict[int, bytes]:
+    """Those of these entries that have not been erased."""
+    listed, found = [*ids], dict[int, bytes]()
+    for start in range(0, len(listed), _BATCH):
+        some = listed[start : start + _BATCH]
+        where = f"id IN ({marks(some)}) AND message IS NOT NULL"
+        found.update(tx.all(f"SELECT id, message FROM tk_entries WHERE {where}", some))
+    return found
