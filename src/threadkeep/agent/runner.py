@@ -316,6 +316,13 @@ class Background:
             self._start(runner, admitted.run.id, admitted.verdict)
         return self.handle(admitted.run.id, admitted.repeated)
 
+    def resume(self, run_id: int) -> RunHandle:
+        """Like submitting the run's command again, for a caller who has only its id."""
+        runner = Runner(self.spec, self.session, waiting=False)
+        runtime = self.session.store._resources.runtime
+        self._start(runner, run_id, commands.resume(runtime, run_id, runner.claimant))
+        return self.handle(run_id, repeated=True)
+
     def handle(self, run_id: int, repeated: bool = False) -> RunHandle:
         resources, groups = self.session.store._resources, self.session._key.scope.carried
         return RunHandle(resources, run_id, self, repeated, groups)

@@ -34,8 +34,10 @@ from threadkeep.server.routes import (
     extraction,
     groups,
     memory,
+    openai,
     runs,
     sessions,
+    transcripts,
     usage,
     users,
 )
@@ -52,6 +54,8 @@ _ROUTERS = [
     sessions.router,
     runs.router,
     memory.router,
+    transcripts.router,
+    openai.router,
     extraction.router,
     expiry.router,
     documents.router,
@@ -139,6 +143,7 @@ def create_app(
             allow_origins=list(origins),
             allow_methods=["*"],
             allow_headers=["*"],
+            expose_headers=["Threadkeep-Session"],
             allow_credentials=True,
         )
     return app

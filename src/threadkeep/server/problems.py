@@ -65,8 +65,10 @@ class Refusal(Exception):
 
     def response(self, scope: Scope) -> Response:
         """Below /v1 an error has OpenAI's shape."""
-        body = self.for_openai() if route_path(scope).startswith("/v1/") else self.body
-        return Response(msgspec.json.encode(body), self.status, self.headers, "application/json")
+        body, status = msgspec.json.encode(self.body), self.status
+        if route_path(scope).startswith("/v1/"):
+            body, status = msgspec.json.encode(self.for_openai()), 400 if status == 422 else status
+        return Response(body, status, self.headers, "application/json")
 
     def for_openai(self) -> dict[str, dict[str, str | None]]:
         problem = self.body.error

@@ -10,10 +10,12 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from threadkeep import limits
 from threadkeep.agent.agent import Agent
 from threadkeep.errors import NotFoundError
+from threadkeep.server.completions.deliveries import Deliveries
 from threadkeep.server.feeds import Feed, Feeds
 from threadkeep.server.problems import Refusal
 from threadkeep.server.retention import keep_expiring
@@ -43,6 +45,9 @@ class Service:
         self.feeds = Feeds()
         self._turns_of_a_user = max(int(max_turns * _SHARE_OF_ONE_USER), 1)
         self.shares = Shares(self._turns_of_a_user + _REQUESTS_BESIDE_TURNS, max_body_bytes)
+        self.deliveries = Deliveries(store._resources.db)
+        self.admitting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        """A lock for each request to /v1 that is being made a turn, which its retries share."""
         self._followers: Counter[str] = Counter()
         self.deadline: float | None = None
         """When a server that is shutting down stops waiting for its turns."""
@@ -130,6 +135,7 @@ class Service:
             self.feeds.under_way() or not all(task.wait(0) for task in tasks)
         ):
             await asyncio.sleep(0.02)
+        await self.deliveries.wait()
         for worker in self._workers:
             worker.cancellation.request()
         self._workers, self._expiry, self.deadline = [], None, None

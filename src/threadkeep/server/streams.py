@@ -132,7 +132,7 @@ class Follower:
         return reply if agent is None else agent._spec.with_output(reply)
 
 
-_KEEP_ALIVE_SECONDS = 10.0
+KEEP_ALIVE_SECONDS = 10.0
 
 
 class ChatEvent(Struct, frozen=True, omit_defaults=True):
@@ -247,7 +247,7 @@ def stream(follower: Follower, caller: Caller, cursor: Cursor | None) -> Streami
                     if progress.stored and progress.settled:
                         reply = shapes.reply(progress.stored, session_id, caller)
                         data += frame(ChatEvent("done", reply=reply))
-                    if data or time.monotonic() - spoke > _KEEP_ALIVE_SECONDS:
+                    if data or time.monotonic() - spoke > KEEP_ALIVE_SECONDS:
                         spoke = time.monotonic()
                         yield data or b":\n\n"
         except Exception as error:

@@ -15,7 +15,7 @@ from threadkeep.db import Tx
 from threadkeep.messages import Message
 from threadkeep.scope import SessionKey
 from threadkeep.sessions import fingerprints, heads, log
-from threadkeep.sessions.fingerprints import Conversation, Sent, text_of
+from threadkeep.sessions.fingerprints import Conversation, Sent, files_of, text_of
 from threadkeep.sessions.formats.chat import to_openai
 from threadkeep.sessions.heads import Head
 from threadkeep.sessions.log import Entry
@@ -42,9 +42,12 @@ def align(tx: Tx, conversation: Conversation) -> Alignment | None:
     inputs = range(conversation.last - 1, -1, -1)
     inputs_back = (i for i in inputs if conversation.messages[i]["role"] != "assistant")
     if (latest := next(inputs_back, None)) is not None:
-        for exact in (True, False):
-            if found := _from_anchor(tx, conversation, latest, exact):
-                return found
+        found = _from_anchor(tx, conversation, latest, True)
+        if found is None or found.count < conversation.last:
+            trimmed = _from_anchor(tx, conversation, latest, False)
+            found = trimmed if trimmed and (not found or trimmed.count > found.count) else found
+        if found:
+            return found
     if found := _from_an_end(tx, conversation):
         return found
     # An earlier message has been changed, or the history was made elsewhere.
@@ -160,8 +163,8 @@ def _same(sent: Sent, stored: Message) -> bool:
         return False
     if stored.role == "tool":
         return any(result.call_id == sent.get("tool_call_id") for result in stored.tool_results)
-    files = _files_of(sent)
-    return not files or [files] == [_files_of(item) for item in to_openai([stored])]
+    files = files_of(sent)
+    return not files or [files] == [files_of(item) for item in to_openai([stored])]
 
 
 def _same_reply(sent: Sequence[Sent], stored: Sequence[Message]) -> bool:
@@ -182,9 +185,3 @@ def _calls_of(sent: Sent) -> set[str]:
     calls = sent.get("tool_calls")
     listed = calls if isinstance(calls, list) else []
     return {str(call.get("id")) for call in listed if isinstance(call, dict)}
-
-
-def _files_of(sent: Sent) -> list[object]:
-    content = sent.get("content")
-    parts = content if isinstance(content, list) else []
-    return [p.get(str(p.get("type"))) for p in parts if isinstance(p, dict) and "text" not in p]

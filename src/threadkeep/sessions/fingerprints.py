@@ -39,11 +39,13 @@ class Fingerprint(Struct, frozen=True):
 class Conversation:
     """The `messages` of one request, without its system messages. There is at least one.
 
-    Requests with a different `name` never continue each other's sessions.
+    `name` is that of the session, if the client gives one. It and `private` are in each digest.
     """
 
-    def __init__(self, scope: Scope, name: str | None, messages: Sequence[Sent]) -> None:
-        self.scope, self.name, self.messages = scope, name, messages
+    def __init__(
+        self, scope: Scope, name: str | None, messages: Sequence[Sent], private: bool = False
+    ) -> None:
+        self.scope, self.name, self.messages, self.private = scope, name, messages, private
         self.last = len(messages) - 1
         # A long history is hashed once, from the nearest prefix that already has been.
         self._prefixes = {0: sha256()}
@@ -62,7 +64,7 @@ class Conversation:
 
     def digest(self, *values: object) -> str:
         """A digest that no other user's request has."""
-        return _digest(self.scope.user, self.name, values)
+        return _digest(self.scope.user, self.name, self.private, values)
 
 
 class AppendReceipt:
@@ -97,6 +99,13 @@ def text_of(message: Sent) -> str:
         texts = (part.get("text") if isinstance(part, dict) else part for part in content)
         content = "\n".join(text for text in texts if isinstance(text, str))
     return content.strip() if isinstance(content, str) else ""
+
+
+def files_of(sent: Sent) -> list[object]:
+    """The parts of a message that are not text."""
+    content = sent.get("content")
+    parts = content if isinstance(content, list) else []
+    return [p.get(str(p.get("type"))) for p in parts if isinstance(p, dict) and "text" not in p]
 
 
 _FIELDS = ", ".join(Fingerprint.__struct_fields__)

@@ -15,8 +15,9 @@ from threadkeep.messages import Message, encode_message
 from threadkeep.runs import audit, overview
 from threadkeep.runs.audit import AuditReport, Event
 from threadkeep.runs.overview import SessionStatus
-from threadkeep.scope import SessionKey, session_name
+from threadkeep.scope import SessionKey, check_id, session_name
 from threadkeep.sessions import forks, heads, log, state
+from threadkeep.sessions.fingerprints import AppendReceipt
 from threadkeep.sessions.heads import Head, SessionInfo
 from threadkeep.sessions.log import Entry
 from threadkeep.sessions.state import State
@@ -84,16 +85,29 @@ class Session:
             head = heads.find(tx, self._key)
             return None if head is None else heads.describe(head, heads.read_metadata(tx, head))
 
-    def append(self, *messages: Message, expected_revision: int | None = None) -> int:
+    def append(
+        self,
+        *messages: Message,
+        expected_revision: int | None = None,
+        command_id: str | None = None,
+    ) -> int:
         """Store all the messages or none, and return the new revision.
 
         With `expected_revision`, raise `ConflictError` if someone else has written since.
+        Repeating a `command_id` stores nothing, and returns what the first call did.
         """
+        receipt = None
+        if command_id is not None:
+            receipt = AppendReceipt(self._key, check_id(command_id, "command id"), messages)
         with self._db.write() as tx:
+            if receipt and (revision := receipt.find(tx, heads.lock(tx, self._key))):
+                return revision
             head = self._lock(tx, expected_revision)
             if messages:
                 log.append(tx, head, [encode_message(message, tx.now) for message in messages])
                 heads.save(tx, head)
+                if receipt:
+                    receipt.save(tx, head)
             return head.revision
 
     def messages(self, last: int | None = None) -> list[Message]:

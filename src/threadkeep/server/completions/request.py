@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import File, Message, Opaque
 from threadkeep.models.base import ToolSpec
-from threadkeep.sessions.fingerprints import Sent, text_of
+from threadkeep.sessions.fingerprints import Sent, files_of, text_of
 from threadkeep.sessions.formats.chat import to_message
 from threadkeep.values import Json, clean_json
 
@@ -82,6 +82,8 @@ class CompletionRequest(Struct):
                 raise InvalidInputError(f"Unknown role {role!r:.60}. Use one of: {known}.")
         if not spoken or spoken[-1]["role"] == "assistant":
             raise InvalidInputError("`messages` must end with a user's message or a tool's result.")
+        if spoken[-1]["role"] == "user" and not (text_of(spoken[-1]) or files_of(spoken[-1])):
+            raise InvalidInputError("The last message is blank. Give it some text or a file.")
         return "\n\n".join(filter(None, [*map(text_of, others), *self._demands()])), spoken
 
     def client_tools(self) -> tuple[ToolSpec, ...]:
