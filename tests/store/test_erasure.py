@@ -28,7 +28,9 @@ def traces(store, pattern):
 
 
 def rows_left(store):
-    return {name for name, rows in contents(store, {"tk_spaces"}).items() if rows}
+    """The tables that hold anything but the app's embedder, and its usage under no user's name."""
+    assert set(store.usage().by_user) <= {""}
+    return {name for name, rows in contents(store, {"tk_spaces", "tk_usage"}).items() if rows}
 
 
 def test_erasing_a_user_empties_every_table_and_spares_everyone_else(open_store):

@@ -48,7 +48,7 @@ def test_turns_summaries_extraction_and_own_loops_all_count(store):
     session = store.user("ada").session()
     for text in ("I like tea", "I like jazz", "I like Oslo"):
         agent.run(text, session=session)
-    agent.work(until_idle=True)
+    extractor.finish(store)
     session.append(Message("user", "Hello"))
     session.context.prepare().save("Hi", Usage(10, 1), model="own")
     report = store.user("ada").usage()

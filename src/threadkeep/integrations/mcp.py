@@ -197,7 +197,11 @@ def server_for(access: Callable[[], Access], *, in_project: bool) -> MCPServer:
         )
         tool = _bound(function, access, in_project)
         server.add_tool(
-            awaitable(tool), description=getdoc(tool), annotations=hints, structured_output=False
+            awaitable(tool),
+            name=function.__name__,
+            description=getdoc(tool),
+            annotations=hints,
+            structured_output=False,
         )
     return server
 

@@ -36,6 +36,7 @@ def full(tmp_path_factory):
     with Store(tmp_path_factory.mktemp("full") / "store.db", embedder="hashing") as store:
         store.user("bob").session("chat").append(Message("user", "Bob's otter is Marmalade"))
         sample.fill(store.user("ada"), "Quillwort")
+        store.group("keepers").add("bob")
         yield store
 
 

@@ -138,10 +138,11 @@ def _memory(user: User, names: Names, hit: Hit) -> MemoryEntry:
         for entry in user.session(hit.session_id).entries(1, before=hit.position + 1):
             id = field_of(entry.message, "id") or id
     role = "model" if hit.role == "assistant" else "user"
+    owner = hit.belongs_to and f"a fact of {hit.belongs_to}"
     return MemoryEntry(
         id=id,
         content=types.Content(role=role, parts=[types.Part(text=hit.text)]),
-        author=hit.name or hit.role,
+        author=owner or hit.name or hit.role,
         timestamp=hit.at.isoformat() if hit.at else None,
         custom_metadata={key: value for key, value in hit.metadata.items() if key != _APP},
     )
