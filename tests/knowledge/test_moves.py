@@ -99,7 +99,7 @@ def start(tmp_path, db_url):
     def start(contents):
         home = folder(tmp_path / f"copy{len(projects)}/docs", contents).parent
         (home / "agent.toml").write_text(
-            'documents = "docs"\n[store]\nembedder = "none"\n[agents.a]\nmodel = "extractive"'
+            'documents = "docs"\nembedder = "none"\n[agents.a]\nmodel = "extractive"'
         )
         projects.append(project := AgentFile(home / "agent.toml").open(str(db_url)))
         project.sync_documents()

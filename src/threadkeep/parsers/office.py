@@ -1,6 +1,5 @@
 """Word, PowerPoint, OpenDocument and RTF files. anydoc reads them, and this writes the Markdown."""
 
-import io
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
@@ -10,9 +9,9 @@ from threadkeep import limits
 from threadkeep.errors import DocumentError
 from threadkeep.extras import needs_extra
 from threadkeep.parsers import marks, ocr, tables
-from threadkeep.parsers.archives import is_markup, locked, open_package
+from threadkeep.parsers.archives import locked
 from threadkeep.parsers.joining import Joiner
-from threadkeep.parsers.office_markup import SLIDE_MARK, rewrite
+from threadkeep.parsers.office_markup import SLIDE_MARK, rewritten
 from threadkeep.parsers.parsed import Parsed, check_limit
 from threadkeep.parsers.text import tidy
 
@@ -71,24 +70,13 @@ def _from_pictures(document: "Document") -> Parsed:
 def _read(data: bytes, kind: Literal["docx", "pptx", "odt", "rtf"]) -> "Document":
     with needs_extra("documents", f"Reading {kind.upper()} files"):
         import anydoc
-    prepared = rewrite(kind, "", data) if kind == "rtf" else _rewritten_package(data, kind)
     try:
-        return anydoc.to_document(prepared, kind)
+        return anydoc.to_document(rewritten(data, kind), kind)
     except anydoc.EncryptedError:
         raise locked() from None
     except anydoc.ResourceLimitError as error:
         cause = "too_deep" if "depth" in error.limit else "too_large"
         raise DocumentError(f"it is past a limit ({error}).", cause) from None
-
-
-def _rewritten_package(data: bytes, kind: str) -> bytes:
-    import zipfile
-
-    with open_package(data) as package, zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
-        for name in dict.fromkeys(package.namelist()):
-            content = package.read(name)
-            copy.writestr(name, rewrite(kind, name, content) if is_markup(name) else content)
-    return buffer.getvalue()
 
 
 class _Writer:

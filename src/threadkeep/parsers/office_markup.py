@@ -1,15 +1,17 @@
-"""Rewrites the markup of office files so that anydoc reports what it would otherwise blur.
+"""Rewrites the markup of office files so that their readers report what they would otherwise blur.
 
 Of a run's style, anydoc gives only bold, italic and struck. Search has no use for the first two,
 so they are cleared and made to carry what it does need: italic stands for raised text, and bold
 for text that is hidden. Form fields and symbols become the characters that they show.
 """
 
+import io
 import re
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from threadkeep.parsers import marks
+from threadkeep.parsers.archives import is_markup, open_package
 
 SLIDE_MARK = "\ue000slide\ue000"
 """The text of the paragraph that opens each slide."""
@@ -67,6 +69,13 @@ def _word_field(match: re.Match[str]) -> str:
     return f'<w:t xml:space="preserve">{shown} </w:t>{field}' if shown else field
 
 
+def _excel_run(match: re.Match[str]) -> str:
+    """A run of a cell's text that has a style of its own."""
+    text = marks.raised(match[2]) if '"superscript"' in match[1] else match[2]
+    struck = re.search(r'<strike\b(?!\s+val="(?:0|false)")', match[1])
+    return match[1] + (marks.struck(text) if struck else text)
+
+
 _WORD: Sequence[_Rule] = (
     (r"(</?w:)(?:b|i|bCs|iCs)(?=[\s/>])", r"\1noProof"),
     (r"(</?w:)vanish(?=[\s/>])", r"\1b"),
@@ -100,9 +109,25 @@ _RTF: Sequence[_Rule] = (
 )
 
 
-def rewrite(kind: str, name: str, markup: bytes) -> bytes:
-    """A part of a file of this kind, or all of an RTF file."""
-    rules = {"docx": _WORD, "pptx": _POWERPOINT, "odt": _OPENDOCUMENT, "rtf": _RTF}[kind]
+_EXCEL: Sequence[_Rule] = ((r"(<r><rPr>(?:(?!</?rPr>).)*+</rPr><t\b[^<>]*>)([^<]*)", _excel_run),)
+_RULES = {"docx": _WORD, "pptx": _POWERPOINT, "xlsx": _EXCEL, "odt": _OPENDOCUMENT, "rtf": _RTF}
+
+
+def rewritten(data: bytes, kind: str) -> bytes:
+    """A file of this kind, which has also been checked against the limits of its package."""
+    import zipfile
+
+    if kind == "rtf":
+        return _rewrite(kind, "", data)
+    with open_package(data) as package, zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
+        for name in dict.fromkeys(package.namelist()):
+            content = package.read(name)
+            copy.writestr(name, _rewrite(kind, name, content) if is_markup(name) else content)
+    return buffer.getvalue()
+
+
+def _rewrite(kind: str, name: str, markup: bytes) -> bytes:
+    rules = _RULES[kind]
     if kind == "pptx" and "/slides/" in name:
         opener = _SLIDE_OPENER.format(SLIDE_MARK)
         rules = [*rules, (r"<p:spTree(?:\s[^<>]*)?>", lambda match: match[0] + opener)]

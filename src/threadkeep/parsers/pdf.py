@@ -20,12 +20,18 @@ from threadkeep.extras import needs_extra
 from threadkeep.parsers import marks, ocr, tables
 from threadkeep.parsers.archives import reading
 from threadkeep.parsers.parsed import Heading, Parsed, check_limit
+from threadkeep.parsers.pdf_marks import Correction, corrected, find_corrections
+from threadkeep.parsers.pdf_tables import table_rows
 from threadkeep.parsers.text import tidy
 from threadkeep.threads import after_fork, current_cancellation
 from threadkeep.values import clean_text
 
 if TYPE_CHECKING:
-    from liteparse.types import FormField, LayoutBlock, ParsedPage
+    from liteparse.types import (
+        FormField,
+        LayoutBlock,
+        ParsedPage,
+    )
 
 _HEADING_SIZE = 1.15
 """How many times the size of the body text a heading is, at least."""
@@ -35,7 +41,7 @@ _PAGES_AT_ONCE = 50
 _STAMP_CHARACTERS = 200
 _SCAN_DPI = 300
 _IDEOGRAPH = re.compile("[\u3041-\u30ff\u3400-\u9fff]")
-_MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|<sup>(.*?)</sup>|</?su[bp]>|\*+")
+_MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|<sup>(.*?)</sup>|(`[^`]+`)|</?su[bp]>|\*+")
 
 # PDFium is not thread-safe, even across documents. The lock is taken a page at a time.
 _lock = threading.Lock()
@@ -64,8 +70,10 @@ def parse_pdf(data: bytes) -> Parsed:
         check_limit(len(document), limits.DOCUMENT_PAGES, "pages", "too_many_pages")
         pages, scans, characters = [], [], 0
         for number, page in enumerate(_laid_out(data, password)):
-            blocks = [*_blocks(page), *_form(page)]
             with _lock:
+                with closing(document[number]) as drawn:
+                    corrections = find_corrections(drawn, page)
+                blocks = [*_blocks(page, corrections), *_form(page)]
                 if _IDEOGRAPH.search(page.text) and (text := _vertical_text(document, number)):
                     blocks = [_Block(text), *_form(page)]
                 size = sum(len(block.text) for block in blocks)
@@ -116,9 +124,9 @@ def _laid_out(data: bytes, password: str | None) -> Iterator["ParsedPage"]:
         yield from batch.result.pages
 
 
-def _blocks(page: "ParsedPage") -> Iterator[_Block]:
+def _blocks(page: "ParsedPage", corrections: list[Correction]) -> Iterator[_Block]:
     for block in page.blocks or ():
-        if text := tidy(clean_text(_text_of(block))):
+        if text := tidy(clean_text(_text_of(block, page, corrections))):
             items = [page.text_items[index] for index in block.text_item_indices]
             # What runs up the margin or across the page is a stamp, however large it is.
             upright = all(abs(item.rotation) < 2 for item in items)
@@ -127,21 +135,19 @@ def _blocks(page: "ParsedPage") -> Iterator[_Block]:
             yield _Block(text, round(min(sizes, default=0), 1) if prose else 0)
 
 
-def _text_of(block: "LayoutBlock") -> str:
+def _text_of(block: "LayoutBlock", page: "ParsedPage", corrections: list[Correction]) -> str:
     if block.kind == "table":
-        rows = [block.header or [], *(block.rows or ())]
-        return tables.table([[_plain(cell.text) for cell in row] for row in rows])
-    if block.lines:
-        return "\n".join(block.lines)
-    text = _plain(block.text or "")
-    if block.kind == "list_item":
-        return f"{block.marker or '-'} {text}"
-    return text
+        return tables.table(table_rows(block, page, corrections))
+    text = "\n".join(block.lines) if block.lines else block.text or ""
+    if block.kind in ("paragraph", "list_item"):  # Only these come as Markdown.
+        text = _plain(text)
+    text = corrected(text, block.bbox, corrections).replace("~~ ~~", " ")
+    return f"{block.marker or '-'} {text}" if block.kind == "list_item" else text
 
 
 def _plain(markdown: str) -> str:
     """Without escapes and emphasis, and with raised text marked as elsewhere."""
-    return _MARKUP.sub(lambda m: m[1] or marks.raised(_plain(m[2] or "")), markdown)
+    return _MARKUP.sub(lambda m: m[1] or m[3] or marks.raised(_plain(m[2] or "")), markdown)
 
 
 def _form(page: "ParsedPage") -> list[_Block]:

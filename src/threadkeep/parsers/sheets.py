@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime, time
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice, pairwise
 from typing import Any
 
@@ -15,8 +15,9 @@ from threadkeep import limits
 from threadkeep.errors import DocumentError
 from threadkeep.extras import needs_extra
 from threadkeep.parsers import marks, tables
-from threadkeep.parsers.archives import COMPOUND_FILE, is_markup, locked, open_package
+from threadkeep.parsers.archives import COMPOUND_FILE, locked
 from threadkeep.parsers.joining import Joiner
+from threadkeep.parsers.office_markup import rewritten
 from threadkeep.parsers.parsed import Parsed, Part, check_limit
 from threadkeep.parsers.text import decode
 from threadkeep.threads import current_cancellation
@@ -49,18 +50,19 @@ def _regularity(text: str, separator: str) -> int:
 def _csv_rows(text: str, separator: str) -> Iterator[list[str]]:
     # Between tabs, a quotation mark is as often a part of the text.
     quoted = separator != "\t" or re.search(r'(?:^|\t)"[^"]*(?:""[^"]*)*"(?:\t|$)', text, re.M)
-    reader = csv.reader(
-        io.StringIO(re.sub(f'" +(?=[{re.escape(separator)}\n])', '"', text + "\n")),
+    read = partial(
+        csv.reader,
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
-        strict=True,
     )
-    line = 1
+    # A stray quotation mark would swallow rows. The strict reader sees that, but minds padding.
+    unpadded = re.sub(f'" +(?=[{re.escape(separator)}\n])', '"', text + "\n")
+    strict, line = read(io.StringIO(unpadded), strict=True), 1
     try:
-        for row in reader:
+        for row, _ in zip(read(io.StringIO(text)), strict, strict=False):
             yield row
-            line = reader.line_num + 1
+            line = strict.line_num + 1
     except csv.Error as error:
         raise DocumentError(
             f"the row at line {line} has a quotation mark that is not closed or not doubled, or a "
@@ -88,14 +90,12 @@ _Sheets = Iterator[tuple[str, bool, Iterable[list[str]]]]
 def _xlsx_sheets(data: bytes, notes: list[str]) -> _Sheets:
     with needs_extra("documents", "Reading Excel files"):
         import openpyxl
-    with open_package(data) as package:
-        parts = filter(is_markup, package.namelist())
-        if any(_UNCALCULATED.search(package.read(name)) for name in parts):
-            notes.append("Some formulas have no saved result. Open the file in Excel and save it.")
+    if _UNCALCULATED.search(data := rewritten(data, "xlsx")):  # The copy is not compressed.
+        notes.append("Some formulas have no saved result. Open the file in Excel and save it.")
     # It warns of each feature that it could not write back, and nothing is written here.
     warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
     book = openpyxl.load_workbook(
-        io.BytesIO(data), read_only=True, data_only=True, keep_links=False, rich_text=True
+        io.BytesIO(data), read_only=True, data_only=True, keep_links=False
     )
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # Many programs declare a wrong size, which would hide rows.
@@ -106,11 +106,6 @@ def _xlsx_sheets(data: bytes, notes: list[str]) -> _Sheets:
 def _xlsx_cell(cell: Any) -> str:
     if (value := cell.value) is None:
         return ""
-    if isinstance(value, list):
-        return "".join(
-            run if isinstance(run, str) else _styled(run.text, run.font.strike, run.font.vertAlign)
-            for run in value
-        )
     if not cell.has_style:
         return _shown(value, "General")
     return _styled(_shown(value, cell.number_format), cell.font.strike)
@@ -128,7 +123,7 @@ def _xls_sheets(data: bytes) -> _Sheets:
 
     def in_font(text: str, index: int) -> str:
         font = book.font_list[index]
-        return _styled(text, font.struck_out, "superscript" if font.escapement == 1 else None)
+        return _styled(text, font.struck_out, font.escapement == 1)
 
     def text_of(sheet: Any, row: int, column: int) -> str:
         cell = sheet.cell(row, column)
@@ -154,8 +149,8 @@ def _xls_sheets(data: bytes) -> _Sheets:
         yield sheet.name, bool(sheet.visibility), rows
 
 
-def _styled(text: str, struck: object, position: str | None = None) -> str:
-    text = marks.raised(text) if position == "superscript" else text
+def _styled(text: str, struck: object, raised: bool = False) -> str:
+    text = marks.raised(text) if raised else text
     return marks.struck(text) if struck else text
 
 

@@ -57,6 +57,11 @@ def starts_table(above: Sequence[Row], below: Sequence[Row]) -> bool:
     return titled and all(len(row) != len(below[header]) for row in wide)
 
 
+def is_figure(cell: str) -> bool:
+    """Whether it is a number that no header would hold, as it might "2024" or "(1)"."""
+    return bool(_NUMBER.fullmatch(cell)) and not re.fullmatch(r"(19|20)\d\d|\(.*\)", cell)
+
+
 def _find_header(rows: Sequence[Row]) -> int:
     """The first row that has more than half as many cells as the fullest."""
     most = max(map(_count, rows), default=0)
@@ -69,7 +74,7 @@ def _find_header(rows: Sequence[Row]) -> int:
 
 
 def _is_data(row: Row) -> bool:
-    return any(not re.fullmatch(r"(19|20)\d\d", row[column]) for column in _numbers(row))
+    return any(map(is_figure, row))
 
 
 def _count(row: Row) -> int:

@@ -1,0 +1,162 @@
+import json
+import os
+import shutil
+from email.message import EmailMessage
+
+import pytest
+
+from tests.support.documents import epub, odt, pdf, pptx, scan, xlsx, zipped
+from threadkeep import DocumentError, limits
+from threadkeep.parsers import ocr, parse
+
+
+def hit(store, data, name, query):
+    store.knowledge.add_bytes(data.encode() if isinstance(data, str) else data, filename=name)
+    return store.knowledge.search(query, ids=name)[0]
+
+
+def mail(body="Dear Ada", **attachments):
+    message = EmailMessage()
+    message["From"], message["Subject"] = "Jörg <j@example.com>", "Grüße"
+    message.set_content(body, charset="iso-8859-15", cte="quoted-printable")
+    for kind, data in attachments.items():
+        message.add_attachment(data, "application", "octet-stream", filename=f"a.{kind}")
+    return message
+
+
+def test_a_slide_is_cited_with_its_own_title_and_notes(store):
+    deck = pptx(("Plans", "Team", "Mention discounts"), ("", "", ""), ("", "Questions", ""))
+    notes, last = (hit(store, deck, "a.pptx", query) for query in ("discounts", "questions"))
+    assert (notes.source, last.source) == ("a.pptx, Plans, slide 1", "a.pptx, slide 3")
+
+
+@pytest.mark.parametrize("name", ["a.py", "a.log", "a.log.1", "a.yaml", "a.json", "Dockerfile"])
+def test_code_logs_and_data_are_cited_by_their_lines(store, name):
+    lines = ["", "", *(f"# setting_{number} = value, and so on" for number in range(400))]
+    found = hit(store, "\r\n".join(lines), name, "setting_333")
+    first, last = found.lines
+    assert "setting_333" in found.text and found.text.split("\n") == lines[first - 1 : last]
+
+
+def test_json_is_searched_by_what_its_escapes_stand_for(store):
+    records = [{"id": 1234567890123456789, "town": "Köln"}, *[{"town": "Bath"}] * 200]
+    for name, indent in (("one-line.json", None), ("laid-out.json", 2)):
+        found = hit(store, json.dumps(records, indent=indent), name, "Köln")
+        assert '"id": 1234567890123456789,' in found.text and '"town": "Köln"' in found.text
+
+
+def test_a_notebook_keeps_its_prose_code_and_outputs():
+    outputs = [
+        {"output_type": "stream", "text": ["42\n"]},
+        {"output_type": "display_data", "data": {"image/png": "AAAA"}},
+        {"output_type": "error", "ename": "KeyError", "evalue": "a"},
+    ]
+    cells = [
+        {"cell_type": "markdown", "source": ["# Sums"]},
+        {"cell_type": "code", "source": "# Add\nprint(42)", "outputs": outputs},
+    ]
+    assert parse(json.dumps({"cells": cells}).encode(), "a.ipynb").text == (
+        "# Sums\n\n```\n# Add\nprint(42)\n```\n\n```output\n42\n```\n\n```output\nKeyError: a\n```"
+    )
+
+
+def test_books_and_letters_keep_their_order_and_headings():
+    book = parse(epub("<h1>One</h1><a id='x'/><p>First</p>", "<h1>Two</h1>"), "a.epub")
+    assert (book.text, book.metadata) == ("# One\n\nFirst\n\n# Two", {"title": "Guide"})
+    letter = odt('<text:h text:outline-level="1">One</text:h><text:p>First</text:p>')
+    assert parse(letter, "a.odt").text == "# One\n\nFirst"
+    assert parse(rb"{\rtf1\ansi\ansicpg1252 Caf\'e9 \u8364?5\par}", "a.rtf").text == "Café €5"
+
+
+def test_an_email_gives_its_headers_its_body_once_and_its_attachments(store):
+    message = mail("Plain 5 €")
+    message.add_alternative("<p>Rich 5 €</p>", subtype="html")
+    message.add_attachment(pdf(["Cover"], ["Invoice"]), "application", "pdf", filename="a.pdf")
+    message.add_attachment(mail("Forwarded 7 €", mp3=b"ID3"))
+    parsed = parse(message.as_bytes(), "a.eml")
+    assert parsed.text.startswith("From: Jörg <j@example.com>\nSubject: Grüße\n\nRich 5 €\n")
+    assert "Plain" not in parsed.text and "Forwarded 7 €" in parsed.text
+    assert "a.mp3" in parsed.warnings[0] and parsed.metadata["title"] == "Grüße"
+    assert hit(store, message.as_bytes(), "a.eml", "invoice").location == "file a.pdf, page 2"
+
+
+def test_a_zip_cites_the_file_within_it_and_skips_clutter(store):
+    data = zipped(
+        {
+            "a/guide.md": "# Guide\n\nPools",
+            "a/plain.txt": "Queues",
+            "inner.zip": zipped({"b.xlsx": xlsx({"Stock": [["Item"], ["Nails"]]})}),
+            **dict.fromkeys(("node_modules/a.js", "__MACOSX/a.txt", "a/secrets.yaml"), "Clutter"),
+            "broken.docx": "no",
+        }
+    )
+    receipt = store.knowledge.add_bytes(data, filename="all.zip")
+    assert ["broken.docx" in warning for warning in receipt.warnings] == [True]
+    assert [hit(store, data, "all.zip", query).source for query in ("nails", "See plain.txt")] == [
+        "all.zip, file inner.zip/b.xlsx, sheet Stock, rows 1-2",
+        "all.zip, file a/plain.txt",
+    ]
+    assert store.knowledge.search("clutter") == []
+
+
+def test_a_folder_skips_what_nobody_means_to_index(store, tmp_path):
+    kept = ["app/main.py", "app/package.json", "build/how-to.md", "secrets.md"]
+    skipped = ["node_modules/a/a.js", "app/dist/a.js", "env/pyvenv.cfg", "env/lib/a.py", "uv.lock"]
+    for name in [*kept, *skipped, "a.min.js", "app/credentials.json", "Thumbs.db"]:
+        (tmp_path / "docs" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "docs" / name).write_text("Text")
+    assert store.knowledge.add(tmp_path / "docs", id="d").failed == []
+    assert [document.id[2:] for document in store.knowledge.list()] == kept
+
+
+def nested(depth):
+    return zipped({"a.zip": nested(depth - 1)} if depth else {"a.txt": "Deep"})
+
+
+REFUSED = {
+    "deep.zip": (nested(limits.DOCUMENT_ARCHIVE_DEPTH), "too_deep"),
+    "deep.json": (b"[" * 100_000 + b"]" * 100_000, "too_deep"),
+    "deep.ipynb": (b"[" * 100_000, "too_deep"),
+    "deep.odt": (odt("<text:list>" * 1000 + "</text:list>" * 1000), "too_deep"),
+    "many.zip": (zipped({f"{n}.txt": "" for n in range(limits.DOCUMENT_FILES + 1)}), "too_large"),
+    "music.zip": (zipped({"a.mp3": ""}), "unsupported"),
+    "locked.xlsx": (
+        b"\xd0\xcf\x11\xe0" + "EncryptedPackage".encode("utf-16-le"),
+        "password_required",
+    ),
+    "list.png": (b"/etc/hostname\n", "corrupt"),
+    **{
+        f"text.{kind}": (b"Plain words", "corrupt")
+        for kind in ("xls", "pptx", "epub", "eml", "rtf")
+    },
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_bad_file_is_refused_by_name_and_cause(name):
+    with pytest.raises(DocumentError, match=name) as caught:
+        parse(REFUSED[name][0], name)
+    assert caught.value.cause == REFUSED[name][1]
+
+
+def test_the_limit_on_unpacked_bytes_holds_across_nested_files(monkeypatch):
+    monkeypatch.setattr(limits, "DOCUMENT_UNPACKED_BYTES", 10_000)
+    inner = zipped({"a.txt": "word " * 1000})
+    assert parse(zipped({"1.zip": inner}), "a.zip").text
+    with pytest.raises(DocumentError, match="unpacked bytes"):
+        parse(zipped({"1.zip": inner, "2.zip": inner}), "a.zip")
+
+
+@pytest.mark.skipif(not shutil.which("tesseract") and not os.environ.get("CI"), reason="No OCR")
+@pytest.mark.parametrize("kind", ["PNG", "PDF"])
+def test_a_scan_is_read_and_marked_as_one(kind):
+    parsed = parse(scan("The boiler was serviced in March.\nIt passed.", kind), f"a.{kind}")
+    assert "The boiler was serviced in March." in parsed.text and ocr.CAUTION in parsed.warnings[0]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PDF"])
+def test_without_tesseract_a_scan_is_refused_with_how_to_get_it(monkeypatch, kind):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(DocumentError, match="apt install tesseract-ocr") as caught:
+        parse(scan("Text", kind), f"a.{kind}")
+    assert caught.value.cause == "no_text_layer"

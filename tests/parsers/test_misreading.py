@@ -1,0 +1,180 @@
+"""What plain text would blur is kept apart, in every format that can hold it."""
+
+import pytest
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
+
+from tests.support.documents import cell, docx, epub, odt, paragraph, pdf, pptx, run, table, xlsx
+from threadkeep.parsers import parse
+
+W = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+
+
+def text(data, name):
+    return parse(data.encode() if isinstance(data, str) else data, name).text.strip()
+
+
+def word(*runs, **options):
+    return docx(f"<w:p>{''.join(runs)}</w:p>", **options)
+
+
+def styled(word_style, slide_style, open_style, rtf_style, font, css, tags):
+    """Files in which "40" has a style, between "Fee 1" and " 25"."""
+    style = f'<w:style w:type="character" w:styleId="S"><w:rPr>{word_style}</w:rPr></w:style>'
+    span = '<p>Fee 1<span class="x">40</span> 25</p>'
+    rich = CellRichText("Fee 1", TextBlock(InlineFont(**font), "40"), " 25")
+    runs = f"<a:r><a:t>Fee 1</a:t></a:r><a:r><a:rPr {slide_style}/><a:t>40</a:t></a:r>"
+    return {
+        "run.docx": word(run("Fee 1", "<w:i/>"), run("40", word_style), run(" 25", "<w:b/>")),
+        "style.docx": word(
+            run("Fee 1") + run("40", '<w:rStyle w:val="S"/>') + run(" 25"),
+            extra={"word/styles.xml": f"<w:styles {W}>{style}</w:styles>"},
+        ),
+        "a.pptx": pptx(("", f'{runs}<a:r><a:rPr b="1" i="1"/><a:t> 25</a:t></a:r>', "")),
+        "a.odt": odt(
+            '<text:p>Fee 1<text:span text:style-name="S">40</text:span> 25</text:p>',
+            '<style:style style:name="S" style:family="text"><style:text-properties '
+            f'fo:font-weight="bold" {open_style}/></style:style>',
+        ),
+        "a.rtf": rf"{{\rtf1\ansi {{\b\i Fee 1}}{{{rtf_style} 40}} 25\par}}",
+        "a.xlsx": xlsx({"S": [[rich]]}),
+        "a.epub": epub(span, css=f".x {{ {css} }}"),
+        "class.html": f"<style>/* a */ p .x, ??? {{}} .x {{ color: red; {css} }}</style>{span}",
+        "inline.html": span.replace('class="x"', f'style="{css}"'),
+        **{f"{tag}.html": f"<p>Fee 1<{tag}>40</{tag}> 25" for tag in tags},
+    }
+
+
+STRUCK = styled(
+    *("<w:dstrike/>", 'strike="dblStrike"', 'style:text-line-through-style="solid"', r"\strike"),
+    *({"strike": True}, "text-decoration: underline line-through", ("s", "del", "strike")),
+)
+RAISED = styled(
+    *('<w:vertAlign w:val="superscript"/>', 'baseline="30000"', 'style:text-position="super 58%"'),
+    *(r"\super", {"vertAlign": "superscript"}, "vertical-align: super", ("sup",)),
+)
+RAISED["a.pdf"] = pdf(["Fee 1) Tj /F 6 Tf 4 Ts (40) Tj /F 10 Tf 0 Ts ( 25"])
+STRUCK["a.pdf"] = pdf("BT /F 10 Tf 40 700 Td (Fee 140 25) Tj ET .5 w 65.6 703 m 76.7 703 l S")
+
+
+@pytest.mark.parametrize("name", STRUCK)
+def test_struck_text_is_marked(name):
+    assert "Fee 1~~40~~ 25" in text(STRUCK[name], name)
+
+
+@pytest.mark.parametrize("name", RAISED)
+def test_raised_text_does_not_join_the_number_before_it(name):
+    assert "Fee 1^40 25" in text(RAISED[name], name)
+
+
+def test_deleted_and_hidden_text_is_left_out():
+    deleted = "<w:del><w:r><w:delText>40</w:delText></w:r></w:del>"
+    assert text(word(deleted, run("9", "<w:vanish/>"), run("25")), "a.docx") == "25"
+    assert text(r"{\rtf1\ansi {\deleted 40}{\v 9}25 a\\b\par}", "a.rtf") == r"25 a\b"
+
+
+def test_bold_headings_and_headers_are_not_taken_for_hidden_text():
+    bold = f"<w:p>{run('Plan', '<w:b></w:b><w:i/>')}</w:p>"
+    head = ["<w:trPr><w:tblHeader/></w:trPr>", cell(bold)]
+    data = docx(paragraph("Title", "Heading1"), table(head, [cell(paragraph("Team"))]))
+    assert text(data, "a.docx") == "# Title\n\n| Plan |\n| --- |\n| Team |"
+
+
+def test_clauses_have_the_numbers_that_word_shows():
+    levels = [(7, "decimal", "%1."), (1, "decimal", "%1.%2"), (1, "lowerRoman", "(%3)")]
+    definition = "".join(
+        f'<w:lvl w:ilvl="{level}"><w:start w:val="{start}"/><w:numFmt w:val="{style}"/>'
+        f'<w:lvlText w:val="{label}"/></w:lvl>'
+        for level, (start, style, label) in enumerate(levels)
+    )
+    numbering = (
+        f'<w:numbering {W}><w:abstractNum w:abstractNumId="0">{definition}</w:abstractNum>'
+        '<w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num></w:numbering>'
+    )
+    item = '<w:p><w:pPr><w:numPr><w:ilvl w:val="{}"/><w:numId w:val="1"/></w:numPr></w:pPr>{}</w:p>'
+    items = [item.format(level, run("x")) for level in (0, 1, 1, 2, 2, 0)]
+    data = docx(*items[:2], paragraph("y"), *items[2:], extra={"word/numbering.xml": numbering})
+    assert " ".join(text(data, "a.docx").split()) == "7. x 7.1 x y 7.2 x (i) x (ii) x 8. x"
+
+
+def test_html_lists_have_the_labels_that_a_browser_shows():
+    page = '<ol start=7><li>a<ol type=i start=4><li>b</ol><li value=12>c</ol><ol type="A"><li>d'
+    assert text(page, "a.html") == "7. a\n   iv. b\n12. c\n\nA. d"
+
+
+def test_checkboxes_choices_and_symbols_keep_their_state():
+    def field(data):
+        begin = f'<w:fldChar w:fldCharType="begin"><w:ffData>{data}</w:ffData></w:fldChar>'
+        return f'<w:r>{begin}</w:r><w:r><w:fldChar w:fldCharType="end"/></w:r>'
+
+    choices = '<w:result w:val="1"/><w:listEntry w:val="Red"/><w:listEntry w:val="Blue"/>'
+    data = word(
+        field('<w:checkBox><w:default w:val="0"/><w:checked/></w:checkBox>'),
+        field('<w:checkBox><w:default w:val="1"/><w:checked w:val="0"/></w:checkBox>'),
+        field(f"<w:ddList>{choices}</w:ddList>"),
+        '<w:r><w:sym w:font="Wingdings" w:char="F0FE"/><w:sym w:font="Symbol" w:char="F0B3"/>',
+        "<w:t>A</w:t><w:noBreakHyphen/><w:t>1</w:t></w:r>",
+        f"<w:r><w:ruby><w:rt>{run('かん')}</w:rt><w:rubyBase>{run('漢')}</w:rubyBase></w:ruby></w:r>",
+    )
+    assert text(data, "a.docx") == "☒ ☐ Blue ☒≥A-1漢"
+    page = """<input type=checkbox checked>Tea <input type=radio>Milk <input value=Ada>
+    <input type=password value=x><select><option>Red<option selected>Blue</select>"""
+    assert text(page, "a.html") == "☒ Tea ☐ Milk Ada Blue"
+
+
+def test_equations_are_kept():
+    power = "<m:sSup><m:e><m:r><m:t>x</m:t></m:r></m:e><m:sup><m:r><m:t>2</m:t></m:r></m:sup>"
+    space = "http://schemas.openxmlformats.org/officeDocument/2006/math"
+    assert (
+        text(word(f'<m:oMath xmlns:m="{space}">{power}</m:sSup></m:oMath>'), "a.docx") == "$x^{2}$"
+    )
+    fraction = "<mfrac><mn>1</mn><mrow><msup><mi>x</mi><mn>2</mn></msup><mo>+</mo><mn>3</mn></mrow>"
+    assert text(f"<math>{fraction}</mfrac></math>", "a.html") == "$1/(x^2+3)$"
+
+
+def at(x, y, words, size=10):
+    return f"BT /F {size} Tf {x} {y} Td ({words}) Tj ET "
+
+
+def test_a_filled_pdf_form_gives_each_value_with_its_label():
+    page = at(40, 700, "Policy number:") + at(60, 670, "Smoker") + at(60, 640, "Driver")
+    box = "/FT/Btn/T(c{0})/V/{1}/AS/{1}/AP<</N<</Yes 3 0 R>>>>/Rect[40 {0} 50 {2}]"
+    fields = ["/FT/Tx/T(f1_01)/V(QX-5521)/Rect[120 695 250 712]"]
+    fields += [box.format(668, "Off", 678), box.format(638, "Yes", 648)]
+    assert text(pdf(page, fields=fields), "a.pdf").endswith(
+        "Policy number: QX-5521\n☐ Smoker\n☒ Driver"
+    )
+
+
+def test_a_pdf_table_keeps_its_empty_cells_and_its_footnote_marks():
+    rows = [("Code", "Expected", "Actual"), ("A-1", "450", ""), ("B-2", "", "156")]
+    rows += [("C-3", "7", "8) Tj /F 6 Tf 4 Ts (2) Tj 0 Ts ("), ("D-4", "9", "10")]
+    page = "".join(
+        at(40 + 120 * column, 700 - 16 * number, value)
+        for number, row in enumerate(rows)
+        for column, value in enumerate(row)
+    )
+    assert "| A-1 | 450 | |\n| B-2 | | 156 |\n| C-3 | 7 | 8^2 |" in text(pdf(page), "a.pdf")
+
+
+@pytest.mark.parametrize("matrix", ["0 1 -1 0 30 300", "0.7 0.7 -0.7 0.7 150 300"])
+def test_a_stamp_is_no_heading(matrix):
+    body = "".join(at(60, 700 - 12 * n, "The pool holds ten connections.") for n in range(9))
+    stamp = f"BT /F 24 Tf {matrix} Tm (Draft of 5 May) Tj ET"
+    parsed = parse(pdf(at(60, 740, "Pools", 16) + body + stamp), "a.pdf")
+    assert [heading.title for heading in parsed.headings] == ["Pools"]
+
+
+@pytest.mark.parametrize(
+    ("line", "encoding"),
+    [
+        ("Preis: 15 €", "cp1252"),
+        ("The fee is €40.", "cp1252"),
+        ("Prix : 12 € à régler", "cp1252"),
+        ("Цена 15 рублей", "cp1251"),
+        ("Zażółć gęślą jaźń", "cp1250"),
+        ("こんにちは世界", "shift_jis"),
+    ],
+)
+def test_a_short_line_in_an_old_encoding_is_read_in_its_own_script(line, encoding):
+    assert text(line.encode(encoding), "a.txt") == line

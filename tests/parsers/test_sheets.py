@@ -1,0 +1,125 @@
+import csv
+import io
+from datetime import date
+
+import pytest
+import xlwt
+from hypothesis import given
+from hypothesis import strategies as st
+from openpyxl.styles import Font
+
+from tests.support.documents import xls, xlsx
+from threadkeep import Agent, DocumentError, Store, limits
+from threadkeep.parsers import parse
+from threadkeep.testing import FunctionModel
+
+HEADER = ["Code", "Product", "Price"]
+ROWS = [["Price list"], [], HEADER, *([f"SKU-{n}", f"Part {n}", n + 0.5] for n in range(300))]
+
+
+def as_csv(rows, separator=","):
+    csv.writer(buffer := io.StringIO(), delimiter=separator).writerows(rows)
+    return buffer.getvalue().encode()
+
+
+FILES = {
+    "a.csv": as_csv(ROWS, ";"),
+    "a.tsv": as_csv(ROWS, "\t"),
+    "a.xlsx": xlsx({"Notes": [["Nothing"]], "Prices": ROWS}),
+    "a.xls": xls({"Notes": [["Nothing"]], "Prices": ROWS}),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_rows_cite_their_place_and_travel_with_the_header_under_the_title(store, name):
+    store.knowledge.add_bytes(FILES[name], filename=name)
+    hit = store.knowledge.search("What does SKU-250 cost?")[0]
+    first, last = hit.rows
+    assert hit.text.split("\n") == [f"| {a} | {b} | {c} |" for a, b, c in ROWS[first - 1 : last]]
+    assert first <= 254 <= last and hit.heading == ("Code | Product | Price",)
+    assert hit.source == f"{name}, {'sheet Prices, ' * ('xls' in name)}rows {first}-{last}"
+
+
+def test_the_model_is_sent_the_whole_header_of_a_wide_table():
+    header = [f"Quarterly measure {number}" for number in range(40)]
+    rows = [header, *([f"Site-{n}", *range(39)] for n in range(50))]
+    requests = []
+    with Store(":memory:", embedder=None) as store:
+        store.knowledge.add_bytes(as_csv(rows), filename="wide.csv")
+        model = FunctionModel(lambda request: requests.append(request) or "ok")
+        Agent(model).run("Site-42", session=store.user("ada").session())
+    assert " | ".join(header) + ", row" in requests[0].messages[-1].text
+
+
+def test_each_table_of_a_sheet_has_its_own_header_and_a_gap_starts_none():
+    rows = [HEADER, ["A", "Nut", 1], [], ["B", "Bolt", 2], [], ["Staff"], ["Name", "Town", "Age"]]
+    lines = parse(as_csv([*rows, ["Ada", "Bath", 36]]), "a.csv").text.split("\n")
+    assert [lines[at - 1] for at, line in enumerate(lines) if "---" in line] == [
+        "| Code | Product | Price |",
+        "| Name | Town | Age |",
+    ]
+
+
+VALUES = [
+    (0.15, "0%", "15%"),
+    (123, "00000", "00123"),
+    (1234.567, '"$"#,##0.00', "$1234.567"),
+    (0.1 + 0.2, "General", "0.3"),
+    (date(2024, 5, 1), "mm-dd-yy", "2024-05-01"),
+    (True, "General", "TRUE"),
+]
+
+
+def test_a_value_keeps_what_its_format_adds_to_its_meaning():
+    def change(book):
+        for cell, (_, form, _) in zip(book["S"][1], VALUES, strict=False):
+            cell.number_format = form
+        book["S"]["G1"].font = Font(strike=True)
+
+    old = [(value, xlwt.easyxf(num_format_str=form)) for value, form, _ in VALUES]
+    files = [
+        xlsx({"S": [[*(value for value, _, _ in VALUES), 40]]}, change),
+        xls({"S": [[*old, (40, xlwt.easyxf("font: struck_out on"))]]}),
+    ]
+    for data in files:
+        assert f"| {' | '.join(v[2] for v in VALUES)} | ~~40~~ |" in parse(data, "a.xls").text
+
+
+def test_what_a_workbook_leaves_unread_is_reported():
+    def hide(book):
+        book["Pay"].sheet_state = "hidden"
+
+    parsed = parse(xlsx({"S": [["Total", "=1+1"]], "Pay": [["Secret"]]}, hide), "a.xlsx")
+    assert "Secret" not in parsed.text
+    assert ["formulas" in parsed.warnings[0], "'Pay'" in parsed.warnings[1]] == [True, True]
+
+
+def test_a_cell_far_from_the_rest_costs_nothing():
+    data = xlsx({"S": [["a"]]}, lambda book: book["S"].cell(90_000, 16_000, "z"))
+    assert parse(data, "a.xlsx").text.endswith("| a | |\n| --- | --- |\n| | z |")
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_too_many_cells_are_refused(monkeypatch, name):
+    monkeypatch.setattr(limits, "DOCUMENT_CELLS", 500)
+    with pytest.raises(DocumentError, match="500 cells"):
+        parse(FILES[name], name)
+
+
+def test_an_open_quotation_mark_is_refused_by_its_line():
+    with pytest.raises(DocumentError, match="line 2 has a quotation mark"):
+        parse(b'a,b\n1,"two\n3,4\n', "a.csv")
+
+
+def test_a_declared_separator_and_decimal_commas_are_read():
+    assert parse(b"sep=;\na;b\n1,5;2,5", "a.csv") == parse(b"a;b\n1,5;2,5", "a.csv")
+    assert parse(b"a;b\n1,5;2,5", "a.csv").text.endswith("| 1,5 | 2,5 |")
+
+
+CELLS = st.text('ab1,;" \n', min_size=1, max_size=6).filter(str.strip)
+
+
+@given(st.lists(st.lists(CELLS, min_size=3, max_size=3), max_size=6), st.sampled_from(",;\t"))
+def test_every_cell_stays_in_its_column_with_any_separator(rows, separator):
+    lines = parse(as_csv([HEADER, *rows], separator), "a.csv").text.split("\n")
+    assert lines[2:] == [f"| {' | '.join(' '.join(c.split()) for c in row)} |" for row in rows]
