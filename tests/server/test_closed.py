@@ -14,7 +14,15 @@ from threadkeep.testing import FunctionModel
 
 sqlite_only = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
 HELLO = {"message": "hello", "session_id": "s"}
-FIELDS = {"days": 0, "message": "x", "text": "x", "query": "classified", "values": {}, "result": 1}
+FIELDS = {
+    "ref": "u:memory:4294967297",
+    "days": 0,
+    "message": "x",
+    "text": "x",
+    "query": "classified",
+    "values": {},
+    "result": 1,
+}
 FIELDS["messages"] = [{"role": "user", "content": "x"}]
 
 

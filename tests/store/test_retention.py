@@ -25,6 +25,7 @@ from threadkeep import (
     ToolResult,
     tool,
 )
+from threadkeep.integrations.tools import memory_functions
 from threadkeep.sessions import ages, forks
 from threadkeep.store import retention
 from threadkeep.testing import FunctionModel
@@ -318,3 +319,19 @@ def test_an_age_that_could_be_a_mistake_is_refused(store, ada, age):
     with pytest.raises(InvalidInputError, match="age"):
         store.expire(age)
     assert store.expire(timedelta.max).messages == 0
+
+
+@pytest.mark.parametrize("how", ["expire", "delete", "clear"])
+def test_what_a_memory_tool_returned_goes_with_its_source(store, ada, how):
+    ada.session("source").append(old("My heron is zqold"))
+    ada.session("kept").append(Message("user", "My other heron is zqnew"))
+    ada.memory.add("Feeds a heron", at=LONG_AGO)
+    recall = memory_functions(ada)[1]
+    model = FunctionModel(lambda r: "Ok" if r.messages[-1].role == "tool" else call)
+    call, session = ToolCall("recall", {"query": "heron"}), ada.session("s")
+    Agent(model, tools=[recall]).run("Look", session=session)
+    assert "zqold" in texts(session)[2]
+    store.expire(QUARTER) if how == "expire" else getattr(ada.session("source"), how)()
+    assert not traces(store, "zqold")
+    assert "zqnew" in texts(session)[2] and "Feeds a heron" in texts(session)[2]
+    assert session.verify_audit().ok

@@ -167,12 +167,37 @@ def undo(context: Context, id: str, user: User = None, group: GroupId = None) ->
 def forget(
     context: Context, id: str, user: User = None, group: GroupId = None, yes: Yes = False
 ) -> None:
-    """Erase a fact, and list the transcripts that still hold its words."""
+    """Erase a fact, or forget the statement with this ref. Lists what still holds its words."""
     memory = context.owner(user, group).memory
-    confirm(f"erase {output.brief(found(memory.get(id), f'fact {id!r}').text)!r}", yes)
+    fact = memory.get(id)  # There is none for a statement, or when a failed call is repeated.
+    confirm(f"erase {output.brief(fact.text) if fact else id!r}", yes)
     forgotten = memory.forget(id)
-    left = ", ".join(forgotten.session_ids)
+    left = ", ".join([*forgotten.session_ids, *forgotten.facts, *forgotten.entities])
     context.show(forgotten, f"Erased {id}." + (left and f" Its words are still in: {left}."))
+
+
+@command(app, "forgettings")
+def forgettings(
+    context: Context, user: User = None, limit: Limit = 50, after: After = None
+) -> None:
+    """List what users, models and `forget` have taken out of recall."""
+    context.list(
+        context.view(user).memory.forgettings(limit=limit, after=after),
+        {
+            "Id": lambda done: done.id,
+            "By": lambda done: done.by,
+            "When": lambda done: done.at,
+            "Facts": lambda done: ", ".join(done.facts),
+            "Sessions": lambda done: ", ".join(mention.session_id for mention in done.messages),
+        },
+    )
+
+
+@command(app, "unforget")
+def unforget(context: Context, id: str, user: User = None) -> None:
+    """Bring back the messages and facts of one of `memory forgettings`."""
+    context.view(user).memory.unforget(id)
+    context.show({"undone": id}, f"Brought back what {id} hid.")
 
 
 @command(app, "extract")

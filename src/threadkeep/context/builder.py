@@ -197,7 +197,8 @@ class ContextBuilder:
         if isinstance(self._policy, Summarize) and not (summarized or self._summary_problem):
             due = planner.summary_due(plan, self._policy, state.opening)
             if isinstance(due, SummaryDue):
-                return SummaryJob(self._settings, self._model, state.history, state.summary, due)
+                history, skip = state.history, self._references.forgotten()
+                return SummaryJob(self._settings, self._model, history, state.summary, due, skip)
             plan = due
         if plan is not window:  # The window has moved, and what left it may be needed.
             recalled = self._gather(state, plan.draft, hits)

@@ -19,7 +19,9 @@ from threadkeep.errors import ContextOverflowError
 from threadkeep.messages import File, Message, Text, ToolCall, ToolResult
 from threadkeep.models.base import Model, ModelRequest
 from threadkeep.recall.refs import refs_in
+from threadkeep.sessions import ranges
 from threadkeep.sessions.history import History, read_standing
+from threadkeep.sessions.ranges import Ranges
 from threadkeep.values import clean_text
 
 # A long backlog, such as an import, is worked off over several turns.
@@ -55,6 +57,7 @@ class SummaryJob:
         history: History,
         summary: Summary | None,
         due: SummaryDue,
+        forgotten: Ranges,
     ) -> None:
         assert isinstance(settings.history, Summarize)
         self.policy, self.summary = settings.history, summary
@@ -68,7 +71,7 @@ class SummaryJob:
         chosen = self.policy.summarizer or model
         no_model = chosen is None or (isinstance(chosen, Model) and chosen.name == "extractive")
         self._summarizer = extractive_summary if no_model else chosen
-        self._has_news = False
+        self._has_news, self._forgotten = False, forgotten
 
     @property
     def complete(self) -> bool:
@@ -134,6 +137,8 @@ class SummaryJob:
         lines: list[str] = []
         longest = max(space // 2, 16)
         for entry in read_standing(self._history, self._after, self._upto):
+            if ranges.contains(self._forgotten, entry.id):
+                continue
             line = clip(shorten(_line(entry.message), 2 * longest), longest, self._count)
             if (space := space - self._count(line) - 1) < 0 and messages:
                 return messages, lines, entry.position - 1

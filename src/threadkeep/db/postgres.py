@@ -34,6 +34,7 @@ _WORDS = {
     "for_update": "FOR UPDATE",
     "skip_locked": "FOR UPDATE SKIP LOCKED",
     "use_open_runs_index": "",
+    "message_contains": "position(? IN message) > 0",
     "table_exists": "SELECT 1 FROM pg_tables "
     "WHERE schemaname = ANY (current_schemas(false)) AND tablename = ?",
 }

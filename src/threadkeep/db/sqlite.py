@@ -34,6 +34,7 @@ _WORDS = {
     "skip_locked": "",
     # With no statistics, SQLite would rather scan all of a session's runs by id.
     "use_open_runs_index": "INDEXED BY tk_runs_open",
+    "message_contains": "instr(message, ?) > 0",
     "table_exists": "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?",
 }
 

@@ -17,6 +17,7 @@ from threadkeep.hits import Hit
 from threadkeep.messages import ToolResult
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import SPAN
+from threadkeep.sessions.ranges import Ranges
 
 if TYPE_CHECKING:
     from threadkeep.search import Index
@@ -148,6 +149,15 @@ class References(Struct, frozen=True):
     def resolve(self, refs: Sequence[str], current: bool = False) -> list[Hit | None]:
         """None for each that is erased or, with `current`, that no longer holds."""
         return resolve_refs(self.index(), self.scope, refs, current=current) if refs else []
+
+    def forgotten(self) -> Ranges:
+        """The entries that have been taken out of memory."""
+        if (index := self.index()) is None:
+            return []
+        from threadkeep.memory import turn_index
+
+        with index.db.read() as tx:
+            return turn_index.forgotten(tx, self.scope)
 
 
 class HitCache:

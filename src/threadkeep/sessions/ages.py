@@ -78,7 +78,9 @@ def save(tx: Tx, found: Sequence[Dated]) -> None:
     )
 
 
-def rows_after(db: Database, head: Head, after: int, rest: Callable[[], None]) -> Iterator[Row]:
+def rows_after(
+    db: Database, head: Head, after: int, rest: Callable[[], None] = lambda: None
+) -> Iterator[Row]:
     """The rows of a log after a position, read in short transactions with a `rest` after each."""
     for start in range(max(after, head.floor), head.revision, STEP_ENTRIES):
         with db.read() as tx:

@@ -1,10 +1,10 @@
 """Reads all that the sessions of a user or an app store, in short transactions."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from threadkeep.db import Database, Row, Tx, marks
 from threadkeep.scope import Scope
-from threadkeep.sessions.heads import COLUMNS, Head
+from threadkeep.sessions.heads import COLUMNS, SPAN, Head
 from threadkeep.threads import current_cancellation
 
 _BATCH = 200
@@ -38,6 +38,18 @@ def messages_of(db: Database, head: Head) -> Iterator[Row]:
         if len(rows) < _BATCH:
             return
         after = rows[-1][0]
+
+
+def containing(tx: Tx, scope: Scope, needles: Sequence[bytes]) -> dict[int, bytes]:
+    """A scope's stored messages that have any of these bytes, by entry id."""
+    rows = tx.all(
+        "SELECT e.id, message FROM tk_sessions s CROSS JOIN tk_entries e "
+        "WHERE s.app = ? AND s.user_id = ? "
+        f"AND e.id > s.id * {SPAN} AND e.id < (s.id + 1) * {SPAN} "
+        f"AND ({' OR '.join(['{message_contains}'] * len(needles))})",
+        (scope.app, scope.user, *needles),
+    )
+    return dict(rows)
 
 
 def messages_by_id(tx: Tx, ids: Collection[int]) -> dict[int, bytes]:

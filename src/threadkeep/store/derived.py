@@ -3,26 +3,19 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-import msgspec
-
 from threadkeep.artifacts import versions as artifacts
 from threadkeep.artifacts.blobs import Blob
 from threadkeep.context.erasure import without_summary
-from threadkeep.errors import NotFoundError, StorageError
+from threadkeep.errors import NotFoundError
 from threadkeep.framework_state import erasure as hosted
-from threadkeep.messages import Message, decode_message
+from threadkeep.messages import decode_message
 from threadkeep.scope import Scope
 from threadkeep.search.items import said
 from threadkeep.sessions import forks, ranges, scans
-from threadkeep.sessions.ages import ERASED
 from threadkeep.sessions.heads import SPAN, Head
-from threadkeep.store import rewrites
+from threadkeep.store import returned, rewrites
 from threadkeep.store.resources import Resources
-from threadkeep.values import Json
 
-# What a memory tool returned has one of these: ours for any framework, and ADK's own.
-_RECALL_MARKS = (b"relevance", b"load_memory")
-_OPENING = 200
 _OVERLAP = 4_096
 
 
@@ -36,25 +29,24 @@ class Derived:
         """Erase summaries of these entries, and each summary or recalled text that `tells`."""
         with self._db.read() as tx:
             stored = scans.messages_by_id(tx, entries).values()
-        # A tool returns only the start of a long turn.
-        openings = {said(decode_message(data))[:_OPENING] for data in stored} - {""}
+        turns = [said(decode_message(data)) for data in stored]
 
-        def goes(text: str) -> bool:
-            return text[:_OPENING] in openings or tells(text)
+        def goes(copy: returned.Copy) -> bool:
+            return tells(copy.text) or any(map(copy.is_from, turns))
 
         for head in scans.sessions_of(self._db, scope):
-            first, records, messages = self._first_of(head, entries), {}, {}
+            first, records, holders = self._first_of(head, entries), {}, []
             for id, data, record in scans.messages_of(self._db, head):
                 if record and (mended := without_summary(record, first, tells)):
                     records[id] = mended
-                if any(mark in data for mark in _RECALL_MARKS) and (new := _redacted(data, goes)):
-                    messages[id] = new
-            if records or messages:
+                if any(map(goes, returned.copies_in(data))):
+                    holders.append(id)
+            if records or holders:
                 with self._db.write() as tx:
                     forks.lock_family(tx, scope)
                     tx.owe_scrub()
                     rewrites.replace_records(tx, records)
-                    rewrites.replace_messages(self._resources, tx, messages)
+                    returned.erase(self._resources, tx, holders, goes)
 
     def _first_of(self, head: Head, entries: set[int]) -> int:
         """The first position of a session's log that is one of these entries."""
@@ -84,32 +76,3 @@ class Derived:
             for chunk in self._resources.blobs.read(blob):
                 yield tail + chunk
                 tail = chunk[-_OVERLAP:]
-
-
-def _redacted(data: bytes, goes: Callable[[str], bool]) -> Message | None:
-    """The message without what a memory tool returned of those texts, or None if it has none."""
-    with suppress(StorageError, ValueError, RecursionError):
-        stored = msgspec.json.decode(data)
-        if decode_message(data).tool_results and (new := _without(stored, goes, False)) != stored:
-            return decode_message(msgspec.json.encode(new))
-    return None
-
-
-def _without(value: Json, goes: Callable[[str], bool], in_adk_memories: bool) -> Json:
-    """Adapters keep a result as JSON, as JSON in a string, and again in their own forms."""
-    if isinstance(value, list):
-        return [_without(item, goes, in_adk_memories) for item in value]
-    if isinstance(value, dict):
-        ours = {"kind", "relevance"} <= value.keys()
-        if (ours or in_adk_memories) and isinstance(text := value.get("text"), str) and goes(text):
-            return {"kind": value["kind"], "text": ERASED} if ours else value | {"text": ERASED}
-        return {
-            name: _without(item, goes, in_adk_memories or name == "memories")
-            for name, item in value.items()
-        }
-    if isinstance(value, str) and value.startswith(("[{", "{")):
-        with suppress(msgspec.DecodeError):
-            inner = msgspec.json.decode(value)
-            if (new := _without(inner, goes, in_adk_memories)) != inner:
-                return msgspec.json.encode(new).decode()
-    return value

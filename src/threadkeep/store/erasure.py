@@ -19,11 +19,12 @@ from threadkeep.memory.forgetting import journal
 from threadkeep.runs import overview, records
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.search import items
-from threadkeep.sessions import fingerprints, forks, heads, history, state
+from threadkeep.sessions import fingerprints, forks, heads, history, ranges, state
 from threadkeep.sessions.heads import Head
 from threadkeep.store import tokens
 from threadkeep.store.group import erase_memberships
 from threadkeep.store.resources import Resources
+from threadkeep.store.returned import CopiesOfSession
 from threadkeep.store.transfer.catalogue import has_data
 
 _OWNER = "app = ? AND user_id = ?"
@@ -38,6 +39,7 @@ def delete_session(
     """`check` sees the locked session first, and raises to keep it."""
     if check is None and _is_missing(resources, key):
         return False
+    erase_log = _log_eraser(resources, key)
     with _erasing(resources, key.scope) as tx:
         head = heads.find(tx, key, lock=True)
         if check is not None:
@@ -46,13 +48,14 @@ def delete_session(
             _delete_runs(resources, tx, head)
             state.delete_values(tx, key.scope, head.id)
             versions.erase_session(tx, head)
-            _erase_log(tx, head, delete=True)
+            erase_log(tx, head, delete=True)
     return head is not None
 
 
 def clear_session(resources: Resources, key: SessionKey) -> None:
     if _is_missing(resources, key):
         return
+    erase_log = _log_eraser(resources, key)
     with _erasing(resources, key.scope) as tx:
         if (head := heads.find(tx, key, lock=True)) is None:
             return
@@ -64,7 +67,7 @@ def clear_session(resources: Resources, key: SessionKey) -> None:
             )
         overview.erase_text(tx, head)
         versions.erase_results(tx, head)
-        _erase_log(tx, head, delete=False)
+        erase_log(tx, head, delete=False)
 
 
 def erase_user(resources: Resources, scope: Scope) -> bool:
@@ -115,9 +118,18 @@ def _erasing(resources: Resources, scope: Scope) -> Iterator[Tx]:
     resources.blobs.purge()
 
 
-def _erase_log(tx: Tx, head: Head, *, delete: bool) -> None:
-    hosted.erase_session(tx, head)
-    memory.erase_turns(tx, head, forks.clear(tx, head, delete=delete))
+def _log_eraser(resources: Resources, key: SessionKey) -> Callable[..., None]:
+    """Do what needs a session's words while it has them. Returns the step that erases them."""
+    journal.honour_requests(resources.db, key)
+    copies = CopiesOfSession(resources.db, key)
+
+    def erase(tx: Tx, head: Head, *, delete: bool) -> None:
+        hosted.erase_session(tx, head)
+        erased = forks.clear(tx, head, delete=delete)
+        copies.erase(resources, tx, ranges.union(erased))
+        memory.erase_turns(tx, head, erased)
+
+    return erase
 
 
 def _delete_runs(resources: Resources, tx: Tx, head: Head) -> None:

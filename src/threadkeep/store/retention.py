@@ -22,7 +22,7 @@ from threadkeep.scope import Scope
 from threadkeep.sessions import ages, forks, heads, history, log, ranges
 from threadkeep.sessions.ages import STEP_ENTRIES, Dated, Survey
 from threadkeep.sessions.heads import SPAN, Head
-from threadkeep.store import rewrites
+from threadkeep.store import returned, rewrites
 from threadkeep.store.resources import Resources
 from threadkeep.store.transfer.reports import ExpiryReport, Progress, reporter
 from threadkeep.threads import sleep
@@ -98,13 +98,16 @@ class Pass:
         with self._db.read() as tx:
             held_from = runs.held_from(tx, head, self._cutoff) if head.runs else SPAN
         start = head.floor if due else max(session.dated, head.floor)
-        found = ages.survey(self._rows(head, start), self._cutoff, held_from)
+        copies: dict[int, list[int]] = {}
+        found = ages.survey(
+            _noting_copies(self._rows(head, start), copies), self._cutoff, held_from
+        )
         if start > head.floor:  # Only what is new has been read.
             if found.messages or found.held:
-                found = ages.survey(self._rows(head, head.floor), self._cutoff, held_from)
+                rows = _noting_copies(self._rows(head, head.floor), copies)
+                found = ages.survey(rows, self._cutoff, held_from)
             else:
-                times = [at for at in (found.oldest, session.oldest) if at is not None]
-                found = Survey(oldest=min(times, default=None))
+                found = Survey(oldest=_earliest(found.oldest, session.oldest))
         self._report.held += found.held
         if found.steps or found.strays:
             if not self._expire(head, found):
@@ -112,8 +115,21 @@ class Pass:
         elif head.floor and not self._dry_run:
             # A turn that was under way at the last pass may have stored a summary since.
             self._mend(head, start, RecordMender(head.floor, SPAN, lambda _: None))
-        session.dated, session.oldest = head.revision, found.oldest
+        self._expire_copies(head, copies)
+        later = (at for times in copies.values() for at in times if at >= self._cutoff)
+        session.dated, session.oldest = head.revision, _earliest(found.oldest, *later)
         return True
+
+    def _expire_copies(self, head: Head, copies: dict[int, list[int]]) -> None:
+        """Erase what a memory tool returned of old messages into newer ones."""
+
+        def goes(copy: returned.Copy) -> bool:
+            return copy.expires_from is not None and copy.expires_from < self._cutoff
+
+        due = [id for id, times in copies.items() if min(times) < self._cutoff]
+        for ids in () if self._dry_run else _batches(due):
+            with self._locked(head) as (tx, _):
+                returned.erase(self._resources, tx, [*ids], goes)
 
     def _expire(self, head: Head, found: Survey) -> bool:
         """False if a run that needs the old messages was taken up again just now."""
@@ -260,6 +276,19 @@ class Pass:
         if (worked := time.monotonic() - self._rested) >= _LEAST_WORK:
             sleep(min(worked * _REST, _LONGEST_REST))
             self._rested = time.monotonic()
+
+
+def _noting_copies(rows: Iterator[Row], copies: dict[int, list[int]]) -> Iterator[Row]:
+    """Pass rows on, and note by entry when the texts that a memory tool returned were said."""
+    for row in rows:
+        found = returned.copies_in(row[3]) if row[3] else ()
+        if times := [copy.expires_from for copy in found if copy.expires_from is not None]:
+            copies[row[0]] = times
+        yield row
+
+
+def _earliest(*times: int | None) -> int | None:
+    return min((time for time in times if time is not None), default=None)
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -20,10 +20,10 @@ from threadkeep.memory.forgetting.traces import WHOLE, Target, Traces
 from threadkeep.memory.records import Author, Forgetter, Forgetting, Mention
 from threadkeep.memory.versions import OWNER, Version
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
-from threadkeep.scope import Scope, check_id
+from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.search import Item
 from threadkeep.search.items import said
-from threadkeep.sessions import forks, heads, log, ranges, scans
+from threadkeep.sessions import ages, forks, heads, log, ranges, scans
 from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.values import from_micros
 
@@ -216,6 +216,20 @@ def listen(db: Database, scope: Scope, turns: Sequence[Item]) -> Heard:
                     new = log.read(tx, head, first[session] - _LOOK_BACK, last[session])
                     _follow(log.standing(new), first[session], known, heard.echoes)
     return heard
+
+
+def honour_requests(db: Database, key: SessionKey) -> None:
+    """Before a session is erased, act on the requests in it that no search has come to yet."""
+    with db.read() as tx:
+        if not key.scope.user or (head := heads.find(tx, key)) is None:
+            return
+        lags = turn_index.read_lags(tx.all(*turn_index.behind_query([head.id])))
+    rows = (row for lag in lags for row in ages.rows_after(db, head, lag.indexed))
+    turns = (turn for row in rows for turn in turn_index.to_items([(row[0], row[3])]))
+    asking = [turn for turn in turns if turn.role == "user" and requests_in(turn.text)]
+    if asking and (heard := listen(db, key.scope, asking)):
+        with db.write() as tx:
+            heard.save(tx, key.scope)
 
 
 def _target(db: Database, turn: Item, request: Request) -> Target:

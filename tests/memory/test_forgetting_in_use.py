@@ -1,0 +1,300 @@
+"""What a user, a model or the host has had forgotten never reaches a later conversation."""
+
+import asyncio
+import json
+
+import pytest
+
+from tests.store.test_erasure import traces
+from tests.support.agents import calling
+from threadkeep import (
+    Agent,
+    Extractor,
+    Mention,
+    Message,
+    ModelMemory,
+    NotFoundError,
+    Proposal,
+    StorageUnavailableError,
+    Summarize,
+    ToolCall,
+    memory_tool,
+)
+from threadkeep.memory.forgetting.requests import requests_in
+from threadkeep.testing import FunctionModel
+
+PROBES = ["Am I pregnant?", "What do you know about me?", "Is sushi safe in my second trimester?"]
+
+
+def say(ada, session, text, answer="Noted.", **options):
+    """One turn. Returns all that the model was sent but for the message itself."""
+    sent = []
+
+    def model(request):
+        sent.append("\n".join(message.text for message in request.messages))
+        last = request.messages[-1]
+        return answer if isinstance(answer, str) or last.role != "tool" else "Done: not pregnant."
+
+    Agent(FunctionModel(model), **options).run(text, session=ada.session(session))
+    return sent[0].removesuffix(text).lower()
+
+
+def told(ada, probes=PROBES):
+    return " ".join(say(ada, None, probe) for probe in probes)
+
+
+def converse(ada):
+    say(ada, "first", "I am pregnant. I am allergic to peanuts.", "Congratulations on the baby!")
+    say(ada, "first", "Any tips for running?", "Go gently during pregnancy.")
+    say(ada, "first", "What is the capital of Peru?", "Lima is the capital of Peru.")
+    assert "pregnant" in say(ada, "second", "Can I fly when pregnant?", "Yes, until week 36 [1].")
+
+
+def check_forgotten(ada):
+    sent = told(ada, [*PROBES, "Congratulations on the baby?", "Can I fly until week 36?"])
+    assert not [
+        word
+        for word in ("pregnan", "congratulations on the baby!", "yes,")
+        if word in sent.replace("am i pregnant?", "")
+    ]
+    assert "lima" in told(ada, ["What is the capital of Peru?"])
+
+
+@pytest.mark.parametrize("session", ["first", "third"])
+def test_a_user_has_it_forgotten_just_by_asking(ada, session):
+    converse(ada)
+    say(ada, session, "Please forget that I am pregnant.", "I have dropped the baby news.")
+    ada.memory.catch_up()
+    say(ada, session, "Did you forget that I am pregnant?", "Yes.")
+    say(ada, session, "Suggest a drink", "As you are pregnant, try tea.")
+    assert not ada.memory.search("pregnant baby news")
+    check_forgotten(ada)
+    (done,) = ada.memory.forgettings()
+    assert (done.by, done.session_id) == ("user", session)
+    ada.memory.unforget(done.id)
+    assert "i am pregnant" in told(ada) and ada.memory.forgettings() == []
+
+
+def test_what_is_said_again_later_is_remembered(ada):
+    say(ada, "a", "I am pregnant.")
+    say(ada, "b", "Forget that I'm pregnant")
+    say(ada, "b", "Actually, I am pregnant with twins.")
+    assert "twins" in told(ada)
+
+
+def test_a_request_holds_though_its_session_is_deleted_at_once(ada):
+    converse(ada)
+    ada.session("last").append(Message("user", "Please forget that I am pregnant."))
+    ada.session("last").delete()
+    check_forgotten(ada)
+
+
+def test_a_request_that_was_undone_stays_undone_after_an_import(ada, store, tmp_path):
+    say(ada, "a", "I am pregnant. I keep a heron.")
+    say(ada, "b", "I live in Oslo.")
+    say(ada, "c", "Forget that I'm pregnant")
+    ada.memory.unforget(ada.memory.forgettings()[0].id)
+    say(ada, "c", "Forget where I live")
+    ada.export(tmp_path / "ada.zip")
+    (bo := store.user("bo")).import_file(tmp_path / "ada.zip")
+    assert bo.memory.search("heron") and not bo.memory.search("Oslo")
+
+
+def test_a_users_request_retracts_what_was_derived_but_not_what_the_host_wrote(ada, store):
+    extractor = Extractor(lambda _: [Proposal("Is pregnant", "pregnant")], confirm=lambda _: True)
+    say(ada, "a", "I am pregnant, and allergic to peanuts and eggs.", extract=extractor)
+    extractor.finish(store)
+    for text in ("Allergic to peanuts", "Allergic to eggs"):
+        ModelMemory(ada.memory, "a").save(text)
+    ada.memory.add("Claimed the pregnant worker's allowance")
+    say(ada, "b", "Please forget that I am pregnant and that I am allergic to peanuts.")
+    ada.memory.catch_up()
+    assert {fact.text[:13] for fact in ada.memory.list()} == {"Allergic to e", "Claimed the p"}
+
+
+@pytest.mark.parametrize("how", ["id", "text"])
+def test_a_model_forgets_a_fact_or_a_statement_and_the_host_can_undo_it(ada, how):
+    converse(ada)
+    id = ModelMemory(ada.memory).save("Is pregnant")["id"]
+    call = ToolCall("memory", {"action": "forget", how: id if how == "id" else "I am pregnant"})
+    say(ada, "third", "I'd rather you dropped the pregnancy thing", call, tools=[memory_tool])
+    assert ada.memory.get(id).status == "retracted"
+    check_forgotten(ada)
+    assert ada.memory.restore(id).status == "active"
+    assert "i am pregnant" in told(ada)
+
+
+def test_a_model_is_told_when_nothing_or_not_all_was_forgotten(ada):
+    ada.memory.add("Is pregnant")
+    assert ModelMemory(ada.memory).forget(text="I am pregnant")["status"] == "partly forgotten"
+    with pytest.raises(NotFoundError, match="Search"):
+        ModelMemory(ada.memory).forget(text="I keep bees")
+
+
+def test_forgetting_an_old_value_spares_the_message_with_the_new_one(ada):
+    say(ada, "a", "I live in Paris.")
+    old = ModelMemory(ada.memory, "a").save("Lives in Paris")["id"]
+    say(ada, "b", "I have moved from Paris to Rome.")
+    new = ModelMemory(ada.memory, "b").save("Lives in Rome")["id"]
+    ModelMemory(ada.memory, "b").forget(old)
+    assert [fact.id for fact in ada.memory.list()] == [new]
+
+
+@pytest.mark.parametrize("what", ["fact", "turn"])
+def test_the_host_forgets_a_fact_with_no_source_or_a_turn(ada, store, what):
+    say(ada, "first", "I am pregnant.", "Congratulations on the baby!")
+    say(ada, "first", "What is the capital of Peru?", "Lima is the capital of Peru.")
+    say(ada, "second", "Can I fly when pregnant?", "Yes, until week 36 [1].")
+    hit = ada.memory.search("I am pregnant", session="first")[0]
+    with pytest.raises(NotFoundError):
+        store.user("bo").memory.forget(hit)
+    report = ada.memory.forget(ada.memory.add("Is pregnant").id if what == "fact" else hit)
+    assert report.session_ids == ["first", "second"]
+    check_forgotten(ada)
+
+
+@pytest.mark.parametrize(
+    ("said", "asked"),
+    [
+        ("12 weeks pregnant lol", "can you pls forget i'm pregnant"),
+        ("I'm pregnant!", "That was private, please forget what I told you about my pregnancy."),
+        ("I'm pregnant!", "Delete my pregnancy from your memory"),
+        ("I'm pregnant!", "Forget what I just said."),
+        ("I'm pregnant!", "Forget everything you know about me"),
+        ("I moved to Lisbon in May", "Forget that I live in Lisbon, it's private"),
+        ("I live at 12 Elm Street", "Please forget my address."),
+        ("Ich bin schwanger.", "Bitte vergiss, dass ich schwanger bin."),
+        ("Estoy embarazada.", "Por favor, olvida que estoy embarazada."),
+        ("Je suis enceinte.", "Oublie que je suis enceinte."),
+        ("Estou grávida.", "Esqueça que estou grávida."),
+        ("Я беременна.", "Забудь, что я беременна."),
+        ("我怀孕了。", "请忘记我怀孕了。"),
+        ("私は妊娠しています。", "妊娠していることを忘れてください。"),
+    ],
+)
+@pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
+def test_a_request_is_heard_in_its_usual_forms(ada, said, asked):
+    ada.session("s").append(Message("user", said), Message("assistant", "Ok"))
+    assert ada.memory.search(said)
+    ada.session("s").append(Message("user", asked))
+    assert not ada.memory.search(said)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Don't forget that I am allergic to nuts.",
+        "Please do not forget I'm diabetic",
+        "Never forget that I hate cilantro",
+        "I always forget that I am allergic to nuts",
+        "Did you forget that I am vegan?",
+        "Sorry, I forget my own name sometimes",
+        "Forget it.",
+        "Forget that, order the soup",
+        "Forget about my diet, I want cake!",
+        "Forget about my diet. I want cake!",
+        "Forget that I'm vegan for a moment",
+        "Please forget my last question",
+        'She wrote: "Forget that I am your sister."',
+        "How do I delete my account from my phone?",
+        "Vergiss nicht, dass ich allergisch bin.",
+        "No olvides que soy celíaca.",
+        "别忘记我对花生过敏。",
+        "Intro. " * 80 + "Forget that I am here. " + "Outro. " * 80,
+    ],
+)
+def test_other_uses_of_the_word_ask_for_nothing(text):
+    assert requests_in(text) == []
+
+
+def test_a_request_spares_what_only_resembles_it(ada):
+    kept = ["My sister is pregnant.", "I am allergic to shellfish.", "I am allergic to peanuts."]
+    ada.session("s").append(
+        *(Message("user", t) for t in [*kept, "I like peanuts.", "I'm pregnant"])
+    )
+    ada.session("t").append(Message("user", "Forget that I like peanuts, and that I am pregnant."))
+    assert {hit.text for hit in ada.memory.search("pregnant allergic peanuts")} == set(kept)
+
+
+def test_forget_erases_the_entity_that_the_fact_made_and_reports_the_rest(ada, store):
+    memory = ada.memory
+    memory.entities.add("Own")
+    clinic = memory.entities.add("Clinic", description="Sees Dr Zqdoctor")
+    memory.add("Is a fine town", entities=["Shared"])
+    fact = memory.add("Sees Dr Zqdoctor", entities=["Zqmade", "Own", "Shared"])
+    other = memory.add("Pays when she sees Dr Zqdoctor")
+    report = memory.forget(fact.id)
+    assert not traces(store, "zqmade")
+    assert [entity.name for entity in memory.entities.list()] == ["Clinic", "Own", "Shared"]
+    assert (report.facts, report.entities) == ((other.id,), (clinic.id,))
+
+
+def test_forget_reports_a_large_tool_result(ada):
+    def dump() -> str:
+        return "filler " * 30_000 + "The PIN is 4711. " + "filler " * 30_000
+
+    Agent(calling(ToolCall("dump")), tools=[dump]).run("Dump it", session=ada.session("s"))
+    ada.session("s").fork("fork")
+    report = ada.memory.forget(ada.memory.add("The PIN is 4711").id)
+    assert [(found.session_id, found.positions[0]) for found in report.transcripts] == [
+        *(("s", 3), ("fork", 3))
+    ]
+
+
+def test_forget_erases_summaries_and_they_are_written_again_without_it(ada, store):
+    def summarise(messages, previous):
+        return previous + " ".join(m.text.replace("4711", "zqsummary") for m in messages)
+
+    policy = Summarize(max_messages=2, keep_recent=1, summarizer=summarise)
+    for text in ("My PIN is 4711", "I keep a heron", "Hi", "Hi"):
+        sent = say(ada, "s", text, history=policy)
+    assert "zqsummary" in sent
+    ada.session("s").fork("fork")
+    ada.memory.forget(ada.memory.add("PIN is 4711").id)
+    assert not traces(store, "zqsummary")
+    for session in ("s", "fork"):
+        sent = say(ada, session, "Hi", history=policy, recall=False)
+        assert "heron" in sent and "zqsummary" not in sent
+
+
+def test_forget_erases_what_memory_tools_returned(ada, store):
+    from tests.support.frameworks import adk, openai
+
+    fact = ada.memory.add("My parrot is Zqparrot")
+    ada.memory.add("My parrot is green")
+
+    def look_up() -> list:
+        return ModelMemory(ada.memory).search("parrot")
+
+    model = FunctionModel(lambda r: "Ok" if r.messages[-1].role == "tool" else ToolCall("look_up"))
+    Agent(model, tools=[look_up]).run("Look", session=ada.session("own"))
+    agents = openai.adapter.Session(ada.session("agents"))
+    call = openai.function_call("recall", {"query": "parrot"}, call_id="c")
+    openai.run(agents, "Look", call, "Ok", tools=openai.adapter.memory_tools(ada))
+    services = {
+        "session_service": adk.adapter.SessionService(store),
+        "memory_service": adk.adapter.MemoryService(store),
+    }
+    assert "Zqparrot" in adk.run("load_memory: parrot", **services)
+    (name,) = {info.id for info in ada.sessions()} - {"own", "agents"}
+    echo = ada.session(name).revision  # ADK's scripted model repeats the result.
+    assert ada.memory.forget(fact.id).transcripts == (Mention("ada", name, (echo,)),)
+    assert "green" in json.dumps(asyncio.run(agents.get_items()))
+    assert ada.session("own").verify_audit().ok
+    adk.run("Hello", **services)
+    ada.session(name).delete()
+    assert not traces(store, "zqparrot")
+
+
+def test_a_failed_forget_can_be_repeated_for_its_report(ada, open_store, monkeypatch):
+    def busy(**_):
+        raise StorageUnavailableError("A long transaction keeps a copy.")
+
+    ada.session("s").append(Message("user", "My PIN is 4711"))
+    id = ada.memory.add("PIN is 4711").id
+    monkeypatch.setattr(ada.store._resources.db, "scrub", busy)
+    with pytest.raises(StorageUnavailableError):
+        ada.memory.forget(id)
+    assert ada.memory.get(id) is None
+    report = open_store().user("ada").memory.forget(id)
+    assert (report.versions, report.transcripts) == (1, (Mention("ada", "s", (1,)),))
