@@ -1,0 +1,181 @@
+"""Cuts a message into sentences, and keeps those in which its writer speaks for themselves.
+
+Left out are code, quotations, pasted text, suppositions and play.
+"""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from threadkeep.memory.statements.cue_words import Cued, read_cues
+
+LONGEST = 320
+"""The most characters of a sentence. A longer one is cut into clauses."""
+
+# Of a longer message, only the two ends are read.
+_READ_CHARACTERS = 400_000
+_RUN_ON = 160
+_BLOCK = re.compile(
+    r'(```|~~~|""").*?(?:\1|\Z)|<(\w{1,30})>.{0,20000}?</\2>|^[ \t]*>[^\n]*',
+    re.DOTALL | re.MULTILINE,
+)
+_QUOTATION = re.compile(
+    r'"[^"]{12,2000}"|“[^“”]{12,2000}”|„[^„“]{12,2000}“|«[^«»]{12,2000}»|「[^「」]{5,2000}」'
+    r"|(?<!\w)['‘](?=\w)(?:[^'‘’\n]|(?<=\w)['’](?=\w)){12,600}['’](?!\w)|`[^`\n]{12,400}`"
+)
+_END = re.compile(r"""[.!?…]+["'”’)]*(?=\s)|[。！？।؟]+|\n""")
+_ABBREVIATION = re.compile(
+    r"(?:\b(?:[A-Z]|[DM]rs?|Ms|St|Prof|Sra?|Mme|vs|approx|e\.g|i\.e|[ap]\.m|z\.B|bzw|ca)|^\s*\d\d?)$"
+)
+_LIST_ITEM = re.compile(r"\s*(?:[-*•]|\d\d?[.)])\s")
+_TURNS_ASIDE = re.compile(
+    r",? (?=(?:btw|by the way|anyway|oh and|oh also|and also|fyi|ps|side note|unrelated)\b)",
+    re.IGNORECASE,
+)
+_CLAUSE_BREAKS = tuple(
+    re.compile(pattern, re.DOTALL)
+    for pattern in (
+        r".*(?:[;；]| [-–—] |—)",
+        r".*,(?= (?:and|but|so|also|plus) )",
+        r".*(?= (?:and|but|so|also|plus|because) (?:[iI]|my|we)\b)",
+        r".*[,，、]",
+        r".*\s",
+    )
+)
+_CODE = re.compile(r"[{};]\s*$|^\s*(?:#|//|def |import |\$ |\w+ ?= ?[\"'\[{(\d])|\w\(.*\)\s*[:{]$")
+_SPEAKER_LINE = re.compile(r"^(?:\[[^\]\n]{1,30}\] ?)?([A-Z][\w .]{1,24}): +(?=\S)", re.MULTILINE)
+_SALUTATION = re.compile(r"(?:hi|hello|hey) [\w ]{2,25},$", re.IGNORECASE)
+_COLON = re.compile(r":(?=\s|$)|：")
+_OWN_TEXT = re.compile(r"\b(?:my notes|about me|about myself)\b", re.IGNORECASE)
+_MASK = "\ufffc"
+
+
+class Sentence(Struct, frozen=True):
+    """`text` is what the message has from `start` to `end`, less what it quotes."""
+
+    start: int
+    end: int
+    text: str
+    cued: Cued
+
+    @property
+    def asks(self) -> bool:
+        return self.text.rstrip("!\"') ").endswith(("?", "？", "؟"))
+
+
+def all_sentences(text: str) -> Iterator[Sentence]:
+    """The sentences outside blocks of code and quotation."""
+    if (unread := len(text) - _READ_CHARACTERS) > 0:
+        half = _READ_CHARACTERS // 2
+        text = f"{text[:half]}\n{' ' * (unread - 1)}{text[-half:]}"
+    text = _BLOCK.sub(lambda block: "\n".ljust(len(block[0])), text)
+    text = _QUOTATION.sub(_without_speech, text)
+    for whole in _with_lists(text, _spans(text)):
+        for start, end in _clauses(text, *whole):
+            piece = text[start:end]
+            start, end = start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())
+            if start < end and (piece := text[start:end].replace(_MASK, "")):
+                yield Sentence(start, end, piece, read_cues(piece))
+
+
+def own_sentences(text: str) -> list[Sentence]:
+    """The sentences that are the writer's own, and meant."""
+    own: list[Sentence] = []
+    borrowed, dialogue = False, _dialogue_lines(text)
+    for sentence in all_sentences(text):
+        cued = sentence.cued
+        if borrowed and ("aside" in cued.opening or "stops_playing" in cued.cues):
+            borrowed = False
+        if borrowed or _CODE.search(sentence.text):
+            continue
+        if any(start <= sentence.start < end for start, end in dialogue):
+            continue
+        if "plays" in cued.cues or _opens_letter(sentence, bool(own)):
+            borrowed = "stops_playing" not in cued.cues
+        elif (colon := _introduces_text(text, sentence)) is not None:
+            borrowed = not _is_delimited(text, colon)
+            if introduction := text[sentence.start : colon].strip():
+                own.append(Sentence(sentence.start, colon, introduction, read_cues(introduction)))
+        elif "supposes" not in cued.cues:
+            own.append(sentence)
+    return own
+
+
+def _without_speech(quotation: re.Match[str]) -> str:
+    """Mask what someone is quoted as saying, and leave a title."""
+    said = quotation[0]
+    if len(said) < 60 and read_cues(said).cues.isdisjoint(("me", "my")):
+        return said
+    closes = said[-2] in ".!?。"
+    return said[0] + _MASK * (len(said) - 2 - closes) + said[-1 - closes :]
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    start = 0
+    for end in _END.finditer(text):
+        before = text[max(start, end.start() - 8) : end.start()]
+        if end[0] != "." or not _ABBREVIATION.search(before):
+            yield start, end.end()
+            start = end.end()
+    yield start, len(text)
+
+
+def _with_lists(text: str, spans: Iterator[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Keep a short list with its heading, since "- peanuts" says nothing by itself."""
+    first, last, listing = 0, 0, False
+    for start, end in spans:
+        if listing and end - first <= LONGEST and _LIST_ITEM.match(text, start, end):
+            last = end
+            continue
+        yield first, last
+        first, last, listing = start, end, text[start:end].rstrip().endswith(":")
+    yield first, last
+
+
+def _clauses(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    asides = _TURNS_ASIDE.finditer(text, start + 30, end) if end - start > _RUN_ON else ()
+    for stop in [*(aside.end() for aside in asides), end]:
+        while stop - start > LONGEST:
+            breaks = (p.match(text, start + 60, start + LONGEST * 3 // 4) for p in _CLAUSE_BREAKS)
+            cut = next((found.end() for found in breaks if found), start + LONGEST)
+            yield start, cut
+            start = cut
+        yield start, stop
+        start = stop
+
+
+def _dialogue_lines(text: str) -> list[tuple[int, int]]:
+    """The lines of a pasted chat, as against a form such as "Allergies: peanuts"."""
+    lines = []
+    for label in _SPEAKER_LINE.finditer(text[:_READ_CHARACTERS]):
+        if not read_cues(label[1]).cues - {"people", "partner", "me"}:
+            end = text.find("\n", label.end())
+            lines.append((label.start(), len(text) if end < 0 else end))
+    return [(lines[0][0], lines[-1][1])] if len(lines) > 1 else []
+
+
+def _opens_letter(sentence: Sentence, within: bool) -> bool:
+    text, cued = sentence.text, sentence.cued
+    headed = text.endswith(",") or _COLON.search(text, 0, 10)
+    return bool(("greets" in cued.opening and headed) or (within and _SALUTATION.match(text)))
+
+
+def _introduces_text(text: str, sentence: Sentence) -> int | None:
+    """Where a sentence such as "Proofread this:" hands over to other words, if it does."""
+    if "pastes" not in sentence.cued.cues or _OWN_TEXT.search(sentence.text):
+        return None
+    if colon := _COLON.search(text, sentence.start, sentence.end):
+        before = read_cues(text[sentence.start : colon.start()])
+        # "The doctor said: no more salt" is the writer's own news.
+        introduces = "pastes" in before.cues and "body" not in before.cues
+        return colon.end() if introduces else None
+    points = not sentence.cued.cues.isdisjoint(("thing", "orders"))
+    opens = sentence.start < 200 and text[sentence.end : sentence.end + 2] == "\n\n"
+    return sentence.end if points and opens and len(sentence.text) < 100 else None
+
+
+def _is_delimited(text: str, start: int) -> bool:
+    """Whether what follows marks its own end, so that the writer speaks again after it."""
+    following = text[start : start + 2100].lstrip()
+    return bool(_QUOTATION.match(following) or _BLOCK.match(following))
