@@ -1,6 +1,7 @@
 """Messages and their parts, as immutable values, and the form in which they are stored."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -19,7 +20,7 @@ from threadkeep.values import (
     clean_text,
     from_micros,
     to_micros,
-    to_utc,
+    utc_offset_of,
 )
 
 Role: TypeAlias = Literal["user", "assistant", "system", "tool"]
@@ -117,8 +118,9 @@ class Message(Struct, frozen=True):
     """One message of a conversation.
 
     Give `text`, `parts`, or text and the parts that follow it. `at` is when it was said, and
-    defaults to when it is stored. `metadata` is yours, and is never sent to a model. `extra`
-    holds provider data and the unknown fields of an imported message.
+    defaults to when it is stored. It keeps its offset from UTC, which tells the user's own day.
+    `metadata` is yours, and is never sent to a model. `extra` holds provider data and the unknown
+    fields of an imported message.
     """
 
     role: Role
@@ -146,7 +148,7 @@ class Message(Struct, frozen=True):
         if self.name is not None:
             force_setattr(self, "name", clean_text(self.name, "A message's name"))
         if self.at is not None:
-            force_setattr(self, "at", to_utc(self.at))
+            force_setattr(self, "at", from_micros(to_micros(self.at), utc_offset_of(self.at)))
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -195,6 +197,7 @@ class _Stored(Struct, omit_defaults=True):
     name: str | None = None
     metadata: dict[str, Json] | None = None
     extra: dict[str, Json] | None = None
+    utc_offset: int = 0
 
 
 _encode = msgspec.json.Encoder().encode
@@ -217,6 +220,7 @@ def encode_message(message: Message, now: int) -> bytes:
             # The dicts are the caller's to change, so they are checked again.
             _clean_fields(message.metadata, "A message's metadata") or None,
             _clean_fields(message.extra, "A message's extra data"),
+            time.localtime().tm_gmtoff if message.at is None else utc_offset_of(message.at),
         )
     )
     limits.check("The message", len(data), limits.MESSAGE_BYTES)
@@ -242,7 +246,7 @@ def decode_message(data: bytes) -> Message:
         force_setattr(message, "text", _text_of(content))
         force_setattr(message, "parts", content)
     force_setattr(message, "name", stored.name)
-    force_setattr(message, "at", from_micros(stored.at))
+    force_setattr(message, "at", from_micros(stored.at, stored.utc_offset))
     force_setattr(message, "metadata", stored.metadata or {})
     force_setattr(message, "extra", stored.extra)
     return message

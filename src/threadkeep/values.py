@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -112,5 +112,13 @@ def to_micros(moment: datetime) -> int:
     return (to_utc(moment) - _EPOCH) // _MICROSECOND
 
 
-def from_micros(micros: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=micros)
+def from_micros(micros: int, utc_offset: int = 0) -> datetime:
+    """The time of a stored form, as someone `utc_offset` seconds east of UTC would give it."""
+    moment = _EPOCH + timedelta(microseconds=micros)
+    return moment.astimezone(timezone(timedelta(seconds=utc_offset))) if utc_offset else moment
+
+
+def utc_offset_of(moment: datetime) -> int:
+    """In seconds. A time with no zone is local."""
+    offset = (moment if moment.utcoffset() is not None else moment.astimezone()).utcoffset()
+    return int(offset.total_seconds()) if offset else 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from threadkeep.db import Tx
 from threadkeep.memory import extraction, turn_index, versions
-from threadkeep.memory.turn_index import collection_of
+from threadkeep.memory.turn_index import collection_of, statements_of
 from threadkeep.memory.versions import OWNER, Version
 from threadkeep.scope import Scope
 from threadkeep.search import items
@@ -19,6 +19,7 @@ TABLES = (
     "tk_entity_names",
     "tk_forgotten_turns",
     "tk_forgotten_spans",
+    "tk_profile_marks",
     "tk_extractions",
     "tk_indexed_sessions",
     "tk_dropped_turns",
@@ -71,6 +72,7 @@ def _erase_entries(tx: Tx, head: Head, erased: Ranges, facts: str) -> None:
         )
         tx.run("DELETE FROM tk_forgotten_turns WHERE entry > ? AND entry <= ?", span)
         tx.run(f"DELETE FROM tk_forgotten_spans WHERE {OWNER} AND entry > ? AND entry <= ?", owned)
+        tx.run(f"DELETE FROM tk_profile_marks WHERE {OWNER} AND entry > ? AND entry <= ?", owned)
     extraction.erase_below_floor(tx, head)
     for session in sorted({head.id, *(after // SPAN for after, _ in erased)}):
         collection, left = collection_of(scope, session), heads.find_by_id(tx, session)
@@ -81,6 +83,8 @@ def _erase_entries(tx: Tx, head: Head, erased: Ranges, facts: str) -> None:
         else:
             items.erase(tx, collection, entries=[s for s in erased if s[0] // SPAN == session])
         turn_index.refresh(tx, session)
+    if scope.user:
+        items.erase(tx, statements_of(scope), entries=erased)
 
 
 def _withdraw_unconfirmed(tx: Tx, scope: Scope, span: tuple[int, int]) -> None:

@@ -22,6 +22,7 @@ from threadkeep import limits
 from threadkeep.db import Database, Row, Tx, marks
 from threadkeep.db.base import Query
 from threadkeep.errors import StorageError
+from threadkeep.memory.statements.indexing import LOOK_BACK, statement_items
 from threadkeep.messages import Message, decode_message
 from threadkeep.scope import Scope
 from threadkeep.search import Collection, Group, Item, analyser, items
@@ -202,6 +203,7 @@ _PROGRESS = (
     "VALUES (?, ?, ?, ?, ?) ON CONFLICT (session) DO UPDATE "
 )
 _SPAN = "FROM tk_entries WHERE id > ? AND id <= ?"
+_EARLIER = f"SELECT id, CASE WHEN length(message) <= {HEAVY_BYTES} THEN message END {_SPAN}"
 
 _in_background: set[tuple[Database, Scope, tuple[int, ...] | None]] = set()
 after_fork(_in_background.clear)
@@ -222,6 +224,8 @@ class _Piece(Struct, frozen=True):
     lag: Lag
     upto: int
     rows: list[Row]
+    earlier: list[Row]
+    """The few before `rows`, on which their statements may lean."""
 
 
 def collection_of(scope: Scope, session: int = 0) -> Collection:
@@ -230,6 +234,11 @@ def collection_of(scope: Scope, session: int = 0) -> Collection:
     Sessions with no user may be different people's, so each has a collection of its own.
     """
     return Collection(scope, f"turns-{session}" if session and not scope.user else "memory")
+
+
+def statements_of(scope: Scope) -> Collection:
+    """Where a user's statements are indexed, each in the same commit as its turn."""
+    return Collection(scope, "statements")
 
 
 def spoken_text(message: Message) -> str:
@@ -322,19 +331,28 @@ def _index_batch(
     with db.read() as tx:
         if not (pieces := _read_pieces(tx, queue, *bounds, heavy)):
             return
-    prepared = [items.prepare(to_items(piece.rows)) for piece in pieces]
+    prepared = [_prepare(scope, piece) for piece in pieces]
     with db.write() as tx:
         # Erasure takes this lock too, so what is found to exist below is not being erased.
         forks.lock_family(tx, scope)
         taken = [_advance(tx, scope, piece) for piece in pieces]
         batches: dict[Collection, list[items.Prepared]] = {}
-        for piece, ready, fresh in zip(pieces, prepared, taken, strict=True):
-            if fresh and ready:
-                batches.setdefault(collection_of(scope, piece.lag.session), []).extend(ready)
+        for ready, fresh in zip(prepared, taken, strict=True):
+            for collection, some in ready.items() if fresh else ():
+                batches.setdefault(collection, []).extend(some)
         for collection, batch in batches.items():
             items.put(tx, collection, batch)
     lags = [piece.lag for piece in reversed(pieces)]
     queue.extendleft(lag for lag in lags if lag.indexed < lag.revision)
+
+
+def _prepare(scope: Scope, piece: _Piece) -> dict[Collection, list[items.Prepared]]:
+    spoken = _spoken(piece.rows)
+    found = {collection_of(scope, piece.lag.session): items.prepare(_turns(spoken))}
+    if scope.user:
+        statements = statement_items(spoken, _spoken(piece.earlier))
+        found[statements_of(scope)] = items.prepare(statements)
+    return found
 
 
 def _read_pieces(
@@ -358,37 +376,43 @@ def _read_pieces(
             heavy.append(lag)
         else:
             rows = tx.all(f"SELECT id, message {_SPAN} ORDER BY id", (span[0], origin + upto))
-            pieces.append(_Piece(lag, upto, rows))
+            earlier = tx.all(_EARLIER, (max(span[0] - LOOK_BACK, origin), span[0]))
+            pieces.append(_Piece(lag, upto, rows, earlier))
             count -= len(rows) + 1
     return pieces
 
 
-def to_items(rows: Sequence[Row]) -> list[Item]:
-    """The turns among some (id, message) rows of `tk_entries`."""
-    found = []
+def _spoken(rows: Sequence[Row]) -> dict[int, Message]:
+    """The turns among some (id, message) rows of `tk_entries`, by id."""
+    found = {}
     for id, data in rows:
         try:
             message = data and decode_message(data)
         except StorageError as error:
             logging.getLogger("threadkeep").warning("Entry %d is not indexed. %s", id, error)
             continue
-        if message and (text := spoken_text(message)):
-            found.append(
-                Item(
-                    str(id),
-                    "turn",
-                    text,
-                    entry=id,
-                    # It holds no name. `visibility.homes` gives that, as it can pass to a fork.
-                    group=Group(str(id // SPAN)),
-                    position=id % SPAN,
-                    at=None if message.at is None else to_micros(message.at),
-                    role=message.role,
-                    speaker=message.name,
-                    metadata=message.metadata,
-                )
-            )
+        if message and spoken_text(message):
+            found[id] = message
     return found
+
+
+def _turns(spoken: dict[int, Message]) -> list[Item]:
+    return [
+        Item(
+            str(id),
+            "turn",
+            said(message),
+            entry=id,
+            # It holds no name. `homes` gives that, as it can pass to a fork.
+            group=Group(str(id // SPAN)),
+            position=id % SPAN,
+            at=None if message.at is None else to_micros(message.at),
+            role=message.role,
+            speaker=message.name,
+            metadata=message.metadata,
+        )
+        for id, message in spoken.items()
+    ]
 
 
 def _advance(tx: Tx, scope: Scope, piece: _Piece) -> bool:
@@ -397,9 +421,9 @@ def _advance(tx: Tx, scope: Scope, piece: _Piece) -> bool:
     row = tx.one(
         f"SELECT coalesce(p.indexed, s.base), (SELECT count(*) {_SPAN}) FROM tk_sessions s "
         "LEFT JOIN tk_indexed_sessions p ON p.session = s.id WHERE s.id = ?",
-        (origin + lag.indexed, origin + piece.upto, lag.session),
+        (origin + max(lag.indexed - LOOK_BACK, 0), origin + piece.upto, lag.session),
     )
-    if row != (lag.indexed, len(piece.rows)):
+    if row != (lag.indexed, len(piece.earlier) + len(piece.rows)):
         lag.indexed = lag.revision if row is None else row[0]
         return False
     lag.indexed = piece.upto
@@ -431,7 +455,7 @@ def index_matches(db: Database, scope: Scope, lags: Sequence[Lag], query: str) -
     chosen = f"FROM tk_entries WHERE id IN ({marks(best)})"
     with db.read() as tx:
         stored: dict[int, bytes] = dict(tx.all(f"SELECT id, message {chosen}", best))
-    found = to_items([(id, stored.get(id)) for id in best])[:_TURNS]
+    found = _turns(_spoken([(id, stored.get(id)) for id in best]))[:_TURNS]
     prepared = dict(zip((item.entry or 0 for item in found), items.prepare(found), strict=True))
     with db.write() as tx:
         forks.lock_family(tx, scope)  # As erasure does, so what is still there is not being erased.

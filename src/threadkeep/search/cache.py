@@ -5,7 +5,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar, cast, get_args
 
 from threadkeep.db import Database, Tx, marks
 from threadkeep.errors import StorageError
@@ -19,9 +19,20 @@ if TYPE_CHECKING:
     from threadkeep.search.scan import Array
     from threadkeep.search.shard import Shard
 
-_Key: TypeAlias = tuple[Collection, Literal["shard", "metadata"]]
-_Entry: TypeAlias = "Shard | MetadataTable"
-E = TypeVar("E", bound=_Entry)
+
+class Snapshot(Protocol):
+    """Something that is made from a collection, and then never changes."""
+
+    collection: int
+    epoch: int
+    nbytes: int
+
+
+_Kind: TypeAlias = Literal["shard", "metadata", "snapshot"]
+_Key: TypeAlias = tuple[Collection, _Kind]
+_Entry: TypeAlias = "Shard | MetadataTable | Snapshot"
+E = TypeVar("E", bound="Shard | MetadataTable")
+S = TypeVar("S", bound=Snapshot)
 
 SWEEP_SECONDS = 30.0
 # Estimates, for a collection that is not loaded yet.
@@ -82,6 +93,22 @@ class Cache:
         finally:
             table.lock.release()
 
+    def snapshot(self, collection: Collection, head: Head, update: Callable[[S | None], S]) -> S:
+        """What `update` makes of the last snapshot, or of None if there was an erasure since."""
+        key: _Key = (collection, "snapshot")
+        with self._lock:
+            held = cast("S | None", self._entries.get(key, (None, 0))[0])
+            if held is not None:
+                self._entries.move_to_end(key)
+        valid = held is not None and (held.collection, held.epoch) == (head.id, head.epoch)
+        if (new := update(held if valid else None)) is not held:
+            with self._lock:
+                self.nbytes -= self._entries.pop(key, (None, 0))[1]
+                self._entries[key] = new, 0
+                self._start_sweeping()
+            self._weigh(key, new)
+        return new
+
     def _lock_entry(
         self, tx: Tx, key: _Key, head: Head, make: Callable[[], E], fits: Callable[[E], bool]
     ) -> E:
@@ -109,10 +136,13 @@ class Cache:
                 self._entries[key] = entry, 0
                 self.nbytes -= weight
             self._entries.move_to_end(key)
-            if self._sweeper is None:
-                me = weakref.ref(self)
-                self._sweeper = Task(lambda: _sweep_often(me))
+            self._start_sweeping()
             return entry
+
+    def _start_sweeping(self) -> None:
+        if self._sweeper is None:
+            me = weakref.ref(self)
+            self._sweeper = Task(lambda: _sweep_often(me))
 
     def _weigh(self, key: _Key, entry: _Entry) -> None:
         with self._lock:
@@ -164,8 +194,8 @@ def _sweep_often(reference: "weakref.ref[Cache]") -> None:
 def forget(collection: Collection) -> None:
     """Drop a collection from every cache of this process, once an erasure has committed."""
     for cache in _live_caches():
-        cache._remove((collection, "shard"))
-        cache._remove((collection, "metadata"))
+        for kind in get_args(_Kind):
+            cache._remove((collection, kind))
 
 
 def _live_caches() -> list[Cache]:

@@ -46,6 +46,14 @@ class Group(Struct, frozen=True, omit_defaults=True):
     """The metadata of those items that have none of their own."""
 
 
+class Part(Struct, frozen=True, array_like=True):
+    """The characters [start, end) of what an entry says."""
+
+    entry: int
+    start: int
+    end: int
+
+
 class Item(Struct, frozen=True, omit_defaults=True):
     """Something to find. References are made of `key`, so new text needs a new key."""
 
@@ -74,6 +82,10 @@ class Item(Struct, frozen=True, omit_defaults=True):
     hidden: bool = False
     """A hidden item is never found, but references to it still resolve."""
     embed: bool = True
+    parts: tuple[Part, ...] = ()
+    """Where `text` comes from, if not from all of `entry`: at most one other part, then its own."""
+    notes: Json = None
+    """Stored for its owner. It must not quote a message, which erasure could then not reach."""
 
 
 class Filter(Struct, frozen=True, kw_only=True):
@@ -271,6 +283,8 @@ class Body(Struct, omit_defaults=True):
     tags: dict[str, Json] = field(default_factory=dict)
     metadata: dict[str, Json] | None = None
     details: dict[str, Json] = field(default_factory=dict)
+    parts: tuple[Part, ...] = ()
+    notes: Json = None
 
 
 decode_body = msgspec.json.Decoder(Body).decode
@@ -288,6 +302,8 @@ class Prepared(Struct, frozen=True):
     terms: bytes
     tags: bytes
     body: bytes
+    lead: int | None = None
+    """The entry of the first of two parts."""
 
 
 def prepare(items: Iterable[Item | Prepared]) -> list[Prepared]:
@@ -327,7 +343,7 @@ def _analyse(item: Item, of_metadata: list[int]) -> Prepared:
         kind=KINDS.index(item.kind),
     )
     body = Body("", item.context, item.role, item.speaker, item.at is not None, item.tags)
-    body.details = item.details
+    body.details, body.parts, body.notes = item.details, item.parts, item.notes
     if item.entry is None:
         body.text, body.metadata = item.text, item.metadata
     wanted = item.embed and bool(text) and not text.isspace()
@@ -340,6 +356,7 @@ def _analyse(item: Item, of_metadata: list[int]) -> Prepared:
         pack_terms(with_identifiers(terms, text, _paths_of(item), item.details.get("heading", ()))),
         struct.pack(f"<{len(tags)}q", *sorted(tags)),
         msgspec.json.encode(body),
+        item.parts[0].entry if len(item.parts) > 1 else None,
     )
 
 

@@ -79,17 +79,18 @@ def to_hit(
     _, key, packed, stored, grouped, entry = row
     fields, body = item_format.unpack_fields(packed), item_format.decode_body(stored)
     text, metadata = body.text, body.metadata
+    at = from_micros(fields.at) if body.dated else None
     if fields.entry:
         if entry is None:
             return None
         message = decode_message(entry)
-        text, metadata = said(message), message.metadata
+        text, metadata, at = said(message), message.metadata, message.at
     kind = item_format.KINDS[fields.kind]
     values: dict[str, Json] = {
         "text": text,
         "score": score,
         "kind": kind,
-        "at": from_micros(fields.at) if body.dated else None,
+        "at": at,
         "ref": make_ref(collection, key),
         "explanation": explanation,
         "shared": not collection.scope.user,
@@ -174,9 +175,9 @@ __all__ = [
     "split_ref",
 ]
 
-_WRITTEN = "revision, hidden, group_key, position, entry, digest, fields, terms, tags, body"
+_WRITTEN = "revision, hidden, group_key, position, entry, lead, digest, fields, terms, tags, body"
 _PUT = (
-    f"INSERT INTO tk_items (collection, key, {_WRITTEN}) VALUES ({marks(range(12))}) "
+    f"INSERT INTO tk_items (collection, key, {_WRITTEN}) VALUES ({marks(range(13))}) "
     "ON CONFLICT (collection, key) DO UPDATE SET "
     + ", ".join(f"{name} = excluded.{name}" for name in _WRITTEN.split(", "))
 )
@@ -215,7 +216,8 @@ def _take(
         for some in batches(list(values)):
             found += tx.all(f"{_STORED}{column} IN ({marks(some)})", (head.id, *some))
     for span in entries:
-        found += tx.all(f"{_STORED}entry > ? AND entry <= ?", (head.id, *span))
+        for column in ("entry", "lead"):
+            found += tx.all(f"{_STORED}{column} > ? AND {column} <= ?", (head.id, *span))
     catalogue.withdraw(tx, head, {row[0]: row[1] for row in found})
     return [_Stored(row) for _, row in sorted({row[0]: row for row in found}.items())]
 
@@ -237,7 +239,7 @@ def put(tx: Tx, collection: Collection, items: Iterable[Item | Prepared]) -> Non
         if not item.hidden:
             _count(head, 1, item.fields.length, len(item.terms), len(item.tags))
         place = (item.group and item.group.key, item.fields.position, item.fields.entry or None)
-        content = (item.digest, item.fields.pack(), item.terms, item.tags, item.body)
+        content = (item.lead, item.digest, item.fields.pack(), item.terms, item.tags, item.body)
         written.append((head.id, item.key, head.revision, int(item.hidden), *place, *content))
     tx.many(_PUT, written)
     _prune_groups(tx, head, replaced)
@@ -432,6 +434,6 @@ def _read_exported(record: Json) -> _Exported:
     except (msgspec.ValidationError, TypeError, OverflowError) as error:
         raise InvalidInputError(f"A search item in the export is not valid: {error}.") from None
     # An entry id from a file could point into someone else's session.
-    if item.entry is not None:
+    if item.entry is not None or item.parts:
         raise InvalidInputError("A search item in the export points at a message. None may.")
     return exported

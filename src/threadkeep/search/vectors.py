@@ -25,7 +25,8 @@ from threadkeep.search.ranking import Calibration, calibrate
 from threadkeep.search.scan import Array
 from threadkeep.threads import Task, current_cancellation
 
-SOURCE = "i.fields, i.body, (SELECT e.message FROM tk_entries e WHERE e.id = i.entry)"
+_MESSAGE = "(SELECT e.message FROM tk_entries e WHERE e.id = i.{})"
+SOURCE = f"i.fields, i.body, {_MESSAGE.format('entry')}, {_MESSAGE.format('lead')}"
 """The columns that `texts_of` reads."""
 
 # One model on two kinds of processor agrees to 0.99 or better; two models stay far below.
@@ -36,6 +37,10 @@ def texts_of(source: Row) -> list[str]:
     """What to embed for an item."""
     fields, body = item_format.unpack_fields(source[0]), item_format.decode_body(source[1])
     text = body.text if source[2] is None else said(decode_message(source[2]))
+    if body.parts:
+        lead = "" if source[3] is None else said(decode_message(source[3]))
+        texts = zip((lead, text)[-len(body.parts) :], body.parts, strict=True)
+        text = " ".join(whole[part.start : part.end] for whole, part in texts)
     text = item_format.full_text(body.context, text)
     return passages(text, item_format.KINDS[fields.kind], body.speaker) if text.strip() else []
 

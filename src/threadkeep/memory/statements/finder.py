@@ -23,6 +23,7 @@ _SHORT_ANSWER = 14
 _LONGEST_LEAD = 160
 _PLAY_LASTS = timedelta(hours=2)
 _SOMEONE = frozenset(("people", "partner", "pets"))
+_FELT = frozenset(("health", "body", "cannot", "taste", "distaste", "change"))
 
 
 class Lead(Struct, frozen=True, array_like=True):
@@ -102,7 +103,9 @@ def _judge_opening(sentence: Sentence, earlier: Sequence[Message | None]) -> Sta
     statement = _judge(sentence)
     if _lacks_subject(sentence):
         for back, message in enumerate(reversed(earlier[-2:]), 1):
-            if message and message.role == "user":
+            if message is None:
+                break
+            if message.role == "user":
                 return replace(statement, lead=_antecedent(sentence, message, back))
     return statement
 
@@ -135,7 +138,9 @@ def _lacks_subject(sentence: Sentence) -> bool:
     if "person" in cued.cues and cued.cues.isdisjoint(_SOMEONE):
         return "person" in cued.opening or len(cued.words) <= _SHORT_ANSWER
     brief = len(cued.words) <= 8 and "talk" not in cued.cues
-    return brief and bool("dangling" in cued.closing or ("thing" in cued.cues and cued.cues & _FELT))
+    return brief and bool(
+        "dangling" in cued.closing or ("thing" in cued.cues and cued.cues & _FELT)
+    )
 
 
 _FELT = frozenset(("health", "body", "cannot", "taste", "distaste", "change"))
