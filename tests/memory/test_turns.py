@@ -206,7 +206,7 @@ def test_searches_and_appends_at_once_lose_no_turn(open_store):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(converse, range(4)))
-    assert users[0].store._resources.index.status("default").items == 32
+    assert users[0].store._resources.index.status("default").items == 2 * 32  # With statements.
 
 
 @pytest.mark.parametrize("erase", ["delete", "clear"])

@@ -24,7 +24,7 @@ from threadkeep.values import check_count, check_seconds, clean_text
 
 if TYPE_CHECKING:
     from threadkeep.search.lookup import Search
-    from threadkeep.search.ranking import Mode
+    from threadkeep.search.ranking import Calibration, Mode
     from threadkeep.search.scan import Array
     from threadkeep.search.vectors import Embedding, Progress
 
@@ -141,6 +141,7 @@ class Index:
         max_candidates: int | None = None,
         explain: bool = False,
         topic: Topic | None = None,
+        utc_offset: int = 0,
     ) -> Hits:
         """The best `k` items of some collections of one app, among all committed before the call.
 
@@ -151,6 +152,7 @@ class Index:
             max_characters: A hit whose text would take the total past this is left out.
             max_candidates: Consider only this many of the items that pass, the newest first.
             topic: For documents, the conversation in which the query was asked.
+            utc_offset: In seconds, of the day in which the query's dates are meant.
         """
         text, ranking = check_query(query), ranking_mode(mode, fusion)
         bounds = (min_relevance, max_characters, max_candidates)
@@ -167,9 +169,8 @@ class Index:
                     return Hits()
         from threadkeep.search.lookup import Search
 
-        search = Search(
-            self.cache, text, k, filter, ranking, *bounds, explain, bool(self.embedder), topic
-        )
+        settings = (explain, bool(self.embedder), topic, utc_offset)
+        search = Search(self.cache, text, k, filter, ranking, *bounds, *settings)
         if self.embedder is None or mode == "keyword":
             run = partial(self._run, search, collections)
         else:
@@ -200,12 +201,11 @@ class Index:
     ) -> Hits:
         embedding = self._embedding
         try:
-            if vector is None:
-                search.vector = embedding.query_vector(search.query.text, wait is not None)
-            else:
-                search.vector = check_vector(vector)
-            if topic := search.query.topic:
-                search.topic_vector = embedding.query_vector(topic.text, wait is not None)
+            texts = [search.query.text] if vector is None else []
+            texts += [topic.text] if (topic := search.query.topic) else []
+            vectors = embedding.query_vectors(texts, wait is not None)
+            search.vector = vectors[0] if vector is None else check_vector(vector)
+            search.topic_vector = vectors[-1] if topic else None
             embedding.calibrate()
             search.calibration = embedding.calibration
             return self._run_with_vectors(search, collections, wait, vector is not None)
@@ -214,6 +214,20 @@ class Index:
             hits = self._run(search, collections)
             hits.degraded = f"Only keywords were used. {error}"
             return hits
+
+    def embed_queries(
+        self, app: str, space: heads.Space, texts: Sequence[str]
+    ) -> "tuple[list[Array], Calibration | None]":
+        """Vectors to compare with those of `space`, in one batch. Searches for them reuse these.
+
+        Raises EmbedderError if the embedder is down or slow.
+        """
+        embedding = self._embedding
+        vectors = embedding.query_vectors([check_query(text) for text in texts], hurried=True)
+        if embedding.spaces.check(app, space):
+            embedding.spaces.check_size(space, len(vectors[0]))
+        embedding.calibrate()
+        return vectors, embedding.calibration
 
     def _heads(self, tx: Tx, collections: Sequence[Collection]) -> dict[Collection, Head]:
         return {name: head for name, head in heads.find_all(tx, collections).items() if head.size}

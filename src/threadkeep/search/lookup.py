@@ -47,6 +47,7 @@ class Search:
     with_vectors: bool
     """Whether shards hold vectors. It is the same for all searches, so that they share them."""
     topic: Topic | None = None
+    utc_offset: int = 0
     vector: Array | None = None
     topic_vector: Array | None = None
     calibration: Calibration | None = None
@@ -64,7 +65,7 @@ class Search:
 
     def __post_init__(self) -> None:
         self.now = time.time_ns() // 1000
-        self.query = Query.parse(self.text, self.now)
+        self.query = Query.parse(self.text, self.now, self.utc_offset)
         if self.topic is not None:
             self.query = self.query.about(self.topic)
 

@@ -279,6 +279,7 @@ REST_SECONDS = 5.0
 PATIENCE_SECONDS = 10.0
 """How long such a search waits for its query's vector."""
 _REMEMBER_SECONDS = 5.0
+_REMEMBERED = 64
 _HOPELESS_BACKLOG = 1000
 
 
@@ -291,28 +292,31 @@ class Embedding:
         self._failure: tuple[float, str] | None = None
         self._jobs = Jobs(self._fill)
 
-    def query_vector(self, text: str, hurried: bool) -> Array:
+    def query_vectors(self, texts: Sequence[str], hurried: bool) -> list[Array]:
         """One turn searches several places, so a vector is remembered for a moment."""
-        key, now = code_of(text), time.monotonic()
-        if (known := self._queries.get(key)) and known[0] > now:
-            return known[1]
-        if hurried and (failure := self._failure) and failure[0] > now:
+        keys, now, known = [code_of(text) for text in texts], time.monotonic(), self._queries
+        found = {key: known[key][1] for key in keys if key in known and known[key][0] > now}
+        if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in found}:
+            found.update(zip(new, self._embed_queries(list(new.values()), hurried), strict=True))
+            until = time.monotonic() + _REMEMBER_SECONDS
+            recent = list(self._queries.items())[-_REMEMBERED:]
+            self._queries = dict([*recent, *((key, (until, found[key])) for key in new)])
+        return [found[key] for key in keys]
+
+    def _embed_queries(self, texts: list[str], hurried: bool) -> Array:
+        if hurried and (failure := self._failure) and failure[0] > time.monotonic():
             raise EmbedderError(failure[1])
         with self._noting_failure():
             self.embedder.load()
-            embed = partial(self.embedder.embed, [text], query=True)
+            embed = partial(self.embedder.embed, texts, query=True)
             if not hurried or self.embedder.in_process:
-                vector: Array = embed()[0]
-            elif (task := Task(embed)).wait(PATIENCE_SECONDS):
-                vector = task.result()[0]
-            else:
-                task.cancellation.request()
-                raise EmbedderError(
-                    f"The embedder {self.embedder.name} gave no answer in {PATIENCE_SECONDS:g} s."
-                )
-        recent = list(self._queries.items())[-15:]
-        self._queries = dict([*recent, (key, (time.monotonic() + _REMEMBER_SECONDS, vector))])
-        return vector
+                return embed()
+            if (task := Task(embed)).wait(PATIENCE_SECONDS):
+                return task.result()
+            task.cancellation.request()
+            raise EmbedderError(
+                f"The embedder {self.embedder.name} gave no answer in {PATIENCE_SECONDS:g} s."
+            )
 
     def calibrate(self) -> None:
         if self.calibration is None:

@@ -138,12 +138,8 @@ def _lacks_subject(sentence: Sentence) -> bool:
     if "person" in cued.cues and cued.cues.isdisjoint(_SOMEONE):
         return "person" in cued.opening or len(cued.words) <= _SHORT_ANSWER
     brief = len(cued.words) <= 8 and "talk" not in cued.cues
-    return brief and bool(
-        "dangling" in cued.closing or ("thing" in cued.cues and cued.cues & _FELT)
-    )
-
-
-_FELT = frozenset(("health", "body", "cannot", "taste", "distaste", "change"))
+    feels_about_it = "thing" in cued.cues and not cued.cues.isdisjoint(_FELT)
+    return brief and ("dangling" in cued.closing or feels_about_it)
 
 
 def _leans(sentence: Sentence, previous: Sentence, text: str) -> bool:

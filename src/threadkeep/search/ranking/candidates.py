@@ -12,7 +12,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from threadkeep.search import item_format
-from threadkeep.search.ranking.query import DAY, Period, Query
+from threadkeep.search.periods import DAY, Period
+from threadkeep.search.ranking.query import Query
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]

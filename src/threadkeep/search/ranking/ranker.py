@@ -8,6 +8,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from threadkeep.search import item_format
+from threadkeep.search.periods import DAY
 from threadkeep.search.ranking.calibration import Calibration, Scale
 from threadkeep.search.ranking.candidates import (
     DOCUMENT,
@@ -25,7 +26,7 @@ from threadkeep.search.ranking.candidates import (
     step,
     unit,
 )
-from threadkeep.search.ranking.query import DAY, Query
+from threadkeep.search.ranking.query import Query
 
 Weights: TypeAlias = dict[str, tuple[float, float]]
 

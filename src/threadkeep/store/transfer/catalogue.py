@@ -44,6 +44,7 @@ OWNED = {
     "tk_forgotten_turns": Owned("scope", spans=("entry",)),
     "tk_forgotten_spans": Owned("scope", spans=("entry",)),
     "tk_forgettings": Owned("scope", spans=("request",)),
+    "tk_profile_marks": Owned("scope", spans=("entry",)),
     "tk_extractions": Owned("scope", spans=("id",)),
     "tk_documents": _BY_SCOPE,
     "tk_document_versions": _BY_SCOPE,
