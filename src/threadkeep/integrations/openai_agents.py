@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import update_wrapper
 from typing import Any
 
 import msgspec
@@ -167,4 +168,5 @@ def _tool(function: Callable[..., str]) -> FunctionTool:
         ours = isinstance(error, ThreadkeepError)
         return str(error) if ours else default_tool_error_function(run, error)
 
-    return function_tool(awaitable(function), failure_error_function=explain)
+    named = update_wrapper(awaitable(function), function)  # The model sees its name and docstring.
+    return function_tool(named, failure_error_function=explain)
