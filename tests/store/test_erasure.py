@@ -28,8 +28,7 @@ def traces(store, pattern):
 
 
 def rows_left(store):
-    """The tables that hold anything but the app's embedder, and its usage under no user's name."""
-    assert set(store.usage().by_user) <= {""}
+    """The tables that hold anything but the app's embedder and its totals of usage."""
     return {name for name, rows in contents(store, {"tk_spaces", "tk_usage"}).items() if rows}
 
 

@@ -120,7 +120,7 @@ def test_totals_outlive_sessions_and_lose_only_an_erased_users_name(store):
         "bob": 1,
     }
     for user in ("ada", "bob"):
-        store.user(user).erase()
+        assert store.user(user).erase()
     report = store.usage()
     assert (report.requests, report.cost, list(report.by_user)) == (3, 0.0135, [""])
 

@@ -125,11 +125,5 @@ def may_write(tx: Tx, group: Scope, user: str) -> bool:
     return bool(tx.value(sql, (group.app, group.user, user)))
 
 
-def erase_memberships(tx: Tx, scope: Scope) -> None:
-    """End all the memberships of a user, or all those in a group."""
-    column = "member" if scope.group is None else "user_id"
-    tx.run(f"DELETE FROM tk_members WHERE app = ? AND {column} = ?", (scope.app, scope.user))
-
-
 def _member(row: Row) -> Member:
     return Member(row[0], bool(row[1]), from_micros(row[2]))

@@ -78,7 +78,7 @@ def export_user(service: Serving, user: str) -> Response:
     """Everything that a user has, as a zip file."""
     owner = service.store.user(user)
     with service.store._resources.db.read() as tx:
-        existing(has_data(tx, owner.scope, memberships=True), f"user {user!r}")
+        existing(has_data(tx, owner.scope, mentions=True), f"user {user!r}")
     return downloads.written_by(owner.export, f"{user}.zip")
 
 
