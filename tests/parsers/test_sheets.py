@@ -60,6 +60,12 @@ def test_each_table_of_a_sheet_has_its_own_header_and_a_gap_starts_none():
     ]
 
 
+@pytest.mark.parametrize("top", [[["Prices"]], [["Exported:", "2024-05-01"]], [["Goods", "", "€"]]])
+def test_the_header_is_found_under_whatever_stands_on_top(top):
+    text = parse(as_csv([*top, HEADER, ["A", "Nut", 1], ["B", "Bolt", 2]]), "a.csv").text
+    assert "| Code | Product | Price |\n| --- |" in text and top[0][0] in text
+
+
 VALUES = [
     (0.15, "0%", "15%"),
     (123, "00000", "00123"),

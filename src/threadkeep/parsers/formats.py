@@ -128,7 +128,7 @@ def _read(data: bytes, name: str) -> Parsed:
         raise refusal(name, "its nesting is too deep.", "too_deep") from None
     except Exception as error:  # Parsers raise whatever a damaged file makes them trip over.
         problem = f"it is corrupt, or not of the type that its name says ({error!r:.200})."
-        raise refusal(name, problem, "corrupt") from error
+        raise refusal(name, problem if data else "it is empty.", "corrupt") from error
     return parsed
 
 

@@ -205,11 +205,12 @@ class _Workbook:
         numbers, rows = [], []
         for number, cells in enumerate(source, 1):
             current_cancellation().check()
-            self._cells += len(cells) or 1
-            check_limit(self._cells, limits.DOCUMENT_CELLS, "cells")
             row = [cell.strip() for cell in cells]
             while row and not row[-1]:
                 row.pop()
+            # Formatting can pad each row with thousands of empty cells, which cost far less.
+            self._cells += max(len(row), len(cells) // 10, 1)
+            check_limit(self._cells, limits.DOCUMENT_CELLS, "cells")
             if row:
                 numbers.append(number)
                 rows.append(row)

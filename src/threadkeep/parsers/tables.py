@@ -63,8 +63,12 @@ def is_figure(cell: str) -> bool:
 
 
 def _find_header(rows: Sequence[Row]) -> int:
-    """The first row that has more than half as many cells as the fullest."""
-    most = max(map(_count, rows), default=0)
+    """The first full row, if it has words over figures. Or else the first that is half full."""
+    counts = list(map(_count, rows))
+    most = max(counts, default=0)
+    full = counts.index(most) if rows else 0
+    if full + 1 < len(rows) and not _is_data(rows[full]) and _is_data(rows[full + 1]):
+        return full
     for index, row in enumerate(rows[:-1]):
         # The corner of a table with labels down its side is often empty.
         count = _count(row) + (not row[0].strip() and len(row) == most)
