@@ -111,19 +111,17 @@ def list_facts(about: About, after: str | None = None) -> str:
     return tools.as_text({"facts": facts, "next": page.next})
 
 
-def forget(id: str) -> str:
-    """Withdraw a fact that was saved with `remember`.
+def forget(id: str = "", text: str = "") -> str:
+    """Stop recalling a fact or something that the user said, and whatever repeated it.
 
     Args:
-        id: The fact's id, from `remember`, `recall` or `list_facts`.
+        id: A fact's id, from `remember`, `recall` or `list_facts`.
+        text: For what has no id: the user's own words, such as "I am pregnant".
     """
     access = _access.get()
-    try:
-        return tools.as_text(ModelMemory(access.user.memory).forget(id))
-    except NotFoundError:
-        if access.project is None or access.project.memory.get(id) is None:
-            raise
-    return tools.as_text(ModelMemory(access.owner("project", write=True).memory).forget(id))
+    of_project = access.project and id.startswith("fact_") and access.project.memory.get(id)
+    owner = access.owner("project" if of_project else "user", write=True)
+    return tools.as_text(ModelMemory(owner.memory).forget(id, text))
 
 
 def search_documents(query: str, limit: int = 5) -> str:

@@ -95,7 +95,7 @@ class Shares:
             if oldest.open:
                 oldest.charge(0)
                 shares[name] = oldest
-        share = shares[user] = shares.pop(user, None) or _Share()
+        share = shares[user] = shares.pop(user) if user in shares else _Share()
         share.charge(0)
         return share
 

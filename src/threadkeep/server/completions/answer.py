@@ -63,7 +63,7 @@ class Answer:
         calls = self._calls(reply)
         content = "".join(self._said) or (None if calls else "")
         message = {"role": "assistant", "content": content, "refusal": None}
-        choice = {"message": message | ({"tool_calls": calls} if calls else {})}
+        choice: dict[str, Json] = {"message": message | ({"tool_calls": calls} if calls else {})}
         choice |= {"index": 0, "logprobs": None, "finish_reason": self._finish_reason(reply)}
         return self._encode("chat.completion", [choice], usage=_usage(reply), **self._ours(reply))
 
