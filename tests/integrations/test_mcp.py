@@ -34,7 +34,7 @@ def test_the_sdks_client_drives_the_command(store, db_url):
             assert {tool.name: set(tool.input_schema["properties"]) for tool in tools} == {
                 "remember": {"text", "key"},
                 "recall": {"query", "limit"},
-                "forget": {"id"},
+                "forget": {"id", "text"},
                 "search_documents": {"query", "limit"},
                 "list_facts": {"after"},
                 "list_documents": {"after"},
