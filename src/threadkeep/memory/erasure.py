@@ -19,6 +19,8 @@ TABLES = (
     "tk_entity_names",
     "tk_forgotten_turns",
     "tk_forgotten_spans",
+    "tk_forgettings",
+    "tk_forget_reports",
     "tk_profile_marks",
     "tk_extractions",
     "tk_indexed_sessions",
@@ -26,6 +28,10 @@ TABLES = (
 )
 _SOURCED = "source_entry > ? AND source_entry <= ?"
 _SOURCELESS = "source_entry IS NULL AND said_at < ?"
+_SPENT_FORGETTINGS = f"""
+    DELETE FROM tk_forgettings WHERE {OWNER} AND request IS NULL AND (undone = 1 OR facts = ?)
+    AND id NOT IN (SELECT cause FROM tk_forgotten_spans WHERE {OWNER})
+"""
 # The words of a fact that was confirmed later are the host's, in every version.
 _UNCONFIRMED = """confirmed = 0 AND NOT EXISTS (
     SELECT 1 FROM tk_facts c WHERE (c.app, c.user_id, c.id) = (f.app, f.user_id, f.id)
@@ -73,6 +79,12 @@ def _erase_entries(tx: Tx, head: Head, erased: Ranges, facts: str) -> None:
         tx.run("DELETE FROM tk_forgotten_turns WHERE entry > ? AND entry <= ?", span)
         tx.run(f"DELETE FROM tk_forgotten_spans WHERE {OWNER} AND entry > ? AND entry <= ?", owned)
         tx.run(f"DELETE FROM tk_profile_marks WHERE {OWNER} AND entry > ? AND entry <= ?", owned)
+        tx.run(
+            f"UPDATE tk_forgettings SET request = NULL WHERE {OWNER} AND request > ? "
+            "AND request <= ?",
+            owned,
+        )
+    tx.run(_SPENT_FORGETTINGS, (scope.app, scope.user, b"{}", scope.app, scope.user))
     extraction.erase_below_floor(tx, head)
     for session in sorted({head.id, *(after // SPAN for after, _ in erased)}):
         collection, left = collection_of(scope, session), heads.find_by_id(tx, session)

@@ -106,15 +106,6 @@ def forget(tx: Tx, scope: Scope, entries: Iterable[int]) -> None:
     )
 
 
-def forget_spans(tx: Tx, scope: Scope, spans: Iterable[tuple[int, int, int]], cause: str) -> None:
-    """Each span is an entry and its characters [start, stop). A `cause` makes it reversible."""
-    tx.many(
-        "INSERT INTO tk_forgotten_spans (app, user_id, cause, created_at, entry, start, stop) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-        [(scope.app, scope.user, cause, tx.now, *span) for span in spans],
-    )
-
-
 def homes(tx: Tx, entries: Iterable[int]) -> dict[int, Home]:
     """Where each entry belongs."""
     if not (sessions := sorted({entry // SPAN for entry in entries})):
@@ -216,7 +207,7 @@ class Lag(Struct):
     indexed: int
     revision: int
     reshaped: int
-    """Whether it is a new fork or has new retractions, either of which changes what is hidden."""
+    """Whether it changes what is hidden: it is a new fork, or has retracted or forgotten."""
     updated_at: int
 
 
@@ -331,11 +322,16 @@ def _index_batch(
     with db.read() as tx:
         if not (pieces := _read_pieces(tx, queue, *bounds, heavy)):
             return
-    prepared = [_prepare(scope, piece) for piece in pieces]
+    from threadkeep.memory.forgetting import journal  # It builds on this module.
+
+    turns = [spoken_in(piece.rows) for piece in pieces]
+    prepared = [_prepare(scope, *pair) for pair in zip(pieces, turns, strict=True)]
+    heard = journal.listen(db, scope, {id: turn for some in turns for id, turn in some.items()})
     with db.write() as tx:
         # Erasure takes this lock too, so what is found to exist below is not being erased.
         forks.lock_family(tx, scope)
         taken = [_advance(tx, scope, piece) for piece in pieces]
+        heard.save(tx, scope)
         batches: dict[Collection, list[items.Prepared]] = {}
         for ready, fresh in zip(prepared, taken, strict=True):
             for collection, some in ready.items() if fresh else ():
@@ -343,14 +339,17 @@ def _index_batch(
         for collection, batch in batches.items():
             items.put(tx, collection, batch)
     lags = [piece.lag for piece in reversed(pieces)]
+    for lag in lags if heard else ():
+        lag.reshaped = 1
     queue.extendleft(lag for lag in lags if lag.indexed < lag.revision)
 
 
-def _prepare(scope: Scope, piece: _Piece) -> dict[Collection, list[items.Prepared]]:
-    spoken = _spoken(piece.rows)
+def _prepare(
+    scope: Scope, piece: _Piece, spoken: dict[int, Message]
+) -> dict[Collection, list[items.Prepared]]:
     found = {collection_of(scope, piece.lag.session): items.prepare(_turns(spoken))}
     if scope.user:
-        statements = statement_items(spoken, _spoken(piece.earlier))
+        statements = statement_items(spoken, spoken_in(piece.earlier))
         found[statements_of(scope)] = items.prepare(statements)
     return found
 
@@ -382,7 +381,7 @@ def _read_pieces(
     return pieces
 
 
-def _spoken(rows: Sequence[Row]) -> dict[int, Message]:
+def spoken_in(rows: Sequence[Row]) -> dict[int, Message]:
     """The turns among some (id, message) rows of `tk_entries`, by id."""
     found = {}
     for id, data in rows:
@@ -455,7 +454,7 @@ def index_matches(db: Database, scope: Scope, lags: Sequence[Lag], query: str) -
     chosen = f"FROM tk_entries WHERE id IN ({marks(best)})"
     with db.read() as tx:
         stored: dict[int, bytes] = dict(tx.all(f"SELECT id, message {chosen}", best))
-    found = _turns(_spoken([(id, stored.get(id)) for id in best]))[:_TURNS]
+    found = _turns(spoken_in([(id, stored.get(id)) for id in best]))[:_TURNS]
     prepared = dict(zip((item.entry or 0 for item in found), items.prepare(found), strict=True))
     with db.write() as tx:
         forks.lock_family(tx, scope)  # As erasure does, so what is still there is not being erased.

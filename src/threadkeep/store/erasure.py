@@ -86,7 +86,6 @@ def erase_user(resources: Resources, scope: Scope) -> bool:
         versions.erase_scope(tx, scope)
         hosted.erase_scope(tx, scope)
         memory.erase_scope(tx, scope)
-        journal.erase_scope(tx, scope)
         documents.erase_scope(tx, scope)
         items.erase_scope(tx, scope)
         tokens.erase_scope(tx, scope)

@@ -1,8 +1,7 @@
 """Hides what is forgotten, keeps it hidden as its conversation goes on, and can bring it back."""
 
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -15,17 +14,17 @@ from threadkeep.memory import turn_index, versions
 from threadkeep.memory.facts import Editor
 from threadkeep.memory.forgetting import traces
 from threadkeep.memory.forgetting.requests import Request, requests_in
-from threadkeep.memory.forgetting.topic import terms_in
+from threadkeep.memory.forgetting.topic import mere_mentions, terms_in
 from threadkeep.memory.forgetting.traces import WHOLE, Target, Traces
 from threadkeep.memory.records import Author, Forgetter, Forgetting, Mention
 from threadkeep.memory.versions import OWNER, Version
+from threadkeep.messages import Message
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, SessionKey, check_id
-from threadkeep.search import Item
 from threadkeep.search.items import said
 from threadkeep.sessions import ages, forks, heads, log, ranges, scans
 from threadkeep.sessions.heads import SPAN, Head
-from threadkeep.values import from_micros
+from threadkeep.values import from_micros, to_micros
 
 FOR_GOOD = ""
 """The cause of spans that nothing brings back."""
@@ -96,11 +95,6 @@ def hide(tx: Tx, scope: Scope, found: Traces, cause: str) -> bool:
         [(scope.app, scope.user, cause, *row) for row in rows],
     )
     return bool(rows)
-
-
-def erase_scope(tx: Tx, scope: Scope) -> None:
-    for table in ("tk_forgettings", "tk_forget_reports"):
-        tx.run(f"DELETE FROM {table} WHERE {OWNER}", (scope.app, scope.user))
 
 
 def _new_id() -> str:
@@ -197,15 +191,16 @@ class Heard(Struct):
                 hide(tx, scope, found, cause)
 
 
-def listen(db: Database, scope: Scope, turns: Sequence[Item]) -> Heard:
+def listen(db: Database, scope: Scope, turns: Mapping[int, Message]) -> Heard:
     """Read turns that are about to be indexed. Save the result in the same transaction as them."""
     heard, first, last = Heard(), dict[int, int](), dict[int, int]()
-    for turn in turns:
-        entry = turn.entry or 0
+    for entry, turn in turns.items():
         first.setdefault(entry // SPAN, entry % SPAN)
         last[entry // SPAN] = entry % SPAN
-        for request in requests_in(turn.text) if scope.user and turn.role == "user" else ():
-            heard.requests.append((entry, traces.find(db, scope, _target(db, turn, request))))
+        for request in requests_in(said(turn)) if scope.user and turn.role == "user" else ():
+            heard.requests.append(
+                (entry, traces.find(db, scope, _target(db, entry, turn, request)))
+            )
     with db.read() as tx:
         sql = f"SELECT entry, cause, terms FROM tk_forgotten_spans WHERE {OWNER}"
         hidden = tx.all(sql, (scope.app, scope.user)) if turns else []
@@ -225,17 +220,17 @@ def honour_requests(db: Database, key: SessionKey) -> None:
             return
         lags = turn_index.read_lags(tx.all(*turn_index.behind_query([head.id])))
     rows = (row for lag in lags for row in ages.rows_after(db, head, lag.indexed))
-    turns = (turn for row in rows for turn in turn_index.to_items([(row[0], row[3])]))
-    asking = [turn for turn in turns if turn.role == "user" and requests_in(turn.text)]
+    turns = (turn for row in rows for turn in turn_index.spoken_in([(row[0], row[3])]).items())
+    asking = {id: turn for id, turn in turns if turn.role == "user" and requests_in(said(turn))}
     if asking and (heard := listen(db, key.scope, asking)):
         with db.write() as tx:
             heard.save(tx, key.scope)
 
 
-def _target(db: Database, turn: Item, request: Request) -> Target:
-    entry, texts = turn.entry or 0, request.topics
+def _target(db: Database, entry: int, turn: Message, request: Request) -> Target:
+    texts = request.topics
     sources = {entry: [(request.start, request.stop)]}
-    if request.kind == "previous" and (before := turn.text[: request.start].strip()):
+    if request.kind == "previous" and (before := said(turn)[: request.start].strip()):
         texts, sources = (before,), {entry: [(0, request.stop)]}
     elif request.kind == "previous":
         with db.read() as tx:
@@ -247,7 +242,7 @@ def _target(db: Database, turn: Item, request: Request) -> Target:
         texts=texts,
         sources=sources,
         request=entry,
-        until=turn.at or 0,
+        until=to_micros(turn.at) if turn.at else 0,
         loose=request.kind == "topics",
         everything=request.kind == "everything",
     )
@@ -264,19 +259,13 @@ def _follow(
         text, by_user = said(entry.message), entry.message.role == "user"
         if by_user:
             replying_to = causes.get(entry.id)
-        # A user who states it again wants it known. One who asks about it does not.
-        if entry.position < first or entry.id in causes or (by_user and "?" not in text):
+        if entry.position < first or entry.id in causes:
             continue
-        terms = terms_in(text)
+        spans = mere_mentions(text) if by_user else [WHOLE]
+        terms = terms_in(" ".join(text[start:stop] for start, stop in spans))
         repeated = (c for at, c, giveaways in watched if at < entry.position and terms & giveaways)
         if (cause := next(repeated, replying_to)) is not None:
-            spans = _questions(text) if by_user else [WHOLE]
             echoes.setdefault(cause, Traces()).spans[entry.id] = spans
 
 
-def _questions(text: str) -> list[tuple[int, int]]:
-    return [match.span() for match in _QUESTION.finditer(text)] or [WHOLE]
-
-
-_QUESTION = re.compile(r"(?<![^.!?\n])[^.!?\n]+\?")
 _decode_terms = msgspec.json.Decoder(list[int]).decode

@@ -44,6 +44,8 @@ _CLAUSE_END = re.compile(
     re.I,
 )
 _PHRASE_END = re.compile(r",\s|[，、]|\s[-–—]\s|\b(?:and|und|y|et|e|и)\s", re.I)
+_SENTENCE = re.compile(r"[^.!?\n。！？]+[?？]?")
+_STATES_NOTHING = re.compile(r"[?？]|\b(?:to|you|please) forg[eo]t", re.I)
 _FIRST_PERSON = re.compile(r"\b(?:i|im|my|me|we|our)\b", re.I)
 _SOMEONE_ELSE = re.compile(
     r"\W*(?:my|our) (?:\w+ )?(sister|brother|wife|husband|partner|mum|mom|mother|dad|father|friend"
@@ -133,6 +135,12 @@ class Topic:
     def may_be_in(self, terms: set[int]) -> bool:
         """A quick test of a whole text's terms."""
         return sum(bool(word & terms) for word in self._needed) >= self._enough > 0
+
+
+def mere_mentions(text: str) -> list[Span]:
+    """The sentences that ask, or speak of forgetting. Unlike the rest, they state nothing anew."""
+    sentences = _SENTENCE.finditer(text, 0, _LONGEST_TEXT)
+    return [found.span() for found in sentences if _STATES_NOTHING.search(found[0])]
 
 
 def _clauses(text: str) -> Iterator[Span]:

@@ -19,6 +19,7 @@ from threadkeep.memory.forgetting.topic import (
     Topic,
     Word,
     Wording,
+    mere_mentions,
     telling,
     terms_in,
     words_in,
@@ -141,8 +142,11 @@ class _Search:
                     return found
             return [WHOLE]
         known = target.sources.get(id, [])
-        if not target.own or (message.at and to_micros(message.at) > target.until):
+        if not target.own:
             return known
+        if message.at and to_micros(message.at) > target.until:
+            mentions = mere_mentions(text)
+            return [(a, z) for a, z in mentions if any(t.spans(text[a:z]) for t in self.topics)]
         if target.everything:
             return [WHOLE]
         likely = (topic for topic in self.topics if topic.may_be_in(terms))
@@ -174,7 +178,7 @@ class _Search:
                         self.spans[id] = [WHOLE]
                 if hidden:
                     knew_from.setdefault(head.id, id % SPAN)
-                    if terms := self._giveaways & terms_in(message.text):
+                    if terms := self._giveaways & terms_in(said(message)):
                         self.terms[id] = sorted(terms)
 
     def _repeats(self, answer: str, knew: bool, numbers: set[int]) -> bool:
