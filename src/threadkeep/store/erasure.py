@@ -22,7 +22,6 @@ from threadkeep.search import items
 from threadkeep.sessions import fingerprints, forks, heads, history, ranges, state
 from threadkeep.sessions.heads import Head
 from threadkeep.store import tokens
-from threadkeep.store.group import erase_memberships
 from threadkeep.store.resources import Resources
 from threadkeep.store.returned import CopiesOfSession
 from threadkeep.store.transfer.catalogue import has_data
@@ -89,7 +88,7 @@ def erase_user(resources: Resources, scope: Scope) -> bool:
         documents.erase_scope(tx, scope)
         items.erase_scope(tx, scope)
         tokens.erase_scope(tx, scope)
-        erase_memberships(tx, scope)
+        _erase_memberships(tx, scope)
         usage_totals.anonymise(tx, scope)
         # By id: on PostgreSQL a session may have been begun since, and that one stays whole.
         tx.many("DELETE FROM tk_entries WHERE id BETWEEN ? AND ?", [h.id_range for h in sessions])
@@ -129,6 +128,12 @@ def _log_eraser(resources: Resources, key: SessionKey) -> Callable[..., None]:
         memory.erase_turns(tx, head, erased)
 
     return erase
+
+
+def _erase_memberships(tx: Tx, scope: Scope) -> None:
+    """End all the memberships of a user, or all those in a group."""
+    column = "member" if scope.group is None else "user_id"
+    tx.run(f"DELETE FROM tk_members WHERE app = ? AND {column} = ?", (scope.app, scope.user))
 
 
 def _delete_runs(resources: Resources, tx: Tx, head: Head) -> None:
