@@ -4,6 +4,8 @@ import logging
 import time
 import traceback
 from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +25,12 @@ from threadkeep.errors import (
     ToolError,
 )
 from threadkeep.messages import File, Message, ToolCall, encode_message, new_call_id
+from threadkeep.runs import unsettled
 from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
 from threadkeep.runs.audit import digest
+from threadkeep.runs.guard import SessionGuard
 from threadkeep.runs.journal import Step
-from threadkeep.threads import Cancelled, Job, Signal, cancelled_by, delay, time_limit
+from threadkeep.threads import Cancelled, Job, Signal, cancelled_by, delay, time_limit, write_guard
 from threadkeep.values import clean_text
 
 if TYPE_CHECKING:
@@ -56,10 +60,11 @@ class ToolCalls:
         self._ended: deque[Job[Ending]] = deque()
         self._changed = Signal()
 
-    async def commit_intent(self, answer: Answer) -> None:
+    async def commit_intent(self, answer: Answer, sent: Sequence[Message]) -> None:
         """Save a response with the intent to run each of its calls, or the reason not to."""
         turn, journal = self._turn, self._journal
-        calls, unsettled = turn.own_calls(answer.message), journal.unsettled()
+        calls = turn.own_calls(answer.message)
+        pending, shown = journal.unsettled(), unsettled.shown_in(sent)
         deadline = journal.now() + int(turn.spec.approval_timeout * 1e6)
         actions: list[Action] = []
         refusals: list[tuple[Action, Message]] = []
@@ -72,8 +77,13 @@ class ToolCalls:
                 action = action.to(
                     "ready", digest=digest(journal.salt, fingerprint), repeatable=tool.repeatable
                 )
-                if action.digest in unsettled:
+                if any(a.digest == digest(a.salt or journal.salt, fingerprint) for a in pending):
                     raise ToolError(_UNSETTLED)
+                if not tool.repeatable and (earlier := _same_call(tool, arguments, shown)):
+                    # It came with copied messages. From now on it is pending here too.
+                    pending.append(action.to("unknown", call=earlier, reported=True))
+                    refusals.append((pending[-1], action.result(_UNSETTLED, is_error=True)))
+                    continue
                 if await self._needs_approval(tool, arguments):
                     action = action.to("approval", expires_at=deadline)
                 elif len(actions) < limits.PARALLEL_TOOL_CALLS:
@@ -206,7 +216,10 @@ class ToolCalls:
     async def _execute(self, action: Action) -> Ending:
         turn, call = self._turn, action.call
         key = digest(self._journal.salt, action.id.encode())
-        context = ToolContext(action.run_id, call.id, key, turn.session, turn.store)
+        guard = None
+        if turn.session is not None and turn.session.user_id:
+            write_guard.set(guard := SessionGuard(turn.session._key))
+        context = ToolContext(action.run_id, call.id, key, turn.session, turn.store, guard)
         attributes: events.Attributes = {
             "gen_ai.tool.name": call.name,
             "gen_ai.tool.call.id": call.id,
@@ -227,6 +240,17 @@ class ToolCalls:
             cause = error if isinstance(error, LimitError) else _type_only(action, error)
             return action.result(f"The call was carried out, but its result is lost: {cause}")
         return result
+
+
+def _same_call(
+    tool: Tool[..., Any], arguments: "Arguments", calls: list[ToolCall]
+) -> ToolCall | None:
+    for call in calls:
+        with suppress(InvalidInputError):
+            if call.name == tool.name:
+                if tool.parameters.check(call.arguments).canonical == arguments.canonical:
+                    return call
+    return None
 
 
 def _ending_step(action: Action, ending: Ending) -> Step:

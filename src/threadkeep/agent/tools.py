@@ -12,6 +12,7 @@ from msgspec import Struct
 from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError
 from threadkeep.models.base import ToolSpec
+from threadkeep.runs.guard import SessionGuard
 from threadkeep.sessions.state import State
 from threadkeep.store.app import Store
 from threadkeep.store.session import Session
@@ -49,12 +50,14 @@ class ToolContext:
     """The same on every attempt at this call. Pass it to services that accept one."""
     _session: Session | None
     _store: Store | None
+    _guard: SessionGuard | None = None
 
     @property
     def session(self) -> Session:
         """The run's session. Once that is deleted, this never reaches a newer one of its name."""
         if self._session is None:
             raise ConfigError("This tool needs a session of a Store, and the run has none.")
+        self._restore_guard()
         return self._session
 
     @property
@@ -65,17 +68,24 @@ class ToolContext:
     @property
     def store(self) -> Store:
         """The store of the run's session, or else the agent's."""
+        self._restore_guard()
         return self._store or self.session.store
 
     @property
     def user(self) -> User | None:
         """The session's user, if it has one."""
+        self._restore_guard()
         return user_of(self._session)
 
     @property
     def cancelled(self) -> bool:
         """Whether the run was cancelled or the call timed out. A long tool should then stop."""
         return current_cancellation().requested
+
+    def _restore_guard(self) -> None:
+        """Not even a tool that has erased its own user writes for them through its context."""
+        if self._guard is not None:
+            self._guard.lifted = False
 
 
 def user_of(session: Session | None) -> User | None:

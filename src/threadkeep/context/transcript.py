@@ -14,7 +14,7 @@ from msgspec import Struct
 from threadkeep.context.options import Summarize
 from threadkeep.context.record import Prompt, Quote, Record, Summary, record_of
 from threadkeep.context.tokens import MESSAGE_TOKENS, Counter, as_text, message_tokens
-from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
+from threadkeep.messages import NO_RESULT, File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import ToolSpec
 from threadkeep.recall.refs import refs_in
 from threadkeep.sessions import log
@@ -22,7 +22,6 @@ from threadkeep.sessions.history import History, footprint, read_standing
 from threadkeep.sessions.log import Entry
 
 UNMEASURED = 2**62
-_NO_RESULT = "No result was recorded for this call. It may or may not have been carried out."
 _FIRST_SPAN = 64
 _PREAMBLE_ENTRIES = 8
 _SCAN_BLOCK = 5_000
@@ -292,7 +291,7 @@ class Transcript:
         for index, call in reversed([*enumerate(message.tool_calls, 1)]):
             self._open.setdefault(call.id, []).append((group, index))
         for call in message.tool_calls:
-            missing = Message("tool", parts=[ToolResult(call.id, _NO_RESULT, call.name, True)])
+            missing = Message("tool", parts=[ToolResult(call.id, NO_RESULT, call.name, True)])
             group.messages.append(missing)
             group.places.append(0)
             group.tokens += message_tokens(missing, self.count)

@@ -28,6 +28,8 @@ UNKNOWN_OUTCOME = (
     "Do not repeat it; tell the user that it needs checking."
 )
 
+CHECKED = "The earlier call to {name!r} ({id}) was checked"
+
 # Most urgent first.
 _WAITS: dict[ActionState, tuple[PausedState, PendingKind]] = {
     "unknown": ("needs_reconciliation", "reconciliation"),
@@ -48,6 +50,13 @@ class Action(Struct, frozen=True, omit_defaults=True):
     expires_at: int | None = None
     reported: bool = False
     """The model was told that the outcome is unknown, so the run no longer waits for it."""
+    salt: bytes | None = None
+    """That of the session that it was copied from, with which its digest was made."""
+
+    @property
+    def may_take_effect(self) -> bool:
+        """Whether it has side effects, and is running or about to without anyone's say."""
+        return self.state in ("ready", "started") and not self.repeatable
 
     @property
     def waiting(self) -> bool:

@@ -79,12 +79,12 @@ def _settle_late(
 ) -> None:
     """The model has been told that the outcome is unknown, so a new message corrects that."""
     actions.delete(ledger.tx, run.session, action)
-    call = f"The earlier call to {action.call.name!r} ({action.call.id})"
+    checked = actions.CHECKED.format(name=action.call.name, id=action.call.id)
     if result is None:
-        text = f"{call} was checked, and may be made again."
+        text = f"{checked}, and may be made again."
     else:
         ended = "failed" if result.tool_results[0].is_error else "took effect"
-        text = f"{call} was checked: it {ended}. Its result was: {result.text}"
+        text = f"{checked}: it {ended}. Its result was: {result.text}"
     data: dict[str, Json] = about(action) | {"by": decision.by}
     outcome = run.details.outcome
     resumable = outcome is not None and outcome.resumable and run.last == ledger.head.revision

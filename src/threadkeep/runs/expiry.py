@@ -59,5 +59,5 @@ def erase_error(tx: Tx, run: Run) -> None:
     if outcome := run.details.outcome:
         note = "The run failed. Its error was erased." if run.state == "failed" else outcome.note
         run.details.outcome = replace(outcome, note=note, resumable=False)
-        run.details.signature = None
+        run.details.signature, run.details.choices = None, records.NO_CHOICES
         records.save(tx, run)

@@ -84,8 +84,8 @@ class Journal(ABC):
         """The run's own messages."""
 
     @abstractmethod
-    def unsettled(self) -> set[str]:
-        """The digests of the calls whose outcome is unknown."""
+    def unsettled(self) -> list[Action]:
+        """The calls whose outcome is unknown."""
 
     @abstractmethod
     def pause(self) -> bool:
@@ -130,9 +130,9 @@ class DurableJournal(Journal):
             return self._written
         return run_entries(self.history, run)
 
-    def unsettled(self) -> set[str]:
+    def unsettled(self) -> list[Action]:
         with self.runtime.db.read() as tx:
-            return {a.digest for a in actions.of_session(tx, self.head.id) if a.state == "unknown"}
+            return [a for a in actions.of_session(tx, self.head.id) if a.state == "unknown"]
 
     def pause(self) -> bool:
         with lock_run(self.runtime, self.run.id) as (ledger, run):
@@ -200,7 +200,7 @@ class PlainJournal(Journal):
         self._log, self._revision = messages, messages.revision()
         run_id = f"run_{os.urandom(8).hex()}"
         super().__init__(run_id, os.urandom(16), self._revision + 1, 0, [], choices)
-        self._unsettled: set[str] = set()
+        self._unsettled: list[Action] = []
         self.usage = Usage()
         self.outcome: Outcome | None = None
         self._append([encode_item(message)])
@@ -219,8 +219,8 @@ class PlainJournal(Journal):
     def entries(self) -> list[Entry]:
         return self.history.read(self.first - 1, self._revision)
 
-    def unsettled(self) -> set[str]:
-        return self._unsettled
+    def unsettled(self) -> list[Action]:
+        return [*self._unsettled]
 
     def pause(self) -> bool:
         tools = ", ".join(repr(action.call.name) for action in self.actions.values())
@@ -232,7 +232,7 @@ class PlainJournal(Journal):
     def _write(self, step: Step) -> None:
         items = [] if step.response is None else [encode_item(step.response, step.record)]
         self._append(items + [encode_item(result) for _, result in step.results])
-        self._unsettled.update(action.digest for action, _ in step.results if action.reported)
+        self._unsettled += [action for action, _ in step.results if action.reported]
         self.usage += step.usage or Usage()
         self.outcome = step.outcome
 

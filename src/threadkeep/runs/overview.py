@@ -135,7 +135,7 @@ def erase_text(tx: Tx, head: Head) -> None:
     in_session = "WHERE id BETWEEN ? AND ?"
     # A turn that was cancelled before it began still holds its message.
     tx.run(f"UPDATE tk_runs SET input = NULL {in_session} AND input IS NOT NULL", head.id_range)
-    sql = f"SELECT {records.COLUMNS} FROM tk_runs {in_session} AND state = 'failed'"
+    sql = f"SELECT {records.COLUMNS} FROM tk_runs {in_session} AND state <> 'succeeded'"
     for run in map(records.from_row, tx.all(sql, head.id_range)):
         expiry.erase_error(tx, run)
     for action in actions.of_session(tx, head.id):

@@ -1,6 +1,7 @@
 """The stored record of a run, and of its command's receipt."""
 
 import re
+from functools import partial
 from typing import Literal, TypeAlias, get_args
 
 import msgspec
@@ -9,6 +10,7 @@ from msgspec import Struct, field
 from threadkeep.db import Query, Row, Tx
 from threadkeep.errors import NotFoundError
 from threadkeep.models.base import ToolSpec
+from threadkeep.runs.guard import lift_for_own_erasure
 from threadkeep.scope import SessionKey
 from threadkeep.sessions.heads import ID_BY_KEY, SPAN, Head
 from threadkeep.usage import Usage
@@ -215,6 +217,7 @@ def save_receipt(tx: Tx, run: Run, command_id: str, digest: str) -> None:
 
 def delete_all(tx: Tx, head: Head) -> None:
     """Erase a session's runs, receipts, pending calls and audit chain. Their owners are fenced."""
+    tx.after_commit.append(partial(lift_for_own_erasure, head.id))
     for table in ("tk_runs", "tk_events"):
         tx.run(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", head.id_range)
     for table in ("tk_commands", "tk_actions"):

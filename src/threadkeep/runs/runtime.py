@@ -12,7 +12,7 @@ from threadkeep.aio import resolve
 from threadkeep.db import Database
 from threadkeep.runs.audit import Event
 from threadkeep.runs.leases import Leases
-from threadkeep.threads import Cancellation, Job, Pool, Signal, Steps, Task
+from threadkeep.threads import Cancellation, Job, Pool, Signal, Steps, Task, write_guard
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.002, 0.25
 _CLOSE_SECONDS = 5.0
@@ -42,7 +42,11 @@ class Runtime:
             if on_done is not None:
                 on_done()
 
-        self._keep(Job(work, end, self.pool))
+        def steps() -> Steps[None]:
+            write_guard.set(None)  # It outlives the tool that may have started it.
+            return work()
+
+        self._keep(Job(steps, end, self.pool))
 
     def start(self, work: Callable[[], None]) -> None:
         """Like `spawn`, for blocking code, which gets a thread of its own."""

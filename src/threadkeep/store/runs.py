@@ -223,7 +223,7 @@ _STATES = (*records.OPEN_STATES, *get_args(FinalState))
 class Runs:
     """Finds runs. It reaches none outside the scope that it came from."""
 
-    def __init__(self, resources: Resources, scope: Scope, session: str | None = None) -> None:
+    def __init__(self, resources: Resources, scope: Scope, session: SessionKey | None = None) -> None:
         self._resources, self._scope, self._session = resources, scope, session
         # An app's view covers its users too.
         self._user = scope.user if scope.user or session is not None else None
@@ -246,7 +246,7 @@ class Runs:
         with self._resources.db.read() as tx:
             head = None
             if self._session is not None:
-                head = heads.find(tx, SessionKey(self._scope, self._session))
+                head = heads.find(tx, self._session)
                 if head is None:
                     return Page()
             wanted = RunFilter(self._scope.app, self._user, head, state, unfinished)
@@ -260,7 +260,8 @@ class Runs:
             run.pruned
             or head.app != self._scope.app
             or self._user not in (None, head.user_id)
-            or self._session not in (None, head.name)
+            or (self._session and self._session.name != head.name)
+            or (self._session and self._session.head not in (None, head.id))
         ):
             raise records.not_found(run.id)
         return SessionKey(head.scope, head.name or ""), run

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from msgspec import Meta, Struct, field
 
-from threadkeep.messages import Message, Part, Role, Text
+from threadkeep.messages import Message, Part, Role, Text, ToolCall
 from threadkeep.usage import Usage
 from threadkeep.values import Json
 
@@ -56,6 +56,14 @@ class SavedArtifact(Struct, frozen=True):
     data: bytes
 
 
+class SavedCall(Struct, frozen=True):
+    """A tool call whose outcome is unknown, with the salted digest by which a repeat is known."""
+
+    call: ToolCall
+    digest: str
+    salt: Annotated[bytes, Meta(max_length=64)]
+
+
 class SavedSession(Struct, frozen=True, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
@@ -73,6 +81,7 @@ class SavedSession(Struct, frozen=True, kw_only=True):
     messages: list[SavedMessage | _Count]
     """The log from position `floor + 1`. A number takes back the messages after that position."""
     artifacts: list[SavedArtifact] = field(default_factory=list)
+    unsettled: list[SavedCall] = field(default_factory=list)
 
     def standing(self) -> list[Message]:
         """The conversation, without what was taken back."""

@@ -13,6 +13,7 @@ from threadkeep import limits
 from threadkeep.db import Tx
 from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.messages import Message, encode_message
+from threadkeep.runs import unsettled
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import forks, heads, log
 from threadkeep.sessions.formats import sources
@@ -167,6 +168,8 @@ class _Importer:
         )
         if head is None:
             raise ConflictError(f"The session {key.name!r} was begun during the import. Repeat it.")
+        if closest:
+            unsettled.carry(self._resources.runtime, tx, head, unsettled.of_session(tx, closest[1]))
         heads.write_metadata(tx, head, pending.metadata)
         began = min((to_micros(m.at) for m in messages if m.at), default=self._now)
         heads.update(

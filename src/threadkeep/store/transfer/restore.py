@@ -24,7 +24,7 @@ from threadkeep.errors import ConflictError, InvalidInputError, StorageError
 from threadkeep.memory import turn_index
 from threadkeep.messages import decode_message
 from threadkeep.recall import refs
-from threadkeep.runs import records
+from threadkeep.runs import actions, records
 from threadkeep.runs.actions import Action
 from threadkeep.runs.ledger import Ledger, load_run
 from threadkeep.runs.records import Outcome
@@ -238,6 +238,9 @@ class _Restore:
         for id in self._active:
             head, run = load_run(tx, id, lock=True)
             ledger = Ledger(self._resources.runtime, tx, head)
+            for action in ledger.actions(run):
+                if action.may_take_effect:  # Even one that had not begun may have, since.
+                    actions.save(tx, head.id, action.to("started"))
             ledger.finish(run, _INTERRUPTED)
             ledger.flush()
 

@@ -18,6 +18,7 @@ from threadkeep.db import Tx
 from threadkeep.db.backup import tables
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import encode_message
+from threadkeep.runs import unsettled
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import heads, log, state
 from threadkeep.sessions.formats import sources
@@ -39,6 +40,7 @@ def save_session(resources: Resources, key: SessionKey, path: str | os.PathLike[
         metadata = heads.read_metadata(tx, head)
         values = state.read_values(tx, key.scope, head.id)
         files = versions.everything(tx, Owner(key.scope, head.id))
+        calls = unsettled.of_session(tx, head)
     what = f"A file of the session {key.name!r}, with its artifacts,"
     limits.check(what, sum(blob.size for _, blob, _ in files) * 4 // 3, limits.IMPORT_FILE_BYTES)
     saved = SavedSession(
@@ -53,6 +55,7 @@ def save_session(resources: Resources, key: SessionKey, path: str | os.PathLike[
         usage=head.total_usage,
         pins=head.pinned,
         floor=head.floor,
+        unsettled=calls,
         messages=[
             SavedMessage.of(item.message, item.run, item.record)
             if isinstance(item, Entry)
@@ -102,6 +105,7 @@ def restore(resources: Resources, key: SessionKey, saved: SavedSession) -> None:
                     f"The session {key.name!r} already exists. Load the file under another id."
                 )
             _write_log(tx, head, saved)
+            unsettled.carry(resources.runtime, tx, head, saved.unsettled)
             heads.write_metadata(tx, head, encode_metadata(saved.metadata))
             state.write_values(tx, key.scope, head.id, state.encode_values(saved.state))
             for artifact, blob in zip(saved.artifacts, staged, strict=True):
@@ -118,11 +122,14 @@ def restore(resources: Resources, key: SessionKey, saved: SavedSession) -> None:
 
 
 def complete(resources: Resources, head: Head, saved: SavedSession) -> None:
-    """Give a session the state keys and the artifact versions of `saved` that it lacks."""
+    """Give a session the state keys, artifact versions and unsettled calls of `saved` that it lacks."""
     values = state.encode_values(saved.state)
     with resources.db.write() as tx:
         if (locked := heads.find_by_id(tx, head.id, lock=True)) is None or locked.name is None:
             raise ConflictError(f"The session {head.name!r} was deleted during the import.")
+        said = [entry.message for entry in log.read_last(tx, locked, None)] if saved.unsettled else []
+        calls = [c for c in saved.unsettled if not any(unsettled.settles(m, c.call) for m in said)]
+        unsettled.carry(resources.runtime, tx, locked, calls)
         known = state.read_values(tx, head.scope, head.id)
         state.write_values(tx, head.scope, head.id, {k: values[k] for k in values.keys() - known})
         files = versions.everything(tx, Owner(head.scope, head.id))
