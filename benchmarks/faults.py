@@ -64,12 +64,15 @@ class Trial:
         turn = next(m.text for m in reversed(said) if m.role == "user")
         return f"re {turn}" if said[-1].role == "tool" else ToolCall("charge", {"turn": turn})
 
+    def path(self, name):
+        return self._folder / name
+
     def write(self, name, line):
-        with (self._folder / name).open("ab", buffering=0) as file:
+        with self.path(name).open("ab", buffering=0) as file:
             file.write(f"{line}\n".encode())
 
     def read(self, name):
-        path = self._folder / name
+        path = self.path(name)
         return path.read_text().splitlines() if path.exists() else []
 
     def send(self, session, turn):
@@ -227,6 +230,41 @@ def frozen_owner(trial):
     )
 
 
+def copies(trial, count):
+    """Kill a client inside a tool, copy its session in every way, and ask each copy again."""
+
+    def client(name):
+        trial.after_effect = lambda: os.kill(os.getpid(), signal.SIGKILL)
+        trial.agent.run(f"{name}:0", session=user.session(name))
+
+    store, user, refused = trial.store, trial.store.user("ada"), 0
+    file, export = trial.path("session.json"), trial.path("user.zip")
+    for name in map(str, range(count)):
+        start(client, name).join()
+        source = user.session(name)
+        if int(name) % 2:  # Half are copied after their run was closed, and half before.
+            store.runs.get(source.status().run_id).cancel()
+        source.save(file)
+        user.export(export)
+        store.user("copy").import_file(export)
+        appended = user.session(f"{name}-appended")
+        appended.append(*source.messages())
+        for copy in (
+            source.fork(),
+            source.fork(at=0),
+            source.fork().fork(),
+            user.load_session(file, f"{name}-loaded"),
+            store.user("copy").session(name),
+            appended,
+        ):
+            reply = trial.agent.run(f"{name}:0", session=copy)
+            refused += reply.tool_results[0].is_error
+        user.erase()
+        store.user("copy").erase()
+    detail = f"{refused} of {6 * count} copies refused to repeat the call"
+    return f"{count} kills in a tool, then forks, saves, exports", detail, trial.faults()
+
+
 def outage(trial, name, fail, mend):
     """Break the database under eight busy clients, and mend it once they have all seen errors."""
     stop = threading.Event()
@@ -277,6 +315,7 @@ def cases(folder, quick):
             (kills, [50 if quick else 1000]),
             (one_session, [10 if quick else 100]),
             (frozen_owner, []),
+            (copies, [4 if quick else 20]),
         ):
             yield "SQLite", case(Trial(folder / f"{case.__name__}.db", folder), *sizes)
             with postgres.empty_schema(server.url) as url:

@@ -14,11 +14,11 @@ from msgspec import Struct
 from threadkeep.context.options import Summarize
 from threadkeep.context.record import Prompt, Quote, Record, Summary, record_of
 from threadkeep.context.tokens import MESSAGE_TOKENS, Counter, as_text, message_tokens
-from threadkeep.messages import NO_RESULT, File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
+from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import ToolSpec
 from threadkeep.recall.refs import refs_in
 from threadkeep.sessions import log
-from threadkeep.sessions.history import History, footprint, read_standing
+from threadkeep.sessions.history import NO_RESULT, History, footprint, read_standing
 from threadkeep.sessions.log import Entry
 
 UNMEASURED = 2**62

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from threadkeep.db import Tx
-from threadkeep.messages import NO_RESULT, Message, ToolCall
+from threadkeep.messages import Message, ToolCall
 from threadkeep.runs import actions
 from threadkeep.runs.actions import CHECKED, UNKNOWN_OUTCOME, Action
 from threadkeep.runs.ledger import Ledger
@@ -16,6 +16,7 @@ from threadkeep.runs.records import Details, Outcome, Run
 from threadkeep.runs.runtime import Runtime
 from threadkeep.sessions.formats.saved import SavedCall
 from threadkeep.sessions.heads import Head
+from threadkeep.sessions.history import NO_RESULT
 
 _COPIED = Outcome("cancelled", "It holds calls that were unsettled when the session was copied.")
 _UNKNOWN = (UNKNOWN_OUTCOME.partition("{")[0], NO_RESULT)

@@ -21,6 +21,9 @@ CACHE_BYTES = 128 * limits.MB
 _RECENT_ENTRIES = 64
 _BLOCK = 2_000
 
+NO_RESULT = "No result was recorded for this call. It may or may not have been carried out."
+"""What a request says of a call that its history leaves unanswered."""
+
 
 class History(Protocol):
     """Positions (floor, revision] of one conversation."""

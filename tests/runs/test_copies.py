@@ -1,0 +1,98 @@
+"""No copy of a session repeats a call whose outcome is unknown."""
+
+import pytest
+
+from tests.support.agents import Gate, calling
+from threadkeep import Agent, Message, ToolCall, tool
+
+
+class Payments:
+    """An agent whose first payment hangs."""
+
+    def __init__(self, **options):
+        self.gate, self.paid = Gate(), []
+
+        @tool(**options)
+        def pay(euros: int) -> str:
+            self.paid.append(euros)
+            return "paid" if len(self.paid) > 1 else self.gate()
+
+        self.agent = Agent(calling(ToolCall("pay", {"euros": 5})), tools=[pay], recall=False)
+
+
+def saved(session, folder, into):
+    session.save(folder / "s.json")
+    return into.load_session(folder / "s.json", "loaded")
+
+
+def imported(session, folder, into):
+    session.save(folder / "s.json")
+    into.import_file(folder / "s.json")
+    return into.session(session.id)
+
+
+def exported(session, folder, into):
+    session.store.user(session.user_id).export(folder / "u.zip")
+    into.import_file(folder / "u.zip")
+    return into.session(session.id)
+
+
+def appended(session, folder, into):
+    into.session("copy").append(*session.messages())
+    return into.session("copy")
+
+
+COPIES = {
+    "fork": lambda session, *_: session.fork(),
+    "earlier fork": lambda session, *_: session.fork(at=0),
+    "fork of a loaded fork": lambda session, *rest: saved(session.fork(), *rest).fork(),
+    **{copy.__name__: copy for copy in (saved, imported, exported, appended)},
+}
+
+
+@pytest.mark.parametrize("cancelled", [True, False], ids=["cancelled", "under way"])
+@pytest.mark.parametrize("how", COPIES)
+def test_a_copy_makes_the_call_again_only_once_that_is_allowed(store, tmp_path, how, cancelled):
+    payments, session = Payments(), store.user("ada").session("s")
+    handle = payments.agent.submit("Pay", session=session)
+    payments.gate.reached()
+    if cancelled:
+        handle.cancel()
+    copy = COPIES[how](session, tmp_path, store.user("bob"))
+    payments.gate.open()
+    for _ in range(2):
+        assert "Not run" in payments.agent.run("Pay again", session=copy).text
+    assert payments.paid == [5]
+    (call,) = copy.status().pending
+    assert (call.kind, call.arguments) == ("reconciliation", {"euros": 5})
+    store.runs.get(call.run_id).retry()
+    assert payments.agent.run("Pay now", session=copy).text == "paid"
+    assert copy.verify_audit().ok and not copy.status().pending
+
+
+def test_a_fork_of_a_cleared_session_is_still_guarded_and_holds_no_arguments(store):
+    payments, session = Payments(timeout=0.05), store.session("s")
+    payments.agent.run("Pay", session=session)
+    payments.gate.open()
+    session.clear()
+    fork = session.fork()
+    assert "Not run" in payments.agent.run("Pay", session=fork).text
+    assert fork.status().pending[0].arguments == "[erased]"
+
+
+def test_messages_that_are_passed_on_without_a_session_are_guarded():
+    payments = Payments(timeout=0.05)
+    earlier = payments.agent.run("Pay", messages=[Message("user", "Hello")]).messages
+    payments.gate.open()
+    assert "Not run" in payments.agent.run("Pay", messages=earlier).text
+    assert payments.paid == [5]
+
+
+def test_a_settled_or_repeatable_call_does_not_hold_up_a_copy(store):
+    for name, options in (("settled", {}), ("repeatable", {"repeatable": True})):
+        payments, session = Payments(timeout=0.05, **options), store.session(name)
+        reply = payments.agent.run("Pay", session=session)
+        payments.gate.open()
+        if not options:
+            store.runs.get(reply.run_id).retry()
+        assert payments.agent.run("Pay", session=session.fork()).text == "paid"

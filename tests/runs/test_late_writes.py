@@ -1,0 +1,80 @@
+"""A tool that outlives its session or its user brings nothing back."""
+
+import asyncio
+import threading
+
+import pytest
+
+from tests.support.agents import Gate, calling, texts
+from threadkeep import Agent, Message, NotFoundError, ToolCall, ToolContext, tool
+
+
+def in_flight(session, late):
+    """Start a tool. The function returned lets it call `late(context)`, and gives the outcome."""
+    gate, ended, outcome = Gate(), threading.Event(), []
+
+    def work(context: ToolContext) -> None:
+        gate()
+        try:
+            outcome.append(late(context))
+        except Exception as error:
+            outcome.append(error)
+        ended.set()
+
+    def finish():
+        gate.open()
+        assert ended.wait(30)
+        return outcome[0]
+
+    Agent(calling(ToolCall("work")), tools=[work]).submit("go", session=session)
+    gate.reached()
+    return finish
+
+
+def test_a_tool_in_flight_cannot_write_for_an_erased_user(store, open_store):
+    ada = store.user("ada")
+    writes = [
+        lambda c: c.user.state.update({"k": 1}),
+        lambda c: c.user.memory.add("Likes tea"),
+        lambda c: c.user.artifacts.save("a.txt", b"tea"),
+        lambda c: c.user.session("other").append(Message("user", "tea")),
+        lambda c: c.store.user("ada").memory.add("Likes tea"),
+        lambda c: ada.memory.add("Likes tea"),
+        lambda c: asyncio.run(ada.memory.aadd("Likes tea")),
+    ]
+    tools = [in_flight(ada.session(), write) for write in writes]
+    open_store().user("ada").erase()
+    assert [type(finish()) for finish in tools] == [NotFoundError] * len(writes)
+    assert store.users() == []
+
+
+@pytest.mark.parametrize("user", ["ada", None])
+def test_a_tool_cannot_reach_a_newer_session_of_the_same_name(store, user):
+    def meddle(context):
+        old = context.session
+        seen = old.messages(), dict(old.state), old.info(), old.events(), list(old.runs.list())
+        old.clear()
+        return seen, old.delete()
+
+    session = (store.user(user) if user else store).session("s")
+    finish = in_flight(session, meddle)
+    session.delete()
+    Agent(calling(), recall=False).run("new", session=session)
+    session.state["k"] = "new"
+    assert finish() == (([], {}, None, [], []), False)
+    assert texts(session)[0] == "new"
+
+
+def test_a_tool_may_erase_its_own_user_and_record_that(store):
+    ended = threading.Event()
+
+    @tool
+    def close_account(context: ToolContext) -> None:
+        context.user.erase()
+        store.state["closed"] = 1
+        ended.set()
+
+    agent = Agent(calling(ToolCall("close_account")), tools=[close_account])
+    agent.submit("go", session=store.user("ada").session())
+    assert ended.wait(30)
+    assert store.users() == []
