@@ -83,7 +83,7 @@ async def _steps(turn: Turn) -> Review | None:
         # Commit the response, with the intent to make its calls.
         if not turn.own_calls(answer.message):
             return _commit_answer(turn, answer)
-        await tools.commit_intent(answer)
+        await tools.commit_intent(answer, prepared.request.messages)
         retries = Retries(turn)
 
 

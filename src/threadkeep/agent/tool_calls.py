@@ -245,11 +245,10 @@ class ToolCalls:
 def _same_call(
     tool: Tool[..., Any], arguments: "Arguments", calls: list[ToolCall]
 ) -> ToolCall | None:
-    for call in calls:
+    for call in (call for call in calls if call.name == tool.name):
         with suppress(InvalidInputError):
-            if call.name == tool.name:
-                if tool.parameters.check(call.arguments).canonical == arguments.canonical:
-                    return call
+            if tool.parameters.check(call.arguments).canonical == arguments.canonical:
+                return call
     return None
 
 

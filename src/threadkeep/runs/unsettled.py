@@ -41,7 +41,9 @@ def carry(runtime: Runtime, tx: Tx, head: Head, calls: Iterable[SavedCall]) -> N
     id = head.row_id(head.runs)
     run = Run(id, head.app, "copy", "queued", None, None, tx.now, None, 0, 0, 0, details)
     for index, saved in enumerate(calls):
-        action = Action(f"{run.public_id}_0_{index:03}", run.public_id, saved.call, saved.digest, "unknown")
+        action = Action(
+            f"{run.public_id}_0_{index:03}", run.public_id, saved.call, saved.digest, "unknown"
+        )
         ledger.save_action(run, replace(action, reported=True, salt=saved.salt), "tool_copied")
     ledger.finish(run, _COPIED)
     ledger.flush()

@@ -223,7 +223,9 @@ _STATES = (*records.OPEN_STATES, *get_args(FinalState))
 class Runs:
     """Finds runs. It reaches none outside the scope that it came from."""
 
-    def __init__(self, resources: Resources, scope: Scope, session: SessionKey | None = None) -> None:
+    def __init__(
+        self, resources: Resources, scope: Scope, session: SessionKey | None = None
+    ) -> None:
         self._resources, self._scope, self._session = resources, scope, session
         # An app's view covers its users too.
         self._user = scope.user if scope.user or session is not None else None

@@ -12,7 +12,7 @@ from threadkeep.artifacts.versions import share_with_fork
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.messages import Message, encode_message
-from threadkeep.runs import audit, overview
+from threadkeep.runs import audit, overview, unsettled
 from threadkeep.runs.audit import AuditReport, Event
 from threadkeep.runs.overview import SessionStatus
 from threadkeep.scope import SessionKey, check_id, session_name
@@ -63,7 +63,7 @@ class Session:
 
     @property
     def runs(self) -> Runs:
-        return Runs(self._resources, self._key.scope, self.id)
+        return Runs(self._resources, self._key.scope, self._key)
 
     @property
     def revision(self) -> int:
@@ -148,7 +148,8 @@ class Session:
     def fork(self, id: str | None = None, at: int | None = None) -> "Session":
         """A new session that starts with this one's first `at` messages, or with all of them.
 
-        No message is copied. The fork also gets the metadata, state and artifacts.
+        No message is copied. The fork also gets the metadata, state and artifacts, and the
+        calls whose outcome is unknown.
         """
         name = session_name(id)
         with self._db.write() as tx:
@@ -158,6 +159,7 @@ class Session:
             head = forks.fork(tx, source, name, position)
             state.copy_values(tx, self._key.scope, source.id, head.id)
             share_with_fork(tx, source, head)
+            unsettled.carry(self._resources.runtime, tx, head, unsettled.of_session(tx, source))
         return Session(self.store, SessionKey(self._key.scope, name))
 
     def update_metadata(self, values: dict[str, Json]) -> None:

@@ -127,8 +127,9 @@ def complete(resources: Resources, head: Head, saved: SavedSession) -> None:
     with resources.db.write() as tx:
         if (locked := heads.find_by_id(tx, head.id, lock=True)) is None or locked.name is None:
             raise ConflictError(f"The session {head.name!r} was deleted during the import.")
-        said = [entry.message for entry in log.read_last(tx, locked, None)] if saved.unsettled else []
-        calls = [c for c in saved.unsettled if not any(unsettled.settles(m, c.call) for m in said)]
+        calls = saved.unsettled
+        for entry in log.read_last(tx, locked, None) if calls else ():
+            calls = [held for held in calls if not unsettled.settles(entry.message, held.call)]
         unsettled.carry(resources.runtime, tx, locked, calls)
         known = state.read_values(tx, head.scope, head.id)
         state.write_values(tx, head.scope, head.id, {k: values[k] for k in values.keys() - known})
