@@ -122,7 +122,7 @@ def restore(resources: Resources, key: SessionKey, saved: SavedSession) -> None:
 
 
 def complete(resources: Resources, head: Head, saved: SavedSession) -> None:
-    """Give a session the state keys, artifact versions and unsettled calls of `saved` that it lacks."""
+    """Give a session what it lacks of the state, artifacts and unsettled calls of `saved`."""
     values = state.encode_values(saved.state)
     with resources.db.write() as tx:
         if (locked := heads.find_by_id(tx, head.id, lock=True)) is None or locked.name is None:
