@@ -15,6 +15,7 @@ SELF_CONTAINED = [
     *("interfaces", "growth", "postgres", "serving", "crowding", "faults", "at_the_limits"),
     "groups",
     "retention",
+    "large_documents",
 ]
 NEED_DATA = ["recall", "retrieval", "documents", "context_cost", "tokens"]
 

@@ -97,6 +97,7 @@ from .models.provider import ProviderModel as ProviderModel
 from .models.reranker import HttpReranker as HttpReranker
 from .models.reranker import LocalReranker as LocalReranker
 from .pages import Page as Page
+from .parsers import DocumentPart as DocumentPart
 from .parsers import Heading as Heading
 from .parsers import Parsed as Parsed
 from .parsers import register_parser as register_parser

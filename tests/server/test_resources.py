@@ -5,6 +5,7 @@ import io
 import json
 import zipfile
 
+from tests.support.documents import xlsx
 from tests.support.serving import ok, refused
 from threadkeep import Message
 
@@ -88,6 +89,13 @@ def test_an_uploaded_document_is_versioned_found_and_deleted(serve):
     assert refused(damaged) == (422, "document")
     ok(http.delete("/api/document?id=a.html&erase=true"), 204)
     assert refused(http.get("/api/document?id=a.html&version=1")) == (404, "not_found")
+
+
+def test_an_uploaded_workbook_is_cited_by_sheet_and_rows(serve):
+    http, data = serve().ada, xlsx({"Stock": [["Item", "Count"], ["Nails", 40]]})
+    ok(http.post("/api/documents/upload?filename=a.xlsx", content=data))
+    [hit] = ok(http.post("/api/documents/search", json={"query": "nails"}))["hits"]
+    assert (hit["sheet"], hit["rows"]) == ("Stock", [1, 2])
 
 
 def test_an_artifact_and_an_export_only_ever_download(serve):

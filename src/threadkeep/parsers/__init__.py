@@ -1,6 +1,6 @@
 """Turns bytes into Markdown, and Markdown into chunks. Nothing here touches the database."""
 
 from threadkeep.parsers.formats import Parser, parse, register_parser
-from threadkeep.parsers.parsed import Heading, Parsed, Part
+from threadkeep.parsers.parsed import DocumentPart, Heading, Parsed
 
-__all__ = ["Heading", "Parsed", "Parser", "Part", "parse", "register_parser"]
+__all__ = ["DocumentPart", "Heading", "Parsed", "Parser", "parse", "register_parser"]

@@ -10,7 +10,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from threadkeep.parsers.markdown import LONGEST_TITLE, headings_of
-from threadkeep.parsers.parsed import Heading, Parsed, Part
+from threadkeep.parsers.parsed import DocumentPart, Heading, Parsed
 
 CHUNK_CHARACTERS = 1_200
 # A long section is first cut about this often, at lines chosen by their own content. So an edit
@@ -38,7 +38,7 @@ class Chunk(Struct, frozen=True, gc=False):
     """The headings above it, outermost first. In a table, the last may be its row of headers."""
     context: str
     """What is searched and embedded with it: the title and the headings that it does not hold."""
-    part: Part
+    part: DocumentPart
     numbers: tuple[int, int] | None
     """Its first and last row or line, if its part counts them."""
     in_table: bool
@@ -81,7 +81,7 @@ def cut(document: Parsed, title: str | None, limit: TokenLimit | None) -> Iterat
 
 
 def _pieces(
-    text: str, part: Part, section: _Section, title: str | None, limit: TokenLimit | None
+    text: str, part: DocumentPart, section: _Section, title: str | None, limit: TokenLimit | None
 ) -> Iterator[tuple[int, int, tuple[str, ...], str]]:
     """The start, end, headings and context of each chunk of a section."""
     headers, unwrap = _TableHeaders(text, section), part.unit is None
@@ -131,7 +131,7 @@ class _TableHeaders:
         return (self._columns[at],) if within else ()
 
 
-def _sections(document: Parsed) -> Iterator[tuple[Part, _Section]]:
+def _sections(document: Parsed) -> Iterator[tuple[DocumentPart, _Section]]:
     """Headings hold from page to page, but not into the next file, sheet or slide."""
     headings, by_start = list(headings_of(document)), attrgetter("start")
     for _, run in groupby(document.all_parts(), attrgetter("file", "sheet", "slide")):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from threadkeep import limits
 from threadkeep.parsers.markdown import headings_of
-from threadkeep.parsers.parsed import Heading, Parsed, Part, check_limit
+from threadkeep.parsers.parsed import DocumentPart, Heading, Parsed, check_limit
 from threadkeep.values import Json
 
 
@@ -15,7 +15,7 @@ class Joiner:
         self.warnings: list[str] = []
         self._texts: list[str] = []
         self._headings: list[Heading] = []
-        self._parts: list[Part] = []
+        self._parts: list[DocumentPart] = []
         self._size = 0
 
     def add(

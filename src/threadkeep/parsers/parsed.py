@@ -19,7 +19,7 @@ class Heading(Struct, frozen=True):
     title: str
 
 
-class Part(Struct, frozen=True):
+class DocumentPart(Struct, frozen=True):
     """Says where in its file `text[start:end]` came from. No chunk crosses the end of a part."""
 
     start: int
@@ -46,13 +46,13 @@ class Parsed(Struct, frozen=True):
     """None means that `text` is Markdown, and its headings are read from it."""
     warnings: Sequence[str] = ()
     """What could not be read, if the rest could."""
-    parts: Sequence[Part] = ()
+    parts: Sequence[DocumentPart] = ()
     """Its sheets, slides or files, in order. If there are any, only their text is searched."""
 
-    def all_parts(self) -> Sequence[Part]:
+    def all_parts(self) -> Sequence[DocumentPart]:
         """Its parts, or else its pages, or else the whole of it."""
         spans = enumerate(pairwise([0, *self.pages, len(self.text)]))
-        return self.parts or [Part(*span, page=number or None) for number, span in spans]
+        return self.parts or [DocumentPart(*span, page=number or None) for number, span in spans]
 
 
 def check_limit(amount: int, limit: int, unit: str, cause: str = "too_large") -> None:

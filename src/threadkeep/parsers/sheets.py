@@ -18,7 +18,7 @@ from threadkeep.parsers import marks, tables
 from threadkeep.parsers.archives import COMPOUND_FILE, locked
 from threadkeep.parsers.joining import Joiner
 from threadkeep.parsers.office_markup import rewritten
-from threadkeep.parsers.parsed import Parsed, Part, check_limit
+from threadkeep.parsers.parsed import DocumentPart, Parsed, check_limit
 from threadkeep.parsers.text import decode
 from threadkeep.threads import current_cancellation
 
@@ -198,7 +198,7 @@ class _Workbook:
                 lines.append(line)
                 line_numbers.append(numbers[start + index])
         text = "\n".join(lines)
-        part = Part(0, len(text), unit="rows", numbers=line_numbers)
+        part = DocumentPart(0, len(text), unit="rows", numbers=line_numbers)
         return Parsed(text, headings=(), parts=[part])
 
     def _filled_rows(self, source: Iterable[list[str]]) -> tuple[list[int], list[list[str]]]:

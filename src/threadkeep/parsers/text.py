@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from threadkeep.errors import DocumentError
-from threadkeep.parsers.parsed import Heading, Parsed, Part
+from threadkeep.parsers.parsed import DocumentPart, Heading, Parsed
 
 _COLOUR_CODE = r"\x1b\[[0-9;]{0,32}m"
 # Nobody saves documents in these any more, and a short Western line fits them by chance.
@@ -78,4 +78,6 @@ def with_line_numbers(source: str) -> Parsed:
     text = lines.lstrip("\n")
     first = len(lines) - len(text) + 1
     numbers = range(first, first + text.count("\n") + 1)
-    return Parsed(text, headings=(), parts=[Part(0, len(text), unit="lines", numbers=numbers)])
+    return Parsed(
+        text, headings=(), parts=[DocumentPart(0, len(text), unit="lines", numbers=numbers)]
+    )
