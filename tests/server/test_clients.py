@@ -74,7 +74,7 @@ def converse_in_python(url, key):
             history.append({"role": "tool", "tool_call_id": call.id, "content": SCRIPT["weather"]})
         return text + complete(history) if calls else text
 
-    answers = [say(history := [], said["ask"], tools=tools)]
+    answers = [say(history := [], said["ask"], tools=tools, tool_choice="required")]
     before_edit = [*history]
     answers += [say(history, said["mistake"]), say(history, said["thanks"])]
     return [*answers, say(before_edit, said["correction"]), say([], said["later"])]
@@ -87,7 +87,7 @@ def test_a_client_calls_a_tool_edits_and_is_remembered(serve, db_url, tmp_path, 
     watched = Watched(
         ProviderModel(real, temperature=0) if model == "real" else FunctionModel(scripted)
     )
-    server = serve(watched, agent={"context_budget": 4000, "max_output_tokens": 80})
+    server = serve(watched, agent={"context_budget": 4000, "max_output_tokens": 40})
     url, key = f"{server.url}/v1", server.ada.headers["authorization"].split()[1]
     if client == "openai-python":
         answers = converse_in_python(url, key)

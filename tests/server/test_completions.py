@@ -9,6 +9,7 @@ from datetime import timedelta
 import openai
 import pytest
 
+from tests.support import providers
 from tests.support.agents import Gate, texts
 from tests.support.programs import wait_until
 from tests.support.serving import ok
@@ -356,6 +357,7 @@ def test_an_apps_chores_and_what_it_asks_not_to_store_leave_nothing(serve):
     )
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "answer 5"
     assert stored(server) == []
+    assert server.store.user("ada").usage().requests == 5
     ask(server.ada, [user("Suggest a title for my novel.")])
     assert len(stored(server)) == 1
 
@@ -420,6 +422,16 @@ def test_settings_reach_the_model_and_a_cut_off_answer_says_so(serve):
     completion = ask(serve(script.model).ada, [user("a")], max_tokens=5, response_format=wanted)
     assert completion["choices"][0]["finish_reason"] == "length"
     assert (script.requests[0].max_output_tokens, script.requests[0].output_schema) == (5, schema)
+
+
+@sqlite_only
+def test_sampling_and_a_forced_tool_reach_the_provider_where_the_agent_sets_none(serve):
+    with providers.serve("compatible") as provider:
+        model = provider.model(temperature=0.25)
+        wishes = {"temperature": 1, "top_p": 0.5, "stop": "END", "tool_choice": LOOK[0]}
+        ask(serve(model).ada, [user("a")], tools=LOOK, **wishes)
+    sent = [provider.last.body[name] for name in wishes]
+    assert sent == [0.25, 0.5, ["END"], {"type": "function", "function": {"name": "look"}}]
 
 
 @sqlite_only

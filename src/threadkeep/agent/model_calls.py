@@ -35,7 +35,10 @@ async def respond(turn: Turn, prepared: Prepared) -> ModelResponse:
     if turn.streamed:
         turn.streamed = []
         turn.emit(StreamEvent("retry"))
-    response = await _call(turn, turn.spec.model, prepared.request, prepared.record.used, "answer")
+    request = prepared.request
+    if settings := turn.journal.choices.model_settings:
+        request = replace(request, settings=settings)
+    response = await _call(turn, turn.spec.model, request, prepared.record.used, "answer")
     return _usable(turn, response) if response.truncated else response
 
 

@@ -49,6 +49,9 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     """The user's latest words, without the recalled items that were sent with them."""
     cache: bool = True
     """Whether later requests are likely to extend this one, so that caching it pays."""
+    settings: dict[str, Json] | None = None
+    """What a client of the server asks for, by pydantic-ai's names: `temperature`, `top_p`, `seed`,
+    `stop_sequences`, and in `tool_choice` the tools of which one must be called."""
 
 
 class ModelResponse(Struct, frozen=True):

@@ -70,6 +70,8 @@ class Choices(Struct, frozen=True, omit_defaults=True, kw_only=True):
     max_output_tokens: int | None = None
     output_schema: dict[str, Json] | None = None
     """For an agent with no output type. The answer is not checked against it."""
+    model_settings: dict[str, Json] | None = None
+    """Given to the model as its requests' `settings`."""
     client_tools: tuple[ToolSpec, ...] = ()
     """Tools that the caller runs. A call to one ends the run, and is left unanswered in the log."""
     continues: bool = False

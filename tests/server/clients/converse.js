@@ -22,8 +22,13 @@ async function official(history, tools) {
   const { completions } = new OpenAI().chat;
   const stream = tools
     ? completions.runTools(
-        { ...request, stream: true, tools: [{ type: "function", function: get_weather }] },
-        { maxChatCompletions: 2 },
+        {
+          ...request,
+          stream: true,
+          tools: [{ type: "function", function: get_weather }],
+          tool_choice: "required",
+        },
+        { maxChatCompletions: 1 },
       )
     : completions.stream(request);
   let text = "";
@@ -31,7 +36,7 @@ async function official(history, tools) {
   await stream.done();
   const added = tools ? stream.messages.slice(request.messages.length) : [await stream.finalMessage()];
   history.push(...added);
-  return text;
+  return tools ? text + (await official(history, false)) : text;
 }
 
 const vercel = (model) => async (history, tools) => {
@@ -41,6 +46,7 @@ const vercel = (model) => async (history, tools) => {
     instructions: system,
     messages: history,
     tools: tools ? { get_weather } : undefined,
+    prepareStep: ({ stepNumber }) => (tools ? { toolChoice: stepNumber ? "none" : "required" } : {}),
     stopWhen: stepCountIs(2),
     onError: ({ error }) => {
       throw error;

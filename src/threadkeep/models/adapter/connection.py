@@ -157,10 +157,20 @@ class Connection:
             "supports_cache"
         ):
             settings["cache"] = True
+        settings |= request.settings or {}
+        if not (request.tools and self._can_force_a_call(options)):
+            settings.pop("tool_choice", None)
         settings |= options
         if not request.cache:
             settings.pop("cache", None)
         return settings
+
+    def _can_force_a_call(self, options: Mapping[str, Any]) -> bool:
+        profile: Mapping[str, Any] = self._model.profile
+        thinks = options.get("thinking") or profile.get("thinking_always_enabled")
+        needs = ["supports_forced_tool_choice"]
+        needs += ["supports_forced_tool_choice_with_thinking"] if thinks else []
+        return all(profile.get(name, True) for name in needs)
 
     def _with_thinking(self, answer: int, options: Mapping[str, Any]) -> int:
         """Providers count thinking as output, so it gets room beside the answer's."""

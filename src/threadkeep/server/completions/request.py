@@ -66,6 +66,10 @@ class CompletionRequest(Struct):
     response_format: _Format | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: str | list[str] | None = None
     n: int | None = None
     store: bool | None = None
     user: str | None = None
@@ -107,6 +111,17 @@ class CompletionRequest(Struct):
         """Some clients say 0 or -1 for no limit."""
         return max(self.max_completion_tokens or self.max_tokens or 0, 0) or None
 
+    @property
+    def model_settings(self) -> dict[str, Json] | None:
+        settings = {
+            "temperature": self.temperature,
+            "top_p": self.top_p,
+            "seed": self.seed,
+            "stop_sequences": [self.stop] if isinstance(self.stop, str) else self.stop or None,
+            "tool_choice": self._forced_tools() or None,
+        }
+        return {name: value for name, value in settings.items() if value is not None} or None
+
     def is_chore(self, instructions: str, spoken: Sequence[Sent]) -> bool:
         """Whether the app is asking about a conversation, and the user has said nothing."""
         if self.tools or spoken[-1]["role"] != "user":
@@ -117,12 +132,15 @@ class CompletionRequest(Struct):
         alone = len(spoken) == 1 and len(instructions) <= _LONGEST_TITLE_PROMPT
         return any(_TITLE.search(each[:_OPENING]) for each in (text, instructions * alone))
 
+    def _forced_tools(self) -> list[str]:
+        forced = self.tool_choice == "required" or isinstance(self.tool_choice, _Tool)
+        return [tool.name for tool in self.client_tools()] if forced else []
+
     def _demands(self) -> list[str]:
         """What not every model has a setting for."""
         demands = []
-        if self.tool_choice == "required" or isinstance(self.tool_choice, _Tool):
-            names = " or ".join(tool.name for tool in self.client_tools())
-            demands.append(f"Answer by calling the tool {names}.")
+        if names := self._forced_tools():
+            demands.append(f"Answer by calling the tool {' or '.join(names)}.")
         if self.response_format and self.response_format.type == "json_object":
             demands.append("Answer with one JSON object, and nothing else.")
         return demands

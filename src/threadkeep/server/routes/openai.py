@@ -21,6 +21,7 @@ from threadkeep.agent.events import StreamEvent
 from threadkeep.agent.runner import run_unstored
 from threadkeep.aio import awaitable, iterate_async
 from threadkeep.context import Review
+from threadkeep.db import usage_totals
 from threadkeep.errors import InvalidInputError, NotFoundError, RunError
 from threadkeep.runs.commands import Command
 from threadkeep.runs.records import Choices, Outcome
@@ -44,6 +45,7 @@ from threadkeep.server.streams import (
 from threadkeep.sessions.fingerprints import Conversation, Sent
 from threadkeep.sessions.foreign import ListLog
 from threadkeep.store.replies import Reply, make_reply
+from threadkeep.store.user import User
 from threadkeep.usage import Usage
 from threadkeep.values import Json
 
@@ -76,7 +78,7 @@ async def complete(request: Request, service: Serving, caller: Who) -> Response:
 
     chore = body.is_chore(instructions, spoken)
     if chore or body.store is False:
-        turn = _unstored(request, service, agent, spoken, choices, chore, pieces)
+        turn = _unstored(request, service, user, agent, spoken, choices, chore, pieces)
         headers = {}
     else:
         name = header_id(request, "Threadkeep-Session")
@@ -121,6 +123,7 @@ def _choices(agent: Agent, body: CompletionRequest, instructions: str) -> Choice
     return Choices(
         instructions=instructions,
         client_tools=tools,
+        model_settings=body.model_settings,
         output_schema=body.output_schema,
         max_output_tokens=most if most and most < spec.context.reserved else None,
         withdraws=spec.if_paused == "withdraw",
@@ -184,6 +187,7 @@ async def _stored(
 async def _unstored(
     request: Request,
     service: Service,
+    user: User,
     agent: Agent,
     spoken: list[Sent],
     choices: Choices,
@@ -207,6 +211,7 @@ async def _unstored(
                 if happened.reply is None:
                     yield happened if pieces else None
                     continue
+                await awaitable(_count)(user, spec.model.name, happened.reply.usage)
                 if not pieces:
                     narrator = Narrator(Cursor(""), Caller("anyone"))
                     for told in narrator.tell(Progress(happened.reply, Draft())):
@@ -217,6 +222,11 @@ async def _unstored(
         yield make_reply("", "failed", failure, Usage(), [], Review())
     finally:
         feed.end()
+
+
+def _count(user: User, model: str, usage: Usage) -> None:
+    with user.store._resources.db.write() as tx:
+        usage_totals.record(tx, user.scope, 0, [(model, usage)])
 
 
 async def _whole(answer: Answer, turn: Happenings) -> bytes:
