@@ -300,7 +300,8 @@ class Pool:
 
     def submit(self, work: Callable[[], object]) -> None:
         self._queue.append(work)
-        self._grow()
+        if self._busy < self._size:  # An event loop that calls this should not wait for the lock.
+            self._grow()
 
     def _grow(self) -> None:
         with self._lock:
@@ -317,9 +318,10 @@ class Pool:
         _thread.pool = self
         while True:
             with self._lock:
-                if not self._queue or self._busy > self._size:
-                    self._busy -= 1
+                self._busy -= 1  # First, so that `submit` sees room or its work is seen here.
+                if not self._queue or self._busy >= self._size:
                     break
+                self._busy += 1
                 work = self._queue.popleft()
             work()
             del work

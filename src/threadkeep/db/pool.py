@@ -9,6 +9,7 @@ import os
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -106,7 +107,13 @@ class Pool(Generic[C]):
                 self._release_connection(slot, reusable=True)
             finally:
                 slot.thread = None
-                self._free.put(slot)
+                self._hand_on(slot)
+
+    def _hand_on(self, slot: Slot[C]) -> None:
+        if self._line and not self._paused:
+            with suppress(IndexError):
+                return self._line.popleft().put(slot)
+        return self._free.put(slot)
 
     def replace(self, slot: Slot[C]) -> None:
         """End a slot whose holder will not give it back, and make a new one in its place."""
@@ -124,28 +131,35 @@ class Pool(Generic[C]):
             self._close_idle()
 
     def _wait_for_slot(self, deadline: float) -> Slot[C]:
-        while True:
-            if self._paused:
-                time.sleep(0.005)
-            else:
-                try:
-                    return self._free.get(timeout=POLL_SECONDS)
-                except Empty:
-                    if self._size == 1 and self._replace_own_slots():
-                        continue
-                    current_cancellation().check()
-            if time.monotonic() > deadline:
-                raise StorageUnavailableError(
-                    f"No database connection came free within {WAIT_SECONDS:.0f} s. Try again."
-                )
+        """Whoever is quickest gets a free slot. So that none starves, the slow ones line up."""
+        if not self._paused:
+            with suppress(Empty):
+                return self._free.get(timeout=POLL_SECONDS)
+        # A slot that is left in here is dropped with it, and so replaced.
+        handed: SimpleQueue[Slot[C]] = SimpleQueue()
+        self._line.append(handed)
+        try:
+            while time.monotonic() <= deadline:
+                if self._size == 1 and not self._paused:
+                    self._replace_own_slots()
+                with suppress(Empty):
+                    return (handed if self._paused else self._free).get_nowait()
+                current_cancellation().check()
+                with suppress(Empty):
+                    return handed.get(timeout=0.005 if self._paused else POLL_SECONDS)
+        finally:
+            with suppress(ValueError):
+                self._line.remove(handed)
+        raise StorageUnavailableError(
+            f"No database connection came free within {WAIT_SECONDS:.0f} s. Try again."
+        )
 
-    def _replace_own_slots(self) -> bool:
+    def _replace_own_slots(self) -> None:
         """A thread would wait for itself in vain. The traceback of a Ctrl-C keeps such slots."""
         slots = [reference() for reference in self._slots]
         own = [slot for slot in slots if slot and slot.thread == threading.get_ident()]
         for slot in own:
             self.replace(slot)
-        return bool(own)
 
     def _release_connection(self, slot: Slot[C], reusable: bool) -> None:
         connection, slot.held, clean = slot.held, None, False
@@ -168,6 +182,7 @@ class Pool(Generic[C]):
 
     def _open_slots(self) -> None:
         self._free: SimpleQueue[Slot[C]] = SimpleQueue()
+        self._line: deque[SimpleQueue[Slot[C]]] = deque()
         self._slots: list[weakref.ref[Slot[C]]] = []
         self._drained: list[Slot[C]] = []
         self._paused = False

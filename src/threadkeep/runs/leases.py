@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import Context
-from itertools import islice
 
 from threadkeep.db import Database, marks
 from threadkeep.errors import StorageError
@@ -63,22 +62,23 @@ class Leases:
                 if not self._held:
                     self._renewing = False
                     return
-                held = iter(self._held.copy())
+                held = [*self._held.copy()]
             try:
-                while batch := list(islice(held, _BATCH)):
-                    self._renew(batch)
+                self._renew(held)
             except StorageError as error:
                 logging.getLogger("threadkeep").warning("Could not renew leases: %s", error)
 
     def _renew(self, held: list[tuple[int, int]]) -> None:
-        runs, owners = zip(*held, strict=True)
-        ours = f"FROM tk_runs WHERE id IN ({marks(runs)}) AND owner IN ({marks(owners)})"
-        with self._db.write() as tx:
-            # A locked run is being written, which renews or ends its lease anyway.
-            tx.run(
-                f"UPDATE tk_runs SET due_at = ? WHERE id IN (SELECT id {ours} {{skip_locked}})",
-                (tx.now + self.micros, *runs, *owners),
-            )
-            kept = tx.all(f"SELECT id, owner {ours}", (*runs, *owners))
+        kept: list[tuple[int, int]] = []
+        with self._db.write() as tx:  # One for all, since each must wait its turn to write.
+            for start in range(0, len(held), _BATCH):
+                runs, owners = zip(*held[start : start + _BATCH], strict=True)
+                ours = f"FROM tk_runs WHERE id IN ({marks(runs)}) AND owner IN ({marks(owners)})"
+                # A locked run is being written, which renews or ends its lease anyway.
+                tx.run(
+                    f"UPDATE tk_runs SET due_at = ? WHERE id IN (SELECT id {ours} {{skip_locked}})",
+                    (tx.now + self.micros, *runs, *owners),
+                )
+                kept += tx.all(f"SELECT id, owner {ours}", (*runs, *owners))
         for run, owner in set(held).difference(kept):
             self.revoke(run, owner)
