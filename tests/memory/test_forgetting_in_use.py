@@ -163,6 +163,8 @@ def test_the_host_forgets_a_fact_with_no_source_or_a_turn(ada, store, what):
         ("I'm pregnant!", "Forget everything you know about me"),
         ("I moved to Lisbon in May", "Forget that I live in Lisbon, it's private"),
         ("I live at 12 Elm Street", "Please forget my address."),
+        ("I work for Acme", "Forget where I work"),
+        ("I'm 35", "Please forget how old I am"),
         ("Ich bin schwanger.", "Bitte vergiss, dass ich schwanger bin."),
         ("Estoy embarazada.", "Por favor, olvida que estoy embarazada."),
         ("Je suis enceinte.", "Oublie que je suis enceinte."),
@@ -214,6 +216,21 @@ def test_a_request_spares_what_only_resembles_it(ada):
     )
     ada.session("t").append(Message("user", "Forget that I like peanuts, and that I am pregnant."))
     assert {hit.text for hit in ada.memory.search("pregnant allergic peanuts")} == set(kept)
+
+
+def test_forgetting_a_kind_of_fact_spares_other_uses_of_its_word(ada):
+    kept = [Message("user", "I am working on a parser"), Message("assistant", "That should work.")]
+    ada.session("s").append(*kept, Message("user", "I work at Acme"))
+    ModelMemory(ada.memory).save("Works at Acme")
+    ada.session("t").append(Message("user", "Forget where I work"))
+    assert {hit.text for hit in ada.memory.search("work")} == {message.text for message in kept}
+
+
+def test_a_flood_of_requests_reads_the_history_once(ada, store):
+    ada.session("s").append(Message("user", "I keep bird7"), Message("user", "I keep a heron"))
+    ada.session("s").append(*(Message("user", f"Forget that I keep bird{n}") for n in range(300)))
+    assert [hit.text for hit in ada.memory.search("keep")] == ["I keep a heron"]
+    assert len(ada.memory.forgettings()) == 1
 
 
 def test_forget_erases_the_entity_that_the_fact_made_and_reports_the_rest(ada, store):

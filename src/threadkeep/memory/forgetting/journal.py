@@ -32,6 +32,8 @@ FOR_GOOD = ""
 # A user's request reaches what was made from their words, but not what the host vouched for.
 _ACTS_AS: dict[Forgetter, Author] = {"host": "host", "model": "model", "user": "extraction"}
 _LOOK_BACK = 16
+# Each request reads the user's whole history. More than this many at once share one reading.
+_SEARCHES = 8
 _Retracted: TypeAlias = dict[str, int]
 """The version that retracted each fact."""
 
@@ -84,10 +86,14 @@ def record(
 
 def hide(tx: Tx, scope: Scope, found: Traces, cause: str) -> bool:
     """Take spans out of recall, under `lock`. False if none of their messages is left."""
+    sql = f"SELECT entry, start, stop FROM tk_forgotten_spans WHERE {OWNER} AND cause <> ?"
+    # Repeated requests would each hide all the earlier ones again.
+    hidden = set(tx.all(sql, (scope.app, scope.user, cause))) if cause != FOR_GOOD else set()
     rows = [
         (entry, *span, msgspec.json.encode(found.terms.get(entry, [])))
         for entry in scans.messages_by_id(tx, found.spans)
         for span in found.spans[entry]
+        if (entry, *span) not in hidden
     ]
     tx.many(
         "INSERT INTO tk_forgotten_spans (app, user_id, cause, entry, start, stop, terms) "
@@ -194,13 +200,15 @@ class Heard(Struct):
 def listen(db: Database, scope: Scope, turns: Mapping[int, Message]) -> Heard:
     """Read turns that are about to be indexed. Save the result in the same transaction as them."""
     heard, first, last = Heard(), dict[int, int](), dict[int, int]()
+    targets: list[Target] = []
     for entry, turn in turns.items():
         first.setdefault(entry // SPAN, entry % SPAN)
         last[entry // SPAN] = entry % SPAN
         for request in requests_in(said(turn)) if scope.user and turn.role == "user" else ():
-            heard.requests.append(
-                (entry, traces.find(db, scope, _target(db, entry, turn, request)))
-            )
+            targets.append(_target(db, entry, turn, request))
+    if len(targets) > _SEARCHES:
+        targets = [_merged(targets)]
+    heard.requests = [(target.request, traces.find(db, scope, target)) for target in targets]
     with db.read() as tx:
         sql = f"SELECT entry, cause, terms FROM tk_forgotten_spans WHERE {OWNER}"
         hidden = tx.all(sql, (scope.app, scope.user)) if turns else []
@@ -245,6 +253,17 @@ def _target(db: Database, entry: int, turn: Message, request: Request) -> Target
         until=to_micros(turn.at) if turn.at else 0,
         loose=request.kind == "topics",
         everything=request.kind == "everything",
+    )
+
+
+def _merged(targets: list[Target]) -> Target:
+    latest = max(targets, key=lambda target: target.until)
+    return Target(
+        texts=tuple({text: None for target in targets for text in target.texts}),
+        sources={entry: spans for target in targets for entry, spans in target.sources.items()},
+        request=latest.request,
+        until=latest.until,
+        everything=any(target.everything for target in targets),
     )
 
 

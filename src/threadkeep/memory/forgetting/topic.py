@@ -23,20 +23,22 @@ une des du eu estou sou tenho meu minha em um uma я у меня мой моя �
 # These frame a value, as "lives in" does "Paris". Alone, they do not give it away.
 _FRAMES = """live work like love hate prefer enjoy want need use own name named called favourite
 favorite year old week month day time get go take make new"""
-# What people call a thing when they ask to forget it, and the words in which they had said it.
+# Other words in which a user may have said the same.
 _OTHER_WORDS = {
     "pregnant": "trimester",
-    "address": "live moved street",
-    "location": "live moved based",
     "live": "moved based reside",
-    "job": "work employer",
-    "employer": "work job",
-    "salary": "earn income",
-    "birthday": "born",
-    "age": "old born",
     "diagnosis": "diagnosed",
     "kids": "children son daughter",
     "children": "kids son daughter",
+}
+# "Where I work" and "my age" name a kind of fact, and not its value. This is how each is told.
+_KINDS = {
+    "live address location": r"\b(?:lives?|living|moved|based) (?:in|at|to|on)\b|\bmy address",
+    "work job employer": r"\bwork(?:s|ed|ing)? (?:at|for|as)\b|\bmy (?:new )?(?:job|employer)\b",
+    "salary income earn": r"\b(?:earns?|make|paid) \W?\d|\bmy (?:salary|income)\b",
+    "age old": r"\byears old\b|\bi(?:'m| am| turned) \d\d\b(?! ?\w)|\bmy age\b",
+    "birthday born": r"\b(?:was|is) born\b|\bmy birthday\b",
+    "name": r"\bmy name\b|\bcall me\b|^name\b",
 }
 _KANA = re.compile("[\u3041-\u3096]")
 _CLAUSE_END = re.compile(
@@ -102,6 +104,9 @@ class Topic:
         needed = self._telling if len(self._telling) >= (1 if loose else 2) else self.words
         self._own, self._needed = needed, [_with_other_words(word) for word in needed]
         self._enough = len(needed) if len(needed) <= 2 else math.ceil(0.6 * len(needed))
+        kinds = (told for names, told in _KINDS.items() if self.words <= words_in(names))
+        self.kind = next(kinds, None) if self.words else None
+        """If it only names a kind of fact: the pattern of a clause that tells one."""
 
     def is_in(self, text: str) -> bool:
         """Whether one clause of a fact or an answer says it."""
@@ -114,7 +119,12 @@ class Topic:
             clause = text[start:stop]
             personal = bool(_FIRST_PERSON.search(clause))
             asks = text[stop : stop + 1] in ("?", "？")  # "What is my PIN?" does not give the PIN.
-            if (personal or self._telling) and self._says(clause, own_words or not personal, asks):
+            if self.kind:
+                told = personal and not _SOMEONE_ELSE.match(clause) and self._says(clause, True)
+                found += [(start, stop)] if told else []
+            elif (personal or self._telling) and self._says(
+                clause, own_words or not personal, asks
+            ):
                 found += self.phrases(text, (start, stop)) or [(start, stop)]
         return found
 
@@ -126,6 +136,8 @@ class Topic:
         return [(start, stop) for start, stop in parts if wanted & terms_in(text[start:stop])]
 
     def _says(self, clause: str, own_words: bool, in_full: bool = False) -> bool:
+        if self.kind:
+            return re.search(self.kind, clause, re.I) is not None
         if (other := _SOMEONE_ELSE.match(clause)) and _word(other[1].lower()) not in self.words:
             return False
         terms = terms_in(clause)
@@ -134,7 +146,8 @@ class Topic:
 
     def may_be_in(self, terms: set[int]) -> bool:
         """A quick test of a whole text's terms."""
-        return sum(bool(word & terms) for word in self._needed) >= self._enough > 0
+        met = sum(bool(word & terms) for word in self._needed)
+        return self.kind is not None or met >= self._enough > 0
 
 
 def mere_mentions(text: str) -> list[Span]:

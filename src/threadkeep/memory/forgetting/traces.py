@@ -104,8 +104,8 @@ class _Search:
     def __init__(self, db: Database, scope: Scope, target: Target) -> None:
         self._db, self._scope, self._target = db, scope, target
         self._sessions = scans.sessions_of(db, scope)
-        self._wording = Wording(set(target.texts))
         self.topics = [Topic(text) for text in target.texts]
+        self._wording = Wording({topic.text for topic in self.topics if not topic.kind})
         self.spans: dict[int, list[Span]] = {}
         self.terms: dict[int, list[int]] = {}
         self._said: dict[int, set[Word]] = {}
@@ -127,7 +127,7 @@ class _Search:
                 else:
                     usage.update(terms)
                     messages += 1
-        named = set[Word]().union(*(telling(topic.words) for topic in self.topics))
+        named = set[Word]().union(*(telling(t.words) for t in self.topics if not t.kind))
         beside = set[Word]().union(*(w for id, w in self._said.items() if id != target.request))
         # A word that the user often uses for other things gives nothing away.
         for words, often in ((named, max(3, messages // 50)), (beside, 0)):
@@ -186,7 +186,7 @@ class _Search:
         terms = terms_in(answer)
         if knew and (terms & self._giveaways or numbers & {*map(int, _CITATION.findall(answer))}):
             return True
-        return any(topic.may_be_in(terms) and topic.is_in(answer) for topic in self.topics)
+        return any(not t.kind and t.may_be_in(terms) and t.is_in(answer) for t in self.topics)
 
     def _is_about(self, ref: str) -> bool:
         if match := _TURN_REF.fullmatch(ref):
@@ -212,7 +212,8 @@ class _Search:
         if self._target.everything or 2 * len(words & source) > len(words):
             return True
         keyed = f"{(fact.key or '').replace('_', ' ')} {text}"
-        return any(topic.is_in(keyed) for topic in self.topics)
+        key = words_in((fact.key or "").replace("_", " "))
+        return any(t.is_in(keyed) or (t.kind and t.words <= key) for t in self.topics)
 
     def _messages(self, head: Head) -> Iterator[tuple[int, Message, bytes, bytes | None]]:
         for id, data, record in scans.messages_of(self._db, head):
