@@ -35,6 +35,7 @@ def close(runtime: Runtime, id: int, cutoff: int) -> None:
         if run.finished_at is None and run.overdue(cutoff):
             ledger.finish(run, _EXPIRED)
         if run.finished_at is not None:
+            ledger.tx.owe_scrub()
             ledger.tx.run("UPDATE tk_runs SET input = NULL WHERE id = ?", (id,))
 
 

@@ -86,7 +86,7 @@ class Pass:
         if not self._dry_run:
             if self._report.messages or self._facts:
                 history.evict()
-            self._resources.blobs.purge(if_owed=not self._report.runs)
+            self._resources.blobs.purge(if_owed=True)
         return self._report
 
     def _visit(self, session: Dated) -> bool:
