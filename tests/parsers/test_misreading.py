@@ -146,6 +146,18 @@ def test_a_filled_pdf_form_gives_each_value_with_its_label():
     )
 
 
+def test_text_typed_onto_a_pdf_is_read():
+    typed = "/Subtype/FreeText/Contents(QX-5521)/Rect[120 695 250 712]"
+    assert "QX-5521" in text(pdf(["Policy number:"], fields=[typed]), "a.pdf")
+
+
+def test_a_footnote_is_marked_and_kept():
+    notes = f'<w:footnotes {W}><w:footnote w:id="2">{paragraph("Net")}</w:footnote></w:footnotes>'
+    mark = '<w:r><w:rPr><w:vertAlign w:val="superscript"/></w:rPr><w:footnoteReference w:id="2"/>'
+    data = word(run("Sales 40"), f"{mark}</w:r>", extra={"word/footnotes.xml": notes})
+    assert text(data, "a.docx") == "Sales 40[^1]\n\n[^1]: Net"
+
+
 def test_a_pdf_table_keeps_its_empty_cells_and_its_footnote_marks():
     rows = [("Code", "Expected", "Actual"), ("A-1", "450", ""), ("B-2", "", "156")]
     rows += [("C-3", "7", "8) Tj /F 6 Tf 4 Ts (2) Tj 0 Ts ("), ("D-4", "9", "10")]

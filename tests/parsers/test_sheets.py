@@ -40,6 +40,15 @@ def test_rows_cite_their_place_and_travel_with_the_header_under_the_title(store,
     assert hit.source == f"{name}, {'sheet Prices, ' * ('xls' in name)}rows {first}-{last}"
 
 
+def test_rows_keep_their_place_through_an_export(store, tmp_path):
+    store.user("ada").knowledge.add_bytes(FILES["a.xlsx"], filename="a.xlsx")
+    store.user("ada").export(tmp_path / "ada.zip")
+    with Store(":memory:", embedder=None) as other:
+        other.import_file(tmp_path / "ada.zip")
+        hits = [one.user("ada").knowledge.search("SKU-250")[0] for one in (store, other)]
+    assert (hits[0].rows, hits[0].source) == (hits[1].rows, hits[1].source)
+
+
 def test_the_model_is_sent_the_whole_header_of_a_wide_table():
     header = [f"Quarterly measure {number}" for number in range(40)]
     rows = [header, *([f"Site-{n}", *range(39)] for n in range(50))]

@@ -192,7 +192,7 @@ def _whereabouts(chunk: Chunk) -> dict[str, Json]:
     part = chunk.part
     given = {"file": part.file, "page": part.page, "slide": part.slide, "sheet": part.sheet}
     place = {name: value for name, value in given.items() if value}
-    numbers = {part.unit: chunk.numbers} if part.unit else {}
+    numbers = {str(part.unit): chunk.numbers} if part.unit else {}
     table = {"in_table": True} if chunk.in_table else {}
     span = {"heading": chunk.heading, "start": chunk.start, "end": chunk.end}
     return {**span, **place, **numbers, **table}

@@ -92,7 +92,7 @@ def _pieces(
             continue
         path = (*section.path, *headers.above(start))
         above = path[: len(path) - section.own] if start < section.body else path
-        names = filter(None, (title not in path and title, part.file, part.sheet, *above))
+        names = filter(None, (None if title in path else title, part.file, part.sheet, *above))
         context = _context(tuple(names), limit)
         if limit is None or end - start == 1 or limit.fits(f"{context}\n\n{text[start:end]}"):
             yield start, end, path, context

@@ -153,7 +153,8 @@ def _table(table: Element) -> str:
     grid: list[list[str]] = []
     covered: dict[int, int] = {}  # For a column, the row up to which a cell from above covers it.
     for number, row in enumerate(_rows(table)):
-        grid.append(cells := [])
+        cells: list[str] = []
+        grid.append(cells)
         for cell in _children(row, "td", "th"):
             while covered.get(len(cells), 0) > number:
                 cells.append("")

@@ -58,7 +58,7 @@ def _from_pictures(document: "Document") -> Parsed:
     """The text of a document that has none of its own: a scan pasted into it, or nothing."""
     pictures = [asset.data for asset in document.assets if asset.media_type.startswith("image/")]
     ocr.check_scanned_pages(len(pictures))
-    pages = []
+    pages: list[str] = []
     for picture in pictures if ocr.is_installed() else ():
         with suppress(OSError):  # A drawing, not a picture.
             pages += filter(None, ocr.image_pages(picture))

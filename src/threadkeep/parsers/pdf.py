@@ -41,6 +41,8 @@ _PAGES_AT_ONCE = 50
 _STAMP_CHARACTERS = 200
 _SCAN_DPI = 300
 _IDEOGRAPH = re.compile("[\u3041-\u30ff\u3400-\u9fff]")
+# An Arabic vowel sign is drawn before its letter, and read as if a space came first.
+_LOOSE_VOWEL = re.compile(" ([\u064b-\u0652]+)([\u0621-\u064a])")
 _MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|<sup>(.*?)</sup>|(`[^`]+`)|</?su[bp]>|\*+")
 
 # PDFium is not thread-safe, even across documents. The lock is taken a page at a time.
@@ -114,6 +116,7 @@ def _laid_out(data: bytes, password: str | None) -> Iterator["ParsedPage"]:
         max_pages=limits.DOCUMENT_PAGES,
         extract_blocks=True,
         extract_form_fields=True,
+        extract_annotations=True,
         extract_links=False,
         keep_headers_footers=True,  # It would drop any line that many pages share.
         preserve_very_small_text=True,
@@ -126,7 +129,7 @@ def _laid_out(data: bytes, password: str | None) -> Iterator["ParsedPage"]:
 
 def _blocks(page: "ParsedPage", corrections: list[Correction]) -> Iterator[_Block]:
     for block in page.blocks or ():
-        if text := tidy(clean_text(_text_of(block, page, corrections))):
+        if text := tidy(_LOOSE_VOWEL.sub(r"\2\1", clean_text(_text_of(block, page, corrections)))):
             items = [page.text_items[index] for index in block.text_item_indices]
             # What runs up the margin or across the page is a stamp, however large it is.
             upright = all(abs(item.rotation) < 2 for item in items)
@@ -151,8 +154,9 @@ def _plain(markdown: str) -> str:
 
 
 def _form(page: "ParsedPage") -> list[_Block]:
-    """A line for each filled field and each checkbox, with its label."""
-    lines = []
+    """A line for each filled field and checkbox with its label, and each text typed on top."""
+    typed = (note for note in page.annotations or () if note.subtype.lower() == "freetext")
+    lines = [note.contents for note in typed if note.contents]
     for field in page.form_fields or ():
         if field.type in ("checkbox", "radio"):
             lines.append(f"{marks.checkbox(bool(field.checked))} {_label(field, page, True)}")

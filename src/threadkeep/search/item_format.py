@@ -375,7 +375,7 @@ def with_identifiers(
     named = (identifiers.file_terms(unquote(path)) for path in paths if isinstance(path, str))
     merged = dict(terms)
     ids = identifiers.text_terms(text) | identifiers.heading_terms(headings)
-    for added in (ids, next(filter(None, named), {})):
+    for added in (ids, next(filter(None, named), ids)):
         for term, count in added.items():
             merged[term] = max(merged.get(term, 0), count)
     return merged
