@@ -87,7 +87,7 @@ def test_a_client_calls_a_tool_edits_and_is_remembered(serve, db_url, tmp_path, 
     watched = Watched(
         ProviderModel(real, temperature=0) if model == "real" else FunctionModel(scripted)
     )
-    server = serve(watched, agent={"context_budget": 4000, "max_output_tokens": 40})
+    server = serve(watched, agent={"context_budget": 4000, "max_output_tokens": 200})
     url, key = f"{server.url}/v1", server.ada.headers["authorization"].split()[1]
     if client == "openai-python":
         answers = converse_in_python(url, key)

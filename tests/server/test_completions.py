@@ -431,7 +431,7 @@ def test_sampling_and_a_forced_tool_reach_the_provider_where_the_agent_sets_none
         wishes = {"temperature": 1, "top_p": 0.5, "stop": "END", "tool_choice": LOOK[0]}
         ask(serve(model).ada, [user("a")], tools=LOOK, **wishes)
     sent = [provider.last.body[name] for name in wishes]
-    assert sent == [0.25, 0.5, ["END"], {"type": "function", "function": {"name": "look"}}]
+    assert sent == [0.25, 0.5, ["END"], "required"]
 
 
 @sqlite_only

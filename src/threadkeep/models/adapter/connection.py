@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 import anyio.to_thread
+from msgspec.structs import replace
 from pydantic_ai import direct, exceptions
 from pydantic_ai import messages as ai
 from pydantic_ai.models import ModelRequestParameters
@@ -89,6 +90,9 @@ class Connection:
         model, dialect = self._model, self._dialect
         messages = [to_message(turn, dialect, model.system) for turn in conversation.turns]
         settings = self._settings(request, options)
+        if dialect.compatible and isinstance(forced := settings.get("tool_choice"), list):
+            # llama.cpp ignores a choice by name. With no other tool on offer, it is "required".
+            request = replace(request, tools=[t for t in request.tools if t.name in forced])
         if dialect.api == "anthropic" and (cache := settings.get("cache")):
             _mark_previous_request(messages, "1h" if cache == "1h" else "5m")
         arguments: dict[str, Any] = {
