@@ -130,3 +130,35 @@ def test_importing_the_library_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"asyncio", "numpy", "onnxruntime", "psycopg", "pydantic", "rich", "yaml"}
     assert not loaded & {"threadkeep.knowledge", "threadkeep.memory", "threadkeep.parsers"}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgres:/x",
+        "postgresql:secret",
+        "postgresql//ada:secret@db/x",
+        "sqlite:x.db",
+        "mysql:/x",
+        "host=db dbname=x password=secret",
+        "ada:secret@db/x",
+        "localhost:5432/x",
+        "$DATABASE_URL",
+        ":memory",
+        ":MEMORY:",
+        "file:x.db?mode=ro",
+    ],
+)
+def test_a_mistyped_address_makes_no_file(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ConfigError, match="mistyped") as refusal:
+        Store(url, embedder=None)
+    assert "secret" not in str(refusal.value)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["postgres.db", "2026-01-02T10:30.db", "ada@home.db", "./file:x"])
+def test_an_unusual_file_name_is_a_file(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Store(name, embedder=None).close()
+    assert (tmp_path / name).exists()

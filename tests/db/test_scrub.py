@@ -5,12 +5,15 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from threadkeep.db import open_database, scrub
+from tests.support.programs import wait_until
+from threadkeep import Store
+from threadkeep.db import open_database, retries, scrub
 from threadkeep.errors import StorageUnavailableError
 
 OWNERS = 40
@@ -173,6 +176,68 @@ def test_a_long_reader_is_reported_and_a_repeat_finishes(db, sqlite_url, monkeyp
             db.scrub()
     db.scrub()
     assert owners_in(sqlite_url) == {2}
+
+
+def test_readers_that_overlap_beside_a_writer_do_not_prevent_a_scrub(db, sqlite_url, monkeypatch):
+    monkeypatch.setattr(scrub, "WAIT_SECONDS", 20)
+    churn(db, random.Random(5), [1, 2], 1)
+    stop = threading.Event()
+
+    def read():
+        while not stop.is_set():
+            with db.read() as tx:
+                tx.all("SELECT count(*) FROM notes")
+                time.sleep(0.3)
+
+    def write():
+        while not stop.wait(0.01):
+            with db.write() as tx:
+                tx.run("INSERT INTO notes (body) VALUES ('more')")
+
+    threads = [threading.Thread(target=work) for work in (write, read, read)]
+    for thread in threads:
+        thread.start()
+        time.sleep(0.15)
+    try:
+        delete(db, 1)
+        db.scrub()
+        assert owners_in(sqlite_url) == {2}
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+
+
+def test_an_unfinished_scrub_finishes_by_itself(db, sqlite_url, monkeypatch):
+    monkeypatch.setattr(scrub, "WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.05)
+    churn(db, random.Random(4), [1, 2], 1)
+    with db.read() as tx:
+        tx.all("SELECT * FROM notes")
+        delete(db, 1)
+        with pytest.raises(StorageUnavailableError, match="by itself"):
+            db.scrub()
+    wait_until(lambda: owners_in(sqlite_url) == {2})
+
+
+DYING = """
+import os, sys
+from threadkeep import Message, Store
+store = Store(sys.argv[1], embedder=None)
+session = store.user("ada").session("s")
+session.append(Message("user", "<owner1>"))
+session.artifacts.save("large", b"<owner1>" * 300_000)
+store._resources.blobs.purge = lambda **_: os._exit(9)
+session.delete()
+"""
+
+
+def test_an_erasure_whose_process_died_is_finished_by_the_next(sqlite_url, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.05)
+    assert subprocess.run([sys.executable, "-c", DYING, sqlite_url]).returncode == 9
+    assert owners_in(sqlite_url) == {1}
+    with Store(sqlite_url, embedder=None):
+        wait_until(lambda: not owners_in(sqlite_url))
 
 
 def test_a_file_with_auto_vacuum_is_rebuilt_instead(sqlite_url):

@@ -1,3 +1,4 @@
+import fcntl
 import signal
 import subprocess
 import sys
@@ -48,8 +49,19 @@ def test_acknowledged_writes_survive_kill_9(db_url, open_store):
 
 def test_sqlite_waits_for_the_disk_and_never_checkpoints_by_itself(sqlite_url):
     with Store(sqlite_url, embedder=None) as store, store._resources.db.write() as tx:
-        names = ("journal_mode", "synchronous", "wal_autocheckpoint")
-        assert [tx.value(f"PRAGMA {name}") for name in names] == ["wal", 2, 0]
+        names = ("journal_mode", "synchronous", "fullfsync", "wal_autocheckpoint")
+        assert [tx.value(f"PRAGMA {name}") for name in names] == ["wal", 2, 1, 0]
+
+
+def test_files_are_flushed_from_the_drive_on_macos(store, tmp_path, monkeypatch):
+    asked = []
+    store.session("s").append(Message("user", "one"))
+    store.session("s").save(tmp_path / "s.json")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda _, command: asked.append(command))
+    store.session("s").save(tmp_path / "s.json")
+    assert asked == [51, 51]  # The file, and its folder.
 
 
 def test_the_write_ahead_log_stays_small(sqlite_url):

@@ -5,7 +5,8 @@ from contextlib import suppress
 import pytest
 
 from tests.support.programs import free_port, from_conda, skip_or_fail, wait_until
-from threadkeep import Agent, ConfigError, StorageError, StorageUnavailableError
+from tests.support.relay import Relay
+from threadkeep import Agent, ConfigError, ConflictError, StorageError, StorageUnavailableError
 from threadkeep.testing import FunctionModel
 from threadkeep.testing.contracts import MessageLogContract
 
@@ -72,6 +73,23 @@ def test_a_conversation_survives_killing_the_server(server):
         agent.run("lost", session=server.log("chat"))
     server.start()
     assert agent.run("two", session=server.log("chat")).text == "saw 3"
+
+
+@pytest.mark.parametrize("options", [{}, {"retry": None}], ids=["retrying", "plain"])
+def test_an_append_whose_reply_was_lost_is_no_conflict_and_is_stored_once(server, options):
+    import redis
+
+    from threadkeep.integrations.redis import RedisLog
+
+    with Relay(server.port) as relay:
+        log = RedisLog(redis.Redis("127.0.0.1", relay.port, **options), f"lost {options}")
+        log.append([b"one"], 0)
+        relay.lose_reply_to = b"two"
+        log.append([b"two"], 1)
+        assert relay.lose_reply_to is None
+        with pytest.raises(ConflictError):  # Another writer, with the same words.
+            log.append([b"two"], 1)
+        assert log.read(0, 9) == [b"one", b"two"]
 
 
 def test_mistakes_are_named(server):
