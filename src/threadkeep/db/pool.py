@@ -41,14 +41,16 @@ def new_deadline() -> float:
 
 
 class Slot(Generic[C]):
-    """The right to one of a pool's connections.
+    """The right to one of a pool's connections, for one transaction.
 
-    Ctrl-C can come between any two steps, also inside a `finally`. So a slot that is dropped
-    without having been given back is replaced by its finaliser.
+    Ctrl-C can come between any two steps, also inside a `finally`. So the pool watches each slot
+    through a weak reference, and replaces one that is dropped without having been given back.
     """
 
-    def __init__(self, pool: "Pool[C]") -> None:
-        self.pool, self.process = weakref.ref(pool), os.getpid()
+    __slots__ = ("__weakref__", "held", "number", "thread")
+
+    def __init__(self, number: int) -> None:
+        self.number = number
         self.thread: int | None = None
         self.held: C | None = None
 
@@ -59,10 +61,6 @@ class Slot(Generic[C]):
                 "The transaction was rolled back, because its thread began another one inside it."
             )
         return self.held
-
-    def __del__(self) -> None:
-        if (pool := self.pool()) is not None:
-            pool.replace(self)
 
 
 class Pool(Generic[C]):
@@ -91,42 +89,27 @@ class Pool(Generic[C]):
                 raise StorageError("The store is closed. Open a new Store.")
             # A kept connection is the database itself. It stays listed, so Ctrl-C cannot lose it.
             try:
-                slot.held = self._idle[-1] if self._at_fork == "keep" else self._idle.pop()
+                connection = self._idle[-1] if self._at_fork == "keep" else self._idle.pop()
             except IndexError:
-                slot.held = self._connect()
+                connection = self._connect()
                 if self._at_fork == "keep":
-                    self._idle.append(slot.held)
+                    self._idle.append(connection)
+            slot.held = self._in_use[slot.number] = connection
             return slot
         except BaseException:
             self.give_back(slot)
             raise
 
-    def give_back(self, slot: Slot[C]) -> None:
-        if slot.process == os.getpid():
-            try:
-                self._release_connection(slot, reusable=True)
-            finally:
-                slot.thread = None
-                self._hand_on(slot)
-
-    def _hand_on(self, slot: Slot[C]) -> None:
-        if self._line and not self._paused:
-            with suppress(IndexError):
-                return self._line.popleft().put(slot)
-        return self._free.put(slot)
-
-    def replace(self, slot: Slot[C]) -> None:
-        """End a slot whose holder will not give it back, and make a new one in its place."""
-        if slot.process == os.getpid():
-            slot.process, slot.thread = 0, None
-            try:
-                self._release_connection(slot, reusable=False)
-            finally:
-                self._add_slot()
+    def give_back(self, slot: Slot[C], *, reusable: bool = True) -> None:
+        """End a slot. Doing so again changes nothing."""
+        if self._slots[slot.number]() is slot:
+            slot.held = None
+            self._renew(slot.number, reusable)
 
     def close(self) -> None:
         """Close the idle connections now, and the others when they come back."""
         self._closed = True
+        self._replace_own_slots()
         if self._at_fork != "keep" or not self._free.empty():
             self._close_idle()
 
@@ -156,24 +139,47 @@ class Pool(Generic[C]):
 
     def _replace_own_slots(self) -> None:
         """A thread would wait for itself in vain. The traceback of a Ctrl-C keeps such slots."""
-        slots = [reference() for reference in self._slots]
+        slots = [reference() for reference in self._slots.values()]
         own = [slot for slot in slots if slot and slot.thread == threading.get_ident()]
         for slot in own:
-            self.replace(slot)
+            self.give_back(slot, reusable=False)
 
-    def _release_connection(self, slot: Slot[C], reusable: bool) -> None:
-        connection, slot.held, clean = slot.held, None, False
-        if connection is None:
+    def _replace_dropped(self, reference: "weakref.ref[Slot[C]]") -> None:
+        for number in [n for n, watched in self._slots.items() if watched is reference]:
+            self._renew(number, reusable=False)
+
+    def _renew(self, number: int, reusable: bool) -> None:
+        """Take back a slot's connection, and offer a new slot in its place."""
+        if self._process != os.getpid():
             return
-        if self._at_fork == "keep":
-            self._reset(connection)
-        else:
-            try:
-                clean = reusable and self._reset(connection)
-            finally:
-                self._idle.append(connection) if clean else connection.close()
+        try:
+            self._take_back(number, reusable)
+        except BaseException:
+            self._take_back(number, reusable=False)
+            raise
+        finally:
+            self._offer(number)
+
+    def _take_back(self, number: int, reusable: bool) -> None:
+        if (connection := self._in_use[number]) is None:
+            return
+        keep = self._at_fork == "keep"
+        clean = (reusable or keep) and self._reset(connection)
+        if not (clean or keep):
+            connection.close()
+        self._in_use[number] = None
+        if clean and not keep:
+            self._idle.append(connection)
         if self._closed:
             self._close_idle()
+
+    def _offer(self, number: int) -> None:
+        slot: Slot[C] = Slot(number)
+        self._slots[number] = weakref.ref(slot, self._replace_dropped)
+        if self._line and not self._paused:
+            with suppress(IndexError):
+                return self._line.popleft().put(slot)
+        return self._free.put(slot)
 
     def _close_idle(self) -> None:
         with suppress(IndexError):
@@ -181,18 +187,14 @@ class Pool(Generic[C]):
                 self._idle.pop().close()
 
     def _open_slots(self) -> None:
+        self._slots: dict[int, weakref.ref[Slot[C]]] = {}
         self._free: SimpleQueue[Slot[C]] = SimpleQueue()
         self._line: deque[SimpleQueue[Slot[C]]] = deque()
-        self._slots: list[weakref.ref[Slot[C]]] = []
+        self._in_use: list[C | None] = [None] * self._size
         self._drained: list[Slot[C]] = []
-        self._paused = False
-        for _ in range(self._size):
-            self._add_slot()
-
-    def _add_slot(self) -> None:
-        slot = Slot(self)
-        self._slots = [*(kept for kept in self._slots if kept()), weakref.ref(slot)]
-        self._free.put(slot)
+        self._paused, self._process = False, os.getpid()
+        for number in range(self._size):
+            self._offer(number)
 
     def _drain(self, patience: float) -> bool:
         """Hold new transactions back, and say whether those under way ended in time."""
@@ -243,7 +245,7 @@ def _after_fork(in_child: bool) -> None:
             pool._resume()
             continue
         if pool._at_fork == "forget":
-            _inherited.extend(pool._idle)
+            _inherited.extend([*pool._idle, *pool._in_use])
             pool._idle.clear()
         pool._open_slots()
     for lock in (_registry_lock, _fork_lock):

@@ -173,7 +173,7 @@ class Postgres(Database):
         for _ in range(_CONNECTIONS):
             if (slot := self._pool.take(deadline)).connection.is_live():
                 return slot
-            self._pool.replace(slot)
+            self._pool.give_back(slot, reusable=False)
         return self._pool.take(deadline)
 
     def _open_pipeline(self) -> Pipeline:

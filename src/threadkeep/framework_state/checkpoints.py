@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from threadkeep.db import Database, Tx, marks
+from threadkeep.db.views import SESSIONS
 from threadkeep.framework_state import values
 from threadkeep.framework_state.values import NewValue, StoredValue, Value
 from threadkeep.scope import Scope, SessionKey
@@ -224,7 +225,7 @@ def spaces(
     chosen = {column: value for column, value in given.items() if value is not None}
     with db.read() as tx:
         rows = tx.all(
-            "SELECT DISTINCT s.user_id, s.name, c.space FROM tk_sessions s "
+            f"SELECT DISTINCT s.user_id, s.name, c.space FROM {SESSIONS} s "
             "JOIN tk_checkpoints c ON c.session = s.id "
             f"WHERE {' AND '.join(f's.{column} = ?' for column in chosen)} ORDER BY 1, 2, 3",
             [*chosen.values()],
@@ -237,7 +238,7 @@ def owners(db: Database, app: str, thread: str) -> list[str]:
     held = " OR ".join(f"EXISTS (SELECT 1 FROM {name} WHERE session = s.id)" for name in _COLUMNS)
     with db.read() as tx:
         rows = tx.all(
-            f"SELECT user_id FROM tk_sessions s WHERE app = ? AND name = ? AND ({held})",
+            f"SELECT user_id FROM {SESSIONS} s WHERE app = ? AND name = ? AND ({held})",
             (app, thread),
         )
     return [user for (user,) in rows]
@@ -268,7 +269,7 @@ def of_runs(
             for run in runs
             for row in tx.all(
                 "SELECT s.user_id, s.name, c.space, c.name FROM tk_checkpoints c "
-                "CROSS JOIN tk_sessions s WHERE c.run_name = ? AND s.id = c.session AND s.app = ?",
+                f"CROSS JOIN {SESSIONS} s WHERE c.run_name = ? AND s.id = c.session AND s.app = ?",
                 (run, app),
             )
             if user in (None, row[0])

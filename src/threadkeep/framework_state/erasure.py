@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from threadkeep.db import Row, Tx, marks
+from threadkeep.db.views import SESSIONS
 from threadkeep.framework_state import checkpoints
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import Head
@@ -29,7 +30,7 @@ def erase_scope(tx: Tx, scope: Scope) -> None:
     for table in _SESSION_TABLES:
         tx.run(
             f"DELETE FROM {table} WHERE session IN "
-            "(SELECT id FROM tk_sessions WHERE app = ? AND user_id = ?)",
+            f"(SELECT id FROM {SESSIONS} s WHERE app = ? AND user_id = ?)",
             (scope.app, scope.user),
         )
     tx.run("DELETE FROM tk_shelf WHERE app = ? AND user_id = ?", (scope.app, scope.user))

@@ -10,7 +10,7 @@ from threadkeep.errors import ConflictError, NotFoundError
 from threadkeep.messages import Message, encode_message
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.sessions import heads, log, state
-from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.sessions.heads import Head
 from threadkeep.values import Json
 
 
@@ -62,22 +62,11 @@ def read(db: Database, key: SessionKey, count: int | None) -> Snapshot | None:
 
 def read_all(db: Database, app: str, user: str | None) -> list[Snapshot]:
     """The sessions of one user or of all users, each with its last message."""
-    where = "app = ? AND user_id " + ("<> ''" if user is None else "= ?")
-    params = (app,) if user is None else (app, user)
     with db.read() as tx:
-        states: dict[tuple[str, int], dict[str, Json]] = {}
-        for user_id, session, name, value in tx.all(
-            f"SELECT user_id, session, key, value FROM tk_state WHERE {where}", params
-        ):
-            states.setdefault((user_id, session), {})[name] = msgspec.json.decode(value)
+        states = state.read_by_owner(tx, app, user)
         shared = state.read_values(tx, Scope(app), 0)
         snapshots = []
-        for last, *row in tx.all(
-            f"SELECT (SELECT message FROM tk_entries e WHERE e.id = s.id * {SPAN} + s.revision), "
-            f"{heads.COLUMNS} FROM tk_sessions s WHERE {where} AND name IS NOT NULL",
-            params,
-        ):
-            head = Head(*row)
+        for head, last in heads.with_last_message(tx, app, user):
             own = (states.get((head.user_id, owner), {}) for owner in (0, head.id))
             messages = [last] if last else _tail(tx, head, 1)
             snapshots.append(Snapshot(head, messages, States(shared, *own)))

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.db import Database, Row, Tx
+from threadkeep.db.views import SESSIONS
 from threadkeep.errors import ConflictError, NotFoundError
 from threadkeep.messages import Message, encode_message
 from threadkeep.scope import Scope, SessionKey, check_id
@@ -45,7 +46,7 @@ _COLUMNS = "t.revision, t.label, t.updated_at, t.record, t.details"
 def read(db: Database, key: SessionKey) -> Tree | None:
     with db.read() as tx:
         row = tx.one(
-            f"SELECT {_COLUMNS} FROM tk_sessions s JOIN tk_trees t ON t.session = s.id "
+            f"SELECT {_COLUMNS} FROM {SESSIONS} s JOIN tk_trees t ON t.session = s.id "
             "WHERE s.app = ? AND s.user_id = ? AND s.name = ?",
             (key.scope.app, key.scope.user, key.name),
         )

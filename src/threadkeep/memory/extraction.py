@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.db import Tx, usage_totals
+from threadkeep.db.views import SESSIONS
 from threadkeep.memory import turn_index, versions
 from threadkeep.memory.facts import Editor
 from threadkeep.memory.proposals import Proposal
@@ -233,7 +234,7 @@ def erase_below_floor(tx: Tx, head: Head) -> None:
 def of_scope(tx: Tx, scope: Scope, limit: int | None, after: str | None) -> Page[Extraction]:
     rows = tx.all(
         "SELECT x.id, s.name, x.first, x.state, x.attempts, x.outcome FROM tk_extractions x "
-        f"JOIN tk_sessions s ON s.id = x.id / {SPAN} WHERE x.app = ? AND x.user_id = ? "
+        f"JOIN {SESSIONS} s ON s.id = x.id / {SPAN} WHERE x.app = ? AND x.user_id = ? "
         "AND x.id < ? ORDER BY x.id DESC LIMIT ?",
         (scope.app, scope.user, read_cursor(after, int) if after else 2**63 - 1, fetch_size(limit)),
     )
@@ -249,3 +250,8 @@ def of_scope(tx: Tx, scope: Scope, limit: int | None, after: str | None) -> Page
         ),
         lambda row: row[0],
     )
+
+
+def count_pending(tx: Tx, app: str) -> int:
+    sql = "SELECT count(*) FROM tk_extractions WHERE state = 'pending' AND app = ?"
+    return int(tx.value(sql, (app,)))

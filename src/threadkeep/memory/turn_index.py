@@ -21,6 +21,7 @@ from msgspec import Struct
 from threadkeep import limits
 from threadkeep.db import Database, Row, Tx, marks
 from threadkeep.db.base import Query
+from threadkeep.db.views import ENTRIES, SESSIONS
 from threadkeep.errors import StorageError
 from threadkeep.memory.statements.indexing import LOOK_BACK, statement_items
 from threadkeep.messages import Message, decode_message
@@ -40,12 +41,12 @@ _FORGOTTEN = """
     WHERE app = ? AND user_id = ?
 """
 _EXCEPTIONS = f"""
-    SELECT 'private', id * {SPAN}, id * {SPAN} + revision, 0, 0 FROM tk_sessions
+    SELECT 'private', id * {SPAN}, id * {SPAN} + revision, 0, 0 FROM {SESSIONS} s
     WHERE app = ? AND user_id = ? AND private = 1
     UNION ALL
     SELECT CASE s.private WHEN 0 THEN 'kept' WHEN 1 THEN 'kept privately' ELSE 'dropped' END,
         d.after, d.upto, 0, 0
-    FROM tk_dropped_turns d LEFT JOIN tk_sessions s ON s.id = d.holder
+    FROM tk_dropped_turns d LEFT JOIN {SESSIONS} s ON s.id = d.holder
     WHERE d.app = ? AND d.user_id = ?
     UNION ALL {_FORGOTTEN}
 """
@@ -112,8 +113,8 @@ def homes(tx: Tx, entries: Iterable[int]) -> dict[int, Home]:
         return {}
     rows = tx.all(
         "SELECT 0, s.private, s.id, d.session, d.after, d.upto, s.name FROM tk_dropped_turns d "
-        f"JOIN tk_sessions s ON s.id = d.holder WHERE d.session IN ({marks(sessions)}) UNION ALL "
-        f"SELECT 1, private, id, id, id * {SPAN}, id * {SPAN} + revision, name FROM tk_sessions "
+        f"JOIN {SESSIONS} s ON s.id = d.holder WHERE d.session IN ({marks(sessions)}) UNION ALL "
+        f"SELECT 1, private, id, id, id * {SPAN}, id * {SPAN} + revision, name FROM {SESSIONS} s "
         f"WHERE id IN ({marks(sessions)})",
         sessions * 2,
     )
@@ -183,17 +184,17 @@ HEAVY_BYTES = 512 * limits.KB
 _BEHIND = f"""
     SELECT s.id, coalesce(p.indexed, s.base), s.revision,
         CASE WHEN p.session IS NULL AND (s.parent IS NOT NULL OR s.floor > 0) OR EXISTS (
-            SELECT 1 FROM tk_entries e WHERE e.back_to IS NOT NULL
+            SELECT 1 FROM {ENTRIES} e WHERE e.back_to IS NOT NULL
             AND e.id > s.id * {SPAN} + coalesce(p.checked, 0) AND e.id <= s.id * {SPAN} + s.revision
         ) THEN 1 ELSE 0 END,
         s.updated_at
-    FROM tk_sessions s LEFT JOIN tk_indexed_sessions p ON p.session = s.id WHERE s.unindexed = 1
+    FROM {SESSIONS} s LEFT JOIN tk_indexed_sessions p ON p.session = s.id WHERE s.unindexed = 1
 """
 _PROGRESS = (
     "INSERT INTO tk_indexed_sessions (session, app, user_id, indexed, checked) "
     "VALUES (?, ?, ?, ?, ?) ON CONFLICT (session) DO UPDATE "
 )
-_SPAN = "FROM tk_entries WHERE id > ? AND id <= ?"
+_SPAN = f"FROM {ENTRIES} e WHERE id > ? AND id <= ?"
 _EARLIER = f"SELECT id, CASE WHEN length(message) <= {HEAVY_BYTES} THEN message END {_SPAN}"
 
 _in_background: set[tuple[Database, Scope, tuple[int, ...] | None]] = set()
@@ -418,7 +419,7 @@ def _advance(tx: Tx, scope: Scope, piece: _Piece) -> bool:
     """Record a piece as indexed, unless it has been indexed or erased since it was read."""
     lag, origin = piece.lag, piece.lag.session * SPAN
     row = tx.one(
-        f"SELECT coalesce(p.indexed, s.base), (SELECT count(*) {_SPAN}) FROM tk_sessions s "
+        f"SELECT coalesce(p.indexed, s.base), (SELECT count(*) {_SPAN}) FROM {SESSIONS} s "
         "LEFT JOIN tk_indexed_sessions p ON p.session = s.id WHERE s.id = ?",
         (origin + max(lag.indexed - LOOK_BACK, 0), origin + piece.upto, lag.session),
     )
@@ -430,11 +431,7 @@ def _advance(tx: Tx, scope: Scope, piece: _Piece) -> bool:
         _PROGRESS + "SET indexed = excluded.indexed",
         (lag.session, scope.app, scope.user, lag.indexed, 0),
     )
-    # A writer holds this row until it commits a higher revision, so its flag is never lost.
-    tx.run(
-        "UPDATE tk_sessions SET unindexed = 0 WHERE id = ? AND revision = ?",
-        (lag.session, lag.indexed),
-    )
+    heads.mark_indexed(tx, lag.session, lag.indexed)
     return True
 
 
@@ -451,7 +448,7 @@ def index_matches(db: Database, scope: Scope, lags: Sequence[Lag], query: str) -
     """Index the best matches among the turns that `lags` have left, the newest being read first."""
     if not (best := _best(db, lags, query)):
         return
-    chosen = f"FROM tk_entries WHERE id IN ({marks(best)})"
+    chosen = f"FROM {ENTRIES} e WHERE id IN ({marks(best)})"
     with db.read() as tx:
         stored: dict[int, bytes] = dict(tx.all(f"SELECT id, message {chosen}", best))
     found = _turns(spoken_in([(id, stored.get(id)) for id in best]))[:_TURNS]
@@ -487,7 +484,7 @@ def _unindexed(db: Database, lags: Sequence[Lag]) -> Iterator[Row]:
             current_cancellation().check()
             with db.read() as tx:
                 rows = tx.all(
-                    "SELECT id, message FROM tk_entries WHERE id > ? AND id <= ? "
+                    f"SELECT id, message FROM {ENTRIES} e WHERE id > ? AND id <= ? "
                     "AND length(message) <= ? ORDER BY id DESC",
                     (origin + max(upto - _BATCH, lag.indexed), origin + upto, HEAVY_BYTES),
                 )

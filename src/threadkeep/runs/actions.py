@@ -15,9 +15,11 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from threadkeep.db import Tx
+from threadkeep.db import Row, Tx
+from threadkeep.db.views import SESSIONS
 from threadkeep.messages import Message, ToolCall, ToolResult
 from threadkeep.runs.records import PausedState
+from threadkeep.scope import Scope
 from threadkeep.values import Json, from_micros
 
 ActionState: TypeAlias = Literal["approval", "ready", "started", "input", "unknown"]
@@ -130,3 +132,20 @@ def save(tx: Tx, session: int, action: Action) -> None:
 
 def delete(tx: Tx, session: int, action: Action) -> None:
     tx.run("DELETE FROM tk_actions WHERE session = ? AND id = ?", (session, action.id))
+
+
+def sessions_with_any(tx: Tx, scope: Scope, after: int) -> list[Row]:
+    """The id, name and user of the sessions that have actions: a user's, or the whole app's."""
+    owner, params = ("AND user_id = ?", [scope.user]) if scope.user else ("", [])
+    return tx.all(
+        f"SELECT DISTINCT session, name, user_id FROM tk_actions CROSS JOIN {SESSIONS} s "
+        f"WHERE s.id = session AND session > ? AND app = ? {owner} ORDER BY session",
+        (after, scope.app, *params),
+    )
+
+
+def count_approvals(tx: Tx, app: str) -> int:
+    """How many calls in an app wait for an approval that has not expired."""
+    sql = f"SELECT body FROM tk_actions CROSS JOIN {SESSIONS} s WHERE s.id = session AND app = ?"
+    found = (msgspec.json.decode(body, type=Action) for (body,) in tx.all(sql, (app,)))
+    return sum(action.state == "approval" and not action.expired(tx.now) for action in found)

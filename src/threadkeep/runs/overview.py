@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.db import Database, Tx, marks
+from threadkeep.db.views import SESSIONS
 from threadkeep.messages import ToolCall
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.runs import actions, expiry, records
@@ -115,7 +116,7 @@ def list_runs(tx: Tx, wanted: RunFilter, limit: int | None, after: str | None) -
     index = "{use_open_runs_index}" if is_open else ""
     rows = tx.all(
         f"SELECT s.name, s.user_id, {columns} FROM tk_runs AS r {index} "
-        f"JOIN tk_sessions s ON s.id = r.id / {SPAN} WHERE {' AND '.join(where)} "
+        f"JOIN {SESSIONS} s ON s.id = r.id / {SPAN} WHERE {' AND '.join(where)} "
         "ORDER BY r.id DESC LIMIT ?",
         (*params, fetch_size(limit)),
     )
@@ -171,3 +172,9 @@ def _prune(tx: Tx, ids: list[int]) -> int:
             (*ids, *sessions),
         )
     return len(ids)
+
+
+def count_open(tx: Tx, app: str) -> dict[str, int]:
+    """How many unfinished runs an app has in each state."""
+    source = "FROM tk_runs {use_open_runs_index} WHERE finished_at IS NULL AND app = ?"
+    return dict(tx.all(f"SELECT state, count(*) {source} GROUP BY state", (app,)))

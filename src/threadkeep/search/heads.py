@@ -137,3 +137,20 @@ def count_missing(tx: Tx, head: Head, space: Space | None, most: int = 2**62) ->
 def batches(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
     """Slices that are short enough to be the parameters of one statement."""
     return (values[start : start + size] for start in range(0, len(values), size))
+
+
+_MISSING_VECTORS = """
+    SELECT CAST(coalesce(sum((
+        SELECT count(*) FROM tk_items i WHERE i.collection = c.id
+        AND i.revision > CASE WHEN c.filled_space = s.id THEN c.filled ELSE 0 END
+        AND i.hidden = 0 AND i.digest IS NOT NULL
+        AND (SELECT 1 FROM tk_vectors v WHERE v.item = i.id AND v.space = s.id) IS NULL
+    )), 0) AS BIGINT)
+    FROM tk_collections c JOIN tk_spaces s ON s.app = c.app AND s.active = 1
+    WHERE c.app = ? AND (c.filled < c.revision OR c.filled_space <> s.id)
+"""
+
+
+def count_missing_vectors(tx: Tx, app: str) -> int:
+    """How many of an app's items lack their vector. It reads only collections that are behind."""
+    return int(tx.value(_MISSING_VECTORS, (app,)))

@@ -6,6 +6,7 @@ from types import EllipsisType
 import msgspec
 
 from threadkeep.db import Row, Tx, marks
+from threadkeep.db.views import ENTRIES
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit
 from threadkeep.messages import Message, Text, decode_message
@@ -19,7 +20,7 @@ from threadkeep.values import Json, from_micros
 _READ = (
     "SELECT i.id, i.key, i.fields, i.body, g.body, e.message FROM tk_items i "
     "LEFT JOIN tk_groups g ON g.collection = i.collection AND g.key = i.group_key "
-    "LEFT JOIN tk_entries e ON e.id = i.entry WHERE "
+    f"LEFT JOIN {ENTRIES} e ON e.id = i.entry WHERE "
 )
 _IN_COLLECTION = (
     "i.collection = (SELECT id FROM tk_collections WHERE app = ? AND user_id = ? AND name = ?)"

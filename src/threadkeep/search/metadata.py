@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Raw, Struct
 
 from threadkeep.db import Tx, marks
+from threadkeep.db.views import ENTRIES
 from threadkeep.filters import compile_filter
 from threadkeep.search.heads import Head, batches
 from threadkeep.search.scan import Array
@@ -21,10 +22,10 @@ _PAGE = 4096
 _REMEMBERED_FILTERS = 8
 _VALUE_OVERHEAD_BYTES = 120
 # An item with no tags has no metadata, and the chunks of a document have that of their group.
-_SELECT = """
+_SELECT = f"""
     SELECT i.id, i.group_key, CASE
         WHEN length(i.tags) = 0 THEN NULL
-        WHEN i.entry IS NOT NULL THEN (SELECT e.message FROM tk_entries e WHERE e.id = i.entry)
+        WHEN i.entry IS NOT NULL THEN (SELECT e.message FROM {ENTRIES} e WHERE e.id = i.entry)
         WHEN i.group_key IS NULL THEN i.body
     END FROM tk_items i WHERE i.collection = ? AND i.revision > ? AND i.revision <= ?
     AND i.hidden = 0

@@ -5,8 +5,10 @@ Membership is never cached, so that its end takes effect at once in every proces
 
 from collections.abc import Iterable
 
-from threadkeep.db import Tx
+from threadkeep.db import Row, Tx
 from threadkeep.scope import Scope, check_id
+
+_OF_GROUP = "app = ? AND user_id = ?"
 
 
 def groups_of(tx: Tx, scope: Scope, only: bool | Iterable[str] = True) -> list[Scope]:
@@ -28,3 +30,39 @@ def readable(
     """The scope itself, then its groups, then the app."""
     app = [scope.shared] if shared and scope.user else []
     return [scope, *groups_of(tx, scope, groups), *app]
+
+
+def add_member(tx: Tx, group: Scope, user: str, may_write: bool) -> Row:
+    """Add a member or set their right, and return them as `members` does."""
+    return tx.all(
+        "INSERT INTO tk_members (app, user_id, member, may_write, added_at) "
+        "VALUES (?, ?, ?, ?, ?) ON CONFLICT (app, user_id, member) "
+        "DO UPDATE SET may_write = excluded.may_write RETURNING member, may_write, added_at",
+        (group.app, group.user, user, int(may_write), tx.now),
+    )[0]
+
+
+def remove_member(tx: Tx, group: Scope, user: str) -> bool:
+    sql = f"DELETE FROM tk_members WHERE {_OF_GROUP} AND member = ? RETURNING member"
+    return bool(tx.all(sql, (group.app, group.user, user)))
+
+
+def members(tx: Tx, group: Scope, after: str, count: int) -> list[Row]:
+    """Each member's id, whether they may write, and when they were added, in the order of ids."""
+    return tx.all(
+        f"SELECT member, may_write, added_at FROM tk_members WHERE {_OF_GROUP} "
+        "AND member > ? ORDER BY member LIMIT ?",
+        (group.app, group.user, after, count),
+    )
+
+
+def may_write(tx: Tx, group: Scope, user: str) -> bool:
+    """Whether a user is a member of a group who may write to it."""
+    sql = f"SELECT may_write FROM tk_members WHERE {_OF_GROUP} AND member = ?"
+    return bool(tx.value(sql, (group.app, group.user, user)))
+
+
+def erase_memberships(tx: Tx, scope: Scope) -> None:
+    """End all the memberships of a user, or all those in a group."""
+    column = "member" if scope.group is None else "user_id"
+    tx.run(f"DELETE FROM tk_members WHERE app = ? AND {column} = ?", (scope.app, scope.user))

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from threadkeep.db import Database, Row, Tx, marks
+from threadkeep.db.views import ENTRIES
 from threadkeep.errors import ConflictError, EmbedderError, EmbedderMismatchError
 from threadkeep.messages import decode_message
 from threadkeep.models.embedders.base import Embedder, unit_vectors
@@ -25,7 +26,7 @@ from threadkeep.search.ranking import Calibration, calibrate
 from threadkeep.search.scan import Array
 from threadkeep.threads import Task, current_cancellation
 
-_MESSAGE = "(SELECT e.message FROM tk_entries e WHERE e.id = i.{})"
+_MESSAGE = f"(SELECT e.message FROM {ENTRIES} e WHERE e.id = i.{{}})"
 SOURCE = f"i.fields, i.body, {_MESSAGE.format('entry')}, {_MESSAGE.format('lead')}"
 """The columns that `texts_of` reads."""
 

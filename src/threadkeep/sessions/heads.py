@@ -227,3 +227,42 @@ def list_sessions(
         lambda row: describe(row[0], msgspec.json.decode(row[1])),
         lambda row: (row[0].updated_at, row[0].id),
     )
+
+
+def mark_indexed(tx: Tx, session: int, revision: int) -> None:
+    """A writer holds the row until it commits a higher revision, so its own mark is never lost."""
+    sql = "UPDATE tk_sessions SET unindexed = 0 WHERE id = ? AND revision = ?"
+    tx.run(sql, (session, revision))
+
+
+def count_unindexed(tx: Tx, app: str) -> int:
+    """How many users' sessions have messages that the search index lacks."""
+    sql = "SELECT count(*) FROM tk_sessions WHERE unindexed = 1 AND app = ? AND user_id > ''"
+    return int(tx.value(sql, (app,)))
+
+
+def lock_all(tx: Tx, scope: Scope) -> list[Head]:
+    """Lock every session of a scope, the deleted ones that forks still read too."""
+    sql = f"SELECT {COLUMNS} FROM tk_sessions WHERE app = ? AND user_id = ? ORDER BY id"
+    return [Head(*row) for row in tx.all(sql + " {for_update}", (scope.app, scope.user))]
+
+
+def with_last_message(tx: Tx, app: str, user: str | None) -> list[tuple[Head, bytes | None]]:
+    """The sessions of one user or of all, each with its last entry if that is its own message."""
+    rows = tx.all(
+        f"SELECT (SELECT message FROM tk_entries e WHERE e.id = s.id * {SPAN} + s.revision), "
+        f"{COLUMNS} FROM tk_sessions s "
+        f"WHERE app = ? AND user_id {'<>' if user is None else '='} ? AND name IS NOT NULL",
+        (app, user or ""),
+    )
+    return [(Head(*row[1:]), row[0]) for row in rows]
+
+
+def list_forks(tx: Tx, key: SessionKey, after: int, count: int) -> list[Head]:
+    """The sessions that point at this one, oldest first, from the id after `after`."""
+    rows = tx.all(
+        f"SELECT {COLUMNS} FROM tk_sessions WHERE parent = {ID_BY_KEY} "
+        "AND name IS NOT NULL AND id > ? ORDER BY id LIMIT ?",
+        (key.scope.app, key.scope.user, key.name, after, count),
+    )
+    return [Head(*row) for row in rows]

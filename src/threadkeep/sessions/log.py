@@ -78,6 +78,17 @@ def overwrite(tx: Tx, id: int, column: Literal["message", "record"], data: bytes
     return bool(tx.one(f"UPDATE tk_entries SET {column} = ? WHERE id = ? RETURNING 1", (data, id)))
 
 
+def insert_rows(tx: Tx, rows: Iterable[Row]) -> None:
+    """Store rows as `read_rows` gives them. The caller sets the session's revision."""
+    tx.many(_INSERT, rows)
+
+
+def erase_sessions(tx: Tx, sessions: Sequence[Head]) -> None:
+    """Delete locked sessions with their entries. All their forks must be among them."""
+    tx.many("DELETE FROM tk_entries WHERE id BETWEEN ? AND ?", [head.id_range for head in sessions])
+    tx.many("DELETE FROM tk_sessions WHERE id = ?", [(head.id,) for head in sessions])
+
+
 def _advance(tx: Tx, head: Head, count: int) -> None:
     head.revision += count
     if not head.unindexed:

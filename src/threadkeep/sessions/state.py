@@ -35,6 +35,18 @@ def read_values(tx: Tx, scope: Scope, session: int) -> dict[str, Json]:
     return {key: msgspec.json.decode(value) for key, value in rows}
 
 
+def read_by_owner(tx: Tx, app: str, user: str | None) -> dict[tuple[str, int], dict[str, Json]]:
+    """The state of one user or of all, and of their sessions, by user and session."""
+    found: dict[tuple[str, int], dict[str, Json]] = {}
+    for user_id, session, key, value in tx.all(
+        "SELECT user_id, session, key, value FROM tk_state "
+        f"WHERE app = ? AND user_id {'<>' if user is None else '='} ?",
+        (app, user or ""),
+    ):
+        found.setdefault((user_id, session), {})[key] = msgspec.json.decode(value)
+    return found
+
+
 def write_values(tx: Tx, scope: Scope, session: int, values: Mapping[str, bytes]) -> None:
     tx.many(
         "INSERT INTO tk_state (app, user_id, session, key, value) VALUES (?, ?, ?, ?, ?) "
@@ -53,6 +65,12 @@ def copy_values(tx: Tx, scope: Scope, source: int, target: int) -> None:
 
 def delete_values(tx: Tx, scope: Scope, session: int) -> None:
     tx.run(f"DELETE FROM tk_state WHERE {_OWNER}", (scope.app, scope.user, session))
+
+
+def erase_scope(tx: Tx, scope: Scope) -> None:
+    """Delete a user's state, and that of their sessions."""
+    tx.lock("state", scope.app, scope.user)
+    tx.run("DELETE FROM tk_state WHERE app = ? AND user_id = ?", (scope.app, scope.user))
 
 
 class State:

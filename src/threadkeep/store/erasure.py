@@ -18,15 +18,13 @@ from threadkeep.memory import erasure as memory
 from threadkeep.memory.forgetting import journal
 from threadkeep.runs import overview, records
 from threadkeep.scope import Scope, SessionKey
-from threadkeep.search import items
-from threadkeep.sessions import fingerprints, forks, heads, history, ranges, state
+from threadkeep.search import items, owners
+from threadkeep.sessions import fingerprints, forks, heads, history, log, ranges, state
 from threadkeep.sessions.heads import Head
 from threadkeep.store import tokens
 from threadkeep.store.resources import Resources
 from threadkeep.store.returned import CopiesOfSession
 from threadkeep.store.transfer.catalogue import has_data
-
-_OWNER = "app = ? AND user_id = ?"
 
 
 def delete_session(
@@ -72,27 +70,23 @@ def clear_session(resources: Resources, key: SessionKey) -> None:
 def erase_user(resources: Resources, scope: Scope) -> bool:
     """Erase a user or a group, and say whether it had any data."""
     with _erasing(resources, scope) as tx:
-        owner = (scope.app, scope.user)
         found = has_data(tx, scope, memberships=True)
-        sql = f"SELECT {heads.COLUMNS} FROM tk_sessions WHERE {_OWNER} ORDER BY id {{for_update}}"
-        sessions = [Head(*row) for row in tx.all(sql, owner)]
+        sessions = heads.lock_all(tx, scope)
         for head in sessions:
             fingerprints.erase(tx, head.id, head.revision)
             if head.runs:
                 _delete_runs(resources, tx, head)
-        tx.lock("state", *owner)
-        tx.run(f"DELETE FROM tk_state WHERE {_OWNER}", owner)
+        state.erase_scope(tx, scope)
         versions.erase_scope(tx, scope)
         hosted.erase_scope(tx, scope)
         memory.erase_scope(tx, scope)
         documents.erase_scope(tx, scope)
         items.erase_scope(tx, scope)
         tokens.erase_scope(tx, scope)
-        _erase_memberships(tx, scope)
+        owners.erase_memberships(tx, scope)
         usage_totals.anonymise(tx, scope)
         # By id: on PostgreSQL a session may have been begun since, and that one stays whole.
-        tx.many("DELETE FROM tk_entries WHERE id BETWEEN ? AND ?", [h.id_range for h in sessions])
-        tx.many("DELETE FROM tk_sessions WHERE id = ?", [(head.id,) for head in sessions])
+        log.erase_sessions(tx, sessions)
     return found
 
 
@@ -128,12 +122,6 @@ def _log_eraser(resources: Resources, key: SessionKey) -> Callable[..., None]:
         memory.erase_turns(tx, head, erased)
 
     return erase
-
-
-def _erase_memberships(tx: Tx, scope: Scope) -> None:
-    """End all the memberships of a user, or all those in a group."""
-    column = "member" if scope.group is None else "user_id"
-    tx.run(f"DELETE FROM tk_members WHERE app = ? AND {column} = ?", (scope.app, scope.user))
 
 
 def _delete_runs(resources: Resources, tx: Tx, head: Head) -> None:

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from threadkeep.aio import awaitable
 from threadkeep.arguments import checked
-from threadkeep.db import Row, Tx
+from threadkeep.db import Row
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, check_id
+from threadkeep.search import owners
 from threadkeep.store.resources import Resources
 from threadkeep.store.transfer.reports import ExportReport, Progress
 from threadkeep.values import from_micros
@@ -18,8 +19,6 @@ from threadkeep.values import from_micros
 if TYPE_CHECKING:
     from threadkeep.knowledge import Knowledge
     from threadkeep.memory import Memory
-
-_OF_GROUP = "app = ? AND user_id = ?"
 
 
 class Member(Struct, frozen=True):
@@ -65,13 +64,7 @@ class Group:
         """Make a user a member, or set whether a member may write."""
         member = check_id(user_id, "user id")
         with self._db.write() as tx:
-            (row,) = tx.all(
-                "INSERT INTO tk_members (app, user_id, member, may_write, added_at) "
-                "VALUES (?, ?, ?, ?, ?) ON CONFLICT (app, user_id, member) "
-                "DO UPDATE SET may_write = excluded.may_write "
-                "RETURNING member, may_write, added_at",
-                (self.scope.app, self.scope.user, member, int(may_write), tx.now),
-            )
+            row = owners.add_member(tx, self.scope, member, may_write)
         return _member(row)
 
     def remove(self, user_id: str) -> bool:
@@ -81,21 +74,13 @@ class Group:
         have quoted of it is withdrawn.
         """
         with self._db.write() as tx:
-            removed = tx.all(
-                f"DELETE FROM tk_members WHERE {_OF_GROUP} AND member = ? RETURNING member",
-                (self.scope.app, self.scope.user, check_id(user_id, "user id")),
-            )
-        return bool(removed)
+            return owners.remove_member(tx, self.scope, check_id(user_id, "user id"))
 
     def members(self, *, limit: int | None = None, after: str | None = None) -> Page[Member]:
         """The users who were added, by id."""
         start = "" if after is None else read_cursor(after, str)
         with self._db.read() as tx:
-            rows = tx.all(
-                f"SELECT member, may_write, added_at FROM tk_members WHERE {_OF_GROUP} "
-                "AND member > ? ORDER BY member LIMIT ?",
-                (self.scope.app, self.scope.user, start, fetch_size(limit)),
-            )
+            rows = owners.members(tx, self.scope, start, fetch_size(limit))
         return page_of(rows, limit, _member, lambda row: row[0])
 
     def export(
@@ -119,10 +104,7 @@ class Group:
     aerase = awaitable(erase)
 
 
-def may_write(tx: Tx, group: Scope, user: str) -> bool:
-    """Whether a user is a member of a group who may write to it."""
-    sql = f"SELECT may_write FROM tk_members WHERE {_OF_GROUP} AND member = ?"
-    return bool(tx.value(sql, (group.app, group.user, user)))
+may_write = owners.may_write
 
 
 def _member(row: Row) -> Member:

@@ -8,7 +8,7 @@ from threadkeep.context.report import reviews
 from threadkeep.models.base import Citable
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.recall.refs import References
-from threadkeep.runs import overview
+from threadkeep.runs import actions, overview
 from threadkeep.runs.actions import PendingAction
 from threadkeep.sessions import heads
 from threadkeep.sessions.history import StoredHistory
@@ -58,27 +58,17 @@ def origin(session: Session) -> Branch | None:
 
 def forks(session: Session, limit: int | None, after: str | None) -> Page[Branch]:
     """The sessions whose `origin` this is, oldest first."""
-    key = session._key
     with session.store._resources.db.read() as tx:
-        rows = tx.all(
-            f"SELECT id, name, base FROM tk_sessions WHERE parent = {heads.ID_BY_KEY} "
-            "AND name IS NOT NULL AND id > ? ORDER BY id LIMIT ?",
-            (key.scope.app, key.scope.user, key.name, _start(after), fetch_size(limit)),
-        )
-    return page_of(rows, limit, lambda row: Branch(row[1], row[2]), lambda row: row[0])
+        found = heads.list_forks(tx, session._key, _start(after), fetch_size(limit))
+    return page_of(found, limit, lambda h: Branch(h.name or "", h.base), lambda h: h.id)
 
 
 def waiting(view: ScopedView, limit: int | None, after: str | None) -> Page[Waiting]:
     """The sessions of a user, or of the whole app, in which a call waits. Oldest first."""
     scope, size = view.scope, fetch_size(limit)
-    owner, params = ("AND user_id = ?", [scope.user]) if scope.user else ("", [])
     found: list[tuple[int, Waiting]] = []
     with view.store._resources.db.read() as tx:
-        for id, name, user in tx.all(
-            "SELECT DISTINCT session, name, user_id FROM tk_actions CROSS JOIN tk_sessions s "
-            f"WHERE s.id = session AND session > ? AND app = ? {owner} ORDER BY session",
-            (_start(after), scope.app, *params),
-        ):
+        for id, name, user in actions.sessions_with_any(tx, scope, _start(after)):
             if calls := overview.pending(tx, id):
                 found.append((id, Waiting(user or None, name, calls)))
             if len(found) == size:

@@ -15,7 +15,6 @@ from threadkeep.artifacts.sources import chunks_of
 from threadkeep.artifacts.versions import Owner
 from threadkeep.context.record import renumber_record
 from threadkeep.db import Tx
-from threadkeep.db.backup import tables
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import encode_message
 from threadkeep.runs import unsettled
@@ -155,7 +154,7 @@ def _write_log(tx: Tx, head: Head, saved: SavedSession) -> None:
             rows.append((head.row_id(position), None, item, None, None))
         else:
             raise InvalidInputError(f"entry {position} takes back messages that are not there")
-    tx.many(tables()["tk_entries"].insert, rows)
+    log.insert_rows(tx, rows)
     pins = sorted({pin for pin in saved.pins if 0 < pin - saved.floor <= len(rows)})
     limits.check("The session", len(pins), limits.PINS_PER_SESSION, "pinned messages")
     heads.update(
