@@ -24,6 +24,7 @@ from .context import Summarize as Summarize
 from .context import Window as Window
 from .context import estimate_tokens as estimate_tokens
 from .context import extractive_summary as extractive_summary
+from .context.block import MemoryBlock as MemoryBlock
 from .errors import AgentChangedError as AgentChangedError
 from .errors import ArgumentTypeError as ArgumentTypeError
 from .errors import CommandConflictError as CommandConflictError

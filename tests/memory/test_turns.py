@@ -17,8 +17,9 @@ from threadkeep import (
     ToolCall,
     ToolResult,
 )
-from threadkeep.memory import recall, turn_index
-from threadkeep.sessions import heads
+from threadkeep.memory import search, turn_index
+from threadkeep.memory.sight import Asker
+from threadkeep.sessions import heads, ranges
 
 
 def say(session, *texts):
@@ -30,12 +31,15 @@ def found(hits):
     return sorted((hit.session_id, hit.text) for hit in hits)
 
 
-def recalled(session, query, **options):
+def recalled(session, query, window=None, held=(), turns=True, k=1000, **options):
     resources = session.store._resources
     with resources.db.read() as tx:
         head = heads.find(tx, session._key)
-    options = {"session": head and head.id, "k": 1000, "wait": None, **options}
-    return recall.search_for_turn(resources.index, session._key.scope, query, **options)
+    seen = [(position - 1, position) for position in held]
+    seen += [] if window is None else [(max(window - 1, 0), heads.SPAN - 1)]
+    asker = Asker(head and head.id, ranges.union(seen), scan_backlog=True)
+    options["kind"] = None if turns else ["fact", "entity"]
+    return search.find(resources.index, session._key.scope, query, k, options, asker)
 
 
 def test_a_turn_is_found_as_soon_as_it_is_written(ada, open_store):

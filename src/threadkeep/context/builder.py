@@ -126,6 +126,8 @@ class ContextBuilder:
         # A character for each token of room is about a quarter of it.
         if options.max_characters > (room := self._settings.room):
             options = replace(options, max_characters=max(room, 10))
+        if options.profile > room // 2:
+            options = replace(options, profile=room // 2)
         return Recaller(
             self._references.index(),
             self._references.scope,
@@ -303,7 +305,7 @@ class ContextBuilder:
             turns = not isinstance(self._policy, NoHistory)
             before = transcript.groups[max(index - _EARLIER_MESSAGES, 0) : index] if turns else []
             self._found = self.recaller.gather(
-                asked[0].messages[0].text,
+                asked[0].messages[0],
                 [group.messages[0] for group in before],
                 window_start=draft.layout.start,
                 turns=turns,

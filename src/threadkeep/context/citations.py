@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from threadkeep.context.condense import parse_json
 from threadkeep.context.planner import Plan
 from threadkeep.context.record import Quote, Record
-from threadkeep.context.render import Renderer, quote_text, quotes_block
+from threadkeep.context.render import Renderer, quote_text, quotes_block, text_of, today_text
 from threadkeep.context.transcript import Transcript
 from threadkeep.messages import Message, Text
 from threadkeep.recall.gather import Found
@@ -23,6 +23,8 @@ class Recalled(Struct, frozen=True):
     """The window's quotes that bear on this turn too."""
     notices: tuple[Quote, ...] = ()
     """A quote that no longer holds is part of the prefix, so it stays, and these withdraw it."""
+    held: Mapping[str, Quote] = {}
+    today: str = ""
 
     @property
     def answering(self) -> bool:
@@ -77,13 +79,13 @@ def recalled(
         if ref in stale and ref not in found.again
     )
     near_misses = [evidence for evidence in found.near_misses if evidence.ref not in held]
-    return Recalled([*found.new, *near_misses], tuple(again), tuple(notices))
+    return Recalled([*found.new, *near_misses], tuple(again), tuple(notices), held, found.today)
 
 
 def tokens_needed(recalled: Recalled, numbered: int, renderer: Renderer) -> int:
     """The room that all of it would take."""
     costs = _costs(recalled, numbered, renderer)
-    return sum(costs) + renderer.quote_tokens(quotes_block(())) if costs else 0
+    return sum(costs) + _frame_tokens(recalled, renderer) if costs else 0
 
 
 def place(recalled: Recalled, numbered: int, plan: Plan, renderer: Renderer) -> TurnQuotes:
@@ -93,27 +95,58 @@ def place(recalled: Recalled, numbered: int, plan: Plan, renderer: Renderer) -> 
     layout = plan.draft.layout
     if not plan.draft.tally.history_messages and not layout.summarised:
         numbered = 0  # No earlier citation is in sight.
-    free, dropped = plan.free - renderer.quote_tokens(quotes_block(())), 0
+    free, dropped = plan.free - _frame_tokens(recalled, renderer), 0
     items: list[Quote | Evidence] = [*recalled.notices, *recalled.new]
-    quotes = []
+    notices, fitting, present = list[Quote](), list[Evidence](), {*recalled.held}
     for item, cost in zip(items, _costs(recalled, numbered, renderer), strict=True):
-        if cost > free:
+        if cost > free or (isinstance(item, Evidence) and not present.issuperset(item.later)):
             dropped += cost
             continue
         free -= cost
         if isinstance(item, Evidence):
-            numbered += 1
-            score = round(item.hit.score, 4)
-            item = Quote(layout.turn, numbered, item.ref, score, item.pinned, owned=True)
-        quotes.append(item)
-    return TurnQuotes(numbered, tuple(quotes), recalled.again, dropped)
+            fitting.append(item)
+            present.add(item.ref)
+        else:
+            notices.append(item)
+    quotes = (*notices, *number(recalled, fitting, layout.turn, numbered))
+    return TurnQuotes(numbered + len(fitting), quotes, recalled.again, dropped)
+
+
+def number(recalled: Recalled, chosen: Sequence[Evidence], turn: int, numbered: int) -> list[Quote]:
+    """Quotes for some of what was recalled, under the numbers that follow `numbered`."""
+    held = {ref: quote.number for ref, quote in recalled.held.items()}
+    numbers = held | {item.ref: n for n, item in enumerate(chosen, numbered + 1)}
+    quotes = [
+        Quote(
+            turn,
+            n,
+            item.ref,
+            round(item.hit.score, 4),
+            item.pinned,
+            owned=True,
+            older=tuple(numbers[ref] for ref in item.older if ref in numbers),
+            later=tuple(held[ref] for ref in item.later if ref in held),
+        )
+        for n, item in enumerate(chosen, numbered + 1)
+    ]
+    if any(item.hit.at for item in chosen):
+        quotes[0] = replace(quotes[0], today=recalled.today)
+    return quotes
+
+
+def _frame_tokens(recalled: Recalled, renderer: Renderer) -> int:
+    today = renderer.quote_tokens(today_text(recalled.today)) if recalled.new else 0
+    return renderer.quote_tokens(quotes_block(())) + today
 
 
 def _costs(recalled: Recalled, numbered: int, renderer: Renderer) -> list[int]:
-    """The tokens of each notice, then of each new item under the highest number it could get."""
+    """The tokens of each notice, then of each new item with the highest numbers it could get."""
     highest = numbered + len(recalled.new)
     texts = [quote_text(notice.number, None, outdated=True) for notice in recalled.notices]
-    texts += [quote_text(highest, evidence.hit) for evidence in recalled.new]
+    for item in recalled.new:
+        later = tuple(highest for ref in item.later if ref in recalled.held)
+        links = Quote(0, highest, "", owned=True, older=(highest,) * len(item.older), later=later)
+        texts.append(text_of(links, item.hit))
     return [renderer.quote_tokens(text) for text in texts]
 
 

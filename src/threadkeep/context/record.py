@@ -61,6 +61,12 @@ class Quote(Struct, frozen=True, array_like=True):
     """It only says that the earlier quote with its number no longer holds."""
     owned: bool = False
     """Whether it says whose the item is. Version 1's did not, and must render as they did."""
+    today: str = ""
+    """The user's weekday and date, on the first quote of a turn that has dated ones."""
+    older: tuple[int, ...] = ()
+    """The numbers of the quotes that it may replace."""
+    later: tuple[int, ...] = ()
+    """The numbers of earlier turns' quotes that may replace it."""
 
     @property
     def answers(self) -> bool:

@@ -10,7 +10,7 @@ from threadkeep.aio import awaitable
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.hits import Hit, Hits
-from threadkeep.memory import entities, extraction, facts, search, turn_index, versions
+from threadkeep.memory import entities, extraction, facts, profile, search, turn_index, versions
 from threadkeep.memory.facts import Editor, FactOptions, Fields
 from threadkeep.memory.forgetting import erase, journal, traces
 from threadkeep.memory.records import (
@@ -23,6 +23,7 @@ from threadkeep.memory.records import (
     Status,
 )
 from threadkeep.memory.search import SearchOptions
+from threadkeep.memory.sight import Asker
 from threadkeep.memory.versions import Version
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, SessionKey, check_id
@@ -79,7 +80,7 @@ class Entities:
         """The entities that best match by name, description or attributes."""
         options: search.SearchOptions = {"kind": "entity", "category": type, "shared": False}
         options["groups"] = False
-        hits = search.find(self._index, self._scope, query, k, options, search.Asker())
+        hits = search.find(self._index, self._scope, query, k, options, Asker())
         with self._db.read() as tx:
             return [e for h in hits for e in entities.select(tx, self._scope, "id = ?", (h.id,))]
 
@@ -101,6 +102,7 @@ class Entities:
 
 
 _Facts = list[Fact]
+_Hits = list[Hit]
 
 
 class Memory:
@@ -146,7 +148,26 @@ class Memory:
         `as_of`, `shared`, `groups` and `proposals`. The bounds are `min_relevance`,
         `max_characters`, `max_candidates` and `wait`. See `SearchOptions` for the rest.
         """
-        return search.find(self.index, self.scope, query, k, options, search.Asker())
+        return search.find(self.index, self.scope, query, k, options, Asker())
+
+    def profile(self, room: int = profile.ROOM) -> _Hits:
+        """What every request of this user carries, in order: pinned facts, facts and statements.
+
+        `room` is in characters, as in `Recall(profile=...)`.
+        """
+        return profile.hits(self.index, self.scope, check_count(room, "room"))
+
+    def pin(self, item: Hit | str) -> None:
+        """Keep a statement or a fact in the profile. Give its hit, its `ref` or a fact's id."""
+        profile.mark(self.index, self.scope, item, "pin")
+
+    def exclude(self, item: Hit | str) -> None:
+        """Take a statement or a fact out of the profile. It is still recalled when it matters."""
+        profile.mark(self.index, self.scope, item, "exclude")
+
+    def unpin(self, item: Hit | str) -> None:
+        """Undo `pin` or `exclude`, so that the item's own worth decides again."""
+        profile.mark(self.index, self.scope, item, "unpin")
 
     def get(
         self, id: str | None = None, *, key: str | None = None, as_of: datetime | None = None
@@ -296,12 +317,17 @@ class Memory:
             lags = turn_index.behind(tx, self.scope) if self.scope.user else []
         turn_index.catch_up(self._db, self.scope, lags)
         self.index.fill(turn_index.collection_of(self.scope), progress=progress)
+        self.index.fill(turn_index.statements_of(self.scope), mirror=False)
 
     def _edit(self, change: Callable[[Editor], Version]) -> Fact:
         with self._db.write() as tx:
             return versions.describe(tx, self.scope, [change(Editor(tx, self.scope))])[0]
 
     aadd = awaitable(add)
+    aprofile = awaitable(profile)
+    apin = awaitable(pin)
+    aexclude = awaitable(exclude)
+    aunpin = awaitable(unpin)
     aadd_many = awaitable(add_many)
     asearch = awaitable(search)
     aget = awaitable(get)
@@ -418,7 +444,7 @@ class ModelMemory:
     def hits(self, query: str, k: int = 5) -> Hits:
         """What `search` finds, as hits."""
         k = min(check_count(k, "k", 1), _MOST_HITS)
-        asker = search.Asker(self._session.name if self._session else None, skip_latest=True)
+        asker = Asker(self._session.name if self._session else None, skip_latest=True)
         return search.find(self._index, self._scope, query, k, self._options, asker)
 
     def _edit(

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from threadkeep.db import Tx, marks
-from threadkeep.hits import Hit, Hits
+from threadkeep.hits import Hit
 from threadkeep.memory import search, turn_index
+from threadkeep.memory.sight import Asker
+from threadkeep.memory.statements.refs import parts_of, statement_hit, turn_ref
 from threadkeep.memory.turn_index import collection_of
 from threadkeep.scope import Scope
-from threadkeep.search import Index, items, owners
+from threadkeep.search import items, owners
 from threadkeep.sessions import ranges
-from threadkeep.sessions.heads import SPAN
+from threadkeep.sessions.heads import SPAN, Head
 
 _STILL_TRUE = """
     SELECT old.user_id, old.id, old.version FROM tk_facts old JOIN tk_facts f
@@ -24,35 +26,11 @@ _PINNED = (
 )
 
 
-def search_for_turn(
-    index: Index,
-    scope: Scope,
-    query: str,
-    *,
-    session: int | None,
-    window: int | None = None,
-    held: Iterable[int] = (),
-    turns: bool = True,
-    k: int = 10,
-    wait: float | None = 0.2,
-    min_relevance: float = 0.0,
-    max_characters: int | None = None,
-    exclude_refs: Iterable[str] = (),
-) -> Hits:
-    """Search what a session may recall, catching up for at most about `wait` seconds.
-
-    Its own messages from the position `window` on, and at the positions `held`, are left out.
-    """
-    seen = [(position - 1, position) for position in held]
-    seen += [] if window is None else [(max(window - 1, 0), SPAN - 1)]
-    options: search.SearchOptions = {
-        "kind": None if turns else ["fact", "entity"],
-        "wait": wait,
-        "min_relevance": min_relevance,
-        "max_characters": max_characters,
-    }
-    asker = search.Asker(session, ranges.union(seen), tuple(exclude_refs), scan_backlog=True)
-    return search.find(index, scope, query, k, options, asker)
+def asker_of(session: Head | None, window_start: int) -> Asker:
+    """A session whose request holds its pinned messages, and all from `window_start` on."""
+    held = [(position - 1, position) for position in (session.pinned if session else ())]
+    held.append((max(window_start - 1, 0), SPAN - 1))
+    return Asker(session.id if session else None, ranges.union(held), scan_backlog=True)
 
 
 def pinned(tx: Tx, scope: Scope) -> list[Hit]:
@@ -69,14 +47,33 @@ def pinned(tx: Tx, scope: Scope) -> list[Hit]:
 
 def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
     """What refs of any kind named, or None for each that has been erased or forgotten since."""
-    hits = search.with_sessions(tx, items.resolve(tx, scope, refs))
+    parts = [parts_of(ref) for ref in refs]
+    wholes = [ref for ref, some in zip(refs, parts, strict=True) if not some]
+    wholes += dict.fromkeys(turn_ref(part.entry) for some in parts for part in some)
+    hits = search.with_sessions(tx, items.resolve(tx, scope, wholes))
     if not any(hit and hit.kind == "turn" for hit in hits):
-        return hits
-    gone = turn_index.forgotten(tx, scope)
-    return [
-        None if hit and hit.kind == "turn" and ranges.contains(gone, search.entry_of(hit)) else hit
-        for hit in hits
-    ]
+        return [None if some else hits.pop(0) for some in parts]
+    found, hidden = (
+        dict(zip(wholes, hits, strict=True)),
+        turn_index.read_hidden(tx.all(*turn_index.hidden_query(scope))),
+    )
+    resolved = []
+    for ref, some in zip(refs, parts, strict=True):
+        hit = statement_hit(some, found) if some else found[ref]
+        resolved.append(None if hit and hit.kind == "turn" and is_forgotten(ref, hidden) else hit)
+    return resolved
+
+
+def is_forgotten(ref: str, hidden: turn_index.Hidden) -> bool:
+    """Of a turn or a statement. A statement outlives the forgetting of others in its turn."""
+    if not (parts := parts_of(ref)):
+        return ranges.contains(hidden.forgotten, int(ref.rpartition(":")[2]))
+    return any(
+        start < part.end and part.start < stop
+        for part in parts
+        if ranges.contains(hidden.forgotten, part.entry)
+        for start, stop in hidden.parts.get(part.entry, [(part.start, part.end)])
+    )
 
 
 def outdated(tx: Tx, scope: Scope, refs: Iterable[str]) -> set[str]:

@@ -10,14 +10,15 @@ from msgspec.structs import replace
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit, Hits
-from threadkeep.memory import entities, facts, turn_index, versions
+from threadkeep.memory import entities, turn_index, versions
 from threadkeep.memory.records import Entity
+from threadkeep.memory.sight import Asker, Sight, caught_up
 from threadkeep.memory.turn_index import collection_of
 from threadkeep.memory.versions import OWNER
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.search import Collection, Filter, Index, items, owners
 from threadkeep.sessions import forks, heads, ranges
-from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.sessions.heads import SPAN
 from threadkeep.sessions.ranges import Ranges
 from threadkeep.values import Json, check_count, check_seconds, to_micros
 
@@ -48,8 +49,6 @@ def put_first(tx: Tx, scope: Scope, query: str, hits: Hits) -> None:
 
 MemoryKind = Literal["turn", "fact", "entity"]
 _KINDS = get_args(MemoryKind)
-# While a session's window holds its newest turns, this many may wait to be indexed together.
-_DEFERRED_TURNS = 16
 
 
 class SearchOptions(TypedDict, total=False):
@@ -87,30 +86,8 @@ class SearchOptions(TypedDict, total=False):
     """The most seconds to spend on catching up. By default, as long as it takes."""
 
 
-_PASSED_ON = ("min_relevance", "max_characters", "max_candidates", "mode", "vector", "explain")
-
-
-class Asker(Struct, frozen=True):
-    """The session on whose behalf a search is made, and what it has no need to be told."""
-
-    session: int | str | None = None
-    held: Ranges = []
-    """The positions of its log that it still sees."""
-    refs: tuple[str, ...] = ()
-    skip_latest: bool = False
-    """Whether it also sees the user's latest message and what follows, wherever they are."""
-    scan_backlog: bool = False
-    """Whether turns that there was no time to index are still looked through for its words."""
-
-
-class _Sight(Struct, frozen=True):
-    """What the asking session holds, what is hidden, and what is not indexed yet."""
-
-    session: int
-    stored: Ranges
-    own: Ranges
-    hidden: turn_index.Hidden
-    lags: list[turn_index.Lag]
+_PASSED_ON = {"min_relevance", "max_characters", "max_candidates", "wait"}
+_PASSED_ON |= {"mode", "vector", "explain"}
 
 
 class _Plan(Struct):
@@ -127,29 +104,34 @@ def find(
         known = ", ".join(SearchOptions.__annotations__)
         raise InvalidInputError(f"Unknown option {min(unknown)!r}. The options are: {known}.")
     kinds = _kinds(options.get("kind"))
-    reach = check_count(options.get("neighbours", 0), "neighbours")
+    check_count(options.get("neighbours", 0), "neighbours")
     if (wait := options.get("wait")) is not None:
         wait = check_seconds(wait, "wait")
     if (only := options.get("session")) is not None:
         asker = Asker(check_id(only, "session id"))
-    db, began = index.db, time.monotonic()
-
-    with db.read() as tx:
-        if isinstance(asker.session, str):
-            asker = _by_id(tx, SessionKey(scope, asker.session), asker)
-        sight = _look(tx, scope, asker)
-        plan = _plan(tx, scope, kinds, options, sight, asker)
-    lags = [] if "turn" not in kinds or _can_wait(sight, asker) else sight.lags
-    complete = turn_index.catch_up(db, scope, lags, wait and wait / 2)
-    if not complete and asker.scan_backlog:
-        turn_index.index_matches(db, scope, lags, query)
-    if any(lag.reshaped for lag in lags):
-        with db.read() as tx:
-            plan = _plan(tx, scope, kinds, options, _look(tx, scope, asker), asker)
-
-    bounds: dict[str, Any] = {name: v for name, v in options.items() if name in _PASSED_ON}
+    began = time.monotonic()
+    sight = caught_up(index.db, scope, asker, query, wait and wait / 2, "turn" in kinds)
     left = wait and max(wait - (time.monotonic() - began), 0)
-    hits = index.search(plan.collections, query, k=k, filter=plan.filter, wait=left, **bounds)
+    return find_in_sight(index, scope, query, k, options | {"wait": left}, sight)
+
+
+def find_in_sight(
+    index: Index,
+    scope: Scope,
+    query: str,
+    k: int,
+    options: SearchOptions,
+    sight: Sight,
+    utc_offset: int = 0,
+) -> Hits:
+    """Search with options that are checked, once the turns have been caught up on."""
+    db, only, reach = index.db, options.get("session"), options.get("neighbours", 0)
+    with db.read() as tx:
+        plan = _plan(tx, scope, options, sight)
+    bounds: dict[str, Any] = {name: v for name, v in options.items() if name in _PASSED_ON}
+    hits = index.search(
+        plan.collections, query, k=k, filter=plan.filter, utc_offset=utc_offset, **bounds
+    )
     if any(hit.kind == "turn" for hit in hits):
         with db.read() as tx:
             # Privacy is checked again: another process may have indexed more since the plan.
@@ -160,7 +142,7 @@ def find(
                     hits[i] = hit = replace(hit, session_id=only)
                 if hit.kind == "turn" and reach:
                     hits[i] = _with_neighbours(tx, scope, hit, reach, plan)
-    if not complete:
+    if not sight.complete:
         hits.degraded = hits.degraded or "Some turns are still being indexed."
     return hits
 
@@ -198,60 +180,13 @@ def _kinds(kind: object) -> list[Any]:
     return kinds
 
 
-def _by_id(tx: Tx, key: SessionKey, asker: Asker) -> Asker:
-    if (head := heads.find(tx, key)) is None:
-        return replace(asker, session=None)
-    if asker.skip_latest and (latest := facts.latest_user_entry(tx, head)):
-        asker = replace(asker, held=[(latest % SPAN - 1, SPAN - 1)])
-    return replace(asker, session=head.id)
-
-
-def _look(tx: Tx, scope: Scope, asker: Asker) -> _Sight:
-    """It takes one round trip, unless the session is a fork."""
-    session = asker.session if isinstance(asker.session, int) else 0
-    queries = [
-        turn_index.hidden_query(scope),
-        turn_index.behind_query(scope if scope.user else [session]),
-    ]
-    if session:
-        queries += [heads.by_id(session, lock=False), forks.retractions_query(session)]
-    hidden, lags, *about = tx.together(*queries)
-    stored: Ranges = []
-    own: Ranges = []
-    if about and about[0] and (head := Head(*about[0][0])).scope == scope:
-        stored = forks.stored(tx, head)
-        own = forks.despite(stored, about[1])
-    if not scope.user and (storing := forks.storing(stored)) != [session]:
-        lags = tx.all(*turn_index.behind_query(storing)) if storing else []
-    return _Sight(session, stored, own, turn_index.read_hidden(hidden), turn_index.read_lags(lags))
-
-
-def _can_wait(sight: _Sight, asker: Asker) -> bool:
-    """Whether the asker holds all that is not indexed, so that it need not pay a commit yet."""
-    return all(
-        lag.session == sight.session
-        and not lag.reshaped
-        and lag.revision - lag.indexed < _DEFERRED_TURNS
-        and not ranges.without([(lag.indexed, lag.revision)], asker.held)
-        for lag in sight.lags
-    )
-
-
-def _plan(
-    tx: Tx,
-    scope: Scope,
-    kinds: list[Any],
-    options: SearchOptions,
-    sight: _Sight,
-    asker: Asker,
-) -> _Plan:
-    only = options.get("session") is not None
+def _plan(tx: Tx, scope: Scope, options: SearchOptions, sight: Sight) -> _Plan:
+    kinds, only = _kinds(options.get("kind")), options.get("session") is not None
     groups, shared = options.get("groups", True), options.get("shared", True)
     scopes = owners.readable(tx, scope, groups=groups, shared=shared)
     collections = [collection_of(searched) for searched in scopes]
     own, hidden = sight.own, sight.hidden
-    excluded = hidden.forgotten + forks.at_positions(own, asker.held)
-    excluded += ranges.without(ranges.union(hidden.turns + sight.stored), own)
+    excluded = hidden.forgotten + sight.held + sight.barred
     withheld = _facts_from(tx, scope, ranges.without(hidden.private, own), "AND confirmed = 0")
     if not scope.user and "turn" in kinds:
         collections += [collection_of(scope, session) for session in forks.storing(own)]
@@ -270,7 +205,6 @@ def _plan(
         keys=_facts_from(tx, scope, own) if only else None,
         entries=own if only or not scope.user else None,
         exclude_keys=withheld,
-        exclude_refs=asker.refs,
         exclude_entries=ranges.union(excluded),
         since=_micros(options.get("since")),
         until=_micros(options.get("until")),

@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from threadkeep.db import Tx
-from threadkeep.db.base import Params, marks
+from threadkeep.db import Database, Tx
+from threadkeep.db.base import Params, Query, marks
 from threadkeep.errors import NotFoundError
 from threadkeep.memory import turn_index
 from threadkeep.memory.records import Author, Fact, Source, Status
@@ -21,6 +21,7 @@ from threadkeep.values import from_micros
 Stored: TypeAlias = Literal["active", "retracted", "proposed", "rejected"]
 OWNER = "app = ? AND user_id = ?"
 _IDS_PER_QUERY = 500
+_UNINDEXED = "key IS NOT NULL AND key_indexed = 0"
 
 
 class Version(Struct, kw_only=True):
@@ -60,7 +61,8 @@ class Version(Struct, kw_only=True):
 _FIELDS = Version.__struct_fields__[:-1]
 _COLUMNS = ", ".join(_FIELDS)
 _INSERT = (
-    f"INSERT INTO tk_facts (app, user_id, digest, {_COLUMNS}) VALUES (?, ?, ?, {marks(_FIELDS)})"
+    f"INSERT INTO tk_facts (app, user_id, digest, key_indexed, {_COLUMNS}) "
+    f"VALUES (?, ?, ?, 1, {marks(_FIELDS)})"
 )
 
 
@@ -160,6 +162,20 @@ def index(tx: Tx, scope: Scope, found: Sequence[Version]) -> None:
         items.put(tx, collection_of(scope), batch)
 
 
+def unindexed_keys_query(scope: Scope) -> Query:
+    """Finds which of a user and the app have facts whose keys version 1 did not index."""
+    where = f"app = ? AND user_id IN (?, '') AND {_UNINDEXED}"
+    return f"SELECT DISTINCT user_id FROM tk_facts WHERE {where}", (scope.app, scope.user)
+
+
+def index_keys(db: Database, scope: Scope) -> None:
+    with db.write() as tx:
+        lock(tx, scope)
+        index(tx, scope, select(tx, scope, _UNINDEXED, ()))
+        sql = f"UPDATE tk_facts SET key_indexed = 1 WHERE {OWNER} AND {_UNINDEXED}"
+        tx.run(sql, (scope.app, scope.user))
+
+
 def _item(version: Version, names: dict[str, str]) -> Item:
     tags = {
         "category": version.category,
@@ -171,7 +187,7 @@ def _item(version: Version, names: dict[str, str]) -> Item:
         "fact",
         version.text.decode(),
         at=version.said_at,
-        context=", ".join(names[entity] for entity in version.entities),
+        context=", ".join(filter(None, (version.key, *map(names.get, version.entities)))),
         tags={name: value for name, value in tags.items() if value},
         metadata=msgspec.json.decode(version.metadata),
         details={

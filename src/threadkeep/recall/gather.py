@@ -6,6 +6,7 @@ What searches is imported on first use, since a program with no recall never nee
 import logging
 import time
 from collections.abc import Awaitable, Collection, Iterable, Sequence
+from datetime import UTC, datetime
 from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
@@ -22,11 +23,19 @@ from threadkeep.recall.refs import Evidence, evidence_of, split_ref
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import Head
 from threadkeep.threads import Task, current_cancellation
-from threadkeep.values import Json, check_count, check_seconds, clean_json, clean_text
+from threadkeep.values import (
+    Json,
+    check_count,
+    check_seconds,
+    clean_json,
+    clean_text,
+    from_micros,
+    utc_offset_of,
+)
 
 if TYPE_CHECKING:
     from threadkeep.knowledge import Reranker
-    from threadkeep.recall.followups import FollowUp
+    from threadkeep.recall.memories import Memories
     from threadkeep.search import Index
 
 
@@ -91,17 +100,20 @@ def _storable(hit: Hit | str) -> Hit:
 # One long turn must not crowd out the rest, and a scrap of one helps nobody.
 _LONGEST_ITEM = 2_000
 _SHORTEST_EXCERPT = 200
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 class Recall(Struct, frozen=True, kw_only=True):
     """What an agent looks up before it answers: `Agent(recall=Recall(...))`."""
 
     memory: bool = True
-    """Facts, entities and past turns."""
+    """The profile, statements, facts, entities and past turns."""
+    profile: int = 2_400
+    """The characters of the profile that every request carries. 0 turns it off."""
     documents: bool = True
     """The user's documents and the app's."""
     max_items: int = 8
-    """Pinned facts come on top of these."""
+    """The profile, pinned facts and statements come on top of these."""
     max_characters: int = 8_000
     min_relevance: float = 0.5
     """The default is the score from which the ranker takes a hit to bear on its query."""
@@ -121,6 +133,7 @@ class Recall(Struct, frozen=True, kw_only=True):
     """What a grounded agent says when nothing is relevant."""
 
     def __post_init__(self) -> None:
+        check_count(self.profile, "profile")
         check_count(self.max_items, "max_items", 1)
         limits.check("max_items", self.max_items, limits.SEARCH_RESULTS // 4, "items")
         check_count(self.max_characters, "max_characters", 10)
@@ -148,18 +161,15 @@ class Found(Struct):
     """The evidence for one question."""
 
     new: list[Evidence] = []
-    """To be sent now: pinned facts, then the rest, best first."""
+    """To be sent now: pinned facts, the profile, then the rest, best first."""
     again: list[str] = []
     """The references that the request already holds, and that bear on this question too."""
     near_misses: list[Evidence] = []
     """For a grounded agent: passages that fell just short of relevance."""
     notes: list[str] = []
     """What went wrong, for the report. They hold no user's text."""
-    supported: bool = False
-    """Whether any of it is a relevant document, or a fact that no model made up.
-
-    A past turn is not, or a question would vouch for itself the second time that it is asked.
-    """
+    today: str = ""
+    """The user's own weekday and date."""
 
 
 def recall_options(value: bool | Recall) -> Recall | None:
@@ -190,42 +200,71 @@ class Recaller:
 
     def gather(
         self,
-        question: str,
+        message: Message | str,
         earlier: Sequence[Message],
         *,
         window_start: int,
         turns: bool = True,
         held: Collection[str] = (),
     ) -> Found:
-        """The evidence for a turn's question.
+        """The evidence for a turn's message, with the profile.
 
         Args:
             earlier: The last few messages before it, in which a follow-up finds its subject.
             window_start: The session's turns from this position on are in the request already.
-            turns: Whether past turns may be recalled at all.
+            turns: Whether past turns and statements may be recalled at all.
             held: The references that the request carries from earlier turns.
         """
         self._window_start, self._turns = window_start, turns
-        found = Found()
-        query, hits = self._relevant(question, earlier, found)
-        self._select(found, query, self._pinned(), hits, held)
+        message = Message("user", message) if isinstance(message, str) else message
+        found, options = Found(), self.options
+        deadline = time.monotonic() + options.catch_up_seconds
+        memory = self._memory(message, earlier, deadline)
+        query, hits = self._relevant(message.text, earlier, memory, deadline, found)
+        self._select(found, query, memory.pinned() if memory else [], hits, held)
+        if memory is not None:
+            found.new, again = memory.with_statements(found.new, held)
+            found.again = list(dict.fromkeys((*found.again, *again)))
+        offset = memory.utc_offset if memory else utc_offset_of(message.at or datetime.now(UTC))
+        today = from_micros(time.time_ns() // 1000, offset).date()
+        found.today = f"{_WEEKDAYS[today.weekday()]} {today}"
         return found
 
     def search(self, query: str) -> Found:
         """The evidence for a query that the model wrote."""
-        found = Found()
-        self._select(found, query, [], self._relevant(query, (), found)[1], ())
+        found, deadline = Found(), time.monotonic() + self.options.catch_up_seconds
+        memory = self._memory(Message("user", query), (), deadline)
+        self._select(found, query, [], self._relevant(query, (), memory, deadline, found)[1], ())
+        if memory is not None:
+            found.new = memory.with_changes(found.new)
         return found
 
+    def _memory(
+        self, message: Message, earlier: Sequence[Message], deadline: float
+    ) -> "Memories | None":
+        if self._index is None or not self.options.memory:
+            return None
+        from threadkeep.memory.recall import asker_of
+        from threadkeep.recall.memories import Memories
+
+        asker = asker_of(self._session, self._window_start)
+        return Memories(
+            self._index, self._scope, self.options, asker, message, earlier, self._turns, deadline
+        )
+
     def _relevant(
-        self, question: str, earlier: Sequence[Message], found: Found
+        self,
+        question: str,
+        earlier: Sequence[Message],
+        memory: "Memories | None",
+        deadline: float,
+        found: Found,
     ) -> tuple[str, list[Hit]]:
         """The question made to stand alone, and its hits, best first."""
         from threadkeep.knowledge.search import rerank
         from threadkeep.recall.followups import follow_up
 
         options, notes = self.options, found.notes
-        deadline = time.monotonic() + options.catch_up_seconds
         follow = follow_up(question, earlier)
         query = question if follow is None else f"{follow.subject}\n{question}"
         # What a retriever returns cannot be checked, so it inherits a subject only if that is sure.
@@ -233,13 +272,13 @@ class Recaller:
         user, timeout = self._scope.user or None, options.retriever_timeout
         retrieval = Retrieval(options.retrievers, asked, self._k, user, timeout)
         results = [
+            memory.search(follow, self._k) if memory else Hits(),
             self._documents(question, earlier, deadline, found),
-            self._memories(question, follow, deadline),
         ]
         notes += dict.fromkeys(hits.degraded for hits in results if hits.degraded)
         # A question that was often asked before matches those turns best of all. So memory and
         # documents take turns, and neither can crowd the other out.
-        hits = _by_turns(sorted(filter(None, results), key=lambda hits: -hits[0].score))
+        hits = _by_turns(sorted(filter(None, results[::-1]), key=lambda hits: -hits[0].score))
         hits = _distinct(_by_turns([hits, *retrieval.results(notes)]))
         if options.reranker is not None:
             try:
@@ -270,40 +309,6 @@ class Recaller:
         found.near_misses = [evidence_of(hit, question, longest, pinned=True) for hit in missed]
         return hits
 
-    def _memories(self, question: str, follow: "FollowUp | None", deadline: float) -> Hits:
-        from threadkeep.memory import recall as memory
-
-        index, options, session = self._index, self.options, self._session
-        if index is None or not options.memory or not question.strip():
-            return Hits()
-        if follow is not None and follow.own and not (follow.points and len(follow.own) == 1):
-            follow = None  # It names enough to be searched by itself.
-        if follow is not None:
-            # By its own words, "how do I fix it?" would find every fix there is.
-            empty = follow.points and not follow.own
-            question = follow.subject if empty else f"{follow.subject}\n{question}"
-        hits = memory.search_for_turn(
-            index,
-            self._scope,
-            question,
-            session=session.id if session else None,
-            window=self._window_start,
-            held=session.pinned if session else (),
-            turns=self._turns,
-            k=self._k,
-            wait=max(deadline - time.monotonic(), 0),
-            min_relevance=options.min_relevance,
-        )
-        return Hits([hit for hit in hits if not follow or follow.accepts(hit.text)], hits.degraded)
-
-    def _pinned(self) -> list[Hit]:
-        from threadkeep.memory import recall as memory
-
-        if self._index is None or not self.options.memory:
-            return []
-        with self._index.db.read() as tx:
-            return memory.pinned(tx, self._scope)
-
     def _select(
         self, found: Found, query: str, pinned: list[Hit], hits: list[Hit], held: Collection[str]
     ) -> None:
@@ -333,15 +338,14 @@ class Recaller:
                     evidence = evidence_of(hit, query, room)
                 found.new.append(evidence)
                 room -= len(evidence.hit.text)
-            else:
-                continue
-            found.supported |= hit.kind != "turn" and hit.confirmed
 
 
 def _held_as(ref: str, holding: dict[str, list[str]]) -> str | None:
     """The held reference that already shows the middle of this one's text."""
     whole, span = split_ref(ref)
     for other in holding.get(whole, ()):
+        if other.startswith("s"):  # A statement is too little of its turn.
+            continue
         shown = split_ref(other)[1]
         if span is None or shown is None or shown[0] <= sum(span) // 2 < shown[1]:
             return other

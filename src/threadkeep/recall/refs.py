@@ -1,7 +1,7 @@
 """The references by which a session's log records recalled items: made, read and renumbered.
 
-A reference is the index's own, that with the bounds of an excerpt in front ("40-900@..."), or
-for a hit from outside the store, "=" and the hit itself as JSON.
+A reference is the index's own, that with the bounds of an excerpt in front ("40-900@..."), a
+statement's ("s40-90@..."), or for a hit from outside the store, "=" and the hit itself as JSON.
 """
 
 import re
@@ -27,8 +27,8 @@ SEARCH_TOOL = "search_knowledge"
 MEMORY_TOOL = "memory"
 
 _BY_VALUE = "="
-_EXCERPT = re.compile(r"([0-9]{1,12})-([0-9]{1,12})@")
-_TURN = re.compile(r"((?:[0-9]+-[0-9]+@)?[ua]):(memory|turns-[0-9]{1,19}):([0-9]{1,19})")
+_EXCERPT = re.compile(r"s?([0-9]{1,12})-([0-9]{1,12})(?:\^[0-9.-]+)?@")
+_TURN = re.compile(r"((?:s?[0-9^.-]+@)?[ua]):(memory|turns-[0-9]{1,19}):([0-9]{1,19})")
 _SENTENCE_END = re.compile(r"[.!?]\s+|[。！？।\n]\s*")
 _CUT = "…"
 _SEARCHED_CHARACTERS = 200_000
@@ -40,11 +40,17 @@ class Evidence(Struct, frozen=True):
     ref: str
     hit: Hit
     pinned: bool = False
+    later: tuple[str, ...] = ()
+    """The references of the items that may replace it, and without which it is not sent."""
+    older: tuple[str, ...] = ()
+    """Those of the items that it may replace."""
+    whole: Hit | None = None
+    """The hit before any cut."""
 
 
 def evidence_of(hit: Hit, query: str, characters: int, pinned: bool = False) -> Evidence:
     """A hit as evidence. If it is longer than `characters`, the part that bears on `query`."""
-    ref = hit.ref or ""
+    ref, whole = hit.ref or "", hit
     if len(hit.text) > characters:
         start, end = _best_span(hit.text, query, characters - 2 * len(_CUT))
         hit, ref = _excerpt(hit, start, end), ref and f"{start}-{end}@{ref}"
@@ -52,7 +58,7 @@ def evidence_of(hit: Hit, query: str, characters: int, pinned: bool = False) -> 
         # Scores vary with the query, and would make one hit look like two.
         lasting = replace(hit, score=0.0, explanation=None)
         ref = _BY_VALUE + msgspec.json.encode(lasting).decode()
-    return Evidence(ref, hit, pinned)
+    return Evidence(ref, hit, pinned, whole=whole)
 
 
 def result_ref(result: ToolResult, position: int) -> str:
@@ -65,6 +71,10 @@ def result_ref(result: ToolResult, position: int) -> str:
 def is_result(hit: Hit) -> bool:
     """Whether a hit is what `result_ref` names."""
     return hit.role == "tool" and hit.kind == "turn" and hit.ref is None
+
+
+def is_statement(hit: Hit) -> bool:
+    return hit.ref is not None and hit.ref.startswith("s")
 
 
 def split_ref(ref: str) -> tuple[str, tuple[int, int] | None]:
@@ -80,7 +90,8 @@ def resolve_refs(
 
     With `current`, also None for each that has been superseded, deleted or has expired.
     """
-    parts = [split_ref(ref) for ref in refs]
+    # Memory cuts a statement itself, since it may be forgotten apart from its turn.
+    parts = [(ref, None) if ref.startswith("s") else split_ref(ref) for ref in refs]
     stored = list({whole: None for whole, _ in parts if not whole.startswith(_BY_VALUE)})
     found: dict[str, Hit | None] = {}
     if stored and index is not None:

@@ -215,19 +215,23 @@ class Index:
             hits.degraded = f"Only keywords were used. {error}"
             return hits
 
-    def embed_queries(
-        self, app: str, space: heads.Space, texts: Sequence[str]
-    ) -> "tuple[list[Array], Calibration | None]":
-        """Vectors to compare with those of `space`, in one batch. Searches for them reuse these.
+    def calibration(self, app: str, space: heads.Space) -> "Calibration | None":
+        """How to read the cosines of a space. None while the embedder is down."""
+        with suppress(EmbedderError):
+            self._embedding.spaces.check(app, space)
+            self._embedding.calibrate()
+        return self._embedding.calibration
 
-        Raises EmbedderError if the embedder is down or slow.
-        """
-        embedding = self._embedding
-        vectors = embedding.query_vectors([check_query(text) for text in texts], hurried=True)
-        if embedding.spaces.check(app, space):
-            embedding.spaces.check_size(space, len(vectors[0]))
-        embedding.calibrate()
-        return vectors, embedding.calibration
+    def embed_queries(self, texts: Sequence[str]) -> "list[Array]":
+        """In one batch. Searches for the same texts reuse the vectors. Raises EmbedderError."""
+        return self._embedding.query_vectors([check_query(text) for text in texts], hurried=True)
+
+    def fill_all(self, behind: Mapping[Collection, Head], wait: float | None) -> None:
+        """Embed what these collections lack, as `fill` does."""
+        if wait is not None:
+            self._embedding.fill_within(behind, wait)
+        for collection in behind if wait is None else ():
+            self.fill(collection, mirror=False)
 
     def _heads(self, tx: Tx, collections: Sequence[Collection]) -> dict[Collection, Head]:
         return {name: head for name, head in heads.find_all(tx, collections).items() if head.size}
@@ -285,6 +289,7 @@ class Index:
         *,
         wait: float | None = None,
         progress: "Progress | None" = None,
+        mirror: bool = True,
     ) -> int:
         """Embed what has been written, and return how many items still lack a vector.
 
@@ -302,7 +307,7 @@ class Index:
         if head is None:
             return 0
         dimensions = head.space.dimensions if head.space and self.embedder else 0
-        if wait is None and not self.cache.admits(head, dimensions):
+        if mirror and wait is None and not self.cache.admits(head, dimensions):
             with suppress(StorageError):  # A mirror only saves time, and a search will retry.
                 self._mirroring.run(collection)
         return self._missing(head) if self.embedder else 0

@@ -251,9 +251,9 @@ class Sieve:
         if self._barred_keys:
             yield np.isin(column("key"), self._barred_keys, invert=True)
         if filter.entries is not None:
-            yield _within(column("entry"), filter.entries) | (column("entry") == 0)
+            yield within(column("entry"), filter.entries) | (column("entry") == 0)
         if filter.exclude_entries:
-            yield ~_within(column("entry"), filter.exclude_entries)
+            yield ~within(column("entry"), filter.exclude_entries)
 
 
 def _codes(keys: Iterable[str]) -> list[int]:
@@ -273,7 +273,8 @@ def _mask_of(chosen: Array, size: int) -> Array:
     return mask
 
 
-def _within(entries: Array, spans: Sequence[Span]) -> Array:
+def within(entries: Array, spans: Sequence[Span]) -> Array:
+    """Which of the entries lie in any of the spans."""
     if len(spans) <= 8:
         mask = np.zeros(len(entries), bool)
         for after, upto in spans:

@@ -1,11 +1,13 @@
 """One user's data. Nothing reached from here belongs to anyone else."""
 
 import os
+from collections.abc import Sequence
 from datetime import date
 from typing import TYPE_CHECKING
 
 from threadkeep.aio import awaitable
 from threadkeep.artifacts import Artifacts
+from threadkeep.messages import Message
 from threadkeep.pages import Page
 from threadkeep.scope import Scope, SessionKey, session_name
 from threadkeep.search import owners
@@ -19,8 +21,10 @@ from threadkeep.store.transfer.reports import ExportReport, ImportReport, Progre
 from threadkeep.store.usage import UsageReport, report
 
 if TYPE_CHECKING:
+    from threadkeep.context.block import MemoryBlock
     from threadkeep.knowledge import Knowledge
     from threadkeep.memory import Memory
+    from threadkeep.recall.gather import Recall
     from threadkeep.store.app import Store
 
 
@@ -131,6 +135,32 @@ class User(ScopedView):
         with self.store._resources.db.read() as tx:
             return group_id in self._write_groups or may_write(tx, group.scope, self.id)
 
+    def recall(
+        self,
+        message: str | Message,
+        *,
+        earlier: Sequence[Message] = (),
+        session: str | None = None,
+        window_start: int = 1,
+        options: "Recall | None" = None,
+    ) -> "MemoryBlock":
+        """The profile and what bears on a message, as text for a model call of your own.
+
+        Args:
+            earlier: The last few messages before it, in which a follow-up finds its subject.
+            session: The id of the conversation, if it is stored here. Its messages from the
+                position `window_start` on are in your request already, and are left out.
+        """
+        from threadkeep.context.block import block_of
+        from threadkeep.recall.gather import Recall, Recaller
+
+        resources, head = self.store._resources, None
+        if session is not None:
+            with resources.db.read() as tx:
+                head = heads.find(tx, SessionKey(self.scope, session_name(session)))
+        recaller = Recaller(resources.index, self.scope, options or Recall(), head)
+        return block_of(recaller.gather(message, earlier, window_start=window_start))
+
     def export(
         self, path: str | os.PathLike[str], *, progress: Progress | None = None
     ) -> ExportReport:
@@ -145,6 +175,7 @@ class User(ScopedView):
 
         return erase_user(self.store._resources, self.scope)
 
+    arecall = awaitable(recall)
     agroups = awaitable(groups)
     amay_write = awaitable(may_write)
     aexport = awaitable(export)

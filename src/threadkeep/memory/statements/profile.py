@@ -1,0 +1,118 @@
+"""Chooses the statements and facts that every request carries, by what it costs to miss them."""
+
+import heapq
+from collections.abc import Collection
+
+import numpy as np
+
+from threadkeep.memory.statements import topics
+from threadkeep.memory.statements.changes import Changes
+from threadkeep.memory.statements.table import Table
+from threadkeep.search.periods import DAY
+from threadkeep.search.scan import Array
+
+LABEL_CHARACTERS = 18
+"""What an item's number and date add to its text."""
+
+# For each topic: what its first item is worth, and the share of that which each further one keeps.
+_WORTH = {
+    "health": (12.0, 0.97),
+    "diet": (6.0, 0.8),
+    "instruction": (5.0, 0.88),
+    "identity": (3.0, 0.8),
+    "home": (3.5, 0.6),
+    "work": (3.5, 0.65),
+    "people": (3.0, 0.8),
+    "partner": (3.0, 0.6),
+    "pets": (2.5, 0.6),
+    "transport": (2.0, 0.6),
+    "gear": (1.6, 0.75),
+    "money": (2.0, 0.6),
+    "routine": (1.5, 0.85),
+    "taste": (2.0, 0.93),
+    "plan": (2.0, 0.7),
+}
+_FIRST, _KEPT = np.array([_WORTH[topic] for topic in topics.TOPICS], np.float32).T
+_HEALTH, _PLAN = topics.TOPICS.index("health"), topics.TOPICS.index("plan")
+W = {"lasting": 0.45, "least": 0.15, "replaced": 0.25, "floor": 0.0, "usual": 90.0, "group": 4}
+_UNDATED_PLAN_DAYS = 30
+_MOST_TRIED = 150
+
+
+def worth(table: Table, now: int) -> tuple[Array, Array]:
+    """What each row is worth in a profile, or 0 if it has no place there; and its main topic."""
+    chances, facts = table.chances, table["entry"] == 0
+    by_topic = chances[: len(topics.TOPICS)] ** 1.5 * _FIRST[:, None]
+    fresh = (table["due_end"] == 0) & (table["at"] > now - _UNDATED_PLAN_DAYS * DAY)
+    over = (chances[_PLAN] > 0.5) & ~fresh & (table["due_end"] <= now) & ~facts
+    by_topic[_PLAN] *= ~over
+    topic, value = by_topic.argmax(axis=0), by_topic.max(axis=0)
+    lasting = chances[topics.LASTING]
+    # A constraint that may be one is worth its few characters.
+    belongs = (lasting >= W["lasting"]) | ((chances[_HEALTH] > 0.3) & (lasting > 0.2))
+    belongs &= ~over | (topic == _HEALTH)
+    value = np.maximum(value, W["least"]) * lasting
+    value = np.where(facts, np.maximum(value, 2.5) * (0.5 + table["importance"] / 100), value)
+    brevity = np.sqrt(W["usual"] / np.maximum(table.sizes + LABEL_CHARACTERS, W["usual"]))
+    return value * brevity * (belongs | facts) * table["judged"], topic
+
+
+def by_worth(table: Table, among: Array, now: int) -> list[int]:
+    """The rows that a profile with more room could hold, the best first."""
+    value = worth(table, now)[0] * among
+    return [int(row) for row in value.argsort()[: -_MOST_TRIED - 1 : -1] if value[row]]
+
+
+def choose(
+    changes: Changes,
+    pinned: list[int],
+    excluded: Collection[int],
+    room: int,
+    now: int,
+) -> list[int]:
+    """The profile's rows in order. An old value comes after whatever may replace it."""
+    table = changes.table
+    value, topic = worth(table, now)
+    rows = (changes.visible & (value > 0)).nonzero()[0]
+    rows = rows[np.lexsort((table["at"][rows], value[rows]))[::-1]]
+    # Each topic offers its best, so that a crowd in one cannot hide the others.
+    queues = [
+        [(-float(value[row]), -int(table["at"][row]), row, False) for row in some.tolist()]
+        for some in (rows[topic[rows] == n][:_MOST_TRIED] for n in range(len(topics.TOPICS)))
+    ]
+    chosen: dict[int, None] = {}
+    share = [1.0] * len(queues)
+    barred = {changes.newest(row) for row in excluded} | {*excluded}
+
+    def add(group: list[int], at_any_cost: bool = False) -> bool:
+        nonlocal room
+        new = [row for row in group if row not in chosen]
+        cost = int(table.sizes[new].sum()) + LABEL_CHARACTERS * len(new)
+        if not at_any_cost and (cost > room or not barred.isdisjoint(new)):
+            return False
+        room -= cost
+        chosen.update(dict.fromkeys(new))
+        return bool(new)
+
+    for row in pinned:
+        add(
+            changes.with_later(row, 2 * int(W["group"])) or changes.with_nearest(row),
+            at_any_cost=True,
+        )
+    for _ in range(_MOST_TRIED):
+        offers = [(queue[0][0] * share[n], n) for n, queue in enumerate(queues) if queue]
+        if not offers or room < 2 * LABEL_CHARACTERS or -min(offers)[0] < W["floor"]:
+            break
+        number = min(offers)[1]
+        negative, age, row, demoted = heapq.heappop(queues[number])
+        if (row := changes.newest(row)) in chosen or table.sizes[row] > room:
+            continue
+        if not demoted and number != _HEALTH and any(one.sure for one in changes.after(row)):
+            heapq.heappush(queues[number], (negative * W["replaced"], age, row, True))
+            continue
+        group = changes.with_later(row, int(W["group"]))
+        if group is None and number == _HEALTH:  # It must go, so only the nearest go with it.
+            group = changes.with_nearest(row)
+        if group and add(group):
+            share[number] *= float(_KEPT[number])
+    return list(chosen)

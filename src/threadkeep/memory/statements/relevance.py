@@ -1,0 +1,210 @@
+"""Ranks a user's statements for a request: by its message, its conversation and its period.
+
+The bar is low and fixed. A short statement costs little, a missed one costs much, and neither
+changes as a history grows.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from threadkeep.memory.statements import topics
+from threadkeep.memory.statements.cue_words import Cued, read_cues
+from threadkeep.memory.statements.table import Table
+from threadkeep.search.periods import DAY, Period, named_period
+from threadkeep.search.ranking import Query
+from threadkeep.search.ranking.calibration import Calibration
+from threadkeep.search.ranking.candidates import nearness
+from threadkeep.search.scan import Array
+from threadkeep.sessions.heads import SPAN
+
+W = {
+    "words": 0.6,
+    "words_past": 0.9,
+    "subject": 0.25,
+    "topic": 0.35,
+    "lasting": 0.09,
+    "lasting_past": 0.02,
+    "context": 0.75,
+    "bar": 0.45,
+    "bar_past": 0.5,
+    "date": 0.3,
+    "lo": -3.0,
+    "hi": 2.0,
+    "feedback": 0.0,
+}
+_READ_CHARACTERS = 2_000
+_CONTEXT_CHARACTERS = 250
+_MOST = 120
+_SHORT_WORDS = 12
+# The topics of the statements that a request on a subject may need.
+_NEEDS = {
+    "on_food": ("diet",),
+    "on_medicine": ("health",),
+    "on_exercise": ("health",),
+    "on_gifts": ("people", "partner"),
+    "body": ("health",),
+    "distaste": ("taste",),
+}
+_RECAP_WORDS = Query.parse(
+    """discuss talk chat speak spoke conversation recap cover happen say tell ask mention summarise
+    summarize sort thing kind topic stuff remind remember day week weekend month year ago last past
+    previous time today yesterday morning evening night earlier leave left january february march
+    april may june july august september october november december monday tuesday wednesday
+    thursday friday saturday sunday twenty thirty couple two three four five six""",
+    0,
+).keywords
+
+
+class Request(Struct, frozen=True):
+    """A message, as it bears on what to recall."""
+
+    query: Query
+    cued: Cued
+    context: str
+    """What the user said before it in the conversation."""
+    now: int
+    period: Period | None
+    """The past period that it asks about."""
+    coming: Period | None
+    """The period to come that it asks about."""
+
+    @classmethod
+    def read(cls, text: str, earlier: Sequence[str], now: int, utc_offset: int) -> "Request":
+        query, half = Query.parse(text, now, utc_offset), _READ_CHARACTERS // 2
+        if len(text) > _READ_CHARACTERS:
+            text = f"{text[:half]} {text[-half:]}"
+        cued = read_cues(text)
+        past = "recap" in cued.cues or query.of_the_past
+        period = named_period(text, now, utc_offset) if past else None
+        coming = None if "recap" in cued.cues else named_period(text, now, utc_offset, ahead=True)
+        if coming is None and "upcoming" in cued.cues:
+            coming = Period(now, now + 366 * DAY)
+        around = dict.fromkeys(said[:_CONTEXT_CHARACTERS] for said in (*earlier[:1], *earlier[-2:]))
+        return cls(
+            query,
+            cued,
+            "\n".join(around),
+            now,
+            period if period and period.start <= now else None,
+            coming if coming and coming.end > now else None,
+        )
+
+    @property
+    def looks_back(self) -> bool:
+        """Whether it asks about the past, and not for something to be done."""
+        cues, query = self.cued.cues, self.query
+        if not cues.isdisjoint(("recap", "last_time", "about_me")) or query.to_assistant:
+            return True
+        asks_of_self = query.asks and not cues.isdisjoint(("me", "my"))
+        return asks_of_self and "advice" not in cues
+
+    @property
+    def small_talk(self) -> bool:
+        asks = not self.cued.cues.isdisjoint(("about_me", "last_time", "upcoming"))
+        return self.query.small_talk and not asks and not (self.query.asks and self.context)
+
+    @property
+    def about_the_user(self) -> bool:
+        return "about_me" in self.cued.cues and len(self.cued.words) <= _SHORT_WORDS
+
+    @property
+    def only_recaps(self) -> bool:
+        """Whether it asks what was talked about at some time, and names no subject."""
+        own = self.query.keywords.keys() - _RECAP_WORDS.keys() - self.query.specific
+        timed = "last_time" in self.cued.cues or (self.period and "recap" in self.cued.cues)
+        return bool(timed) and (len(own) <= 2 or self.query.language != "english")
+
+
+class Ranked(NamedTuple):
+    row: int
+    merit: float
+    score: float
+    """As a search would give it: from 0.5 up, the row answers the request."""
+
+
+def merits(
+    table: Table, request: Request, vectors: Sequence[Array], calibration: Calibration | None
+) -> tuple[Array, Array]:
+    """Each row's merit and score. `vectors` are those of the message and its context, if any."""
+    query, back = request.query, request.looks_back
+    scale = getattr(calibration, query.language) if calibration and vectors else None
+    trust = (table.scales > 0) * scale.trust if scale else 0.0
+    if scale and query.language == "english" and calibration:
+        trust *= np.where(table["english"], 1, calibration.latin.trust)
+
+    def match(query: Query, vector: Array | None) -> tuple[Array, Array, Array]:
+        coverage = _coverage(table, query)
+        closeness = scale.closeness(table.cosines(vector)) if scale and vector is not None else 0
+        weight = W["words_past" if back else "words"]
+        return closeness * trust + coverage * (weight + 1.2 * (1 - trust)), closeness, coverage
+
+    merit, closeness, coverage = match(query, vectors[0] if vectors else None)
+    odds = closeness * 7.5 * trust + coverage * (10 - 6 * trust) - (2.5 + 2.25 * trust)
+    merit = merit + _affinity(table, request.cued) * (2 - trust)
+    if request.context:
+        around = match(Query.parse(request.context, 0), vectors[1] if vectors else None)[0]
+        around = (around + _affinity(table, read_cues(request.context))) * W["context"]
+        merit = np.maximum(merit, around) + 0.25 * np.minimum(merit, around)
+    lasting = np.clip(table.odds[:, topics.LASTING], W["lo"], W["hi"])
+    merit += lasting * W["lasting_past" if back else "lasting"]
+    if request.period:
+        merit += W["date"] * nearness(request.period, table["at"])
+    return merit, 1 / (1 + np.exp(-odds / 2))
+
+
+def _coverage(table: Table, query: Query) -> Array:
+    """The share of a query's words that each row holds. The rarer count more."""
+    terms = np.fromiter(query.keywords, np.int64, len(query.keywords))
+    shares = np.fromiter(query.keywords.values(), float, len(terms))
+    shared, rarities = table.words.shared(terms, shares)
+    # A long query is never covered in full, and a short one is by chance.
+    whole = rarities.sum() / max(shares.sum() / 5.5, 0.3) ** 0.25
+    found: Array = shared / max(whole, 1e-6)
+    return found
+
+
+def _affinity(table: Table, cued: Cued) -> Array:
+    """What a row gains by being on a request's subject or topic, whatever its words."""
+    gain: Array = (table["subjects"] & topics.subjects(cued) != 0) * W["subject"]
+    named = {*cued.cues, *(topic for cue in cued.cues for topic in _NEEDS.get(cue, ()))}
+    named -= {"instruction", "routine", "plan"}  # Their cues are everyday words.
+    if wanted := [number for number, topic in enumerate(topics.TOPICS) if topic in named]:
+        gain = gain + table.chances[wanted].max(axis=0) * W["topic"]
+    return gain
+
+
+def best(table: Table, request: Request, merit: Array, score: Array, among: Array) -> list[Ranked]:
+    """The rows that pass the bar, best first."""
+    bar = W["bar_past" if request.looks_back else "bar"]
+    rows = (among & (merit >= bar) & (table["judged"] > 0)).nonzero()[0]
+    rows = rows[np.lexsort((table["at"][rows], merit[rows]))[: -_MOST - 1 : -1]]
+    return list(map(Ranked, rows.tolist(), merit[rows].tolist(), score[rows].tolist()))
+
+
+def sample(table: Table, request: Request, merit: Array, among: Array) -> list[int]:
+    """Rows from each conversation that a request asks about, or the plans that it does."""
+    at, entry = table["at"], table["entry"]
+    if coming := request.coming:
+        due = (table["due"] < coming.end) & (table["due_end"] > max(coming.start, request.now))
+        rows = (among & due).nonzero()[0]
+        if len(rows) or not request.period:
+            return [int(row) for row in rows[table["due"][rows].argsort(kind="stable")[:_MOST]]]
+    among = among & (entry > 0) & (at <= request.now)
+    if request.period:
+        among &= (at >= request.period.start) & (at < request.period.end)
+    elif "last_time" in request.cued.cues and among.any():
+        latest = np.lexsort((entry, np.where(among, at, 0)))[-1]
+        among &= (entry // SPAN == entry[latest] // SPAN) & (at > at[latest] - DAY // 2)
+    else:
+        return []
+    rows = among.nonzero()[0]
+    telling = np.minimum(table.sizes[rows], 100) / 100 + table.chances[topics.TELLS, rows] / 2
+    rows = rows[(-telling - merit[rows] * (not request.only_recaps) * 3).argsort(kind="stable")]
+    conversations: dict[tuple[int, int], list[int]] = {}
+    for row, session, day in zip(rows.tolist(), entry[rows] // SPAN, at[rows] // DAY, strict=True):
+        conversations.setdefault((session, day), []).append(row)
+    turns = [(n, row) for some in conversations.values() for n, row in enumerate(some[:_MOST])]
+    return [row for _, row in sorted(turns, key=lambda pair: pair[0])[:_MOST]]

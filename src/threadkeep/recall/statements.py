@@ -1,0 +1,264 @@
+"""Adds the profile, and the statements that bear on a request, to what a search has found.
+
+Whatever may replace an item goes with it and before it, or the item stays home.
+"""
+
+import heapq
+from collections.abc import Collection, Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from threadkeep.memory.known import Known
+from threadkeep.memory.statements import profile, relevance
+from threadkeep.memory.statements.profile import LABEL_CHARACTERS
+from threadkeep.memory.statements.refs import parts_of
+from threadkeep.memory.statements.relevance import Ranked, Request
+from threadkeep.recall.refs import Evidence, evidence_of, split_ref
+from threadkeep.search.ranking import RELEVANT
+from threadkeep.search.scan import Array
+
+W = {
+    "total": 0.53,
+    "total_past": 0.71,
+    "least": 0.4,
+    "turns": 0.15,
+    "turns_past": 0.35,
+    "turns_assistant": 0.75,
+    "replaced": 0.3,
+    "group": 5,
+    "sample": 0.35,
+    "excerpt": 700,
+    "covered": 40,
+}
+_TURN_LABEL_CHARACTERS = 48
+_SHORTEST_EXCERPT = 200
+
+
+class _Pick(Struct):
+    score: float = 0.0
+    answers: bool = False
+
+
+class Selection:
+    """The memory that one request adds to those of `held`, the references that it has already."""
+
+    def __init__(self, known: Known, held: Collection[str]) -> None:
+        self._known, self._table = known, known.table
+        self._picks: dict[int, _Pick] = {}
+        self._turns: list[Evidence] = []
+        self._profile: set[int] = set()
+        self._room = 0
+        self._held = held
+        self._quoted: dict[int, str] = {}
+        """The rows that another item shows, and its reference."""
+        for ref in held:
+            self._quoted.update(dict.fromkeys(self._shown_by(ref), ref))
+
+    def add_profile(self, room: int) -> int:
+        """Returns its size, whether or not the request holds some of it already."""
+        rows = self._known.profile(room)
+        self._profile = set(rows)
+        self._picks.update((row, _Pick()) for row in rows)
+        return self._size(rows)
+
+    def add_relevant(
+        self,
+        request: Request,
+        vectors: Sequence[Array],
+        turns: Sequence[Evidence],
+        room: int,
+        min_relevance: float,
+    ) -> None:
+        """Share `room` between the statements for a request and the `turns` found for it."""
+        known, table = self._known, self._table
+        among = known.visible & ~known.in_window
+        merit, score = relevance.merits(table, request, vectors, known.calibration)
+        sampled = relevance.sample(table, request, merit, among)
+        if request.about_the_user:
+            sampled = [*self._picks, *profile.by_worth(table, among, known.now)]
+        sample = [Ranked(row, 0.0, max(float(score[row]), RELEVANT)) for row in sampled]
+        self._room = room
+        if request.only_recaps or request.about_the_user:
+            self._add_all(sample, RELEVANT)
+            return
+        self._add_all(sample, RELEVANT, keep=int(room * (1 - W["sample"])))
+        ranked = relevance.best(table, request, merit, score, among)
+        if min_relevance > RELEVANT:
+            ranked = [one for one in ranked if one.score >= min_relevance]
+        share = "turns_past" if request.looks_back else "turns"
+        share = "turns_assistant" if request.query.to_assistant else share
+        wanted = sum(len(turn.hit.text) + _TURN_LABEL_CHARACTERS for turn in turns)
+        ordered = self._current_first(ranked, request.looks_back)
+        waiting = self._add_all(ordered, min_relevance, min(wanted, int(room * W[share])))
+        for turn in turns:
+            self._add_turn(turn, request)
+        self._add_all([*waiting, *ordered], min_relevance)
+
+    def add_turns(self, turns: Sequence[Evidence]) -> None:
+        """Take turns that were searched for, whatever their size."""
+        for turn in turns:
+            self._turns.append(turn)
+            self._complete(turn)
+
+    def _current_first(self, ranked: list[Ranked], looks_back: bool) -> Iterable[Ranked]:
+        """A request needs what holds now, so repeats collapse and what was replaced comes late."""
+        changes = self._known.changes
+        queue = [(-one.merit, place, looks_back, one) for place, one in enumerate(ranked)]
+        while queue:
+            negative, place, checked, one = heapq.heappop(queue)
+            if not checked:
+                one = one._replace(row=changes.newest(one.row))
+                if any(later.sure for later in changes.after(one.row)):
+                    heapq.heappush(queue, (negative + W["replaced"], place, True, one))
+                    continue
+            yield one
+
+    def _add_all(self, ranked: Iterable[Ranked], least: float, keep: int = 0) -> list[Ranked]:
+        """Add rows until only `keep` characters are left. Returns the few that did not fit."""
+        waiting: list[Ranked] = []
+        for one in ranked:
+            if not self._add(one.row, _Pick(one.score, one.score >= least), keep):
+                waiting.append(one)
+            if len(waiting) > 3:
+                break
+        return waiting
+
+    def _add(self, row: int, pick: _Pick, keep: int) -> bool:
+        """False if there is no room. What the request holds takes room too, or each turn on a
+        subject would dig deeper than the last."""
+        if (group := self._known.changes.with_later(row, int(W["group"]))) is None:
+            if not pick.answers:
+                return True
+            group = self._known.changes.with_nearest(row)
+        if (cost := self._size(group, new=True)) > self._room - keep:
+            return False
+        self._room -= cost
+        self._pick(group, pick)
+        return True
+
+    def _pick(self, group: list[int], pick: _Pick) -> None:
+        """What may replace a row bears on the request as much as that row does."""
+        for row in group:
+            known = self._picks.setdefault(row, _Pick())
+            known.score, known.answers = max(known.score, pick.score), known.answers or pick.answers
+
+    def _size(self, rows: Iterable[int], new: bool = False) -> int:
+        rows = [
+            row for row in rows if not (new and (row in self._picks or row in self._quoted_now))
+        ]
+        return int(self._table.sizes[rows].sum()) + LABEL_CHARACTERS * len(rows)
+
+    @property
+    def _quoted_now(self) -> set[int]:
+        return {row for row, ref in self._quoted.items() if ref not in self._held}
+
+    def _add_turn(self, turn: Evidence, request: Request) -> None:
+        """Add a turn, unless statements already say nearly all of it."""
+        inside = [row for row in self._shown_by(turn.ref) if row in self._picks]
+        said = int((self._table["end"][inside] - self._table["start"][inside]).sum())
+        if inside and len(turn.hit.text) - said <= W["covered"]:
+            for row in inside:
+                self._pick(self._known.changes.with_nearest(row), _Pick(turn.hit.score, True))
+            return
+        room = self._room - _TURN_LABEL_CHARACTERS - self._size(self._later(turn.ref), new=True)
+        freed = self._size(row for row in inside if row not in self._profile)
+        if self._turns and not request.query.to_assistant:
+            room = min(room, int(W["excerpt"]))
+        if len(turn.hit.text) > room + freed:
+            if inside or room < _SHORTEST_EXCERPT or turn.whole is None:
+                return
+            turn, freed = evidence_of(turn.whole, request.query.text, room), 0
+        self._room += freed - len(turn.hit.text) - _TURN_LABEL_CHARACTERS
+        self._room -= self._size(self._later(turn.ref), new=True)
+        self.add_turns([turn])
+
+    def _complete(self, evidence: Evidence) -> None:
+        pick = _Pick(evidence.hit.score, not evidence.pinned)
+        self._pick(self._later(evidence.ref), pick)
+        for row in self._shown_by(evidence.ref):
+            self._quoted.setdefault(row, evidence.ref)
+
+    def _shown_by(self, ref: str) -> list[int]:
+        """The rows whose words an item has."""
+        whole, span = split_ref(ref)
+        if (row := self._table.rows_by_ref.get(ref if parts_of(ref) else whole)) is not None:
+            return [row]
+        if not whole.startswith("u:memory:") or not whole[9:].isdigit():
+            return []
+        start, end = span or (0, 2**62)
+        rows, table = self._known.rows_in(int(whole[9:]), start, end), self._table
+        return [row for row in rows if start <= table["start"][row] and table["end"][row] <= end]
+
+    def _later(self, ref: str) -> list[int]:
+        """The rows that may replace what an item says, the latest first."""
+        changes, rows = self._known.changes, self._shown_by(ref)
+        later: dict[int, None] = {}
+        for row in rows:
+            group = changes.with_later(row, int(W["group"])) or changes.with_nearest(row)
+            later.update(dict.fromkeys(group))
+        if (entry := split_ref(ref)[0].removeprefix("u:memory:")).isdigit():
+            later.update(dict.fromkeys(changes.facts_after(int(entry))))
+        return [row for row in later if row not in rows]
+
+    def finish(self, others: Sequence[Evidence]) -> tuple[list[Evidence], list[str]]:
+        """All that is to be sent, with `others`, and the held references that bear on the request.
+
+        Pinned facts come first, then the profile, the others, statements and turns.
+        """
+        for evidence in others:
+            self._complete(evidence)
+        for ref in self._held:
+            self._pick(self._later(ref), _Pick())
+        known, table = self._known, self._table
+        again = [
+            self._quoted[row]
+            for row, pick in self._picks.items()
+            if pick.answers and self._quoted.get(row) in self._held
+        ]
+        rows = [row for row in self._picks if row not in self._quoted and not known.in_window[row]]
+        statements = {
+            row: Evidence(table.refs[row], replace(hit, score=pick.score), not pick.answers)
+            for row, hit in zip(rows, known.read(rows), strict=True)
+            if hit is not None and (pick := self._picks[row])
+        }
+        items = [evidence for evidence in others if evidence.hit.pinned]
+        items += [evidence for row, evidence in statements.items() if row in self._profile]
+        items += [*others, *statements.values(), *self._turns]
+        return self._linked(items), list(dict.fromkeys(again))
+
+    def _linked(self, items: list[Evidence]) -> list[Evidence]:
+        """The items once each, with their links, and each after those that may replace it."""
+        by_ref, table = {evidence.ref: evidence for evidence in items}, self._table
+        replaces: dict[str, list[str]] = {}
+        later: dict[str, list[str]] = {}
+        for ref in (*self._held, *by_ref):
+            rows = [
+                one.row for row in self._shown_by(ref) for one in self._known.changes.after(row)
+            ]
+            rows = [row for row in rows if not self._known.in_window[row]]
+            refs = dict.fromkeys(self._quoted.get(row, table.refs[row]) for row in rows)
+            later[ref] = [
+                one for one in refs if one != ref and (one in by_ref or one in self._held)
+            ]
+            for other in later[ref]:
+                replaces.setdefault(other, []).append(ref)
+        ordered: dict[str, Evidence] = {}
+
+        def place(ref: str) -> None:
+            if (evidence := by_ref.pop(ref, None)) is not None:
+                for other in later[ref]:
+                    place(other)
+                before = tuple(one for one in later[ref] if one in ordered or one in self._held)
+                older = tuple(replaces.get(ref, ()))
+                ordered[ref] = replace(evidence, later=before, older=older)
+
+        for evidence in items:
+            place(evidence.ref)
+        return list(ordered.values())
+
+
+def room_for(request: Request, max_characters: int, profile_size: int) -> int:
+    """The characters for statements and turns. A question about the past gets more."""
+    total = max_characters * W["total_past" if request.looks_back else "total"]
+    return int(max(total - profile_size, total * W["least"]))
