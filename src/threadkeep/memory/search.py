@@ -24,15 +24,17 @@ from threadkeep.values import Json, check_count, check_seconds, to_micros
 
 
 def put_first(tx: Tx, scope: Scope, query: str, hits: Hits) -> None:
-    """Move each fact above the turns that its earlier words came from, and give it their score."""
+    """Put each fact above the turns that its earlier words came from, with their score.
+
+    A query about what held earlier gets those turns first instead.
+    """
     own = (hit for hit in hits if not hit.shared and hit.group is None)
     facts = [hit for hit in own if hit.kind == "fact" and hit.version != 1]
     if not facts:
         return
     from threadkeep.search.ranking.query import Query
 
-    if not Query.parse(query, tx.now).wants_newest:
-        return
+    wants_newest = Query.parse(query, tx.now).wants_newest
     for fact in facts:
         earlier = versions.select(tx, scope, "id = ? AND version < ?", (fact.id, fact.version))
         sources = {
@@ -40,11 +42,12 @@ def put_first(tx: Tx, scope: Scope, query: str, hits: Hits) -> None:
             for old in earlier
             if old.source_entry is not None and old.text.decode() != fact.text
         }
-        place = hits.index(fact)
-        for i, hit in enumerate(hits[:place]):
-            if hit.ref in sources:
-                hits.insert(i, replace(hits.pop(place), score=hit.score))
-                break
+        place = next(i for i, hit in enumerate(hits) if hit.ref == fact.ref)
+        source = next((i for i, hit in enumerate(hits) if hit.ref in sources), place)
+        if (source < place) == wants_newest:
+            upper, lower = sorted((source, place))
+            score = hits[upper].score
+            hits.insert(upper, replace(hits.pop(lower), score=score))
 
 
 MemoryKind = Literal["turn", "fact", "entity"]

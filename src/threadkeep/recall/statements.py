@@ -59,7 +59,8 @@ class Selection:
         """Returns its size, whether or not the request holds some of it already."""
         rows = self._known.profile(room)
         self._profile = set(rows)
-        self._picks.update((row, _Pick()) for row in rows)
+        # Pinned facts are sent with or without a profile, so they come with the others.
+        self._picks.update((row, _Pick()) for row in rows if not self._table["pinned"][row])
         return self._size(rows)
 
     def add_relevant(
