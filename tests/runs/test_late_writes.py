@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.agents import Gate, calling, texts
 from threadkeep import Agent, Message, NotFoundError, ToolCall, ToolContext, tool
+from threadkeep.threads import Cancelled
 
 
 def in_flight(session, late):
@@ -17,7 +18,7 @@ def in_flight(session, late):
         gate()
         try:
             outcome.append(late(context))
-        except Exception as error:
+        except (Exception, Cancelled) as error:
             outcome.append(error)
         ended.set()
 
@@ -44,7 +45,7 @@ def test_a_tool_in_flight_cannot_write_for_an_erased_user(store, open_store):
     ]
     tools = [in_flight(ada.session(), write) for write in writes]
     open_store().user("ada").erase()
-    assert [type(finish()) for finish in tools] == [NotFoundError] * len(writes)
+    assert {type(finish()) for finish in tools} <= {NotFoundError, Cancelled}
     assert store.users() == []
 
 

@@ -80,6 +80,7 @@ class _AgentTable(Struct):
     max_steps: int | None = None
     model_timeout: float | None = None
     approval_timeout: float | None = None
+    if_paused: str | None = None
     recall: bool | _Table | None = None
     grounded: bool | None = None
     memory_tool: bool | None = None
@@ -233,6 +234,7 @@ class AgentFile:
             "recall": self._recall,
             "tools": lambda paths, _: [self._import(path) for path in paths],
             "output": lambda path, _: self._import(path),
+            "instructions": lambda text, _: self._text_or_import(text),
             "instructions_file": lambda path, _: _read(self._path(path)),
         }
         options: _Table = dict(table)
@@ -250,7 +252,7 @@ class AgentFile:
 
     def _model(self, value: str | _Table, place: str) -> Any:
         if isinstance(value, str):
-            return self._import(value.removeprefix(_IMPORT)) if value.startswith(_IMPORT) else value
+            return self._text_or_import(value)
         options = _given(self._parse(value, _ModelTable, place))
         return ProviderModel(options.pop("name"), **options)
 
@@ -282,6 +284,9 @@ class AgentFile:
 
     def _path(self, path: str) -> Path:
         return self._folder / os.path.expanduser(path)  # noqa: PTH111 - Path's raises for "~name"
+
+    def _text_or_import(self, value: str) -> Any:
+        return self._import(value.removeprefix(_IMPORT)) if value.startswith(_IMPORT) else value
 
     def _import(self, path: str) -> Any:
         return import_object(path, self._folder)

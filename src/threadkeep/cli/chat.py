@@ -11,7 +11,7 @@ import typer
 from threadkeep.agent.agent import Agent, TurnOptions
 from threadkeep.agent.events import StreamEvent
 from threadkeep.cli import output
-from threadkeep.cli.command import AgentName, Context, Exit, User, command, group
+from threadkeep.cli.command import AgentName, Context, Exit, User, command, group, json_object
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError, RunError
 from threadkeep.messages import File
 from threadkeep.store.replies import Reply
@@ -35,12 +35,22 @@ def chat(
     agent: AgentName = None,
     attach: Annotated[list[Path] | None, typer.Option(help="A file to send along.")] = None,
     command_id: Annotated[str | None, typer.Option(help="Makes the turn happen once.")] = None,
+    recall: Annotated[
+        str | None, typer.Option(help='"off", or JSON options such as {"namespaces": "billing"}.')
+    ] = None,
+    withdraw: Annotated[
+        bool, typer.Option("--withdraw", help="Let the message withdraw a pending approval.")
+    ] = False,
     why: Annotated[bool, typer.Option("--why", help="Show what the model saw.")] = False,
 ) -> None:
     """Talk to an agent that remembers."""
     files = [File.from_path(path) for path in attach or ()]
     if message is None and (files or command_id):
         raise InvalidInputError("--attach and --command-id go with a message.")
+    options = TurnOptions(
+        recall=False if recall == "off" else json_object(recall, "--recall"),
+        if_paused="withdraw" if withdraw else None,
+    )
     project = context.project(model)
     chosen, view = project.agent(agent), context.view(user)
     conversation = view.session(session)
@@ -51,13 +61,15 @@ def chat(
         for problem in [*(failure.message for failure in report.failed), *report.warnings]:
             output.warn(f"warning: {problem}")
     if message is None:
-        _converse(context, chosen, conversation, why)
+        _converse(context, chosen, conversation, options, why)
         return
-    options = TurnOptions(session=conversation, files=files, command_id=command_id)
+    options |= TurnOptions(session=conversation, files=files, command_id=command_id)
     finish(_turn(context, chosen, message, options, why))
 
 
-def _converse(context: Context, agent: Agent, session: Session, why: bool) -> None:
+def _converse(
+    context: Context, agent: Agent, session: Session, options: TurnOptions, why: bool
+) -> None:
     interactive = sys.stdin.isatty()
     if interactive:
         with suppress(ImportError):
@@ -77,7 +89,7 @@ def _converse(context: Context, agent: Agent, session: Session, why: bool) -> No
             break
         if text.strip():
             with _carrying_on() if interactive else nullcontext():
-                reply = _turn(context, agent, text, {"session": session}, why)
+                reply = _turn(context, agent, text, {**options, "session": session}, why)
     if reply is not None and not interactive:
         finish(reply)
 

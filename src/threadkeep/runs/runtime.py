@@ -16,7 +16,7 @@ from threadkeep.threads import Cancellation, Job, Pool, Signal, Steps, Task, wri
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.002, 0.25
 _CLOSE_SECONDS = 5.0
-_THREADS = 12
+_THREADS, _CHORE_THREADS = 12, 10
 # A run that this process attends tells of its end, so looking at it is only a safeguard.
 _ATTENDED_POLL = 10.0
 
@@ -28,6 +28,7 @@ class Runtime:
         self.listeners: dict[object, Callable[[Event], object]] = {}
         self.pool = Pool(_THREADS)
         """Runs the steps of the runs that no thread of a caller's waits for."""
+        self._chores = Pool(_CHORE_THREADS)
         self._background: dict[Job[None], int] = {}
         self._watchers: dict[Signal, int] = {}
         self._attended: dict[int, Cancellation] = {}
@@ -49,8 +50,8 @@ class Runtime:
         self._keep(Job(steps, end, self.pool))
 
     def start(self, work: Callable[[], None]) -> None:
-        """Like `spawn`, for blocking code, which gets a thread of its own."""
-        self._keep(Task(work, lambda task: self._background.pop(task, None)))
+        """Like `spawn`, for blocking code, which holds one of a few threads until it ends."""
+        self._keep(Task(work, lambda task: self._background.pop(task, None), self._chores))
 
     def _keep(self, job: Job[None]) -> None:
         self._background[job] = os.getpid()

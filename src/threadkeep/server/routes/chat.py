@@ -8,9 +8,11 @@ from pydantic import Base64Bytes, Field
 from starlette.responses import Response
 
 from threadkeep import limits
+from threadkeep.agent.agent import Agent
 from threadkeep.artifacts.collection import check_mime_type
 from threadkeep.errors import ConflictError, InvalidInputError, LimitError, RunError
 from threadkeep.messages import File, Message, encode_message
+from threadkeep.recall.gather import recall_options
 from threadkeep.runs.records import ACTIVE_STATES
 from threadkeep.scope import check_id
 from threadkeep.server import shapes, streams
@@ -59,6 +61,10 @@ class ChatRequest(Body):
     stream: bool | None = None
     """Answer with server-sent events, as `Accept: text/event-stream` also does."""
     if_busy: Literal["queue", "reject"] | None = None
+    if_paused: Literal["reject", "withdraw"] | None = None
+    """Whether the message withdraws a pending approval. Only an admin may go beyond the agent."""
+    recall: bool | dict[str, Any] | None = None
+    """Off, or the recall options that differ for this turn. A user may only narrow them."""
     private: bool | None = None
     """Keep this session out of what others recall."""
     metadata: dict[str, Any] | None = None
@@ -139,10 +145,27 @@ async def _check_same_turn(request: Request, follower: Follower, body: ChatReque
         )
 
 
+def _check_choices(caller: Caller, agent: Agent, body: ChatRequest) -> None:
+    """The agent's settings are the host's rules, so a user may ask for less and never for more."""
+    spec = agent._spec
+    if body.if_paused == "withdraw" != spec.if_paused:
+        caller.require_admin("withdraw a pending approval with this agent")
+    if body.recall in (None, False):
+        return
+    if (own := recall_options(spec.context.recall)) is None:
+        caller.require_admin("turn recall on")
+    for name, value in body.recall.items() if isinstance(body.recall, dict) else ():
+        switches_off = name in ("memory", "documents") and value is False
+        filters = name in ("namespaces", "where") and getattr(own, name, None) is None
+        if not (switches_off or filters):
+            caller.require_admin(f"set the recall option {name!r:.40} like that")
+
+
 async def _submit(
     service: Service, caller: Caller, ticket: Ticket, body: ChatRequest, command_id: str | None
 ) -> Follower:
     view, agent = caller.view(service.store, body.user), service.agent(body.agent)
+    _check_choices(caller, agent, body)
     name = body.session_id
     if command_id is not None:
         check_id(command_id, "Idempotency-Key")
@@ -154,6 +177,7 @@ async def _submit(
     ]
     message = Message("user", body.message, files, metadata=body.metadata)
     encode_message(message, 0)  # Checks its size.
+    agent._choices({"recall": body.recall})  # And those of its options.
     feed = service.open_turn(ticket)
     try:
         handle = await agent.asubmit(
@@ -161,6 +185,8 @@ async def _submit(
             session=session,
             command_id=command_id,
             if_busy=body.if_busy or "queue",
+            if_paused=body.if_paused,
+            recall=body.recall,
             on_event=feed,
             max_queued=service.max_queued - 1,
         )
