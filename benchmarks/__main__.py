@@ -13,6 +13,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 SELF_CONTAINED = [
     *("turns", "long_history", "default_turn", "search", "search_scale", "ingest", "adapters"),
     *("interfaces", "growth", "postgres", "serving", "crowding", "faults", "at_the_limits"),
+    "waiting",
     "groups",
     "retention",
     "large_documents",

@@ -23,6 +23,15 @@ AGENT = Agent(
 )
 
 
+async def answer(request):
+    return TEXT
+
+
+ASYNC_AGENT = Agent(
+    FunctionModel(answer), instructions="Be brief.", history=LastTurns(10), recall=False
+)
+
+
 def filled(store, size):
     session = store.user("ada").session(f"s{size}")
     session.append(*(Message(item["role"], item["content"]) for item in chat(size)))
@@ -57,6 +66,9 @@ def compare(folder, store, remote, rounds):
         "openai-agents": peer.turn,
         "Threadkeep, `run`": lambda: AGENT.run(TEXT, session=session),
         "Threadkeep, `arun`": lambda: loop.run_until_complete(AGENT.arun(TEXT, session=session)),
+        "Threadkeep, `arun` with an async model": lambda: loop.run_until_complete(
+            ASYNC_AGENT.arun(TEXT, session=session)
+        ),
         "Threadkeep, `stream`": lambda: list(AGENT.stream(TEXT, session=session)),
         "Two bare sqlite3 commits": lambda: (commit(), commit()),
     }

@@ -51,7 +51,7 @@ async def run_loop(turn: Turn) -> Review | None:
             raise
         except Exception as error:
             failure = RunError(f"The run failed with {type(error).__name__}: {error}")
-            failure.retryable = True
+            failure.retryable, failure.__cause__ = True, error
             _fail(turn, failure)
             raise failure from error
 
