@@ -14,7 +14,10 @@ def ada(store):
 
 def test_a_grounded_agent_cites_follows_up_and_calls_nothing_else_grounded(ada):
     requests = []
-    agent = Agent(FunctionModel(lambda r: requests.append(r) or "Raise it [1]."), grounded=True)
+    agent = Agent(
+        FunctionModel(lambda r: requests.append(r) or "Every connection is busy [1]."),
+        grounded=True,
+    )
     for question in ("What is a pool timeout?", "and how do I fix it?"):
         reply = agent.run(question, session=ada.session("one"))
         assert reply.grounded
@@ -78,6 +81,13 @@ def test_a_near_miss_is_sent_and_grounds_only_an_answer_that_draws_on_it(ada, an
     reply = agent.run(question, session=ada.session())
     assert (reply.grounded, reply.sources[0].document_id) == (grounded, "runbook")
     assert "a near miss" in str(reply.context)
+
+
+def test_the_topic_alone_makes_no_near_miss(ada):
+    session = ada.session()
+    session.append(Message("user", "What is a pool timeout?"), Message("assistant", "It is busy."))
+    agent = Agent(FunctionModel(lambda request: "Every connection is busy [1]."), grounded=True)
+    assert agent.run("Explain quantum teleportation", session=session).text == Recall().refusal
 
 
 def test_what_the_user_said_grounds_nothing(ada):

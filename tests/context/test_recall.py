@@ -1,4 +1,5 @@
 import threading
+from unittest import mock
 
 import pytest
 
@@ -51,13 +52,13 @@ def test_recall_draws_on_every_source_of_the_user_and_none_of_another(store, ada
 def test_what_the_request_holds_is_not_repeated_but_still_supports(ada):
     [first] = gather(ada, "pool timeout").new
     found = gather(ada, "pool timeout", held=[first.ref])
-    assert (found.new, found.again, found.supported) == ([], [first.ref], True)
+    assert (found.new, found.again) == ([], [first.ref])
 
 
 def test_pinned_facts_always_come_but_support_no_answer(ada):
     ada.memory.add("Prefers short answers", pinned=True)
     found = gather(ada, "quantum entanglement teleportation")
-    assert (texts(found), found.supported) == (["Prefers short answers"], False)
+    assert texts(found) == ["Prefers short answers"]
     assert gather(ada, "quantum entanglement", held=[found.new[0].ref]).new == []
 
 
@@ -77,7 +78,6 @@ def test_recall_is_bounded_by_items_and_characters(ada, items, characters):
     found = gather(ada, "pool timeout", max_items=items, max_characters=characters)
     assert sum(not evidence.pinned for evidence in found.new) <= items
     assert sum(map(len, texts(found))) <= characters
-    assert found.supported
     assert resolved(ada, found) == texts(found)
 
 
@@ -127,6 +127,26 @@ def test_the_subject_is_the_latest_question_that_had_one(ada):
     assert follow_up("How do I fix it?", chain).subject == "What is a pool timeout?"
     moved_on = [*ASKED, Message("user", "What is quantum teleportation?")]
     assert texts(gather(ada, "How do I fix it?", moved_on)) == []
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 2**24])
+def test_the_conversation_decides_between_passages_in_one_search(open_store, cache_bytes):
+    store = open_store(cache_bytes=cache_bytes)
+    for card in ("Gold", "Silver", "Travel"):
+        store.knowledge.add_text(f"The {card} card has a yearly fee of {len(card)} euros.", id=card)
+    store.knowledge.add_text("To fix a jammed printer, open its tray.", id="printer")
+    earlier = [Message("user", "Tell me of the Silver card"), Message("assistant", "It is basic.")]
+    index = store._resources.index
+    with mock.patch.object(index, "search", wraps=index.search) as search:
+        found = gather(store.user("ada"), "And the yearly fee?", earlier, memory=False)
+    assert (found.new[0].hit.document_id, search.call_count) == ("Silver", 1)
+    moved_on = gather(store.user("ada"), "The printer is jammed", earlier)
+    assert moved_on.new[0].hit.document_id == "printer"
+
+
+@pytest.mark.parametrize("said", ["Thanks!", "ok great, thank you so much", "Vielen Dank", "谢谢"])
+def test_a_courtesy_inherits_nothing(ada, said):
+    assert texts(gather(ada, said, ASKED)) == []
 
 
 class Wiki:

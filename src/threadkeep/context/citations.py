@@ -10,6 +10,7 @@ from threadkeep.context.planner import Plan
 from threadkeep.context.record import Quote, Record
 from threadkeep.context.render import Renderer, quote_text, quotes_block, text_of, today_text
 from threadkeep.context.transcript import Transcript
+from threadkeep.hits import Hit
 from threadkeep.messages import Message, Text
 from threadkeep.recall.gather import Found
 from threadkeep.recall.refs import MEMORY_TOOL, Evidence, References, is_result, refs_in, result_ref
@@ -72,7 +73,8 @@ def recalled(
     found: Found, held: Mapping[str, Quote], stale: Collection[str], turn: int
 ) -> Recalled:
     """Relate what was found to the quotes that the window holds."""
-    again = (replace(held[ref], pinned=False) for ref in found.again if ref in held)
+    again = [replace(held[ref], pinned=False) for ref in found.again if ref in held]
+    again += [replace(held[e.ref], pinned=True) for e in found.near_misses if e.ref in held]
     notices = (
         Quote(turn, quote.number, ref, outdated=True)
         for ref, quote in held.items()
@@ -177,16 +179,15 @@ def check_grounding(
     refs = [sent[n].ref for n in numbers]
     hits = dict(zip(numbers, references.resolve(refs, current=True), strict=True))
     stale = tuple(n for n, hit in hits.items() if hit is None)
-    evidence = {
-        n
-        for n, hit in hits.items()
-        if hit is not None
-        and (
-            sent[n].position > record.layout.turn
-            if is_result(hit)
-            else grounding.is_evidence(hit, n in relevant, text)
-        )
-    }
+    of_turn = {quote.number for quote in record.found}
+
+    def counts(number: int, hit: Hit) -> bool:
+        # What was sent for another turn says nothing of this one, unless it is a pinned fact.
+        if number not in of_turn and not hit.pinned:
+            return False
+        return is_result(hit) or grounding.is_evidence(hit, number in relevant, text)
+
+    evidence = {n for n, hit in hits.items() if hit is not None and counts(n, hit)}
     grounded = grounding.is_grounded(citations, evidence, stale)
     record = replace(_with_cited(record, citations.cited, sent), stale=stale, grounded=grounded)
     if structured:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _SHARE_IN_CONVERSATION = 0.7
 _LABEL_CHARACTERS = 60
 # Near misses reach this share of `min_relevance`, and bring the passages up to this many.
-_NEAR_MISS = 0.1
+_NEAR_MISS = 0.18
 _WITH_NEAR_MISSES = 3
 
 

@@ -154,6 +154,7 @@ class Search:
         probe, sieve = probe if space else None, self._sieve(tx, {collection: head})
         if not self.cache.admits(head, dimensions):
             self.large = True
+            self.query = self.query.narrowed()
             terms = [*self.query.terms, *self.query.names()]
             candidates = Candidates(tx, head, terms, probe, sieve, self.now)
             if catalogue.is_behind(tx, head, candidates.mirror):

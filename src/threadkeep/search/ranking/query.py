@@ -142,6 +142,13 @@ class Query(Struct, frozen=True, kw_only=True):
             language=whole.language if self.language == "english" else self.language,
         )
 
+    def narrowed(self) -> Self:
+        """With few of its topic's words, for a shortlist that weighs all terms alike."""
+        kept = self.subject if self.topic and self.topic.reliance != "none" else {}
+        return replace(
+            self, topic_keywords={t: w for t, w in self.topic_keywords.items() if t in kept}
+        )
+
     @property
     def terms(self) -> list[int]:
         """What the ranker looks up. Where `HAS_NAMES` occurs, it looks up `names()` too."""

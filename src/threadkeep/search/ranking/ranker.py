@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from threadkeep.search import item_format
@@ -73,6 +74,7 @@ DOCUMENTS: Weights = {
     "keywords": (4.0, 4.0),
     "vectors": (3.75, 0.0),
     "feedback": (2.5, 0.0),
+    "answers alone": (1.2, 1.2),
     "exact id": (10.0, 10.0),
     "named": (12.0, 12.0),
 }
@@ -271,6 +273,8 @@ _DATED = 3.0
 # the topic if it clears this share of the bar.
 _TIE = {"none": (3.7, 4.5), "some": (2.3, 2.5), "full": (-9.0, -9.0)}
 _ON_TOPIC = 0.65
+# The log odds between which a passage gains for answering the question without its topic.
+_ALONE = (-1.0, 9.0)
 
 
 def log_odds(
@@ -295,7 +299,9 @@ def log_odds(
             with_vectors, without = _TIE[query.topic.reliance]
             tied = odds + (bar - without - (with_vectors - without) * trust)
             inherited = np.minimum(on_topic, tied)
-            odds = inherited if query.topic.stands_in else np.maximum(odds, inherited)
+            # The topic makes a passage relevant or does nothing: alone, it makes no near miss.
+            inherits = query.topic.stands_in | (inherited > np.maximum(odds, 0))
+            odds = np.where(inherits, inherited, odds)
         return np.where(measures.signals.get("named", 0), np.maximum(odds, _NAMED), odds)
     odds -= np.where(kinds == TURN, 0.4 + 0.3 * trust, 0.2) * crowd
     if query.of_the_past and "date" in measures.signals:
@@ -452,6 +458,10 @@ def rank(
         return []
     measures = measure(query, table, found, scale)
     odds = log_odds(query, table, rows, measures, trust)
+    if query.topic and not query.topic.stands_in:
+        # The subject may have changed, and the old one must not bury the answer to the new.
+        alone = log_odds(query, table, rows, replace(measures, on_topic=None), trust)
+        measures.signals["answers alone"] = np.clip(alone, *_ALONE) - _ALONE[0]
     if "stated" in measures.signals:
         # Nothing around a fact can speak for it, so it sinks unless it is relevant by itself.
         measures.signals["beside the point"] = measures.signals["stated"] * np.minimum(odds, 0)
@@ -465,6 +475,8 @@ def rank(
     order: Integers = np.lexsort((rows, table.at[rows], merits))[::-1]
     if not found.alone and query.wants_newest:
         order = newer_first(table, found, measures, merits, order, scale)
+    if "answers alone" in names:  # It moves a passage up, and makes no other less relevant.
+        merits = np.minimum(merits, (merits - parts[names.index("answers alone")]).max())
     given = scores(odds[order], merits[order])[:k].tolist()
     best = order[:k]
     reasons = [
