@@ -77,7 +77,7 @@ class Cache:
         def fits(shard: Shard) -> bool:
             return shard.space == space and shard.dead <= shard.size // 4 + 64
 
-        key = (collection, "shard")
+        key: _Key = (collection, "shard")
         return self._lock_entry(tx, key, head, lambda: Shard(head, space, dimensions), fits)
 
     def passing(
@@ -86,7 +86,7 @@ class Cache:
         """The sorted ids of the collection's items whose metadata passes a filter."""
         from threadkeep.search.metadata import MetadataTable
 
-        key = (collection, "metadata")
+        key: _Key = (collection, "metadata")
         table = self._lock_entry(tx, key, head, lambda: MetadataTable(head), lambda _: True)
         try:
             return table.passing(filter)

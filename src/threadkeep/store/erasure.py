@@ -70,7 +70,7 @@ def clear_session(resources: Resources, key: SessionKey) -> None:
 def erase_user(resources: Resources, scope: Scope) -> bool:
     """Erase a user or a group, and say whether it had any data."""
     with _erasing(resources, scope) as tx:
-        found = has_data(tx, scope, memberships=True)
+        found = has_data(tx, scope, mentions=True)
         sessions = heads.lock_all(tx, scope)
         for head in sessions:
             fingerprints.erase(tx, head.id, head.revision)

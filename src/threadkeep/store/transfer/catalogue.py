@@ -120,10 +120,10 @@ def _owners(tx: Tx, app: str, columns: list[tuple[str, str]], after: str, size: 
     return sorted(found)
 
 
-def has_data(tx: Tx, scope: Scope, *, memberships: bool = False) -> bool:
-    """Whether a user or a group owns any row, or with `memberships`, is in any group."""
+def has_data(tx: Tx, scope: Scope, *, mentions: bool = False) -> bool:
+    """Whether a user or a group owns any row. `mentions` adds a user's memberships and usage."""
     columns = [(table, "user_id") for table in USER_TABLES]
-    columns += [("tk_members", "member")] if memberships else []
+    columns += [("tk_members", "member"), ("tk_usage", "user_id")] if mentions else []
     return any(
         tx.one(
             f"SELECT 1 FROM {table} WHERE app = ? AND {column} = ? LIMIT 1", (scope.app, scope.user)

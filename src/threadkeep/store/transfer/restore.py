@@ -20,7 +20,7 @@ from threadkeep.context.record import renumber_record
 from threadkeep.db import Tx, marks
 from threadkeep.db.backup import Table, breaks_constraint, tables
 from threadkeep.db.migrate import VERSION as SCHEMA
-from threadkeep.errors import ConflictError, InvalidInputError, StorageError
+from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from threadkeep.memory import turn_index
 from threadkeep.messages import decode_message
 from threadkeep.recall import refs
@@ -277,7 +277,11 @@ class _Restore:
                 self._active.append(row["id"])
         elif table == "tk_actions":
             action = decode(row["body"], Action)
-            run = records.public_id(row["session"] * SPAN + records.parse_id(action.run_id) % SPAN)
+            try:
+                number = records.parse_id(action.run_id) % SPAN
+            except NotFoundError as error:
+                raise InvalidInputError("its run's id is damaged") from error
+            run = records.public_id(row["session"] * SPAN + number)
             row["body"] = msgspec.json.encode(msgspec.structs.replace(action, run_id=run))
         elif table == "tk_artifacts":
             blob = self._blobs[row["blob"]]
