@@ -75,6 +75,14 @@ def test_two_folders_of_one_project_stay_apart_and_each_follows_its_own(store, t
     assert found == {shop: f"Refunds in the {shop} take five days." for shop in ("north", "south")}
 
 
+def test_a_folder_that_has_gone_is_not_merged_into_one_that_stood_beside_it(store, tmp_path):
+    for shop in ("north", "south"):
+        store.knowledge.add(folder(tmp_path / shop / "docs", {"a.md": f"Shop hours: {shop} 9-5"}))
+    shutil.rmtree(tmp_path / "north")
+    assert store.knowledge.add(tmp_path / "south/docs").removed == 0
+    assert len(store.knowledge.list()) == 2
+
+
 def test_files_from_one_template_stay_apart_though_the_first_has_gone(store, tmp_path):
     for number in (1, 2):
         upload = folder(tmp_path / f"tmp{number}", {"invoice.txt": f"Invoice total due: {number}"})

@@ -80,11 +80,13 @@ def test_the_first_search_upgrades_what_an_older_version_stored(open_store, monk
         refs = {hit.ref for hit in store.knowledge.search("release")}
     with store._resources.db.write() as tx:
         tx.run("UPDATE tk_collections SET upgraded_to = ''")
+        vectors = set(tx.all("SELECT item, revision FROM tk_vectors"))
     assert [store.knowledge.search(v)[0].text[8:] for v in versions] == versions
     assert first(store, "Summarize notes-3.md") == "notes-3.md"
     assert store.user("ada").memory.search("retry")[0].score >= 0.5
     assert {hit.ref for hit in store.knowledge.search("release")} == refs
-    assert store.index_status().missing == 0
+    with store._resources.db.read() as tx:
+        assert len(vectors) >= 6 and vectors <= set(tx.all("SELECT item, revision FROM tk_vectors"))
     assert store.doctor(deep=True).ok
 
 

@@ -75,11 +75,12 @@ class Recogniser:
         """`sample` has files of `root`, by their path within it. `whole` is false for one file."""
         own, verdict = files.name_of(str(root)).rstrip("/") + "/", Verdict([], [])
         found = self._earlier(root, own, sample, whole)
+        known = any(earlier.size and earlier.place == root for earlier in found)
         for number, earlier in enumerate(found):
             if earlier.prefix == own or earlier.place == root or _are_releases(earlier.place, root):
                 verdict.same.append(earlier)
             elif number < _COMPARED_FOLDERS:
-                same = self._is_same(earlier, root, sample, whole)
+                same = self._is_same(earlier, root, sample, whole, known)
                 if same is not False:
                     earlier.guessed = True
                     (verdict.same if same else verdict.doubtful).append(earlier)
@@ -116,13 +117,16 @@ class Recogniser:
         return found
 
     def _is_same(
-        self, earlier: Earlier, root: Path, sample: Mapping[str, str], whole: bool
+        self, earlier: Earlier, root: Path, sample: Mapping[str, str], whole: bool, known: bool
     ) -> bool | None:
-        """Whether the files show the two to be one. None if they may be."""
+        """Whether the files show the two to be one. None if they may be.
+
+        A `known` folder already has documents of its own, so it takes more to merge another in.
+        """
         place, home = earlier.place, self._home
         gone = not any(files.exists(place / path) for path in earlier.shared)
         at_home = [len(home.parts) > 1 and path.is_relative_to(home) for path in (place, root)]
-        if all(at_home) and not gone:
+        if all(at_home) and (known or not gone):
             return False  # One project has both.
         # Each project has it at the same path, as `docs`.
         alike_path = at_home[1] and place.as_posix().endswith(_within(root, home))
@@ -132,6 +136,8 @@ class Recogniser:
         overlap = len(earlier.shared) / max(len(sample), earlier.size)
         if alike_path:
             return (similar * overlap >= 0.5 or (gone and overlap >= 0.5)) or None
+        if known:
+            return identical * overlap > 0.5 and gone
         if gone:  # Files from one template are similar, so a single one has to be identical.
             same = (similar if whole and place.name == root.name else identical) * overlap >= 0.5
         else:
