@@ -36,6 +36,7 @@ def test_the_sdks_client_drives_the_command(store, db_url):
                 "recall": {"query", "limit"},
                 "forget": {"id", "text"},
                 "search_documents": {"query", "limit"},
+                "profile": set(),
                 "list_facts": {"after"},
                 "list_documents": {"after"},
                 "add_document": {"name", "text"},

@@ -19,11 +19,11 @@ from threadkeep.testing import FunctionModel
 pytestmark = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
 REAL_URL = os.environ.get("THREADKEEP_TEST_MODEL_URL", "").removesuffix("/v1")
 SCRIPT = {
-    "system": "Use the tools that you have. Answer in one sentence.",
+    "system": "Call a tool when you have one.",
     "cities": ["Paris", "Oslo"],
     "weather": "Sunny, 21 degrees.",
     "said": {
-        "ask": "What is the weather in Paris?",
+        "ask": "What is the weather in Paris? Use the tool.",
         "mistake": "My parrot is called Walrus.",
         "thanks": "Thank you.",
         "correction": "My parrot is called Kiwi.",
@@ -64,7 +64,7 @@ def converse_in_python(url, key):
         messages = [{"role": "system", "content": SCRIPT["system"]}, *history]
         with chat.stream(model="agent", messages=messages, **options) as stream:
             text = "".join(event.delta for event in stream if event.type == "content.delta")
-            history.append(stream.get_final_completion().choices[0].message)
+            history.append(stream.current_completion_snapshot.choices[0].message)
         return text
 
     def say(history, content, **options):
@@ -87,7 +87,7 @@ def test_a_client_calls_a_tool_edits_and_is_remembered(serve, db_url, tmp_path, 
     watched = Watched(
         ProviderModel(real, temperature=0) if model == "real" else FunctionModel(scripted)
     )
-    server = serve(watched, agent={"context_budget": 4000, "max_output_tokens": 200})
+    server = serve(watched, agent={"context_budget": 4000, "max_output_tokens": 32})
     url, key = f"{server.url}/v1", server.ada.headers["authorization"].split()[1]
     if client == "openai-python":
         answers = converse_in_python(url, key)

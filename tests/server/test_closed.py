@@ -137,6 +137,36 @@ def test_a_client_cannot_name_a_path_and_a_user_learns_none(serve, tmp_path):
 
 
 @sqlite_only
+def test_a_user_manages_a_file_that_the_host_added_without_learning_its_path(serve, tmp_path):
+    server = serve()
+    (guide := tmp_path / "guide.md").write_text("Exports time out.")
+    server.store.user("ada").knowledge.add(guide)
+    [listed] = ok(server.ada.get("/api/documents"))["items"]
+    named = {"id": listed["id"]}
+    answers = [
+        listed,
+        ok(server.ada.post("/api/documents/upload?filename=guide.md", content=b"Second.")),
+        ok(server.ada.post("/api/documents", json=named | {"text": "Third."})),
+        ok(server.ada.get("/api/documents")),
+        ok(server.ada.get("/api/document", params=named)),
+        ok(server.ada.get("/api/document/versions", params=named)),
+    ]
+    assert tmp_path.name not in str(answers) and len(answers[-1]) == 3
+    ok(server.ada.delete("/api/document", params=named), 204)
+
+
+@sqlite_only
+def test_an_admin_never_shares_a_users_fact_by_a_slip(serve):
+    server, fact = serve(), {"text": "Ada is pregnant"}
+    assert refused(server.admin.post("/api/memory/facts?user_id=ada", json=fact))[0] == 422
+    assert server.admin.post(
+        "/api/memory/facts", json=fact, headers={"Threadkeep-User": ""}
+    ).is_error
+    ok(server.admin.post("/api/memory/facts", json=fact, headers={"Threadkeep-User": "ada"}))
+    assert (len(server.store.memory.list()), len(server.store.user("ada").memory.list())) == (0, 1)
+
+
+@sqlite_only
 def test_a_user_is_shown_no_thinking_signature_or_system_message(serve):
     answers = [["said"], [Thinking("unsaid"), ToolCall("look", extra={"signature": "unsaid"})]]
     server = serve(FunctionModel(lambda _: answers.pop()))

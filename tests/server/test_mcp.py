@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 from tests.support.serving import refused
+from threadkeep import Message
 
 
 def use(server, http, *calls, query="", **options):
@@ -75,3 +76,11 @@ def test_projects_keep_their_own_facts_under_one_key(serve):
     found, *changes = use(server, server.bob, ask, forget, ("remember", fact), query="?project=api")
     assert "pytest" in found[0]["text"] and all("not change it" in text for text in changes)
     assert use(server, server.ada, forget, ask, query="?project=api")[1] == "Nothing was found."
+
+
+def test_the_profile_has_what_the_user_said_and_nothing_that_their_token_may_not_read(serve):
+    server = serve()
+    server.store.user("ada").session().append(Message("user", "I am allergic to peanuts."))
+    server.store.memory.add("The staff discount is 40%", pinned=True)
+    [profile] = use(server, server.ada, ("profile", {}))
+    assert [item["text"] for item in profile] == ["I am allergic to peanuts."]

@@ -2,6 +2,7 @@
 
 from tests.support.agents import texts
 from tests.support.serving import ok, refused
+from threadkeep import Recall
 from threadkeep.testing import FunctionModel
 
 PATH = "/api/session/messages?session_id=s"
@@ -51,3 +52,19 @@ def test_a_transcript_has_the_citations_that_its_replies_had(serve):
     assert [each["citations"] for each in ok(server.ada.get(PATH))["items"]] == [cited, []]
     server.store.knowledge.erase("exports.md")
     assert "sixty" not in server.ada.get(PATH).text
+
+
+def test_the_block_for_a_message_has_the_profile_and_what_bears_on_it(serve):
+    server = serve(agent={"recall": Recall(namespaces="help")})
+    ok(server.ada.post(PATH, json=said(("user", "I am allergic to peanuts."))))
+    for namespace in ("help", "staff"):
+        server.store.knowledge.add_text(f"Exports time out, says {namespace}.", namespace=namespace)
+    asked = {"message": "When do exports time out?"}
+    block = ok(server.ada.post("/api/memory/recall", json=asked))
+    assert (
+        "peanuts" in block["text"] and "says help" in block["text"] and "staff" not in block["text"]
+    )
+    assert [citation["number"] for citation in block["citations"]] == [1, 2]
+    for http, more in ((server.ada, {"session_id": "s"}), (server.bob, {})):
+        assert "peanuts" not in http.post("/api/memory/recall", json=asked | more).text
+    assert len(server.store.sessions()) == 1

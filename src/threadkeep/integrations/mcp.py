@@ -14,6 +14,7 @@ from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.extras import needs_extra
 from threadkeep.hits import Hit
 from threadkeep.integrations import tools
+from threadkeep.knowledge import Document
 from threadkeep.memory import ModelMemory
 from threadkeep.store.app import Store
 from threadkeep.store.group import Group
@@ -40,12 +41,13 @@ About: TypeAlias = Literal["user", "project"]
 
 @dataclass(frozen=True)
 class Access:
-    """What the tools reach. `shared` adds the app's data, and `show` edits each passage found."""
+    """What the tools reach. `shared` adds the app's data, and the server hides its paths."""
 
     user: User
     project: Group | None = None
     shared: bool = True
-    show: Callable[[Hit], Hit] = lambda hit: hit
+    show_hit: Callable[[Hit], Hit] = lambda hit: hit
+    show_document: Callable[[Document], Document] = lambda document: document
 
     @property
     def groups(self) -> bool | list[str]:
@@ -65,6 +67,11 @@ class Access:
 
 
 _access: ContextVar[Access] = ContextVar("access")
+
+
+def profile() -> str:
+    """What matters most about the user: health, standing instructions, circumstances and tastes."""
+    return tools.as_text(_access.get().memory.profile())
 
 
 def remember(text: str, about: About, key: str | None = None) -> str:
@@ -133,7 +140,7 @@ def search_documents(query: str, limit: int = 5) -> str:
     """
     access, k = _access.get(), min(check_count(limit, "limit", 1), tools.MOST_PASSAGES)
     hits = access.user.knowledge.search(query, k, shared=access.shared, groups=access.groups)
-    return tools.as_text([tools.passage(access.show(hit)) for hit in hits])
+    return tools.as_text([tools.passage(access.show_hit(hit)) for hit in hits])
 
 
 def list_documents(about: About, after: str | None = None) -> str:
@@ -143,8 +150,10 @@ def list_documents(about: About, after: str | None = None) -> str:
         about: Whose documents: "user" or "project".
         after: The `next` of the page before.
     """
-    page = _access.get().owner(about).knowledge.list(limit=_PAGE, after=after or None)
-    documents = [{"name": each.id, "title": each.title, "version": each.version} for each in page]
+    access = _access.get()
+    page = access.owner(about).knowledge.list(limit=_PAGE, after=after or None)
+    shown = map(access.show_document, page)
+    documents = [{"name": each.id, "title": each.title, "version": each.version} for each in shown]
     return tools.as_text({"documents": documents, "next": page.next})
 
 
@@ -161,7 +170,7 @@ def add_document(name: str, text: str, about: About) -> str:
     return tools.as_text({"name": receipt.id, "version": receipt.version, "status": receipt.status})
 
 
-_READING = (recall, list_facts, search_documents, list_documents)
+_READING = (profile, recall, list_facts, search_documents, list_documents)
 _TOOLS: tuple[Callable[..., str], ...] = (*_READING, remember, forget, add_document)
 
 

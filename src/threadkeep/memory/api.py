@@ -441,6 +441,16 @@ class ModelMemory:
         """The facts, entities and past turns that best match the words, in any order."""
         return [_for_model(hit) for hit in self.hits(query, k)]
 
+    def profile(self) -> list[Json]:
+        """What matters most about the user, in order."""
+        shared, groups = self._options.get("shared", True), self._options.get("groups", True)
+        return [
+            _for_model(hit)
+            for hit in profile.hits(self._index, self._scope, profile.ROOM)
+            if (shared or not hit.shared)
+            and (hit.group is None or groups is True or hit.group in (groups or ()))
+        ]
+
     def hits(self, query: str, k: int = 5) -> Hits:
         """What `search` finds, as hits."""
         k = min(check_count(k, "k", 1), _MOST_HITS)

@@ -98,11 +98,16 @@ def by_token(store: Store) -> Authenticate:
     return authenticate
 
 
-def named_user(request: Request, store: Store, user: str | None = None) -> User:
+def user_named(request: Request, user: str | None) -> str | None:
+    """Whom a request names: in its `user`, or in the header that any route takes."""
+    in_header = header_id(request, "Threadkeep-User")
+    return user if in_header is None else in_header
+
+
+def acting_user(request: Request, store: Store, user: str | None = None) -> User:
     """The token's user or, for an admin, the one that the request names."""
     caller: Caller = request.scope[CALLER]
-    user = header_id(request, "Threadkeep-User") or user
-    if not isinstance(view := caller.view(store, user), User):
+    if not isinstance(view := caller.view(store, user_named(request, user)), User):
         raise InvalidInputError(
             "With an admin's token, say whose request this is, in `user` or in the header "
             "Threadkeep-User. Or use a user's token: threadkeep tokens create --user NAME"
@@ -113,7 +118,7 @@ def named_user(request: Request, store: Store, user: str | None = None) -> User:
 def header_id(request: Request, name: str) -> str | None:
     """An id in a header, which is percent-encoded unless it is plain ASCII."""
     value = request.headers.get(name)
-    return unquote(value.encode("latin-1")) if value else None
+    return None if value is None else unquote(value.encode("latin-1"))
 
 
 def _groups_in(request: Request) -> list[str]:
@@ -137,10 +142,16 @@ async def _caller(request: Request) -> Caller:
 
 Serving = Annotated[Service, Depends(_service)]
 Who = Annotated[Caller, Depends(_caller)]
-UserId = Annotated[
-    str | None,
-    Query(description="Whose data. Defaults to a user's own, and for an admin to the app's."),
-]
+_WHOSE = "Whose data. Defaults to a user's own, and for an admin to the app's."
+
+
+async def _user_id(
+    request: Request, user: Annotated[str | None, Query(description=_WHOSE)] = None
+) -> str | None:
+    return user_named(request, user)
+
+
+UserId = Annotated[str | None, Depends(_user_id)]
 
 
 async def _admin(caller: Who) -> None:

@@ -1,15 +1,18 @@
 """Lets a FastAPI route return the library's records, which are msgspec's and not pydantic's."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Annotated, Any
 
 import msgspec
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from pydantic import PlainSerializer
+from starlette.requests import Request
 from starlette.responses import Response
 
-from threadkeep.server.access import ADMIN_ONLY
+from threadkeep.errors import InvalidInputError
+from threadkeep.server.access import ADMIN_ONLY, CALLER
 
 _AS_JSON = Annotated[Any, PlainSerializer(msgspec.to_builtins)]
 
@@ -26,6 +29,19 @@ class RecordRoute(APIRoute):
         super().__init__(path, endpoint, **options)
         if ADMIN_ONLY[0] in self.dependencies:
             self.description += "\n\nOnly for an admin."
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        known = {parameter.alias for parameter in get_flat_params(self.dependant)}
+
+        async def handle_strictly(request: Request) -> Response:
+            # With `user` misspelt, an admin would write one user's data where all users recall it.
+            caller = request.scope.get(CALLER)
+            if caller and caller.admin and (unknown := request.query_params.keys() - known):
+                raise InvalidInputError(f"This route has no parameter {min(unknown)[:100]!r}.")
+            return await handle(request)
+
+        return handle_strictly
 
 
 def describe_records(

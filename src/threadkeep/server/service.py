@@ -130,7 +130,7 @@ class Service:
     async def stop(self) -> None:
         """Wait for the turns under way. What outlasts the grace is left for another server."""
         self.wind_down()
-        tasks = [*self._workers, *filter(None, [self._expiry])]
+        tasks: list[Task[Any]] = [*self._workers, *([self._expiry] if self._expiry else [])]
         while not self.out_of_time and (
             self.feeds.under_way() or not all(task.wait(0) for task in tasks)
         ):

@@ -1,5 +1,6 @@
 """The library's records as a caller may see them: without the server's paths and internals."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
@@ -29,6 +30,7 @@ T = TypeVar("T")
 S = TypeVar("S")
 
 _PATH = re.compile(r"/|file:|[A-Za-z]:[/\\]|\\\\")
+STAND_IN = "~file-"
 _RUN_FAILED = "The run failed. An admin can see why."
 _TOO_LONG = "The message is too long for this agent. Shorten it, or add it as a document."
 
@@ -108,8 +110,16 @@ def found(hits: Hits, caller: Caller) -> Found:
     return Found([hit(each, caller) for each in hits], hits.scanned, degraded)
 
 
-def document(stored: Document) -> Document:
-    return replace(stored, source_uri=_address(stored.source_uri))
+def document_id(id: str, caller: Caller) -> str:
+    """A user gets a stand-in for the id of a file that the host added, which is its path."""
+    if caller.admin or not _PATH.match(id):
+        return id
+    return f"{STAND_IN}{hashlib.sha256(id.encode()).hexdigest()[:12]}/{PureWindowsPath(id).name}"
+
+
+def document(stored: Document, caller: Caller) -> Document:
+    id = document_id(stored.id, caller)
+    return replace(stored, id=id, source_uri=_address(stored.source_uri))
 
 
 def run(info: RunInfo, caller: Caller) -> RunInfo:

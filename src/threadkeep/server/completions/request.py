@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import File, Message, Opaque
 from threadkeep.models.base import ToolSpec
+from threadkeep.models.dialects import tool_name
 from threadkeep.sessions.fingerprints import Sent, files_of, text_of
 from threadkeep.sessions.formats.chat import to_message
 from threadkeep.values import Json, clean_json
@@ -96,6 +97,11 @@ class CompletionRequest(Struct):
             functions = [each for each in functions if each.name == chosen.function.name]
             if not functions:
                 raise InvalidInputError("`tool_choice` names a function that is not in `tools`.")
+        for name in (each.name for each in functions if tool_name(each.name) != each.name):
+            raise InvalidInputError(
+                f"{name[:100]!r} cannot name a tool. Use up to 64 ASCII letters, digits, '_' and "
+                "'-', starting with a letter or '_'."
+            )
         return tuple(
             ToolSpec(each.name, each.description or "", each.parameters or _NO_PARAMETERS)
             for each in functions

@@ -16,7 +16,7 @@ from threadkeep.recall.gather import recall_options
 from threadkeep.runs.records import ACTIVE_STATES
 from threadkeep.scope import check_id
 from threadkeep.server import shapes, streams
-from threadkeep.server.access import ADMIN_ONLY, Caller, Serving, Who
+from threadkeep.server.access import ADMIN_ONLY, Caller, Serving, Who, user_named
 from threadkeep.server.parameters import Body, IdempotencyKey, Wait
 from threadkeep.server.problems import Refusal, code_of
 from threadkeep.server.records import RecordRoute
@@ -88,6 +88,7 @@ async def chat(
         follower = await Follower.find(service, caller, cursor.run_id)
         await _check_same_turn(request, follower, body)
     else:
+        body.user = user_named(request, body.user)
         follower = await _submit(service, caller, request.scope[TICKET], body, command_id)
     if cursor is not None and cursor.run_id == follower.handle.id:
         return streams.stream(follower, caller, cursor)

@@ -1,14 +1,16 @@
 """Documents. A client sends their bytes or their text: nothing here takes a path."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
+from msgspec.structs import replace
 from pydantic import AwareDatetime
 
 from threadkeep.knowledge import Document, Receipt
 from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE
 from threadkeep.server import shapes
-from threadkeep.server.access import Readable, Who, Writable
+from threadkeep.server.access import Caller, Readable, Who, Writable
 from threadkeep.server.parameters import (
     BYTES,
     PAGE,
@@ -23,6 +25,8 @@ from threadkeep.server.problems import existing
 from threadkeep.server.records import RecordRoute
 from threadkeep.server.routes.search import Search
 from threadkeep.server.shapes import Found, Listing
+from threadkeep.store.group import Group
+from threadkeep.store.user import ScopedView
 
 router = APIRouter(prefix="/api", tags=["documents"], route_class=RecordRoute)
 
@@ -55,23 +59,32 @@ def search_documents(owner: Readable, caller: Who, body: DocumentSearch) -> Foun
 
 @router.get("/documents")
 def list_documents(
-    owner: Readable, namespace: str | None = None, limit: Limit = PAGE, after: After = None
+    owner: Readable,
+    caller: Who,
+    namespace: str | None = None,
+    limit: Limit = PAGE,
+    after: After = None,
 ) -> Listing[Document]:
     """Documents by id, without their text."""
     page = owner.knowledge.list(namespace=namespace, limit=limit, after=after)
-    return shapes.listing_as(page, shapes.document)
+    return shapes.listing_as(page, partial(shapes.document, caller=caller))
 
 
 @router.post("/documents")
-def add_document(owner: Writable, body: NewDocument, command_id: IdempotencyKey = None) -> Receipt:
+def add_document(
+    owner: Writable, caller: Who, body: NewDocument, command_id: IdempotencyKey = None
+) -> Receipt:
     """Add text as a document, or as a new version of one."""
     given = {name: value for name, value in body.given().items() if value is not None}
-    return owner.knowledge.add_text(**given, command_id=command_id)
+    if body.id is not None:
+        given["id"] = _real_id(owner, caller, body.id, body.namespace or DEFAULT_NAMESPACE)
+    return _shown(owner.knowledge.add_text(**given, command_id=command_id), caller, body.id)
 
 
 @router.post("/documents/upload", openapi_extra={"requestBody": BYTES})
 def upload_document(
     owner: Writable,
+    caller: Who,
     data: Upload,
     filename: Annotated[str, Query(description="Says what type it is, and is the default id.")],
     id: str | None = None,
@@ -79,33 +92,58 @@ def upload_document(
     command_id: IdempotencyKey = None,
 ) -> Receipt:
     """Add the file whose bytes are the request's body."""
-    return owner.knowledge.add_bytes(
-        data, filename=filename, id=id, namespace=namespace, command_id=command_id
+    real_id = id and _real_id(owner, caller, id, namespace)
+    receipt = owner.knowledge.add_bytes(
+        data, filename=filename, id=real_id, namespace=namespace, command_id=command_id
     )
+    return _shown(receipt, caller, id or filename)
 
 
 @router.get("/document")
 def get_document(
-    owner: Readable, id: str, namespace: str = DEFAULT_NAMESPACE, version: Version = None
+    owner: Readable,
+    caller: Who,
+    id: str,
+    namespace: str = DEFAULT_NAMESPACE,
+    version: Version = None,
 ) -> Document:
     """A document with its text."""
-    stored = owner.knowledge.get(id, version, namespace=namespace)
-    return shapes.document(existing(stored, f"document {id!r}"))
+    stored = owner.knowledge.get(
+        _real_id(owner, caller, id, namespace), version, namespace=namespace
+    )
+    return shapes.document(existing(stored, f"document {id!r}"), caller)
 
 
 @router.get("/document/versions")
 def list_document_versions(
-    owner: Readable, id: str, namespace: str = DEFAULT_NAMESPACE
+    owner: Readable, caller: Who, id: str, namespace: str = DEFAULT_NAMESPACE
 ) -> list[Document]:
     """Every version of a document, oldest first."""
-    versions = existing(owner.knowledge.versions(id, namespace=namespace), f"document {id!r}")
-    return [shapes.document(version) for version in versions]
+    versions = owner.knowledge.versions(_real_id(owner, caller, id, namespace), namespace=namespace)
+    return [shapes.document(each, caller) for each in existing(versions, f"document {id!r}")]
 
 
 @router.delete("/document", status_code=204)
 def delete_document(
-    owner: Writable, id: str, namespace: str = DEFAULT_NAMESPACE, erase: bool = False
+    owner: Writable, caller: Who, id: str, namespace: str = DEFAULT_NAMESPACE, erase: bool = False
 ) -> None:
     """Take it out of search. With `erase`, remove every version for good, also from old runs."""
-    found = (owner.knowledge.erase if erase else owner.knowledge.delete)(id, namespace=namespace)
-    existing(found, f"document {id!r}")
+    remove = owner.knowledge.erase if erase else owner.knowledge.delete
+    existing(
+        remove(_real_id(owner, caller, id, namespace), namespace=namespace), f"document {id!r}"
+    )
+
+
+def _real_id(owner: ScopedView | Group, caller: Caller, id: str, namespace: str) -> str:
+    """The id that `shapes.document_id` gave a stand-in for."""
+    listed = owner.knowledge.list(namespace=namespace) if id.startswith(shapes.STAND_IN) else ()
+    return next((each.id for each in listed if shapes.document_id(each.id, caller) == id), id)
+
+
+def _shown(receipt: Receipt, caller: Caller, given: str | None) -> Receipt:
+    """An upload may have become a version of a file that the host added."""
+    return (
+        receipt
+        if receipt.id == given
+        else replace(receipt, id=shapes.document_id(receipt.id, caller))
+    )

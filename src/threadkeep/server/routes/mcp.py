@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from threadkeep.server import shapes
-from threadkeep.server.access import CALLER, Caller, named_user
+from threadkeep.server.access import CALLER, Caller, acting_user
 from threadkeep.store.app import Store
 
 if TYPE_CHECKING:
@@ -50,11 +50,12 @@ class McpEndpoint:
 
         caller: Caller = request.scope[CALLER]
         project = request.query_params.get("project")
-        user = named_user(request, self._store, request.query_params.get("user"))
+        user = acting_user(request, self._store, request.query_params.get("user"))
         group = None if project is None else caller.group(self._store, project)
         if caller.admin and project is not None:
             user = self._store.user(user.id, write_groups=[project])
-        access = Access(user, group, caller.admin, partial(shapes.hit, caller=caller))
+        show = partial(shapes.hit, caller=caller), partial(shapes.document, caller=caller)
+        access = Access(user, group, caller.admin, *show)
         return self._server(group is not None), access
 
 

@@ -26,7 +26,7 @@ from threadkeep.errors import InvalidInputError, NotFoundError, RunError
 from threadkeep.runs.commands import Command
 from threadkeep.runs.records import Choices, Outcome
 from threadkeep.scope import check_id
-from threadkeep.server.access import Caller, Serving, Who, header_id, named_user
+from threadkeep.server.access import Caller, Serving, Who, acting_user, header_id
 from threadkeep.server.completions.answer import Answer, event
 from threadkeep.server.completions.request import CompletionRequest, as_message, read_request
 from threadkeep.server.completions.turns import Busy, Started, TurnRequest
@@ -69,7 +69,7 @@ async def get_model(service: Serving, name: str) -> dict[str, Json]:
 async def complete(request: Request, service: Serving, caller: Who) -> Response:
     body = read_request(await request.body())
     agent = _agent(service, body.model)
-    user = named_user(request, service.store, body.user or body.safety_identifier)
+    user = acting_user(request, service.store, body.user or body.safety_identifier)
     instructions, spoken = body.split()
     choices = _choices(agent, body, instructions)
     answer = Answer(agent.name, caller, {tool.name for tool in choices.client_tools})
