@@ -71,7 +71,8 @@ def quote_text(
     source = f"{_owner(hit) * owned} {_source(hit)}"
     if owned and hit.ref and hit.kind == "fact" and hit.confirmed and hit.key:
         source += f", key {hit.key[:_LABEL_CHARACTERS]}"
-    source = " ".join(source.split())[: 3 * _LABEL_CHARACTERS]
+    room = 3 * _LABEL_CHARACTERS + (len(hit.heading[-1]) if hit.in_table else 0)
+    source = " ".join(source.split())[:room]
     return _escape(f"[{number}] {', '.join(filter(None, (source, date, *notes)))}:\n {text}")
 
 
