@@ -1,6 +1,7 @@
 """Closed by default: nothing without a token, and nothing of anyone else's with one."""
 
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,10 @@ def requests(server, **ids):
                 request["json"] = {n: (FIELDS | named)[n] for n in schema.get("required", ())}
             elif content:
                 request["content"] = b"x"
-            yield operation, request | {"method": method, "url": path.format(**ids)}
+            yield (
+                operation,
+                request | {"method": method, "url": path.format_map(defaultdict(lambda: "x", ids))},
+            )
 
 
 @sqlite_only
@@ -145,7 +149,11 @@ def test_a_user_manages_a_file_that_the_host_added_without_learning_its_path(ser
     named = {"id": listed["id"]}
     answers = [
         listed,
-        ok(server.ada.post("/api/documents/upload?filename=guide.md", content=b"Second.")),
+        ok(
+            server.ada.post(
+                "/api/documents/upload", params=named | {"filename": "b.md"}, content=b"Second."
+            )
+        ),
         ok(server.ada.post("/api/documents", json=named | {"text": "Third."})),
         ok(server.ada.get("/api/documents")),
         ok(server.ada.get("/api/document", params=named)),
