@@ -49,7 +49,9 @@ class Known:
         )
         allowed &= ~self._forgotten()
         hidden = sight.hidden
-        self._public = allowed & self._outside(hidden.turns, hidden.private)
+        # What a session has taken back stays out of its profile, even if another still has it.
+        unsaid = ranges.union(hidden.turns + ranges.without(sight.stored, sight.own))
+        self._public = allowed & self._outside(unsaid, hidden.private)
         self.visible = allowed & self._outside(
             sight.barred, ranges.without(hidden.private, sight.own)
         )
