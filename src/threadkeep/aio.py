@@ -22,7 +22,6 @@ from threadkeep.threads import (
     Steps,
     after_fork,
     block_on,
-    current_cancellation,
 )
 
 if TYPE_CHECKING:
@@ -242,6 +241,9 @@ def run_client(call: Awaitable[T]) -> T:
 async def _await_on(loop: "AbstractEventLoop", value: Awaitable[T]) -> T:
     import asyncio
 
+    ended = Signal()
+    tasks: list[asyncio.Task[T]] = []
+
     async def run() -> T:
         _awaiting_loop.set(None)
         _depth.set(_depth.get() + 1)
@@ -250,17 +252,26 @@ async def _await_on(loop: "AbstractEventLoop", value: Awaitable[T]) -> T:
         except SystemExit as error:  # It would stop the loop, which others share.
             raise RuntimeError(f"It called sys.exit({error.code!r}).") from error
 
-    ended, future = Signal(), asyncio.run_coroutine_threadsafe(run(), loop)
-    future.add_done_callback(ended.set)
+    def start() -> None:
+        tasks.append(loop.create_task(run()))
+        tasks[0].add_done_callback(end)
+
+    def end(task: asyncio.Task[T]) -> None:
+        if not task.cancelled():
+            task.exception()  # Nobody may be left to ask, and asyncio would then log its text.
+        ended.set()
+
+    loop.call_soon_threadsafe(start)
     try:
-        with current_cancellation().waking(future.cancel):
-            while not future.done():
-                await ended.wait()
-    finally:
-        future.cancel()
-    if future.cancelled():
+        while not (tasks and tasks[0].done()):
+            await ended.wait()
+    except BaseException:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+        raise
+    if tasks[0].cancelled():
         raise Cancelled
-    return future.result()
+    return tasks[0].result()
 
 
 def _background_loop(key: int) -> "AbstractEventLoop":

@@ -14,7 +14,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -60,16 +60,24 @@ class Cancellation:
         if self.requested:
             raise Cancelled
 
-    @contextmanager
-    def waking(self, wake: Callable[[], object]) -> Iterator[None]:
+    def waking(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
         """Call `wake`, perhaps twice, if the flag is or becomes raised during the block."""
-        self._watchers[token := object()] = wake
-        try:
-            if self.requested:
-                wake()
-            yield
-        finally:
-            del self._watchers[token]
+        return _Watch(self, wake)
+
+
+class _Watch:
+    """Each turn enters several, and a generator would cost three times as much."""
+
+    def __init__(self, cancellation: Cancellation, wake: Callable[[], object]) -> None:
+        self._cancellation, self._wake = cancellation, wake
+
+    def __enter__(self) -> None:
+        self._cancellation._watchers[self] = self._wake
+        if self._cancellation.requested:
+            self._wake()
+
+    def __exit__(self, *_: object) -> None:
+        del self._cancellation._watchers[self]
 
 
 _cancellation: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
@@ -98,9 +106,9 @@ def cancelled_by(cancellation: Cancellation) -> Iterator[None]:
 def time_limit(seconds: float, outer: Cancellation) -> Iterator[None]:
     """End the block's waits with `TimeLimitError` in time, or with `Cancelled` by `outer`."""
     inner = Cancellation()
-    timer = _timers.start(seconds, inner.request)
+    timer, token = _timers.start(seconds, inner.request), _cancellation.set(inner)
     try:
-        with outer.waking(inner.request), cancelled_by(inner):
+        with outer.waking(inner.request):
             yield
     except Cancelled:
         if inner.requested and not outer.requested:
@@ -108,6 +116,7 @@ def time_limit(seconds: float, outer: Cancellation) -> Iterator[None]:
         raise
     finally:
         _timers.stop(timer)
+        _cancellation.reset(token)
 
 
 # Waiting.
@@ -255,20 +264,23 @@ class _Timers:
 
 # Threads. They are daemons, unlike an executor's: a hung tool must not keep the process alive.
 
-_idle: list[SimpleQueue[Callable[[], object]]] = []
+_Work: TypeAlias = Callable[[], Callable[[], object] | None]
+"""It may return a last, quick thing to do, such as waking whoever waits for it."""
+
+_idle: list[SimpleQueue[_Work]] = []
 _thread = threading.local()
 
 
-def _start_thread(work: Callable[[], object]) -> None:
+def _start_thread(work: _Work) -> None:
     try:
         _idle.pop().put(work)
     except IndexError:
-        inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        inbox: SimpleQueue[_Work] = SimpleQueue()
         inbox.put(work)
         threading.Thread(target=_serve, args=(inbox,), name="threadkeep", daemon=True).start()
 
 
-def _serve(inbox: SimpleQueue[Callable[[], object]]) -> None:
+def _serve(inbox: SimpleQueue[_Work]) -> None:
     while True:
         try:
             work = inbox.get(timeout=_IDLE_SECONDS)
@@ -278,9 +290,11 @@ def _serve(inbox: SimpleQueue[Callable[[], object]]) -> None:
             except ValueError:
                 continue  # Someone has just taken this thread, and its work is on the way.
             return
-        work()
-        del work
-        _idle.append(inbox)
+        last = work()
+        _idle.append(inbox)  # First, so that what `last` wakes can go on here, with no switch.
+        if last is not None:
+            last()
+        del work, last
 
 
 class Pool:
@@ -296,9 +310,9 @@ class Pool:
 
     def reset(self) -> None:
         self._lock, self._busy = threading.Lock(), 0
-        self._queue: deque[Callable[[], object]] = deque()
+        self._queue: deque[_Work] = deque()
 
-    def submit(self, work: Callable[[], object]) -> None:
+    def submit(self, work: _Work) -> None:
         self._queue.append(work)
         if self._busy < self._size:  # An event loop that calls this should not wait for the lock.
             self._grow()
@@ -323,8 +337,9 @@ class Pool:
                     break
                 self._busy += 1
                 work = self._queue.popleft()
-            work()
-            del work
+            if (last := work()) is not None:
+                last()
+            del work, last
         _thread.pool = None
 
     @contextmanager
@@ -395,12 +410,12 @@ class Job(Generic[T]):
             self._running.release()
         return ended
 
-    def _step(self) -> None:
+    def _step(self) -> Callable[[], object] | None:
         """Run until the coroutine waits or ends."""
         try:
             self._ticket.pop()
         except IndexError:
-            return
+            return None
         try:
             signal: Signal = self._context.run(self._advance)
         except StopIteration as end:
@@ -412,9 +427,12 @@ class Job(Generic[T]):
             self._ticket.append(True)
             if signal._set:
                 self._wake()
-            return
+            return None
         self.cancellation._watchers.pop(self, None)
         del self._work, self._steps, self._context
+        return self._announce
+
+    def _announce(self) -> None:
         self.done = True
         self._running.release()
         if self._on_done is not None:
