@@ -12,7 +12,16 @@ from benchmarks.harness import RESULTS, arguments, markdown
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 SELF_CONTAINED = [
     *("turns", "long_history", "default_turn", "search", "search_scale", "ingest", "adapters"),
-    *("interfaces", "growth", "postgres", "serving", "crowding", "faults", "at_the_limits"),
+    *(
+        "interfaces",
+        "growth",
+        "postgres",
+        "serving",
+        "crowding",
+        "endpoint",
+        "faults",
+        "at_the_limits",
+    ),
     "waiting",
     "groups",
     "retention",
