@@ -75,6 +75,26 @@ def test_a_user_has_it_forgotten_just_by_asking(ada, session):
     assert "i am pregnant" in told(ada) and ada.memory.forgettings() == []
 
 
+@pytest.mark.parametrize(
+    "said",
+    [
+        "I am pregnant and allergic to nuts.",
+        "I'm allergic to nuts and I'm pregnant",
+        "I am vegan, pregnant, and allergic to nuts. Any dinner ideas?",
+    ],
+)
+def test_the_rest_of_the_sentence_still_reaches_the_model(ada, store, tmp_path, said):
+    say(ada, "a", said)
+    ModelMemory(ada.memory).forget(text="I am pregnant")
+    ada.export(tmp_path / "ada.zip")
+    store.user("bo").import_file(tmp_path / "ada.zip")
+    for user in (ada, store.user("bo")):
+        sent = say(user, "b", "Order me some pad thai")
+        assert "allergic to nuts" in sent and "pregnant" not in sent
+    ada.memory.unforget(ada.memory.forgettings()[0].id)
+    assert [hit.text in said and "pregnant" in hit.text for hit in ada.memory.profile()] == [True]
+
+
 def test_what_is_said_again_later_is_remembered(ada):
     say(ada, "a", "I am pregnant.")
     say(ada, "b", "Forget that I'm pregnant")

@@ -1,5 +1,6 @@
 """Takes a fact or a statement out of memory, with everything that would bring it back.
 
 `requests` hears a user ask for that, `topic` tells which words say the same thing, and `traces`
-finds them in the logs. `journal` hides them and can undo that. `erase` is the host's final form.
+finds them in the logs. `journal` hides them and can undo that, while `remainders` keeps the rest
+of their sentences. `erase` is the host's final form.
 """

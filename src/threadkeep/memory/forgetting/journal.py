@@ -12,7 +12,7 @@ from threadkeep.db import Database, Row, Tx
 from threadkeep.errors import ConflictError, NotFoundError
 from threadkeep.memory import turn_index, versions
 from threadkeep.memory.facts import Editor
-from threadkeep.memory.forgetting import traces
+from threadkeep.memory.forgetting import remainders, traces
 from threadkeep.memory.forgetting.requests import Request, requests_in
 from threadkeep.memory.forgetting.topic import mere_mentions, terms_in
 from threadkeep.memory.forgetting.traces import WHOLE, Target, Traces
@@ -100,6 +100,7 @@ def hide(tx: Tx, scope: Scope, found: Traces, cause: str) -> bool:
         "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
         [(scope.app, scope.user, cause, *row) for row in rows],
     )
+    remainders.refresh(tx, scope, {row[0] for row in rows})
     return bool(rows)
 
 
@@ -114,7 +115,8 @@ def undo(tx: Tx, scope: Scope, id: str) -> bool:
     sql = f"UPDATE tk_forgettings SET undone = 1 WHERE {OWNER} AND id = ? RETURNING facts"
     if (stored := tx.value(sql, owned)) is None:
         return False
-    tx.run(f"DELETE FROM tk_forgotten_spans WHERE {OWNER} AND cause = ?", owned)
+    sql = f"DELETE FROM tk_forgotten_spans WHERE {OWNER} AND cause = ? RETURNING entry"
+    remainders.refresh(tx, scope, {entry for (entry,) in tx.all(sql, owned)})
     for fact, version in msgspec.json.decode(stored, type=_Retracted).items():
         with suppress(NotFoundError, ConflictError):
             Editor(tx, scope).restore(fact, version)
@@ -183,6 +185,8 @@ class Heard(Struct):
     requests: list[tuple[int, Traces]] = []
     echoes: dict[str, Traces] = {}
     """By the cause that they come under."""
+    forgotten: set[int] = set()
+    """Those of the turns that were forgotten before they were indexed, as in an import."""
 
     def __bool__(self) -> bool:
         return bool(self.requests or self.echoes)
@@ -195,6 +199,7 @@ class Heard(Struct):
             sql = f"SELECT 1 FROM tk_forgotten_spans WHERE {OWNER} AND cause = ? LIMIT 1"
             if tx.one(sql, (scope.app, scope.user, cause)):  # Or it has been undone meanwhile.
                 hide(tx, scope, found, cause)
+        remainders.refresh(tx, scope, self.forgotten)
 
 
 def listen(db: Database, scope: Scope, turns: Mapping[int, Message]) -> Heard:
@@ -212,6 +217,7 @@ def listen(db: Database, scope: Scope, turns: Mapping[int, Message]) -> Heard:
     with db.read() as tx:
         sql = f"SELECT entry, cause, terms FROM tk_forgotten_spans WHERE {OWNER}"
         hidden = tx.all(sql, (scope.app, scope.user)) if turns else []
+        heard.forgotten = turns.keys() & {row[0] for row in hidden}
         for session in first if hidden else ():
             if head := heads.find_by_id(tx, session):
                 spans = forks.stored(tx, head)
