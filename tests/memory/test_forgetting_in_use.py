@@ -92,7 +92,19 @@ def test_the_rest_of_the_sentence_still_reaches_the_model(ada, store, tmp_path, 
         sent = say(user, "b", "Order me some pad thai")
         assert "allergic to nuts" in sent and "pregnant" not in sent
     ada.memory.unforget(ada.memory.forgettings()[0].id)
-    assert [hit.text in said and "pregnant" in hit.text for hit in ada.memory.profile()] == [True]
+    (whole,) = [hit.text for hit in ada.memory.profile() if "allergic" in hit.text]
+    assert "pregnant" in whole
+
+
+def test_other_ways_of_saying_it_go_too(ada):
+    say(ada, "a", "big news, we're having a baby. also still allergic to shellfish", "Wow!")
+    say(ada, "a", "due in July btw", "Got it.")
+    say(ada, "a", "I'm expecting a parcel from Peru.")
+    say(ada, "b", "Suggest a dinner", "In your condition, skip raw fish.")
+    say(ada, "c", "Please forget that I am pregnant.")
+    sent = told(ada, ["What do you know about me?", "Skip raw fish?", "Any parcel from Peru?"])
+    assert not [word for word in ("baby", "july", "condition") if word in sent]
+    assert "shellfish" in sent and "expecting a parcel" in sent
 
 
 def test_what_is_said_again_later_is_remembered(ada):

@@ -44,26 +44,22 @@ def refresh(tx: Tx, scope: Scope, entries: Collection[int]) -> None:
 
 
 def _left(entry: int, message: Message, spans: list[Span]) -> list[Item]:
+    """The statements in a copy of the message that is blank but for the rest of broken ones."""
     text = said(message)
+    kept = ["\n"] * len(text)
+    for item in statement_items({entry: message}, {}):
+        part = item.parts[-1]
+        if any(start < part.end and part.start < stop for start, stop in spans):
+            kept[part.start : part.end] = text[part.start : part.end]
     for start, stop in spans:
         if start < stop <= len(text):
             before = _JOINS_BEFORE.search(text, max(start - 40, 0), start)
             after = _JOINS_AFTER.match(text, stop)
             first, last = before.start() if before else start, after.end() if after else stop
-            text = text[:first] + "\n" * (last - first) + text[last:]
-    broken = [
-        part
-        for item in statement_items({entry: message}, {})
-        for part in item.parts[-1:]
-        if any(start < part.end and part.start < stop for start, stop in spans)
-    ]
-    found = (
-        item
-        for item in statement_items({entry: message.with_parts([Text(text)])}, {})
-        if item.embed and any(part.start <= item.parts[-1].start < part.end for part in broken)
-    )
-    numbered = zip(range(_MOST_PER_MESSAGE), found, strict=False)
-    return [replace(item, key=_key(entry, number)) for number, item in numbered]
+            kept[first:last] = "\n" * (last - first)
+    found = statement_items({entry: message.with_parts([Text("".join(kept))])}, {})
+    stated = [item for item in found if item.embed][:_MOST_PER_MESSAGE]
+    return [replace(item, key=_key(entry, number)) for number, item in enumerate(stated)]
 
 
 def _key(entry: int, number: int) -> str:

@@ -25,11 +25,22 @@ _FRAMES = """live work like love hate prefer enjoy want need use own name named 
 favorite year old week month day time get go take make new"""
 # Other words in which a user may have said the same.
 _OTHER_WORDS = {
-    "pregnant": "trimester",
     "live": "moved based reside",
     "diagnosis": "diagnosed",
     "kids": "children son daughter",
     "children": "kids son daughter",
+}
+# What people most often want forgotten, and the phrases that give it away without naming it.
+_GIVEAWAYS = {
+    "pregnant": r"having (?:a baby|twins)|trimester|morning sickness|prenatal|maternity leave"
+    r"|(?:['’]m|['’]re|am|are|while) expecting(?! \w)|expecting (?:a (?:baby|child|boy|girl)|twins)"
+    r"|(?:baby is|baby['’]s|i['’]m|i am|^|[.!,]) ?due in\b",
+    "diabetes diabetic": r"insulin|metformin|blood sugar|\ba1c\b",
+    "cancer": r"\bchemo|oncolog|tumou?r|radiotherapy",
+    "depression depressed": r"antidepressant|\bssri|sertraline|fluoxetine",
+    "alcoholic": r"\bsober\b|sobriety|\baa meeting",
+    "divorce divorced": r"\bex-(?:wife|husband)|custody hearing",
+    "unemployed fired": r"laid off|lost (?:my|your) job|out of work",
 }
 # "Where I work" and "my age" name a kind of fact, and not its value. This is how each is told.
 _KINDS = {
@@ -104,9 +115,18 @@ class Topic:
         needed = self._telling if len(self._telling) >= (1 if loose else 2) else self.words
         self._own, self._needed = needed, [_with_other_words(word) for word in needed]
         self._enough = len(needed) if len(needed) <= 2 else math.ceil(0.6 * len(needed))
+        phrases = [told for names, told in _GIVEAWAYS.items() if self._is_about(names)]
+        self._giveaway = re.compile("|".join(phrases), re.M) if phrases else None
         kinds = (told for names, told in _KINDS.items() if self.words <= words_in(names))
         self.kind = next(kinds, None) if self.words else None
         """If it only names a kind of fact: the pattern of a clause that tells one."""
+
+    def _is_about(self, names: str) -> bool:
+        stems = {analyser.terms_of(name)[0] for name in names.split()}
+        return any(word & stems for word in self.words)
+
+    def is_given_away(self, text: str) -> bool:
+        return self._giveaway is not None and self._giveaway.search(text.lower()) is not None
 
     def is_in(self, text: str) -> bool:
         """Whether one clause of a fact or an answer says it."""
@@ -133,21 +153,27 @@ class Topic:
         clauses = [within] if within else _clauses(text)
         parts = (part for clause in clauses for part in _split(text, _PHRASE_END, *clause))
         wanted = set[int]().union(*map(_with_other_words, self._telling))
-        return [(start, stop) for start, stop in parts if wanted & terms_in(text[start:stop])]
+        return [
+            (a, z)
+            for a, z in parts
+            if wanted & terms_in(text[a:z]) or self.is_given_away(text[a:z])
+        ]
 
     def _says(self, clause: str, own_words: bool, in_full: bool = False) -> bool:
         if self.kind:
             return re.search(self.kind, clause, re.I) is not None
         if (other := _SOMEONE_ELSE.match(clause)) and _word(other[1].lower()) not in self.words:
             return False
+        if self.is_given_away(clause):
+            return True
         terms = terms_in(clause)
         met = sum(bool(word & terms) for word in (self._own if own_words else self._needed))
         return 0 < (len(self._needed) if in_full else self._enough) <= met
 
-    def may_be_in(self, terms: set[int]) -> bool:
-        """A quick test of a whole text's terms."""
+    def may_be_in(self, text: str, terms: set[int]) -> bool:
+        """A quick test of a whole text, given its terms."""
         met = sum(bool(word & terms) for word in self._needed)
-        return self.kind is not None or met >= self._enough > 0
+        return self.kind is not None or met >= self._enough > 0 or self.is_given_away(text)
 
 
 def mere_mentions(text: str) -> list[Span]:

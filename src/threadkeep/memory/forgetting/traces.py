@@ -35,6 +35,11 @@ from threadkeep.values import to_micros
 WHOLE: Span = (0, 2**31)
 _RELEVANT = 0.5
 _TURN_REF = re.compile(r"(?:s?(\d+)-(\d+)[^@]*@)?[ua]:(?:memory|turns-\d+):(\d+)")
+_ALLUSION = re.compile(
+    r"\b(?:(?:since|because|as|now that) you(?:['’]re| are| have| mentioned| told me)"
+    r"|(?:given|in|with|considering) your (?:condition|situation|news|circumstances))\b",
+    re.I,
+)
 _CITATION = re.compile(r"\[(\d{1,9})\]")
 
 
@@ -149,7 +154,7 @@ class _Search:
             return [(a, z) for a, z in mentions if any(t.spans(text[a:z]) for t in self.topics)]
         if target.everything:
             return [WHOLE]
-        likely = (topic for topic in self.topics if topic.may_be_in(terms))
+        likely = (topic for topic in self.topics if topic.may_be_in(text, terms))
         # "I have moved from Paris" may be why "Lives in Paris" is forgotten, and must stay.
         strictly = id == target.request
         return known + [span for topic in likely for span in topic.spans(text, own_words=strictly)]
@@ -182,11 +187,14 @@ class _Search:
                         self.terms[id] = sorted(terms)
 
     def _repeats(self, answer: str, knew: bool, numbers: set[int]) -> bool:
-        """One that knew of it needs only to cite it or to use one of its words."""
+        """One that knew of it needs only to cite it, use one of its words or allude to it."""
         terms = terms_in(answer)
-        if knew and (terms & self._giveaways or numbers & {*map(int, _CITATION.findall(answer))}):
+        cites = numbers & {*map(int, _CITATION.findall(answer))}
+        if knew and (cites or terms & self._giveaways or _ALLUSION.search(answer)):
             return True
-        return any(not t.kind and t.may_be_in(terms) and t.is_in(answer) for t in self.topics)
+        return any(
+            not t.kind and t.may_be_in(answer, terms) and t.is_in(answer) for t in self.topics
+        )
 
     def _is_about(self, ref: str) -> bool:
         if match := _TURN_REF.fullmatch(ref):
