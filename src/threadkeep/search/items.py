@@ -354,10 +354,20 @@ def erase(
     _delete(tx, "tk_vectors", "item", ids)
     _delete(tx, "tk_items", "id", ids)
     _prune_groups(tx, head, chosen)
+    _outdate(tx, collection, head)
+    return len(chosen)
+
+
+def outdate(tx: Tx, collection: Collection) -> None:
+    """Have every process drop what it has cached under a collection, as an erasure does."""
+    if head := heads.lock(tx, collection):
+        _outdate(tx, collection, head)
+
+
+def _outdate(tx: Tx, collection: Collection, head: Head) -> None:
     head.epoch += 1
     tx.after_commit.append(lambda: cache.forget(collection))
     heads.save(tx, head)
-    return len(chosen)
 
 
 def drop(tx: Tx, collection: Collection) -> None:

@@ -13,7 +13,7 @@ from threadkeep.db import Tx
 from threadkeep.memory.forgetting.topic import Span
 from threadkeep.memory.forgetting.traces import WHOLE
 from threadkeep.memory.statements.indexing import statement_items
-from threadkeep.memory.turn_index import spoken_in, statements_of
+from threadkeep.memory.turn_index import collection_of, spoken_in, statements_of
 from threadkeep.memory.versions import OWNER
 from threadkeep.messages import Message, Text
 from threadkeep.scope import Scope
@@ -36,7 +36,8 @@ def refresh(tx: Tx, scope: Scope, entries: Collection[int]) -> None:
     for entry, start, stop in tx.all(sql, (scope.app, scope.user)):
         spans.setdefault(entry, []).append((start, stop))
     keys = (_key(entry, number) for entry in entries for number in range(_MOST_PER_MESSAGE))
-    items.erase(tx, statements_of(scope), keys=keys)
+    if items.erase(tx, statements_of(scope), keys=keys):
+        items.outdate(tx, collection_of(scope))  # Statements are cached under it.
     partly = [entry for entry in entries if WHOLE not in spans.get(entry, [WHOLE])]
     turns = spoken_in([*scans.messages_by_id(tx, partly).items()])
     left = [item for entry, turn in turns.items() for item in _left(entry, turn, spans[entry])]
