@@ -4,7 +4,7 @@ INSTALL = -m pip install --quiet --disable-pip-version-check
 # Without cached bytecode, every process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint compatibility bench
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python scripts/demo.py
@@ -17,6 +17,9 @@ lint: .venv/ready
 	.venv/bin/ruff format --check
 	.venv/bin/lint-imports --no-logo
 	.venv/bin/mypy
+
+compatibility: .venv/ready
+	.venv/bin/python scripts/compatibility.py
 
 # make bench DATA=folder-of-public-data-sets ONLY="turns faults"
 bench: .venv/bench-ready

@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click.testing
 import pytest
+import typer.testing
 from typer.main import get_command
 
 from tests.support.agents import calling, echo, texts
@@ -131,7 +133,8 @@ def test_data_is_exported_erased_imported_copied_and_checked(store, default_db):
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_stored_text_cannot_drive_the_terminal(store, default_db, terminal, monkeypatch):
-    monkeypatch.setattr("typer.testing._NamedTextIOWrapper.isatty", lambda self: terminal)
+    testing = typer.testing if hasattr(typer.testing, "_NamedTextIOWrapper") else click.testing
+    monkeypatch.setattr(testing._NamedTextIOWrapper, "isatty", lambda self: terminal)
     monkeypatch.setenv("TERM", "dumb")
     ada = store.user("ada")
     ada.session(HOSTILE).append(Message("user", f"secret {HOSTILE}", name=HOSTILE))

@@ -114,8 +114,7 @@ def _from_hub(name: str, choices: tuple[str, ...]) -> Path:
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
         reason = str(error).strip().partition("\n")[0]
         # The hub answers 401 for a name that it does not have. Any network can block the default.
-        response = getattr(error, "response", getattr(error.__cause__, "response", None))
-        status = getattr(response, "status_code", None)
+        status = _status(error) or _status(error.__cause__)
         if status in (401, 403, 404) and name != DEFAULT:
             raise ConfigError(
                 f"There is no folder {name}, and the hub has no such model that you may read "
@@ -125,6 +124,10 @@ def _from_hub(name: str, choices: tuple[str, ...]) -> Path:
             f"Cannot download the model {name}: {reason} Check the network, name a folder that "
             "holds the model, or do without it (embedder=None finds by keywords only)."
         ) from error
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def _download(name: str, choices: tuple[str, ...]) -> Path:
