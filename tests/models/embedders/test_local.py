@@ -187,7 +187,7 @@ def test_a_bad_model_folder_is_named(folder, tmp_path):
 
 @pytest.mark.parametrize("argument", ["", "minilm", "/no/such/folder", 5, ["local"]])
 def test_an_unknown_embedder_is_refused_at_once(argument):
-    with pytest.raises(ConfigError, match="as an embedder"):
+    with pytest.raises(ConfigError, match="as an embedder|`embedder` of Store"):
         Store(":memory:", embedder=argument)
 
 
