@@ -97,7 +97,7 @@ class Runner:
         self._spec, self._session, self._waiting = spec, session, waiting
         self._resources = session.store._resources
         self._runtime = self._resources.runtime
-        self._has_let_go = False
+        self._let_go_of: int | None = None
         self._interrupted: Turn | None = None
         self._token = int.from_bytes(os.urandom(7))
         self.claimant = Claimant(spec.name, spec.signature, self._token, allow_changes)
@@ -233,7 +233,7 @@ class Runner:
     # Letting go: leave nothing held, so that the session's next turn need not wait out a lease.
 
     def _let_go(self, run_id: int, error: BaseException) -> None:
-        self._has_let_go, turn = True, self._take_interrupted()
+        self._let_go_of, turn = run_id, self._take_interrupted()
         if self._waiting and isinstance(error, Cancelled | KeyboardInterrupt):
             self._clean_up(partial(self._cancel, run_id, turn))
         elif not isinstance(error, RunError):
@@ -249,11 +249,9 @@ class Runner:
                 with self._runtime.db.read() as tx:
                     line = records.in_line(tx.all(*records.open_in(self._session._key)))
                 held = [run.id for run in line if run.owner == self._token]
-                if held and not self._has_let_go:
-                    self._let_go(held.pop(), error)
-                elif held:
-                    held.pop()
-                for ahead in held:  # Someone else's turn, so it is not cancelled.
+                if held and self._let_go_of is None:
+                    self._let_go(held[-1], error)
+                for ahead in {*held} - {self._let_go_of}:  # Not this caller's, so not cancelled.
                     self._clean_up(partial(self._hand_over, ahead, None))
             raise
 

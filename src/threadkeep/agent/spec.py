@@ -84,7 +84,7 @@ class AgentSpec:
 
     def context_for(self, choices: Choices) -> ContextSettings:
         """The agent's context settings, with what a turn has chosen for itself."""
-        changes: dict[str, object] = {}
+        changes: dict[str, Any] = {}
         if choices.max_output_tokens is not None:
             changes["max_output_tokens"] = choices.max_output_tokens
         if choices.recall is False:

@@ -31,7 +31,7 @@ class Runtime:
         self._chores = Pool(_CHORE_THREADS)
         self._background: dict[Job[None], int] = {}
         self._watchers: dict[Signal, int] = {}
-        self._attended: dict[int, Cancellation] = {}
+        self._attended: dict[tuple[int, int], Cancellation] = {}  # By process and run.
 
     def spawn(
         self, work: Callable[[], Steps[None]], on_done: Callable[[], object] | None = None
@@ -96,11 +96,11 @@ class Runtime:
 
         That holds until the block ends, or calls the function that it is given.
         """
-        ended = self._attended.setdefault(run, Cancellation())
+        ended = self._attended.setdefault(key := (os.getpid(), run), Cancellation())
 
         def stop() -> None:
-            if self._attended.get(run) is ended:
-                self._attended.pop(run, None)
+            if self._attended.get(key) is ended:
+                self._attended.pop(key, None)
             ended.request()
 
         try:
@@ -110,7 +110,7 @@ class Runtime:
 
     async def wait_if_attended(self, run: int, signal: Signal, limit: float = math.inf) -> bool:
         """Wait until this process stops attending a run, or for `signal`. False if it is not."""
-        if (ended := self._attended.get(run)) is None:
+        if (ended := self._attended.get((os.getpid(), run))) is None:
             return False
         with ended.waking(signal.set):
             await signal.wait(min(limit, _ATTENDED_POLL))
