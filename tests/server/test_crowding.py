@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.support.agents import Gate, echo
 from tests.support.programs import wait_until
 from tests.support.serving import client, half_sent, ok, refused, serving
-from threadkeep import Agent, limits
+from threadkeep import Agent, Message, limits
 from threadkeep.server import create_app
 from threadkeep.testing import FunctionModel
 
@@ -168,6 +168,17 @@ def test_a_large_message_counts_until_its_turn_ends(serve, db_url, monkeypatch):
     assert [ada.post("/api/chat?wait=0", json=large).status_code for _ in "abc"] == [202, 202, 429]
     gate.open()
     wait_until(lambda: ada.post("/api/chat", json=large).is_success)
+
+
+def test_a_page_of_large_messages_ends_early(serve, db_url, monkeypatch):
+    server, sizes, after = serve(), [], {}
+    server.store.user("ada").session("s").append(*[Message("user", "a" * 1000)] * 5)
+    monkeypatch.setattr("threadkeep.limits.HTTP_BODY_BYTES", 2500)
+    while after is not None:
+        page = ok(server.ada.get("/api/session/messages", params={"session_id": "s"} | after))
+        sizes.append(len(page["items"]))
+        after = page["next"] and {"after": page["next"]}
+    assert sizes == [2, 2, 1]
 
 
 def test_one_run_has_few_streams_and_one_user_few_open_requests(serve, db_url):

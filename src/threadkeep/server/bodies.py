@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 
 from starlette.types import Message, Receive, Scope
@@ -15,6 +16,7 @@ RAW = "threadkeep.raw"
 PATIENCE_SECONDS = 10.0
 """How long a client may fall silent in the middle of a request."""
 _SLOWEST_BYTES_A_SECOND = 1024
+_MARKS = b",[{"
 
 
 class BodyReader:
@@ -23,7 +25,8 @@ class BodyReader:
     def __init__(self, scope: Scope, receive: Receive, check_size: Callable[[int], None]) -> None:
         self._scope, self._receive, self._check_size = scope, receive, check_size
         self._size, self._complete, self._patience = 0, False, PATIENCE_SECONDS
-        self._values = ValueCounter()
+        # Marks are counted in strings too, which is far quicker, until they might be too many.
+        self._at_most, self._uncounted, self._values = 0, deque[bytes](), ValueCounter()
 
     async def __call__(self) -> Message:
         if self._complete:  # The request now listens for a disconnect.
@@ -41,14 +44,18 @@ class BodyReader:
         self._size += len(chunk)
         self._check_size(self._size)
         if RAW not in self._scope:
-            if b"\0" in chunk:  # Python would read it as UTF-16, which is not counted.
-                raise Refusal(400, "bad_request", "The body must be JSON in UTF-8.")
-            if self._values.add(chunk) > limits.HTTP_JSON_VALUES:
-                text = (
-                    f"The body has more than the limit of {limits.HTTP_JSON_VALUES:,} JSON values."
-                )
-                raise Refusal(413, "limit", text)
+            self._check_json(chunk)
         return message
+
+    def _check_json(self, chunk: bytes) -> None:
+        if b"\0" in chunk:  # Python would read it as UTF-16, which is not counted.
+            raise Refusal(400, "bad_request", "The body must be JSON in UTF-8.")
+        self._uncounted.append(chunk)
+        self._at_most += sum(map(chunk.count, _MARKS))
+        limit = limits.HTTP_JSON_VALUES
+        while self._at_most > limit and self._uncounted:
+            if self._values.add(self._uncounted.popleft()) > limit:
+                raise Refusal(413, "limit", f"The body is over the limit of {limit:,} JSON values.")
 
 
 class ValueCounter:
@@ -69,5 +76,5 @@ class ValueCounter:
         pieces = text.split(b'"')
         outside = b"".join(pieces[self._in_string :: 2])
         self._in_string ^= len(pieces) % 2 == 0
-        self._count += sum(map(outside.count, b",[{"))
+        self._count += sum(map(outside.count, _MARKS))
         return self._count

@@ -107,6 +107,17 @@ def read_rows(tx: Tx, head: Head, after: int, upto: int) -> list[Row]:
     return sorted(rows, key=lambda row: row[0] % SPAN)
 
 
+def count_within(tx: Tx, head: Head, count: int, upto: int, size: int) -> int:
+    """How many of the last `count` positions up to `upto` fit in `size` bytes. At least one."""
+    after, used = max(upto - count, head.floor), 0
+    sql = _INHERITED.replace("e.run, e.back_to, e.message, e.record", "length(e.message)")
+    rows = tx.all(sql, (head.id, after, after, upto, upto))
+    for fitting, (_, length) in enumerate(sorted(rows, key=lambda row: -(row[0] % SPAN))):
+        if (used := used + (length or 0)) > size:
+            return max(fitting, 1)
+    return count
+
+
 def decode_rows(rows: Iterable[Row]) -> list[Entry | Retraction]:
     return [
         Retraction(id % SPAN, back_to)

@@ -1,4 +1,4 @@
-"""Listings for the server: a session's forks and citations, and the calls that wait in any."""
+"""Listings for the server: a session's messages and forks, and the calls that wait in any."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.recall.refs import References
 from threadkeep.runs import actions, overview
 from threadkeep.runs.actions import PendingAction
-from threadkeep.sessions import heads
+from threadkeep.sessions import heads, log
 from threadkeep.sessions.history import StoredHistory
 from threadkeep.sessions.log import Entry
 from threadkeep.store.session import Session
@@ -31,6 +31,18 @@ class Waiting(Struct, frozen=True):
     user: str | None
     session_id: str
     calls: tuple[PendingAction, ...]
+
+
+def transcript(session: Session, limit: int, after: str | None, size: int) -> Page[Entry]:
+    """Messages, newest first. A page of large ones ends early, at about `size` bytes."""
+    with session.store._resources.db.read() as tx:
+        if (head := heads.find(tx, session._key)) is None:
+            return Page()
+        upto = head.revision if after is None else min(read_cursor(after, int) - 1, head.revision)
+        upto = max(upto, 0)
+        limit = log.count_within(tx, head, limit, upto, size)
+        entries = log.read_last(tx, head, limit + 1, upto)[::-1]
+    return page_of(entries, limit, lambda entry: entry, lambda entry: entry.position)
 
 
 def citations(session: Session, entries: Iterable[Entry]) -> dict[int, list[Citable]]:

@@ -79,8 +79,10 @@ class CompletionRequest(Struct):
 
     def split(self) -> tuple[str, list[Sent]]:
         """The client's instructions, and its conversation without them."""
-        spoken = [message for message in self.messages if message.get("role") in _SPOKEN]
-        others = [message for message in self.messages if message.get("role") not in _SPOKEN]
+        spoken: list[Sent] = []
+        others: list[Sent] = []
+        for message in self.messages:
+            (spoken if message.get("role") in _SPOKEN else others).append(message)
         for message in others:
             if (role := message.get("role")) not in _SYSTEM:
                 known = ", ".join(_SYSTEM + _SPOKEN)

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 from msgspec import Struct
 from msgspec.structs import replace
 
+from threadkeep import limits
 from threadkeep.context import ContextReport
 from threadkeep.models.base import ToolSpec
 from threadkeep.pages import page_of, read_cursor
@@ -108,8 +109,7 @@ def list_messages(
 ) -> Listing[ChatMessage]:
     """The transcript, newest first, with citations. System messages and thinking are an admin's."""
     _info(session)
-    entries = session.entries(limit + 1, before=_before(after))[::-1]
-    page = page_of(entries, limit, lambda entry: entry, lambda entry: entry.position)
+    page = listings.transcript(session, limit, after, limits.HTTP_BODY_BYTES)
     cited = listings.citations(session, page)
     shown = [
         shapes.message(
