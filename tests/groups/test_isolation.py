@@ -116,7 +116,7 @@ class World:
             view.knowledge.search(QUERY, MANY, shared=True),
         ]
         assert words_in(shown) == self.readable(user, carried)
-        return shown
+        return [*shown, view.memory.profile(), view.recall(QUERY).text]
 
     def turn(self, user, carried):
         session = self.store.user(user, groups=carried).session("long")
