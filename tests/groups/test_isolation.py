@@ -100,7 +100,7 @@ class World:
 
     def call(self, user, carried, method, path, body=None, **query):
         secret = self.store.tokens.create(user, groups=carried).secret
-        headers = {"Authorization": f"Bearer {secret}"}
+        headers = {"Authorization": f"Bearer {secret}", "Accept": "application/json"}
         return self.http.request(method, path, json=body, params=query, headers=headers)
 
     def sent_during(self, turn):
@@ -135,11 +135,21 @@ class World:
             return self.call(user, carried, *request, **query)
 
         search, turn = {"query": QUERY, "k": MANY}, {"message": QUERY, "session_id": "long"}
-        reply, requests = self.sent_during(lambda: call("POST", "/api/chat", turn))
-        assert reply.status_code == 200
+        completion = {"model": self.agent.name, "messages": [{"role": "user", "content": QUERY}]}
+        replies, requests = self.sent_during(
+            lambda: [
+                call("POST", "/api/chat", turn),
+                call("POST", "/v1/chat/completions", completion),
+            ]
+        )
+        tool = {"name": "recall", "arguments": {"query": QUERY, "limit": 20}}
         runs = [run["id"] for run in call("GET", "/api/runs").json()["items"]]
         responses = [
-            reply,
+            *replies,
+            call(
+                "POST", "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": tool}
+            ),
+            call("POST", "/api/memory/recall", {"message": QUERY}),
             call("POST", "/api/memory/search", search),
             call("POST", "/api/documents/search", search | {"groups": GROUPS}),
             call("GET", "/api/session/messages", session_id="long"),

@@ -2,11 +2,14 @@
 
 import io
 import zipfile
+from contextlib import closing
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import serving
 from tests.support.agents import calling
-from threadkeep import Message, ModelResponse, ToolCall, Usage, tool
+from threadkeep import Agent, Message, ModelResponse, ToolCall, Usage, tool
+from threadkeep.metrics import Metrics
 from threadkeep.server import Caller
 from threadkeep.testing import FunctionModel
 
@@ -137,3 +140,10 @@ def test_metrics_count_turns_tokens_and_what_waits_and_name_nobody(serve):
     values = scrape(other)[1]
     assert (values["pending_approvals",], values["tool_seconds_count",]) == (0, 1)
     assert values["turn_pauses_total", "needs_approval"] == 1
+
+
+def test_a_program_serves_its_own_metrics(store):
+    with closing(Metrics(store)) as metrics:
+        Agent(priced_model()).run("Hello", session=store.session())
+        with serving.client(f"http://127.0.0.1:{metrics.serve(0)}") as http:
+            assert 'turns_total{outcome="succeeded"} 1.0' in http.get("/metrics").text

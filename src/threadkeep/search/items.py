@@ -132,13 +132,14 @@ def resolve(tx: Tx, scope: Scope, refs: Iterable[str]) -> list[Hit | None]:
     wanted: dict[Collection, list[str]] = {}
     for collection, key in dict.fromkeys(named):
         wanted.setdefault(collection, []).append(key)
+    asked = [(one, some) for one in _readable(tx, scope, wanted) for some in batches(wanted[one])]
+    sql = f"{_READ}{_IN_COLLECTION} AND i.key IN "
+    # In one round trip, however many groups the references come from.
+    answers = tx.together(*((f"{sql}({marks(keys)})", (*one.names, *keys)) for one, keys in asked))
     found = {
         (collection, row[1]): to_hit(collection, row)
-        for collection in _readable(tx, scope, wanted)
-        for some in batches(wanted[collection])
-        for row in tx.all(
-            f"{_READ}{_IN_COLLECTION} AND i.key IN ({marks(some)})", (*collection.names, *some)
-        )
+        for (collection, _), rows in zip(asked, answers, strict=True)
+        for row in rows
     }
     return [found.get(name) for name in named]
 
