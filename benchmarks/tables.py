@@ -14,7 +14,7 @@ class TurnTable:
     def __init__(self, turns, embed):
         described = [item_format.describe(turn.text, turn.role, turn.name) for turn in turns]
         vectors = np.array(
-            [embed(item_format.passages(t.text, "turn", t.name)).sum(0) for t in turns]
+            [embed(item_format.passages(t.text, "turn", t.role)).sum(0) for t in turns]
         )
         self.vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
         postings = defaultdict(list)

@@ -195,17 +195,21 @@ def _speaker(name: str) -> int:
 # About 200 tokens of English, which the smallest embedders read whole.
 PASSAGE_CHARACTERS = 800
 MOST_PASSAGES = 8
+REPLY_CHARACTERS = 200
 _BREAKS = tuple(
     re.compile(pattern, re.DOTALL) for pattern in (r".*(?:\n|[.!?।]\s|[。！？])", r".*\s")
 )
 
 
-def passages(text: str, kind: Kind, name: str | None = None) -> list[str]:
+def passages(text: str, kind: Kind, role: str | None = None) -> list[str]:
     """The texts to embed for an item, whose vector is the normalised sum of theirs.
 
     A document's chunk is cut to fit already. Of a very long turn, passages are taken at even
-    steps, which bounds the cost; its keywords still cover all of it.
+    steps, which bounds the cost; its keywords still cover all of it. Replies are most of a chat's
+    text and seldom its evidence, so only their start is embedded.
     """
+    if role == "assistant":
+        return [text[:REPLY_CHARACTERS]]
     if kind == "document" or len(text) <= PASSAGE_CHARACTERS:
         return [text]
     found: list[str] = []

@@ -19,7 +19,7 @@ from threadkeep.messages import decode_message
 from threadkeep.models.embedders.base import Embedder, unit_vectors
 from threadkeep.search import heads, item_format, scan
 from threadkeep.search.heads import Head, Space, batches, count_missing
-from threadkeep.search.item_format import Collection, code_of, passages
+from threadkeep.search.item_format import REPLY_CHARACTERS, Collection, code_of, passages
 from threadkeep.search.items import said
 from threadkeep.search.jobs import Jobs
 from threadkeep.search.ranking import Calibration, calibrate
@@ -43,7 +43,7 @@ def texts_of(source: Row) -> list[str]:
         texts = zip((lead, text)[-len(body.parts) :], body.parts, strict=True)
         text = " ".join(whole[part.start : part.end] for whole, part in texts)
     text = item_format.full_text(body.context, text)
-    return passages(text, item_format.KINDS[fields.kind], body.speaker) if text.strip() else []
+    return passages(text, item_format.KINDS[fields.kind], body.role) if text.strip() else []
 
 
 def embed_items(embedder: Embedder, texts: Sequence[Sequence[str]]) -> Array:
@@ -77,7 +77,10 @@ class Spaces:
             samples = _samples(tx, app, space)
         for stored, *source in samples:
             values, scales = scan.unpack_vectors([stored], space.dimensions)
-            if scales[0] and (texts := texts_of(tuple(source))):
+            # Version 1 embedded more of a reply, so its vector proves nothing.
+            reply = item_format.decode_body(source[1]).role == "assistant"
+            texts = texts_of(tuple(source))
+            if scales[0] and texts and not (reply and len(texts[0]) == REPLY_CHARACTERS):
                 vector = embed_items(self._embedder, [texts])[0]
                 same = len(vector) == space.dimensions
                 if not same or vector @ values[0] * scales[0] < _SAME_MODEL:

@@ -34,6 +34,8 @@ class Cued(Struct, frozen=True):
     """The cues that it starts with."""
     closing: frozenset[str]
     """The cues of its last word."""
+    empty: bool = False
+    """Whether it is all filler, such as "ok lol"."""
 
 
 class _Lexicon:
@@ -89,4 +91,12 @@ def read_cues(text: str) -> Cued:
             language, list(found), nothing.union(*found.values()), nothing.union(*opening), nothing
         )
     each = [lexicon.at(words, place) for place in range(len(words))] or [nothing]
-    return Cued(language, words, nothing.union(*each), each[0], each[-1])
+    opening = next((cues for cues in each if "filler" not in cues), None)
+    return Cued(
+        language,
+        words,
+        nothing.union(*each),
+        each[0] | (opening or nothing),
+        each[-1],
+        opening is None,
+    )

@@ -17,7 +17,8 @@ LOOK_BACK = 12
 """How many earlier messages `find_statements` can use."""
 
 # The bar is low, since a vector may later show that a sentence matters more than its words do.
-_LEAST_TELLS = -15
+_LEAST_TELLS = -25
+_SHORT_TOGETHER = 170
 _MOST_PER_MESSAGE = 100
 _SHORT_ANSWER = 14
 _LONGEST_LEAD = 160
@@ -57,12 +58,16 @@ def find_statements(message: Message, earlier: Sequence[Message | None] = ()) ->
     if _in_play(message, earlier) and not any("stops_playing" in s.cued.cues for s in sentences):
         return []
     sentences = _without_secrets(sentences, earlier)
+    sentences = sentences[:1] + [one for one in sentences[1:] if not one.cued.empty]
     found: list[Statement] = []
     for place, sentence in enumerate(sentences):
         statement = _judge(sentence) if place else _judge_opening(sentence, earlier)
         if place and _leans(sentence, sentences[place - 1], text):
             statement = _joined(statement, sentence, sentences[place - 1], found)
-        if statement.scores[topics.TELLS] >= _LEAST_TELLS:
+        least = (
+            _LEAST_TELLS * (not sentence.asks) if statement.lead or not sentence.cued.empty else 999
+        )
+        if statement.scores[topics.TELLS] >= least:
             if found and found[-1].start == statement.start:
                 found.pop()
             found.append(statement)
@@ -96,12 +101,12 @@ def _judge_opening(sentence: Sentence, earlier: Sequence[Message | None]) -> Sta
     """A message's first sentence may answer a question, or go on from the user's last message."""
     cued, question = sentence.cued, _last_question(earlier)
     if question and not sentence.asks and "orders" not in cued.opening:
-        asked_for = question.cued.cues & topics.TOPIC_CUES
+        asked_for = question.cued.cues & topics.TOPIC_CUES or "asks_of_user" in question.cued.cues
         complete = "me" in cued.cues and cued.cues & topics.TOPIC_CUES and "thing" not in cued.cues
         if asked_for and not complete and len(cued.words) <= _SHORT_ANSWER:
             return replace(_judge(sentence, question), lead=Lead(1, question.start, question.end))
     statement = _judge(sentence)
-    if _lacks_subject(sentence):
+    if _lacks_subject(sentence) and "talk" not in cued.cues:
         for back, message in enumerate(reversed(earlier[-2:]), 1):
             if message is None:
                 break
@@ -144,13 +149,14 @@ def _lacks_subject(sentence: Sentence) -> bool:
 
 def _leans(sentence: Sentence, previous: Sentence, text: str) -> bool:
     between = text[previous.end : sentence.start]
-    if between.strip() or len(between) > 2 or sentence.asks:
+    if between.strip() or len(between) > 2 or sentence.asks or previous.cued.empty:
         return False
     cued = sentence.cued
     goes_on = "thing" in cued.opening and bool(cued.cues & _FELT) and "talk" not in cued.cues
     # "Shellfish. Can't have any." Neither half means much by itself.
-    halves = "\n" not in between and min(len(cued.words), len(previous.cued.words)) <= 3
-    plain = "talk" not in cued.cues | previous.cued.cues and "me" not in cued.cues
+    halves = "\n" not in between and sentence.end - previous.start <= _SHORT_TOGETHER
+    plain = cued.opening.isdisjoint(("me", "my", "aside", "orders", "asks")) and not previous.asks
+    plain &= "talk" not in cued.cues | previous.cued.cues and "orders" not in previous.cued.opening
     return _lacks_subject(sentence) or goes_on or (halves and plain and cued.language == "en")
 
 
