@@ -60,6 +60,7 @@ def test_only_an_admin_names_a_user_and_searches_shared_data(serve):
     assert refused(server.nobody.post("/mcp", json={})) == (401, "unauthorized")
     assert refused(server.ada.post("/mcp?user=bob", json={})) == (403, "forbidden")
     assert refused(server.admin.post("/mcp", json={})) == (422, "invalid_input")
+    assert refused(server.ada.post("/mcp", json=[[]] * 200_000)) == (413, "limit")
 
 
 def test_projects_keep_their_own_facts_under_one_key(serve):

@@ -16,6 +16,7 @@ from threadkeep.errors import (
     SessionArchivedError,
     SessionPausedError,
 )
+from threadkeep.messages import Message
 from threadkeep.runs import records
 from threadkeep.runs.commands import Command
 from threadkeep.runs.ledger import load_run
@@ -24,7 +25,7 @@ from threadkeep.scope import SessionKey, session_name
 from threadkeep.server.completions.request import as_message
 from threadkeep.sessions import fingerprints, forks, heads, log
 from threadkeep.sessions.alignment import Alignment, align
-from threadkeep.sessions.fingerprints import Conversation, Fingerprint
+from threadkeep.sessions.fingerprints import Conversation, Fingerprint, Sent
 from threadkeep.sessions.heads import Head
 from threadkeep.store.runs import RunHandle
 from threadkeep.store.session import Session
@@ -62,6 +63,7 @@ class TurnRequest:
     choices: Choices
     key: str | None
     retried: bool
+    by_admin: bool
 
     def __post_init__(self) -> None:
         conversation, last = self.conversation, self.conversation.last
@@ -205,10 +207,16 @@ class TurnRequest:
         return Started(handle, name, saved[-1], saved[-1].earlier <= 1)
 
     def _command(self, found: Alignment | None) -> Command:
-        new = [*map(as_message, self.conversation.messages[found.count if found else 0 :])]
+        new = [*map(self._read, self.conversation.messages[found.count if found else 0 :])]
         message = new.pop() if new else None
         choices = replace(self.choices, continues=message is None or message.role != "user")
         return Command(message, choices=choices, earlier=new)
+
+    def _read(self, sent: Sent) -> Message:
+        """A reply in someone's name is a human agent's, which only an admin may add."""
+        if sent["role"] == "assistant" and not self.by_admin:
+            sent = {field: value for field, value in sent.items() if field != "name"}
+        return as_message(sent)
 
     def _fingerprints(self, head: Head, run: Run, found: Alignment | None) -> list[Fingerprint]:
         """Those of what is new. The command's own message is not in the log yet."""

@@ -81,13 +81,13 @@ async def complete(request: Request, service: Serving, caller: Who) -> Response:
         turn = _unstored(request, service, user, agent, spoken, choices, chore, pieces)
         headers = {}
     else:
-        name = header_id(request, "Threadkeep-Session")
-        key = request.headers.get("idempotency-key")
+        name = header_id(request, "Threadkeep-Session") or None
+        key = request.headers.get("idempotency-key") or None
         conversation = Conversation(
             user.scope, name and check_id(name, "session id"), spoken, _is_private(request)
         )
         retried = request.headers.get("x-stainless-retry-count", "0") != "0"
-        asked = TurnRequest(user, agent, conversation, choices, key, retried)
+        asked = TurnRequest(user, agent, conversation, choices, key, retried, caller.admin)
         started, follower = await _start(request, service, caller, asked)
         turn, answer.session_id = _stored(request, started, follower, pieces), started.session_id
         headers = {"Threadkeep-Session": quote(started.session_id, safe="")}
