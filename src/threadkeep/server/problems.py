@@ -107,6 +107,8 @@ def refusal_for(error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error
+        case ExceptionGroup(exceptions=[only]):  # From a task group, such as the MCP SDK's.
+            return refusal_for(only)
         case HTTPException(__cause__=Refusal() as cause):  # Raised while reading the body.
             return cause
         case HTTPException():
