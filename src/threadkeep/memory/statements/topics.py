@@ -52,7 +52,7 @@ def features(cued: Cued, asks: bool, question: Cued | None = None) -> set[str]:
     if question is not None:
         cues |= question.cues & TOPIC_CUES | {"me"}
         found.add("is:answer")
-        found.update(f"asked:{name}" for name in question.cued.cues)
+        found.update(f"asked:{name}" for name in question.cues)
     personal = not cues.isdisjoint(("me", "my"))
     kind = "question" if asks or "asks" in cued.opening else "personal" if personal else "other"
     found.update((f"is:{kind}", f"is:{kind}:{asks}"))
