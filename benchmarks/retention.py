@@ -7,14 +7,17 @@ that expires, so the two share the interpreter as well as the database. Its turn
 3 times their idle time. `--quick` expires 20,000 messages, and `--postgres` uses PostgreSQL.
 """
 
+import multiprocessing
 import random
 import statistics
 import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from pathlib import Path
 
 from benchmarks import harness
@@ -23,20 +26,22 @@ from threadkeep import Agent, Message, Store
 from threadkeep.testing import FunctionModel
 
 SESSIONS, MESSAGES, IDLE_TURNS = 10, 50, 300
-WORDS = [f"word{n}" for n in range(5_000)]
+ROLES = ("user", "assistant")
+WORDS = ["".join(letters) for letters in product("bdgkmprst", "aeiou", "bdgkmprst", "aeiou")]
 AGENT = Agent(FunctionModel(lambda request: "Noted."))
 
 
-def fill(store, users):
-    rng, then = random.Random(0), datetime.now(UTC) - timedelta(days=100)
-    for number in range(users):
-        user = store.user(f"user{number}")
-        for session in range(SESSIONS):
-            texts = (f"zqexpired {' '.join(rng.choices(WORDS, k=20))}" for _ in range(MESSAGES))
-            old = [Message(("user", "assistant")[n % 2], t, at=then) for n, t in enumerate(texts)]
-            new = [Message("user", "Still here."), Message("assistant", "Good.")] * (not session)
-            user.session(f"s{session}").append(*old, *new)
-        user.memory.catch_up()
+def fill(url, numbers):
+    rng, then = random.Random(numbers.start), datetime.now(UTC) - timedelta(days=100)
+    with Store(url, embedder=None) as store:
+        for number in numbers:
+            user = store.user(f"user{number}")
+            for session in range(SESSIONS):
+                texts = (f"zqexpired {' '.join(rng.choices(WORDS, k=12))}" for _ in range(MESSAGES))
+                old = [Message(ROLES[n % 2], text, at=then) for n, text in enumerate(texts)]
+                new = [Message(role, "Still here.") for role in ROLES] * (not session)
+                user.session(f"s{session}").append(*old, *new)
+            user.memory.catch_up()
 
 
 def turns(store, name, more):
@@ -65,8 +70,10 @@ def main():
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         url = stack.enter_context(postgres.durable_schema()) if options.postgres else folder / "db"
+        Store(url, embedder=None).close()
+        with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(fill, [url] * 2, [range(0, users, 2), range(1, users, 2)]))
         store = stack.enter_context(Store(url, embedder=None))
-        fill(store, users)
         turns(store, "warm", lambda count: count < 20)
         idle = turns(store, "idle", lambda count: count < IDLE_TURNS)
         reports, began = [], time.perf_counter()
