@@ -73,6 +73,7 @@ from .memory import Memory as Memory
 from .memory import Mention as Mention
 from .memory import ModelMemory as ModelMemory
 from .memory import Source as Source
+from .memory.api import Entities as Entities
 from .memory.proposals import Excerpt as Excerpt
 from .memory.proposals import Proposal as Proposal
 from .messages import File as File
@@ -114,13 +115,17 @@ from .sessions.foreign import MessageLog as MessageLog
 from .sessions.formats.chat import from_openai as from_openai
 from .sessions.formats.chat import to_openai as to_openai
 from .sessions.heads import SessionInfo as SessionInfo
+from .sessions.log import Entry as Entry
 from .sessions.state import State as State
 from .store.app import Store as Store
 from .store.context import NextRequest as NextRequest
+from .store.context import SessionContext as SessionContext
 from .store.group import Group as Group
 from .store.group import Member as Member
 from .store.replies import Reply as Reply
+from .store.runs import AppRuns as AppRuns
 from .store.runs import RunHandle as RunHandle
+from .store.runs import Runs as Runs
 from .store.session import Session as Session
 from .store.tokens import NewToken as NewToken
 from .store.tokens import TokenInfo as TokenInfo
@@ -133,5 +138,6 @@ from .store.transfer.reports import ExportReport as ExportReport
 from .store.transfer.reports import ImportReport as ImportReport
 from .store.usage import PricedUsage as PricedUsage
 from .store.usage import UsageReport as UsageReport
+from .store.user import ScopedView as ScopedView
 from .store.user import User as User
 from .usage import Usage as Usage

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
 from threadkeep import limits
+from threadkeep.arguments import checked
 from threadkeep.errors import InvalidInputError, StorageError
 from threadkeep.values import (
     Json,
@@ -88,6 +89,7 @@ class File(_Part, frozen=True, tag="file"):
             raise InvalidInputError("A File needs either `data` or `url`.")
 
     @classmethod
+    @checked
     def from_path(cls, path: str | os.PathLike[str], mime_type: str | None = None) -> "File":
         """Read a file. The MIME type follows its extension unless given."""
         import mimetypes
@@ -152,12 +154,15 @@ class Message(Struct, frozen=True):
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The parts that ask for a tool to be run."""
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
     @property
     def tool_results(self) -> list[ToolResult]:
+        """The parts that hold what a tool returned."""
         return [part for part in self.parts if isinstance(part, ToolResult)]
 
+    @checked
     def with_parts(self, parts: Sequence[Part]) -> "Message":
         """A copy with other content."""
         return Message(self.role, "", parts, self.name, self.at, self.metadata, self.extra)

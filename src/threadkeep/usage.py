@@ -14,6 +14,7 @@ class Usage(Struct, frozen=True):
 
     @property
     def total_tokens(self) -> int:
+        """The input tokens and the output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":

@@ -19,6 +19,7 @@ from threadkeep import limits
 from threadkeep.agent.agent import Agent
 from threadkeep.agent.builtin_tools import memory_tool
 from threadkeep.agent.extraction import Extractor
+from threadkeep.arguments import checked
 from threadkeep.context import LastTurns, NoHistory, Summarize, Window
 from threadkeep.errors import ConfigError, DocumentError, InvalidInputError
 from threadkeep.knowledge.records import IngestProgress, IngestReport
@@ -142,6 +143,7 @@ _POLICIES: dict[str, tuple[Callable[..., Any], type[Struct]]] = {
 _IMPORT = "import:"
 
 
+@checked
 @dataclass(frozen=True)
 class Project:
     """An open store, with the agents that use it."""
@@ -177,6 +179,7 @@ class Project:
         self.store.close()
 
 
+@checked
 class AgentFile:
     """Reads an `agent.toml`. Paths and import paths in it are relative to its folder."""
 

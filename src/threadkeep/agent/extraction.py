@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from threadkeep.aio import awaitable, resolve
+from threadkeep.arguments import checked
 from threadkeep.db import Database, Tx
 from threadkeep.errors import ConfigError, ModelError, StorageError
 from threadkeep.memory import extraction, proposals
@@ -55,6 +56,7 @@ person can have several of, such as allergies, pets or hobbies, "key" is ""."""
 _FIXED_KEYS = 'Report only the fields below, and give each fact its field as "key".'
 
 
+@checked
 class Extractor:
     """Proposes facts from each finished run of `Agent(extract=...)`, or from what you `read`.
 

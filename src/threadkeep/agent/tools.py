@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from msgspec import Struct
 
-from threadkeep.arguments import checked
+from threadkeep.arguments import check_fields, checked
 from threadkeep.errors import ConfigError
 from threadkeep.models.base import ToolSpec
 from threadkeep.runs.guard import SessionGuard
@@ -38,6 +38,9 @@ class Question(Struct, frozen=True):
     """
 
     text: str
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +168,7 @@ def tool(
     repeatable: bool = False,
     timeout: float | None = DEFAULT_TIMEOUT,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+@checked
 def tool(function: Callable[P, R] | None = None, /, **options: Any) -> Any:
     """Set a tool's options.
 

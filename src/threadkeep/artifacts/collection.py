@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from threadkeep.aio import async_iterable, awaitable
+from threadkeep.arguments import checked
 from threadkeep.artifacts import versions
 from threadkeep.artifacts.blobs import Blob, Blobs
 from threadkeep.artifacts.sources import Source, chunks_of
@@ -34,11 +35,12 @@ class Artifact(ArtifactInfo, frozen=True):
         return self.data.decode(errors="replace")
 
 
+@checked
 class Artifacts:
     """Named files. Each save adds a version, counted from 1, and no version ever changes."""
 
-    def __init__(self, blobs: Blobs, scope: Scope, session: str | int | None = None) -> None:
-        """`session` is a name, or the id of a head. Saving by id never revives a deleted one."""
+    def __init__(self, blobs: Blobs, scope: Scope, session: SessionKey | int | None = None) -> None:
+        """`session` is a key, or the id of a head. Saving by id never revives a deleted one."""
         self._blobs, self._db = blobs, blobs.db
         self._scope, self._session = scope, session
 
@@ -134,8 +136,8 @@ class Artifacts:
         """A session that does not exist is -1, which no row has."""
         if self._session is None:
             return Owner(self._scope)
-        if isinstance(self._session, str):
-            head = heads.find(tx, SessionKey(self._scope, self._session), lock=lock)
+        if isinstance(self._session, SessionKey):
+            head = heads.find(tx, self._session, lock=lock)
         else:
             head = heads.find_by_id(tx, self._session, lock=lock)
         if head is None or head.name is None:
@@ -145,8 +147,8 @@ class Artifacts:
     def _writable(self, tx: Tx) -> Owner:
         if self._session is None:
             forks.lock_family(tx, self._scope)
-        elif isinstance(self._session, str):
-            head = heads.lock(tx, SessionKey(self._scope, self._session))
+        elif isinstance(self._session, SessionKey):
+            head = heads.lock(tx, self._session)
             return Owner(self._scope, head.id, head.revision)
         if (owner := self._owner(tx, lock=True)).session < 0:
             raise ConflictError("The artifact was not saved: its session has been deleted.")

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from threadkeep.arguments import check_fields
 from threadkeep.context.tokens import Counter, OwnCounter, estimate_tokens
 from threadkeep.errors import ConfigError
 from threadkeep.messages import Message
@@ -40,6 +41,7 @@ class Window(Struct, frozen=True):
     keep: float = 0.25
 
     def __post_init__(self) -> None:
+        check_fields(self)
         if not isinstance(self.keep, int | float) or not 0 <= self.keep <= 1:
             raise ConfigError(f"Window's keep must be from 0 to 1, not {self.keep!r}.")
 

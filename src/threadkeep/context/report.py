@@ -41,6 +41,7 @@ class ContextRow(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=Tru
 
     @property
     def sent(self) -> bool:
+        """Whether this part was in the request."""
         return self.action in ("kept", "recalled")
 
 

@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from threadkeep.arguments import checked
 from threadkeep.context.condense import condense
 from threadkeep.context.options import ContextSettings, Summarize
 from threadkeep.context.planner import SummaryDue
@@ -171,6 +172,7 @@ def _line(message: Message) -> str:
     return text and f"{message.name or message.role}: {text}"
 
 
+@checked
 def extractive_summary(
     messages: Sequence[Message],
     previous: str = "",

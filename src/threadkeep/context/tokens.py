@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall
 
@@ -66,6 +67,7 @@ _WEIGHTS = _table(
 _CLASSES = _table({_LOWER: ord("a"), _UPPER: ord("A"), _DIGITS: ord("0")}, ord(" "))
 
 
+@checked
 def estimate_tokens(text: str) -> int:
     """About how many tokens `text` takes, in any script. It is rarely too few."""
     if len(text) > _SAMPLED_FROM:

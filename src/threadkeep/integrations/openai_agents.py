@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError, ConflictError, ThreadkeepError
 from threadkeep.extras import needs_extra
 from threadkeep.framework_state import events
@@ -50,6 +51,7 @@ class Session:
             True, a run raises `OvertakenError` if another wrote after it read the history.
     """
 
+    @checked
     def __init__(
         self,
         session: StoredSession,
@@ -150,6 +152,7 @@ class Session:
                 self._seen[id(run())] = after
 
 
+@checked
 def memory_tools(user: User | StoredSession) -> list[FunctionTool]:
     """Tools with which the model remembers, recalls and forgets, for this user only.
 
@@ -158,6 +161,7 @@ def memory_tools(user: User | StoredSession) -> list[FunctionTool]:
     return [_tool(function) for function in tools.memory_functions(user)]
 
 
+@checked
 def knowledge_tool(owner: ScopedView) -> FunctionTool:
     """A tool that searches a store's documents, or a user's together with the store's."""
     return _tool(tools.document_search(owner))

@@ -10,6 +10,7 @@ import msgspec
 
 from threadkeep import limits
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hits
 from threadkeep.knowledge import documents, files, project_files
@@ -28,6 +29,7 @@ from threadkeep.values import Json, check_count, clean_text
 _ONE_DOCUMENT_ONLY = ("source_uri", "title", "expected_version", "command_id")
 
 
+@checked
 class Knowledge:
     """Documents, kept in versions and searched by chunk.
 

@@ -88,6 +88,7 @@ class Forgotten(Struct, frozen=True):
 
     @property
     def session_ids(self) -> list[str]:
+        """The sessions in which the forgotten words still stand."""
         return [mention.session_id for mention in self.transcripts]
 
 

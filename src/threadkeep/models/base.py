@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, force_setattr
 
 from threadkeep import aio
+from threadkeep.arguments import check_fields
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit
 from threadkeep.messages import Message
@@ -63,6 +64,7 @@ class ModelResponse(Struct, frozen=True):
     """Whether the model stopped because it ran out of room for output."""
 
     def __post_init__(self) -> None:
+        check_fields(self)
         """A model may be anyone's, and what it returns is stored."""
         if not isinstance(self.message, Message) or self.message.role != "assistant":
             raise InvalidInputError("A response must be a Message with the role 'assistant'.")

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from threadkeep.arguments import check_fields
+from threadkeep.arguments import check_fields, checked
 from threadkeep.errors import ConfigError
 from threadkeep.usage import Usage
 
@@ -21,6 +21,7 @@ _LISTED_AS = {
 }
 
 
+@checked
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
     """What a million tokens cost, in US dollars. Cached ones cost as much as `input` by default."""
 

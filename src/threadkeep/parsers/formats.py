@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from threadkeep import limits
 from threadkeep.aio import resolve
+from threadkeep.arguments import checked
 from threadkeep.errors import DocumentError, InvalidInputError, MissingExtraError
 from threadkeep.parsers import containers, json_files, ocr, office, sheets, text
 from threadkeep.parsers.archives import Reading, reading
@@ -77,6 +78,7 @@ _parsers = {kind: parser for parser, kinds in _BUILT_IN.items() for kind in kind
 _SAVE_AS = {".doc": ".docx", ".ppt": ".pptx", ".odp": ".pptx", ".ods": ".xlsx", ".msg": ".eml"}
 
 
+@checked
 def register_parser(extension: str, parser: Parser) -> None:
     """Read files with this extension, such as ".vcf", through `parser`, in this whole process.
 

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.aio import resolve
+from threadkeep.arguments import check_fields
 from threadkeep.errors import ConfigError
 from threadkeep.hits import Hit, Hits
 from threadkeep.messages import Message
@@ -133,6 +134,7 @@ class Recall(Struct, frozen=True, kw_only=True):
     """What a grounded agent says when nothing is relevant."""
 
     def __post_init__(self) -> None:
+        check_fields(self)
         check_count(self.profile, "profile")
         check_count(self.max_items, "max_items", 1)
         limits.check("max_items", self.max_items, limits.SEARCH_RESULTS // 4, "items")

@@ -44,6 +44,7 @@ class AuditReport(Struct, frozen=True):
 
     @property
     def ok(self) -> bool:
+        """Whether the chain of events shows no edit and no gap."""
         return self.problem is None
 
 

@@ -6,6 +6,7 @@ import msgspec
 
 from threadkeep import limits
 from threadkeep.aio import awaitable, resolve
+from threadkeep.arguments import checked
 from threadkeep.db import Database, Tx
 from threadkeep.errors import InvalidInputError
 from threadkeep.scope import Scope, SessionKey, check_id
@@ -73,6 +74,7 @@ def erase_scope(tx: Tx, scope: Scope) -> None:
     tx.run("DELETE FROM tk_state WHERE app = ? AND user_id = ?", (scope.app, scope.user))
 
 
+@checked
 class State:
     """JSON values by key, used like a dict. Every call reads or writes the database.
 
@@ -94,6 +96,7 @@ class State:
             return read_values(tx, self._scope, self._owner(tx))
 
     def set(self, key: str, value: Json) -> None:
+        """Store `value` under `key`, in place of any earlier value."""
         self.update({key: value})
 
     def update(self, values: Mapping[str, Json]) -> None:
@@ -159,9 +162,11 @@ class State:
         return len(self.all())
 
     def keys(self) -> Iterable[str]:
+        """The keys, in order."""
         return self.all().keys()
 
     def items(self) -> Iterable[tuple[str, Json]]:
+        """The pairs of key and value, from one moment."""
         return self.all().items()
 
     def _owner(self, tx: Tx, lock: bool = False) -> int:

@@ -77,10 +77,12 @@ class Store(ScopedView):
 
     @property
     def app(self) -> str:
+        """The app whose data this store reads and writes."""
         return self.scope.app
 
     @property
     def runs(self) -> AppRuns:
+        """The runs of every session in the app."""
         return AppRuns(self._resources, self.scope)
 
     @property

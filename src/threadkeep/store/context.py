@@ -7,6 +7,7 @@ import msgspec
 
 from threadkeep import aio
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.context import ContextReport, ContextSettings, HistoryPolicy, Window
 from threadkeep.context.builder import ContextBuilder, Prepared, Retry
 from threadkeep.context.record import Prompt, encode_record, record_of
@@ -32,6 +33,7 @@ _Call: TypeAlias = tuple[str, Usage]
 """A model's name, and what one call to it used."""
 
 
+@checked
 class SessionContext:
     """A model call is named by the position of its response: `entry.position`."""
 
@@ -141,6 +143,7 @@ def _checked(tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
         ) from error
 
 
+@checked
 class NextRequest:
     """What to send to your model. Give its response to `save`, so that the next one extends it."""
 

@@ -104,8 +104,5 @@ class Group:
     aerase = awaitable(erase)
 
 
-may_write = owners.may_write
-
-
 def _member(row: Row) -> Member:
     return Member(row[0], bool(row[1]), from_micros(row[2]))

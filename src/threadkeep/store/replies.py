@@ -52,6 +52,7 @@ class Reply(Struct, frozen=True, kw_only=True):
 
     @property
     def tool_results(self) -> list[ToolResult]:
+        """What each tool that ran in this turn returned, in order."""
         return [result for message in self.messages for result in message.tool_results]
 
     def __str__(self) -> str:

@@ -7,6 +7,7 @@ import msgspec
 
 from threadkeep import limits
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.artifacts import Artifacts
 from threadkeep.artifacts.versions import share_with_fork
 from threadkeep.db import Tx
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from threadkeep.store.app import Store
 
 
+@checked
 class Session:
     """A conversation. It is created by its first write, and reads as empty until then."""
 
@@ -42,19 +44,23 @@ class Session:
 
     @property
     def id(self) -> str:
+        """The session's id, which is unique among its user's sessions."""
         return self._key.name
 
     @property
     def user_id(self) -> str | None:
+        """The id of the session's user, or None if it belongs to the app."""
         return self._key.scope.user or None
 
     @property
     def state(self) -> State:
+        """JSON values by key that belong to this session."""
         return State(self._db, self._key.scope, self._key)
 
     @property
     def artifacts(self) -> Artifacts:
-        return Artifacts(self._resources.blobs, self._key.scope, self._key.head or self.id)
+        """Versioned files that belong to this session."""
+        return Artifacts(self._resources.blobs, self._key.scope, self._key.head or self._key)
 
     @property
     def context(self) -> SessionContext:
@@ -63,6 +69,7 @@ class Session:
 
     @property
     def runs(self) -> Runs:
+        """The runs of this session: one for each turn that an agent took or will take."""
         return Runs(self._resources, self._key.scope, self._key)
 
     @property
@@ -77,6 +84,7 @@ class Session:
 
     @property
     def metadata(self) -> dict[str, Json]:
+        """A copy of your own data about the session. Change it with `update_metadata`."""
         return info.metadata if (info := self.info()) else {}
 
     def info(self) -> SessionInfo | None:
@@ -206,6 +214,7 @@ class Session:
             heads.update(tx, self._existing(tx, lock=True), archived=1)
 
     def unarchive(self) -> None:
+        """Show an archived session in listings again, and let it take new messages."""
         with self._db.write() as tx:
             heads.update(tx, self._existing(tx, lock=True), archived=0)
 

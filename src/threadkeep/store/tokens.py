@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.db import Database, Row, Tx, marks
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
@@ -43,6 +44,7 @@ class NewToken(TokenInfo, frozen=True):
     secret: str
 
 
+@checked
 class Tokens:
     """The tokens of a store's app."""
 

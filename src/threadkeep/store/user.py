@@ -6,6 +6,7 @@ from datetime import date
 from typing import TYPE_CHECKING
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.artifacts import Artifacts
 from threadkeep.messages import Message
 from threadkeep.pages import Page
@@ -14,7 +15,7 @@ from threadkeep.search import owners
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.sessions.state import State
-from threadkeep.store.group import Group, may_write
+from threadkeep.store.group import Group
 from threadkeep.store.runs import Runs
 from threadkeep.store.session import Session
 from threadkeep.store.transfer.reports import ExportReport, ImportReport, Progress
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from threadkeep.store.app import Store
 
 
+@checked
 class ScopedView:
     """What a user and a whole app both have."""
 
@@ -36,6 +38,7 @@ class ScopedView:
 
     @property
     def state(self) -> State:
+        """JSON values by key that belong to this user, or to the app, and to no session."""
         return State(self.store._resources.db, self.scope)
 
     @property
@@ -55,6 +58,7 @@ class ScopedView:
 
     @property
     def artifacts(self) -> Artifacts:
+        """Versioned files that belong to this user, or to the app, and to no session."""
         return Artifacts(self.store._resources.blobs, self.scope)
 
     def session(self, id: str | None = None, *, private: bool = False) -> Session:
@@ -105,6 +109,7 @@ class ScopedView:
     aimport_file = awaitable(import_file)
 
 
+@checked
 class User(ScopedView):
     """A user of an app. There is nothing to create: a user exists while they have data."""
 
@@ -117,10 +122,12 @@ class User(ScopedView):
 
     @property
     def id(self) -> str:
+        """The user's id, as it was given to `store.user`."""
         return self.scope.user
 
     @property
     def runs(self) -> Runs:
+        """The runs of all this user's sessions."""
         return Runs(self.store._resources, self.scope)
 
     def groups(self) -> list[Group]:
@@ -133,7 +140,7 @@ class User(ScopedView):
         """Whether they have the right to change a group's facts and documents."""
         group = self.store.group(group_id)
         with self.store._resources.db.read() as tx:
-            return group_id in self._write_groups or may_write(tx, group.scope, self.id)
+            return group_id in self._write_groups or owners.may_write(tx, group.scope, self.id)
 
     def recall(
         self,

@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias, cast
 
 from threadkeep.aio import call
+from threadkeep.arguments import checked
 from threadkeep.messages import Message, Part, Text, Thinking
 from threadkeep.models.base import BuiltinModel, Delta, ModelRequest, ModelResponse
 
 Answer: TypeAlias = str | Part | Sequence[str | Part] | ModelResponse
 
 
+@checked
 class FunctionModel(BuiltinModel):
     """Answers with `fn(request)`, sync or async: a string, a `ToolCall` or a list of parts.
 

@@ -8,6 +8,7 @@ from google.adk.errors.input_validation_error import InputValidationError
 from google.genai import types
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.artifacts import ArtifactInfo, Artifacts
 from threadkeep.errors import NotFoundError
 from threadkeep.integrations.adk.names import Names
@@ -24,6 +25,7 @@ _REWOUND = types.Part(inline_data=types.Blob(mime_type="application/octet-stream
 class ArtifactService(BaseArtifactService):
     """A file is an artifact of its session, or with the prefix `user:`, of its user."""
 
+    @checked
     def __init__(self, store: Store) -> None:
         self._store = check_store(store)
 

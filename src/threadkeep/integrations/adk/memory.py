@@ -11,6 +11,7 @@ from google.genai import types
 
 from threadkeep import limits
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.hits import Hit
 from threadkeep.integrations.adk.events import field_of, forget_rewound, to_message
@@ -33,6 +34,7 @@ class MemoryService(BaseMemoryService):
             otherwise only what bears on the query.
     """
 
+    @checked
     def __init__(self, store: Store, *, k: int = 10, min_relevance: float | None = None) -> None:
         self._store, self._k = check_store(store), check_count(k, "k", 1)
         self._min_relevance = min_relevance

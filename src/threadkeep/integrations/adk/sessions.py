@@ -12,6 +12,7 @@ from google.adk.sessions import BaseSessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.errors import ConflictError, NotFoundError, SessionArchivedError
 from threadkeep.framework_state import events as log
 from threadkeep.framework_state.events import Snapshot, States
@@ -29,6 +30,7 @@ _FIRST_READ = 64
 class SessionService(BaseSessionService):
     """An event is a message in its user's session. It commits together with its state changes."""
 
+    @checked
     def __init__(self, store: Store) -> None:
         self._store, self._db = check_store(store), store._resources.db
 

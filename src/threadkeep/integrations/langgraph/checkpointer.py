@@ -22,6 +22,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from threadkeep.aio import async_iterable, awaitable
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError, InvalidInputError
 from threadkeep.framework_state import checkpoints
 from threadkeep.framework_state.values import Value
@@ -42,6 +43,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     belongs to no user.
     """
 
+    @checked
     def __init__(
         self, store: Store, *, user: str | None = None, serde: SerializerProtocol | None = None
     ) -> None:

@@ -20,6 +20,7 @@ from langgraph.store.base import (
 )
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.filters import check_filter, compile_filter
 from threadkeep.framework_state.json_items import Change, Namespace, Shelf
 from threadkeep.integrations.langgraph.users import user_of
@@ -39,6 +40,7 @@ class MemoryStore(BaseStore):
 
     supports_ttl = True
 
+    @checked
     def __init__(
         self,
         store: Store,

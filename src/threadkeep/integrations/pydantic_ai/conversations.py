@@ -15,6 +15,7 @@ from pydantic_ai.conversation_store import (
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.errors import ConflictError, SessionArchivedError
 from threadkeep.framework_state import trees
 from threadkeep.integrations.bulk import building
@@ -38,6 +39,7 @@ class ConversationStore(base.ConversationStore):
     messages, except those that a fork shares.
     """
 
+    @checked
     def __init__(self, store: Store, *, user: str | None = None) -> None:
         self._scope = view_of(store, user).scope
         self._resources, self._db = store._resources, store._resources.db

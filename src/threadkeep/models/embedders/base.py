@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from threadkeep.aio import resolve
+from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError, EmbedderError
 from threadkeep.threads import current_cancellation
 
@@ -16,6 +17,7 @@ Vectors: TypeAlias = "NDArray[np.float32]"
 EmbedFunction: TypeAlias = Callable[[str], Sequence[float] | Awaitable[Sequence[float]]]
 
 
+@checked
 class Embedder(ABC):
     """Turns text into vectors. To add your own, set `name` and write `embed_batch`."""
 

@@ -4,10 +4,12 @@ import re
 import zlib
 from collections.abc import Sequence
 
+from threadkeep.arguments import checked
 from threadkeep.models.embedders.base import Embedder
 from threadkeep.values import check_count
 
 
+@checked
 class HashingEmbedder(Embedder):
     """Texts are alike as far as they share words and parts of words. It knows no meanings."""
 
@@ -18,6 +20,7 @@ class HashingEmbedder(Embedder):
         self.name = f"hashing:{dimensions}"
 
     def embed_batch(self, texts: Sequence[str], *, query: bool) -> Sequence[Sequence[float]]:
+        """Make one vector for each text, from hashes of its words."""
         return [self._vector(text) for text in texts]
 
     def _vector(self, text: str) -> list[float]:

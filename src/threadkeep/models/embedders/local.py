@@ -44,6 +44,7 @@ class LocalEmbedder(Embedder):
 
     @property
     def max_tokens(self) -> int:
+        """The most tokens of one text that the model reads."""
         return self._model().room
 
     @max_tokens.setter
@@ -51,12 +52,15 @@ class LocalEmbedder(Embedder):
         raise ConfigError("A local model's max_tokens comes from its files.")
 
     def load(self) -> None:
+        """Download the model if need be and load it now, rather than at its first use."""
         self._model()
 
     def count_tokens(self, text: str) -> int:
+        """Count a text's tokens with the model's own tokenizer."""
         return self._model().count(text)
 
     def embed_batch(self, texts: Sequence[str], *, query: bool) -> Sequence[Any]:
+        """Make one vector for each text, by running the model."""
         model = self._model()
         prefix = model.recipe.query_prefix if query else model.recipe.document_prefix
 

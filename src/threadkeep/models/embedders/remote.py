@@ -154,6 +154,7 @@ class RemoteEmbedder(Embedder):
 
     def embed_batch(self, texts: Sequence[str], *, query: bool) -> Sequence[Vector]:
         # The APIs refuse an empty string.
+        """Make one vector for each text, by asking the provider."""
         sendable = [clean_text(text, "A text") if text.strip() else "(empty)" for text in texts]
         try:
             vectors = self._embed(sendable, query)

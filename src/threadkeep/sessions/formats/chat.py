@@ -16,6 +16,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from threadkeep.arguments import checked
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import File, Message, Opaque, Part, Role, Text, ToolCall, ToolResult
 from threadkeep.sessions.formats.carried import arguments_text
@@ -35,6 +36,7 @@ _Edit: TypeAlias = list[Json]
 """A path and the value to put there, or only a path to remove."""
 
 
+@checked
 def from_openai(items: Iterable[object]) -> list[Message]:
     """Messages for a list such as `[{"role": "user", "content": "Hello"}]`."""
     if isinstance(items, str | bytes | dict) or not isinstance(items, Iterable):
@@ -48,6 +50,7 @@ def from_openai(items: Iterable[object]) -> list[Message]:
     return messages
 
 
+@checked
 def to_openai(messages: Iterable[Message]) -> list[dict[str, Json]]:
     """The list for Chat Completions. Thinking, and other providers' own parts, are left out."""
     items = []

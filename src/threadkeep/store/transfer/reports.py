@@ -78,6 +78,7 @@ class CopyReport(Struct, frozen=True):
 
     @property
     def rows(self) -> int:
+        """How many rows were copied, in all tables."""
         return sum(self.tables.values())
 
 
@@ -90,6 +91,8 @@ class Check(Struct, frozen=True):
 
 
 class DoctorReport(Struct, frozen=True):
+    """What `Store.doctor` found: one `Check` for each thing that it looked at."""
+
     checks: list[Check]
 
     @property
