@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# Jedi knows no ParamSpec. It cannot read a quoted alias either, so it follows the code instead.
+_Blocking: TypeAlias = "Callable[P, T]"
+_Async: TypeAlias = "Callable[P, Coroutine[Any, Any, T]]"
 Producer: TypeAlias = Callable[[Callable[[T], None]], Steps[object]]
 """Makes a coroutine that hands its items, none of them None, to the function that it is given."""
 
@@ -49,11 +52,11 @@ after_fork(_loops.clear)
 # From asyncio to the library.
 
 
-def awaitable(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+def awaitable(call: "_Blocking[P, T]") -> "_Async[P, T]":
     """The awaitable form of a blocking call. It never blocks the loop, and ends as `run_async`."""
 
     @wraps(call)
-    async def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+    async def wrapper(*args: Any, **kwargs: Any) -> T:
         async def steps() -> T:
             return call(*args, **kwargs)
 

@@ -60,9 +60,13 @@ class _Rule(NamedTuple):
     fits: Callable[[Any], bool]
     exact: frozenset[type] = frozenset()
     """Classes whose instances always fit, which spares most arguments the call of `fits`."""
+    later: "Callable[[], _Rule] | None" = None
+    """Gives the real rule, where making it would import a module."""
 
     def check(self, value: object, name: str, owner: str) -> None:
-        if not self.fits(value):
+        if self.later is not None:
+            self.later().check(value, name, owner)
+        elif not self.fits(value):
             raise ArgumentTypeError(
                 f"`{name}` of {owner} must be {self.wanted}, not {self._describe(value)}."
             )
@@ -104,10 +108,10 @@ class _Parameters:
         self.more_named: _Rule | None = _ANYTHING
         names = unwrap(function).__globals__
         for name, parameter in signature(function).parameters.items():
-            hint = _resolve(parameter.annotation, names)
-            rule = _ANYTHING if parameter.annotation is parameter.empty else _rule(hint)
-            if get_origin(hint) is Unpack and is_typeddict(options := get_args(hint)[0]):
-                self.named |= _field_rules(options)
+            hint = Any if parameter.annotation is parameter.empty else parameter.annotation
+            rule = _rule_for(hint, names)
+            if get_origin(hint) is Unpack:
+                self.named |= _field_rules(_resolve(get_args(hint)[0], names))
                 self.more_named = None
             elif parameter.kind is parameter.VAR_KEYWORD:
                 self.more_named = rule
@@ -149,18 +153,32 @@ def _checking(function: Any) -> Callable[..., Any]:
 @cache
 def _field_rules(kind: type) -> dict[str, _Rule]:
     return {
-        name: _rule(_resolve(hint, vars(sys.modules[base.__module__])))
+        name: _rule_for(hint, vars(sys.modules[base.__module__]))
         for base in reversed(kind.__mro__)
         for name, hint in getattr(base, "__annotations__", {}).items()
     }
 
 
-def _resolve(hint: object, names: dict[str, Any]) -> object:
-    """The annotation with its quoted names looked up. One that is not imported allows anything."""
+def _rule_for(hint: object, names: dict[str, Any]) -> _Rule:
+    """A name that its module imports only for type checkers is looked up when it is needed."""
     try:
-        return get_type_hints(SimpleNamespace(__annotations__={"it": hint}), names)["it"]
+        return _rule(_resolve(hint, names))
     except NameError:
-        return Any
+        later = cache(lambda: _rule(_resolve_public(hint, names)))
+        return _ANYTHING._replace(later=later)
+
+
+def _resolve(hint: object, names: dict[str, Any]) -> Any:
+    return get_type_hints(SimpleNamespace(__annotations__={"it": hint}), names)["it"]
+
+
+def _resolve_public(hint: object, names: dict[str, Any]) -> Any:
+    """Look a missing name up among the public ones. Any other allows anything."""
+    try:
+        return _resolve(hint, names)
+    except NameError as error:
+        found = getattr(sys.modules["threadkeep"], error.name or "", None)
+        return Any if found is None else _resolve_public(hint, {**names, error.name or "": found})
 
 
 def _rule(hint: Any) -> _Rule:

@@ -1,19 +1,26 @@
 """Turns whatever a caller gives as an artifact's content into chunks of one size."""
 
 import os
-from collections.abc import AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from threadkeep import limits
 from threadkeep.aio import resolve
 from threadkeep.errors import InvalidInputError
 from threadkeep.values import clean_text
 
+
+class Readable(Protocol):
+    """A binary file, or anything with its `read`, which may be async."""
+
+    def read(self, size: int, /) -> bytes | Awaitable[bytes]: ...
+
+
 Source: TypeAlias = (
     bytes | bytearray | memoryview | str | os.PathLike[str]
-    | IO[bytes] | Iterable[bytes] | AsyncIterable[bytes]
+    | Readable | Iterable[bytes] | AsyncIterable[bytes]
 )  # fmt: skip
 
 CHUNK_BYTES = 1 * limits.MB
@@ -64,10 +71,5 @@ def _pieces(source: Any) -> Iterator[object]:
         with suppress(StopAsyncIteration):
             while True:
                 yield resolve(anext(stream))
-    elif isinstance(source, Iterable) and not isinstance(source, dict):
-        yield from source
     else:
-        raise InvalidInputError(
-            "An artifact's content must be bytes, text, a Path, a binary file or an iterable of "
-            f"bytes, not {type(source).__name__}."
-        )
+        yield from source

@@ -7,6 +7,7 @@ from typing import Any, Unpack, cast, get_args
 from msgspec.structs import replace
 
 from threadkeep.aio import awaitable
+from threadkeep.arguments import checked
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.hits import Hit, Hits
@@ -34,6 +35,7 @@ from threadkeep.values import Json, check_count, clean_text, to_micros
 _Entities = list[Entity]
 
 
+@checked
 class Entities:
     """People, projects and systems. Names match whatever their case, accents and punctuation."""
 
@@ -45,7 +47,7 @@ class Entities:
         name: str,
         *,
         type: str | None = None,
-        aliases: Iterable[str] | None = None,
+        aliases: str | Iterable[str] | None = None,
         description: str | None = None,
         attributes: dict[str, Json] | None = None,
         expected_version: int | None = None,
@@ -105,6 +107,7 @@ _Facts = list[Fact]
 _Hits = list[Hit]
 
 
+@checked
 class Memory:
     """A user's facts, entities and past turns, or the facts and entities that an app shares."""
 
@@ -118,6 +121,7 @@ class Memory:
 
     @property
     def entities(self) -> Entities:
+        """The people, places and things that facts are about."""
         return Entities(self.index, self.scope)
 
     def add(self, text: str, **options: Unpack[FactOptions]) -> Fact:
@@ -371,6 +375,7 @@ HIT_CHARACTERS = 1_500
 _SEARCH: search.SearchOptions = {"wait": 10, "min_relevance": 0.35}
 
 
+@checked
 class ModelMemory:
     """One user's memory, for a model. It destroys nothing, and changes nothing that is confirmed.
 

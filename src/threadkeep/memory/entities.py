@@ -11,7 +11,7 @@ from msgspec import Struct
 from threadkeep import limits
 from threadkeep.db import Tx
 from threadkeep.db.base import Params
-from threadkeep.errors import ConflictError, InvalidInputError
+from threadkeep.errors import ConflictError
 from threadkeep.memory import versions
 from threadkeep.memory.records import Entity
 from threadkeep.memory.turn_index import collection_of
@@ -64,7 +64,7 @@ def find(tx: Tx, scope: Scope, name: str | Entity) -> Entity | None:
     return next(iter(select(tx, scope, "id = ?", (id,))), None)
 
 
-def ensure(tx: Tx, scope: Scope, names: Iterable[str | Entity]) -> tuple[str, ...]:
+def ensure(tx: Tx, scope: Scope, names: str | Entity | Iterable[str | Entity]) -> tuple[str, ...]:
     """The ids of these entities. Those that do not exist yet are made."""
     return tuple(sorted({save(tx, scope, name).id for name in _names(names, "entities")}))
 
@@ -113,12 +113,10 @@ def save(
     return new
 
 
-def _names(names: Iterable[str | Entity], what: str) -> list[str]:
-    if isinstance(names, str | Entity):
-        names = [names]
-    if not isinstance(names, Iterable):
-        raise InvalidInputError(f"{what} must be a list of names, not {type(names).__name__}.")
-    return [check_id(n.name if isinstance(n, Entity) else n, "entity's name") for n in names]
+def _names(names: str | Entity | Iterable[str | Entity], what: str) -> list[str]:
+    listed = [names] if isinstance(names, str | Entity) else list(names)
+    limits.check(f"The list of {what}", len(listed), limits.ENTITY_NAMES, "names")
+    return [check_id(n.name if isinstance(n, Entity) else n, "entity's name") for n in listed]
 
 
 def _write(tx: Tx, scope: Scope, entity: Entity, body: _Body) -> None:

@@ -47,7 +47,7 @@ class FactOptions(TypedDict, total=False):
     """When it stops being recalled: a time, or how long from now."""
     pinned: bool | None
     """Whether it reaches the model on every turn."""
-    entities: Iterable[str | Entity] | None
+    entities: str | Entity | Iterable[str | Entity] | None
     """The names of what it is about. A new name makes a new entity."""
     source: Source | Hit | str | None
     """A `Source`, a turn that a search found, or a URI."""

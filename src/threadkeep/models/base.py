@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, force_setattr
 
 from threadkeep import aio
-from threadkeep.arguments import check_fields
+from threadkeep.arguments import check_fields, checked
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit
 from threadkeep.messages import Message
@@ -100,6 +100,7 @@ class Model(Protocol):
         """Answer, or raise `ModelError`. If `on_delta` is given, stream pieces to it meanwhile."""
 
 
+@checked
 class BuiltinModel(ABC):
     """A model of the library's own, written once for blocking and async callers."""
 

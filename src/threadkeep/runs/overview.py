@@ -12,6 +12,7 @@ from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.runs import actions, expiry, records
 from threadkeep.runs.actions import PendingAction
 from threadkeep.runs.records import Run, RunState
+from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.usage import Usage
 from threadkeep.values import from_micros
@@ -149,15 +150,16 @@ def prune(db: Database, app: str, age_micros: int) -> int:
     count = after = 0
     while True:
         with db.write() as tx:
-            rows = tx.all(
-                "SELECT id FROM tk_runs WHERE id > ? AND app = ? AND pruned = 0 "
-                "AND finished_at <= ? ORDER BY id LIMIT ? {skip_locked}",
-                (after, app, tx.now - age_micros, _PRUNE_BATCH),
-            )
-            if not rows:
+            old = "FROM tk_runs WHERE app = ? AND pruned = 0 AND finished_at <= ?"
+            params = (app, tx.now - age_micros)
+            sql = f"SELECT id {old} AND id > ? ORDER BY id LIMIT ?"
+            if not (ids := [id for (id,) in tx.all(sql, (*params, after, _PRUNE_BATCH))]):
                 return count
-            after = rows[-1][0]
-            count += _prune(tx, [id for (id,) in rows])
+            after = ids[-1]
+            # A run is reopened under its session's lock. So take that, then look again.
+            locked = heads.lock_free(tx, sorted({id // SPAN for id in ids}))
+            still = tx.all(f"SELECT id {old} AND id IN ({marks(ids)})", (*params, *ids))
+            count += _prune(tx, [id for (id,) in still if id // SPAN in locked])
 
 
 def _prune(tx: Tx, ids: list[int]) -> int:

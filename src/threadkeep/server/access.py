@@ -53,6 +53,7 @@ class Caller:
 
     @property
     def signature(self) -> str:
+        """The name under which the audit records this caller's decisions."""
         return self.name or self.user or "admin"
 
     def view(self, store: Store, user: str | None = None) -> ScopedView:
@@ -75,6 +76,7 @@ class Caller:
         return group
 
     def require_admin(self, what: str) -> None:
+        """Refuse the request with status 403 unless the caller is an admin."""
         if not self.admin:
             raise Refusal(403, "forbidden", f"Only an admin may {what}.")
 

@@ -1,12 +1,13 @@
 """The head of a session: the one row that every writer locks, and that listings read."""
 
 import os
+from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
 from msgspec import Struct
 
-from threadkeep.db import Query, Row, Tx
+from threadkeep.db import Query, Row, Tx, marks
 from threadkeep.errors import NotFoundError, SessionArchivedError
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import Scope, SessionKey
@@ -245,6 +246,12 @@ def lock_all(tx: Tx, scope: Scope) -> list[Head]:
     """Lock every session of a scope, the deleted ones that forks still read too."""
     sql = f"SELECT {COLUMNS} FROM tk_sessions WHERE app = ? AND user_id = ? ORDER BY id"
     return [Head(*row) for row in tx.all(sql + " {for_update}", (scope.app, scope.user))]
+
+
+def lock_free(tx: Tx, sessions: Sequence[int]) -> set[int]:
+    """Lock those of these sessions that no other writer holds, and return their ids."""
+    sql = f"SELECT id FROM tk_sessions WHERE id IN ({marks(sessions)}) {{skip_locked}}"
+    return {id for (id,) in tx.all(sql, sessions)}
 
 
 def with_last_message(tx: Tx, app: str, user: str | None) -> list[tuple[Head, bytes | None]]:

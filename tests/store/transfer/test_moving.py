@@ -93,6 +93,27 @@ def test_an_export_is_not_merged_into_other_data(store, exported):
     assert contents(store) == before
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda user, word: user.state.set("plan", word),
+        lambda user, word: user.session("s").state.set("plan", word),
+        lambda user, word: user.session("s").update_metadata({"title": word}),
+        lambda user, word: user.session("s").append(Message("user", word)),
+        lambda user, word: user.artifacts.save("plan", word),
+    ],
+    ids=["state", "session state", "metadata", "message", "artifact"],
+)
+def test_an_export_that_differs_in_one_value_is_no_repeat(store, tmp_path, change):
+    ada, twin = store.user("ada"), store.user("twin")
+    ada.session("s").append(Message("user", "Hello"))
+    twin.import_file(ada.export(tmp_path / "first.zip").path)
+    change(ada, "gold")
+    change(twin, "free")
+    with pytest.raises(ConflictError, match="already has other data"):
+        twin.import_file(ada.export(tmp_path / "second.zip").path)
+
+
 def test_a_run_that_was_under_way_is_not_run_again_by_the_restored_user(store, tmp_path):
     gate, session = Gate(), store.user("ada").session("s")
     handle = Agent(FunctionModel(lambda _: gate() or "late")).submit("pay", session=session)
@@ -120,6 +141,9 @@ def rewritten(source, target, change):
     ("member", "change", "cause"),
     [
         ("manifest.json", lambda data: data.replace(b'"schema": ', b'"schema": 9'), "Upgrade"),
+        ("manifest.json", lambda data: data.replace(b'"version": ', b'"version": 9'), "newer"),
+        ("manifest.json", lambda data: data.replace(b'"schema": ', b'"schema": -'), "damaged"),
+        ("manifest.json", lambda data: data.replace(b'"version": ', b'"other": '), "damaged"),
         ("tables/facts.jsonl", lambda data: None, "missing"),
         ("tables/facts.jsonl", lambda data: data.partition(b"\n")[2], "lost or gained"),
         ("tables/entries.jsonl", lambda data: b'{"id":4294967298,"back_to":0}\n', "line 1.*lacks"),

@@ -105,6 +105,7 @@ def test_saving_over_the_database_is_refused(sqlite_url):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
+        ('{"format": "threadkeep.session", "version": "1", "messages": []}', "damaged"),
         ('{"format": "threadkeep.session", "version": 2, "messages": []}', "Upgrade"),
         ('[{"role": "user", "content": "hi"}]', "import_file"),
         ('{"format": "threadkeep.session", "version": 1, "messages": [', "not valid JSON"),

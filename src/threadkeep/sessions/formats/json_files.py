@@ -135,9 +135,11 @@ def _conversation(record: dict[str, Json], where: str, unnamed: str) -> Found:
 
 
 def _saved(record: dict[str, Json], where: str) -> Transcript:
-    if record.get("version") != saved.VERSION:
+    if type(version := record.get("version")) is not int or version < 1:
+        raise InvalidInputError("it is damaged: its `version` is missing or is not a version")
+    if version > saved.VERSION:
         raise InvalidInputError(
-            f"its format has version {record.get('version')!r:.20}. Upgrade Threadkeep to read it."
+            f"a newer Threadkeep wrote it, in format version {version}. Upgrade to read it."
         )
     try:
         session = msgspec.convert(record, saved.SavedSession)

@@ -10,7 +10,9 @@ from msgspec import Struct, field
 from threadkeep.threads import current_cancellation
 
 Progress: TypeAlias = Callable[[int, int], object]
-"""Called with how much is done and how much there is. It must not use the store."""
+"""Called with how much is done and how much there is. It may be inside a transaction, so it must
+be quick and must not use the store.
+"""
 
 
 def reporter(progress: Progress | None) -> Progress:

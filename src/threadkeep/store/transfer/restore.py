@@ -103,12 +103,22 @@ def read_manifest(path: Path) -> Manifest | None:
             fields = msgspec.json.decode(sources.read_member(zipped, archive.MANIFEST), type=dict)
             if fields.get("format") != archive.FORMAT:
                 return None
-            known = fields.get("schema") in range(1, SCHEMA + 1)
-            if fields.get("version") != archive.VERSION or not known:
-                raise InvalidInputError(f"A newer Threadkeep wrote {path}. Upgrade to read it.")
+            _check_version(path, fields, "version", archive.VERSION)
+            _check_version(path, fields, "schema", SCHEMA)
             with naming(f"{path}, {archive.MANIFEST}"):
                 return msgspec.convert(fields, Manifest)
     return None
+
+
+def _check_version(path: Path, manifest: dict[str, Json], name: str, newest: int) -> None:
+    """Every version up to this release's own can be read."""
+    if type(found := manifest.get(name)) is not int or found < 1:
+        raise InvalidInputError(f"{path} is damaged: its manifest has no valid `{name}`.")
+    if found > newest:
+        raise InvalidInputError(
+            f"A newer Threadkeep wrote {path}: its `{name}` is {found}, and this one reads up to "
+            f"{newest}. Upgrade to read it."
+        )
 
 
 def restore_user(
@@ -182,20 +192,32 @@ class _Restore:
 
     def _recognise(self, tx: Tx) -> ImportReport:
         """A repeat changes nothing. Anything else would have to merge two histories."""
-        ids = {0: 0}
+        ids, ends = {0: 0}, set()
         for _, row in self._rows(self._tables["tk_sessions"]):
             if row["name"] is not None:
                 head = heads.find(tx, SessionKey(self._scope, row["name"]))
                 if head is None or head.salt != row["salt"] or head.revision < row["revision"]:
                     raise self._occupied()
+                if heads.read_metadata(tx, head) != decode(row["metadata"], dict):
+                    raise self._occupied()
                 ids[row["id"]] = head.id
+                ends.add(row["id"] * SPAN + row["revision"])
                 self._report.unchanged += 1
+        # Both copies of a session may have gone on since they parted, each in its own way.
+        for _, row in self._rows(self._tables["tk_entries"]):
+            if row["id"] in ends:
+                id = refs.renumber_id(row["id"], ids)
+                stored = tx.one("SELECT message FROM tk_entries WHERE id = ?", (id,))
+                if stored not in (None, (row["message"],)):
+                    raise self._occupied()
         for name in self._tables.keys() & USER_TABLES[1:]:
             table = self._tables[name]
-            sql = f"SELECT 1 FROM {name} WHERE {' AND '.join(f'{key} = ?' for key in table.key)}"
+            content = [c.name for c in table.columns if c.type is bytes or c.name == "sha256"]
+            where = " AND ".join(f"{key} = ?" for key in table.key)
+            sql = f"SELECT {', '.join(['1', *content])} FROM {name} WHERE {where}"
             for _, row in self._rows(table):
                 row["session"] = ids.get(row.get("session", 0))
-                if not tx.one(sql, [row[key] for key in table.key]):
+                if tx.one(sql, [row[key] for key in table.key]) != (1, *map(row.get, content)):
                     raise self._occupied()
         return self._report
 
