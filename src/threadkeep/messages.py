@@ -94,7 +94,7 @@ class File(_Part, frozen=True, tag="file"):
         """Read a file. The MIME type follows its extension unless given."""
         import mimetypes
 
-        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        if "\0" in str(path):
             raise InvalidInputError(f"{path!r} is not the path of a file.")
         source = Path(path)
         try:

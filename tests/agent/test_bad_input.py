@@ -17,7 +17,7 @@ from threadkeep import Agent, File, Message, Store, Text, ThreadkeepError, tool
         ),
         ("max_queued", lambda s: Agent(echo()).submit("hi", session=s.session(), max_queued="1")),
         ("parts must be a list", lambda _: Message("user", parts=Text("hi"))),
-        ("not the path", lambda _: File.from_path(None)),
+        ("must be a string or a path", lambda _: File.from_path(None)),
         ("not the path", lambda _: File.from_path("a\0")),
         ("`name` .* must be a string", lambda _: tool(name=3)(print)),
         ("`description` .* must be a string", lambda _: tool(description=3)(print)),

@@ -216,7 +216,7 @@ def test_every_provider_accepts_the_extractors_request(api):
 
 @pytest.mark.parametrize("options", [{"fields": 5}, {"sources": None}])
 def test_names_that_are_no_list_are_refused(options):
-    with pytest.raises(ConfigError, match="lists of names"):
+    with pytest.raises(ConfigError, match="must be .*a list"):
         Extractor(lambda excerpts: [], **options)
 
 

@@ -181,7 +181,7 @@ def test_a_bad_item_stores_nothing(openai, store):
         with pytest.raises(InvalidInputError):
             run(session.add_items([ITEMS[0], bad]))
     assert run(session.get_items()) == []
-    with pytest.raises(ConfigError, match="Pass a Threadkeep session"):
+    with pytest.raises(ConfigError, match="must be a Session, not str"):
         openai.adapter.Session("s")
 
 

@@ -211,7 +211,7 @@ def test_a_failed_embedding_does_not_undo_the_ingest(open_store, folder, embedde
 
 def test_a_callback_that_is_no_function_is_refused_before_any_work(store, tmp_path):
     (tmp_path / "note.txt").write_text("Hello")
-    with pytest.raises(ThreadkeepError, match="progress must be a function"):
+    with pytest.raises(ThreadkeepError, match="`progress` .* must be a function"):
         store.knowledge.add(tmp_path / "note.txt", progress=True)
     with pytest.raises(ThreadkeepError, match="reranker must be"):
         store.knowledge.search("hello", reranker="bge")

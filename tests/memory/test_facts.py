@@ -233,9 +233,9 @@ def test_bad_input_names_its_cause_and_stores_nothing(memory):
         ("x", {"importance": float("nan")}, "from 0 to 1"),
         ("x", {"metadata": {"a": object()}}, "not JSON"),
         ("x", {"expires_at": "tomorrow"}, "datetime"),
-        ("x", {"entities": 3}, "list of names"),
-        ("x", {"entities": ["Bo"], "source": 3}, "source must be"),
-        ("x", {"catgory": "a"}, "Unknown option 'catgory'"),
+        ("x", {"entities": 3}, "`entities` .* a list"),
+        ("x", {"entities": ["Bo"], "source": 3}, "`source` .* must be"),
+        ("x", {"catgory": "a"}, "no option `catgory`"),
     ]:
         with pytest.raises(InvalidInputError, match=cause):
             memory.add(text, **options)

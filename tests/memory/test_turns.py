@@ -252,7 +252,10 @@ def test_a_search_is_bounded_and_explains_itself(ada):
     assert search("heron", max_candidates=5).scanned <= 5
     assert search("heron", explain=True)[0].explanation
     assert search("the price of tin", min_relevance=0.5) == []
-    for options, cause in [({"kind": "document"}, "kind must"), ({"sesion": "s"}, "Unknown")]:
+    for options, cause in [
+        ({"kind": "document"}, "`kind` .* must"),
+        ({"sesion": "s"}, "no option `sesion`"),
+    ]:
         with pytest.raises(InvalidInputError, match=cause):
             search("heron", **options)
 

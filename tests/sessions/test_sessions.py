@@ -75,7 +75,7 @@ def test_an_append_with_one_bad_message_stores_none(store, monkeypatch):
     monkeypatch.setattr(limits, "MESSAGE_BYTES", 1000)
     with pytest.raises(LimitError, match="limit is 1,000"):
         store.session("s").append(*say("fine", "x" * 1000))
-    with pytest.raises(InvalidInputError, match="Expected a Message"):
+    with pytest.raises(InvalidInputError, match="must be a Message"):
         store.session("s").append(*say("fine"), {"role": "user"})
     assert store.sessions() == []
 
@@ -83,7 +83,7 @@ def test_an_append_with_one_bad_message_stores_none(store, monkeypatch):
 @pytest.mark.parametrize("id", ["", "  ", "a\0", "\ud800", "x" * 801, 7])
 def test_a_bad_id_is_refused(store, id):
     for view in (store.session, store.user):
-        with pytest.raises(InvalidInputError, match=" id "):
+        with pytest.raises(InvalidInputError, match="[ `]id[ `]"):
             view(id)
 
 

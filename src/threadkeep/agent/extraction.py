@@ -78,8 +78,8 @@ class Extractor:
         self,
         proposer: Model | str | Callable[..., object],
         *,
-        fields: Iterable[str] | Mapping[str, str] | None = None,
-        sources: Iterable[str] = ("user",),
+        fields: str | Iterable[str] | Mapping[str, str] | None = None,
+        sources: str | Iterable[str] = ("user",),
         confirm: Callable[[Proposal], object] | None = None,
         recall: bool = False,
         instructions: str = "",
@@ -292,8 +292,6 @@ def _for_model(excerpts: list[Excerpt], known: list[Fact]) -> Json:
 
 
 def _listed(names: Iterable[str]) -> list[str]:
-    if not isinstance(names, Iterable):
-        raise ConfigError(f"fields and sources are lists of names, not {type(names).__name__}.")
     return [names] if isinstance(names, str) else list(names)
 
 

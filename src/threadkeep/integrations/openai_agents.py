@@ -10,7 +10,7 @@ import msgspec
 
 from threadkeep.aio import awaitable
 from threadkeep.arguments import checked
-from threadkeep.errors import ConfigError, ConflictError, ThreadkeepError
+from threadkeep.errors import ConflictError, ThreadkeepError
 from threadkeep.extras import needs_extra
 from threadkeep.framework_state import events
 from threadkeep.integrations import tools
@@ -59,11 +59,6 @@ class Session:
         *,
         exclusive: bool = False,
     ) -> None:
-        if not isinstance(session, StoredSession):
-            raise ConfigError(
-                "Pass a Threadkeep session, such as store.user('ada').session('ticket-812'), "
-                f"not {type(session).__name__}."
-            )
         self.session, self.session_id = session, session.id
         self.session_settings: SessionSettings | None = SessionSettings().resolve(session_settings)
         self._exclusive, self._db = exclusive, session.store._resources.db

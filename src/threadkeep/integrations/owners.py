@@ -1,13 +1,13 @@
 """Whose data an adapter works on."""
 
 from threadkeep.errors import InvalidInputError
-from threadkeep.store.app import Store, check_store
+from threadkeep.store.app import Store
 from threadkeep.store.user import ScopedView
 
 
 def view_of(store: Store, user: str | None) -> ScopedView:
     """A user's data, or with None, the data that belongs to no user."""
-    return check_store(store) if user is None else check_store(store).user(user)
+    return store if user is None else store.user(user)
 
 
 def agreed_user(bound: str | None, given: object, field: str) -> str | None:

@@ -39,8 +39,6 @@ class Ingest:
         project: Path | None,
         progress: Callable[[IngestProgress], object] | None,
     ) -> None:
-        if progress is not None and not callable(progress):
-            raise InvalidInputError("progress must be a function that is given an IngestProgress.")
         self._writer, self._options = writer, options
         self._password, self._progress = password, progress
         self._project = project

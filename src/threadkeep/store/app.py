@@ -61,8 +61,6 @@ class Store(ScopedView):
         if not check_seconds(lease_seconds, "lease_seconds"):
             raise ConfigError("lease_seconds must be more than 0.")
         key = audit_key or os.environ.get("THREADKEEP_AUDIT_KEY")
-        if not isinstance(key, str | bytes | None):
-            raise ConfigError(f"audit_key must be a string or bytes, not {type(key).__name__}.")
         db = open_database(url, create=create)
         runtime = Runtime(db, lease_seconds, os.fsencode(key) if key else None)
         try:
@@ -197,12 +195,3 @@ class Store(ScopedView):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-
-def check_store(store: Store) -> Store:
-    if not isinstance(store, Store):
-        raise ConfigError(
-            f"store must be a Store, not {type(store).__name__}. "
-            "Pass a threadkeep.Store, such as Store('agent.db')."
-        )
-    return store

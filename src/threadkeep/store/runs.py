@@ -281,8 +281,6 @@ class AppRuns(Runs):
 
         Their messages, audit events and command receipts stay.
         """
-        if not isinstance(older_than, timedelta):  # 30 could be meant as days, or as seconds.
-            raise InvalidInputError("older_than must be a timedelta, such as timedelta(days=30).")
         age = int(check_seconds(older_than, "older_than") * 1e6)
         return overview.prune(self._resources.db, self._scope.app, age)
 

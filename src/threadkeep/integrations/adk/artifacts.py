@@ -12,7 +12,7 @@ from threadkeep.arguments import checked
 from threadkeep.artifacts import ArtifactInfo, Artifacts
 from threadkeep.errors import NotFoundError
 from threadkeep.integrations.adk.names import Names
-from threadkeep.store.app import Store, check_store
+from threadkeep.store.app import Store
 
 _USER = "user:"
 _PART = "adk_part"
@@ -27,7 +27,7 @@ class ArtifactService(BaseArtifactService):
 
     @checked
     def __init__(self, store: Store) -> None:
-        self._store = check_store(store)
+        self._store = store
 
     @awaitable
     def save_artifact(

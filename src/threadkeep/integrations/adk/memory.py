@@ -17,7 +17,7 @@ from threadkeep.hits import Hit
 from threadkeep.integrations.adk.events import field_of, forget_rewound, to_message
 from threadkeep.integrations.adk.names import Names
 from threadkeep.search.ranking import RELEVANT
-from threadkeep.store.app import Store, check_store
+from threadkeep.store.app import Store
 from threadkeep.store.user import User
 from threadkeep.values import check_count
 
@@ -36,7 +36,7 @@ class MemoryService(BaseMemoryService):
 
     @checked
     def __init__(self, store: Store, *, k: int = 10, min_relevance: float | None = None) -> None:
-        self._store, self._k = check_store(store), check_count(k, "k", 1)
+        self._store, self._k = store, check_count(k, "k", 1)
         self._min_relevance = min_relevance
 
     async def add_session_to_memory(self, session: Session) -> None:

@@ -20,7 +20,7 @@ from threadkeep.integrations.adk.events import forget_rewound, to_events, to_ite
 from threadkeep.integrations.adk.names import Names
 from threadkeep.scope import SessionKey, check_id
 from threadkeep.sessions.heads import Head
-from threadkeep.store.app import Store, check_store
+from threadkeep.store.app import Store
 from threadkeep.store.session import Session as StoredSession
 from threadkeep.values import Json
 
@@ -32,7 +32,7 @@ class SessionService(BaseSessionService):
 
     @checked
     def __init__(self, store: Store) -> None:
-        self._store, self._db = check_store(store), store._resources.db
+        self._store, self._db = store, store._resources.db
 
     @awaitable
     def create_session(
