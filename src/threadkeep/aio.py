@@ -13,6 +13,7 @@ from functools import partial, wraps
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
+from threadkeep.errors import StorageError
 from threadkeep.threads import (
     Cancelled,
     Channel,
@@ -84,7 +85,8 @@ async def run_async(work: Callable[[], Steps[T]], pool: Pool = SHARED_POOL) -> T
         await ended.wait()
     except asyncio.CancelledError as cancel:
         await _stop(job, ended)
-        if job.error is not None or not job.cancellation.committed:
+        written = job.error is None and job.cancellation.committed
+        if not (written or isinstance(job.error, StorageError)):  # That may say "in doubt".
             raise
 
         def cancel_again(*message: object) -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.agents import Gate, calling
-from threadkeep import Agent, Message, ToolCall, tool
+from threadkeep import Agent, Message, ToolCall, ToolContext, tool
 
 
 class Payments:
@@ -96,3 +96,18 @@ def test_a_settled_or_repeatable_call_does_not_hold_up_a_copy(store):
         if not options:
             store.runs.get(reply.run_id).retry()
         assert payments.agent.run("Pay", session=session.fork()).text == "paid"
+
+
+def test_a_paused_run_keeps_its_callers_groups_but_its_export_does_not(store, tmp_path):
+    @tool(needs_approval=True)
+    def groups(context: ToolContext) -> int:
+        return len(context.user.groups())
+
+    store.group("hr").memory.add("Payday is the 25th.")
+    agent = Agent(calling(ToolCall("groups")), tools=[groups], store=store)
+    session = store.user("ada", groups=["hr"]).session("s")
+    agent.run("go", session=session)
+    copy = exported(session, tmp_path, store.user("bob"))
+    for paused, expected in ((session, "1"), (copy, "0")):
+        store.runs.get(run_id := paused.status().run_id).approve()
+        assert agent.resume(run_id).text == expected

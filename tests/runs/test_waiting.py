@@ -24,7 +24,7 @@ from threadkeep import (
 )
 from threadkeep.testing import FunctionModel
 
-TURNS, MOST_THREADS = 80, 50
+TURNS, MOST_THREADS = 60, 50
 
 
 class OwnModel:

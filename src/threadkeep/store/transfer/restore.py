@@ -293,7 +293,10 @@ class _Restore:
                 raise InvalidInputError("only a group has members")
             check_id(row["member"], "user id")
         elif table == "tk_runs":
-            decode(row["details"], records.Details)
+            details = decode(row["details"], records.Details)
+            if details.choices.groups:  # A file cannot make anyone a member.
+                details.choices = msgspec.structs.replace(details.choices, groups=())
+                row["details"] = msgspec.json.encode(details)
             row["owner"] = None
             if row["state"] in records.ACTIVE_STATES:
                 self._active.append(row["id"])
