@@ -192,7 +192,8 @@ def test_an_editor_finds_every_public_class(editor):
     ("call", "parameter", "result"),
     [
         ("session.append(", "messages", "bit_length"),
-        ("await session.afork(", "at", "set_private"),
+        ("await session.afork(", "id", "set_private"),
+        ("session.artifacts.astream(", "name", "aclose"),
         ("agent.run(", "text", "sources"),
         ("await agent.arun(", "text", "sources"),
         ("await store.user('ada').memory.aadd(", "text", "confirmed"),

@@ -34,6 +34,7 @@ T = TypeVar("T")
 # Jedi knows no ParamSpec. It cannot read a quoted alias either, so it follows the code instead.
 _Blocking: TypeAlias = "Callable[P, T]"
 _Async: TypeAlias = "Callable[P, Coroutine[Any, Any, T]]"
+_AsyncIterating: TypeAlias = "Callable[P, AsyncGenerator[T, None]]"
 Producer: TypeAlias = Callable[[Callable[[T], None]], Steps[object]]
 """Makes a coroutine that hands its items, none of them None, to the function that it is given."""
 
@@ -56,14 +57,19 @@ after_fork(_loops.clear)
 def awaitable(call: "_Blocking[P, T]") -> "_Async[P, T]":
     """The awaitable form of a blocking call. It never blocks the loop, and ends as `run_async`."""
 
+    # Jedi shows the parameters of `call`, and its result, only if it is written just so.
     @wraps(call)
-    async def wrapper(*args: Any, **kwargs: Any) -> T:
+    async def wrapper(*args, **kwargs) -> T:  # type: ignore[no-untyped-def]
+        if TYPE_CHECKING:
+            return call(*args, **kwargs)
+
         async def steps() -> T:
             return call(*args, **kwargs)
 
         return await run_async(steps)
 
-    return _named_async(wrapper)
+    _name_as_async(wrapper)
+    return wrapper
 
 
 async def run_async(work: Callable[[], Steps[T]], pool: Pool = SHARED_POOL) -> T:
@@ -98,13 +104,15 @@ async def run_async(work: Callable[[], Steps[T]], pool: Pool = SHARED_POOL) -> T
     return job.result()
 
 
-def async_iterable(call: Callable[P, Iterator[T]]) -> Callable[P, AsyncGenerator[T, None]]:
+def async_iterable(call: "_Blocking[P, Iterator[T]]") -> "_AsyncIterating[P, T]":
     """The `async for` form of a call that returns a blocking iterator. Closing it closes that."""
 
     @wraps(call)
-    async def wrapper(*args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
+    async def wrapper(*args, **kwargs) -> AsyncGenerator[T, None]:  # type: ignore[no-untyped-def]
         from itertools import islice
 
+        if TYPE_CHECKING:  # For Jedi, as above.
+            call(*args, **kwargs)
         items = await awaitable(call)(*args, **kwargs)
         take = awaitable(lambda: list(islice(items, 1)))
         try:
@@ -114,7 +122,8 @@ def async_iterable(call: Callable[P, Iterator[T]]) -> Callable[P, AsyncGenerator
             if close := getattr(items, "close", None):
                 await awaitable(close)()
 
-    return _named_async(wrapper)
+    _name_as_async(wrapper)
+    return wrapper
 
 
 def iterate(produce: Producer[T]) -> Generator[T, None, None]:
@@ -182,14 +191,12 @@ def _on_this_loop(function: Callable[[T], object]) -> Callable[[T], None]:
     return call
 
 
-def _named_async(wrapper: T) -> T:
-    function: Any = wrapper
+def _name_as_async(function: Any) -> None:
     name = function.__name__
     if name.isidentifier():
         function.__doc__ = f"The async form of `{name}`. {function.__doc__ or ''}".rstrip()
         function.__name__ = f"a{name}"
         function.__qualname__ = f"{function.__qualname__.removesuffix(name)}a{name}"
-    return wrapper
 
 
 # From the library to a user's code.

@@ -69,7 +69,7 @@ class SessionPausedError(SessionBusyError):
 
 
 class WaitTimeoutError(ThreadkeepError, TimeoutError):
-    """The waiting ended. What was waited for goes on."""
+    """A wait for a run or a turn reached its timeout. The run itself goes on."""
 
 
 class ToolError(ThreadkeepError):

@@ -170,7 +170,7 @@ def tool(
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 @checked
 def tool(function: Callable[P, R] | None = None, /, **options: Any) -> Any:
-    """Set a tool's options.
+    """Make a `Tool` of a function, with options such as approval and a timeout.
 
     Args:
         name: What the model calls it. Defaults to the function's name.

@@ -287,6 +287,7 @@ def delete(db: Database, key: SessionKey, names: Iterable[tuple[str, str]]) -> N
             return
         delete_rows(tx, head, names)
         drop_unused_values(tx, head)
+        tx.owe_scrub()
     db.scrub()
 
 

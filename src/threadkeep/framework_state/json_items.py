@@ -72,6 +72,8 @@ class Shelf:
             for digest in latest.keys() - values.keys():
                 erased += tx.all(sql.format("digest = ?"), (*self._owner, digest))
             rows, searchable = [], []
+            if erased:
+                tx.owe_scrub()
             unsearchable = [digest for (digest,) in erased]
             for digest, value in values.items():
                 change = latest[digest]

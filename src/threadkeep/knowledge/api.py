@@ -219,9 +219,10 @@ class Knowledge:
             documents.lock(tx, self._scope)
             if stored := documents.find_one(tx, self._scope, namespace, name):
                 documents.erase(tx, self._scope, stored)
+                tx.owe_scrub()
                 project_files.overrule(tx, self._scope, stored)
         history.evict()  # Any session may have quoted it.
-        self._index.db.scrub()  # Also if nothing was left: an earlier call may have died here.
+        self._index.db.scrub(if_owed=True)  # Also if an earlier call died here.
         return stored is not None
 
     aadd = awaitable(add)

@@ -31,7 +31,7 @@ class Document(Struct, frozen=True, kw_only=True):
 
 
 class Receipt(Struct, frozen=True, kw_only=True):
-    """What adding one document did."""
+    """The result of adding one document: its id, its version and whether it changed."""
 
     id: str
     namespace: str

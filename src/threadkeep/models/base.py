@@ -85,7 +85,7 @@ class Delta(Struct, frozen=True):
 
 @runtime_checkable
 class Model(Protocol):
-    """Anything that answers a request.
+    """The protocol of a language model: implement it to give an `Agent` one of your own.
 
     `respond` may block, and then gets a thread. As an `async def`, it waits without one.
     """

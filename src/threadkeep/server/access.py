@@ -25,7 +25,7 @@ CALLER = "threadkeep.caller"
 @checked
 @dataclass(frozen=True)
 class Caller:
-    """One `user`, or an `admin`.
+    """Who makes an HTTP request, and so which data it may reach: one `user`, or an `admin`.
 
     Args:
         may_approve: Lets a user approve the calls of their own runs.

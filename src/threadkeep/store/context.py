@@ -145,7 +145,7 @@ def _checked(tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
 
 @checked
 class NextRequest:
-    """What to send to your model. Give its response to `save`, so that the next one extends it."""
+    """A request to send to your own model. Give the response to `save`, to store it."""
 
     def __init__(
         self, resources: Resources, history: StoredHistory, prepared: Prepared, spent: list[_Call]

@@ -24,7 +24,7 @@ from threadkeep.usage import Usage
 
 
 class Reply(Struct, frozen=True, kw_only=True):
-    """How a turn ended, or why it waits.
+    """The result of an agent's turn: its answer and sources, or why it failed or waits.
 
     `text` is the model's answer if `state` is "succeeded". Otherwise it is the question that the
     run waits on, or a sentence on what happened.

@@ -64,7 +64,7 @@ class Session:
 
     @property
     def context(self) -> SessionContext:
-        """What its model calls were sent, and the next request for a model loop of your own."""
+        """The requests that were sent for this session, and the next one for your own loop."""
         return SessionContext(self._resources, self._key)
 
     @property
@@ -88,7 +88,7 @@ class Session:
         return info.metadata if (info := self.info()) else {}
 
     def info(self) -> SessionInfo | None:
-        """Its revision, times, usage and metadata, or None if nothing was ever written."""
+        """The session's revision, times, usage and metadata, or None before its first write."""
         with self._db.read() as tx:
             head = heads.find(tx, self._key)
             return None if head is None else heads.describe(head, heads.read_metadata(tx, head))
@@ -180,7 +180,7 @@ class Session:
             heads.write_metadata(tx, head, encode_metadata(kept))
 
     def set_private(self, private: bool = True) -> None:
-        """Take its turns out of what other sessions recall, or put them back."""
+        """Take the session's turns out of what other sessions recall, or put them back."""
         with self._db.write() as tx:
             heads.update(tx, heads.lock(tx, self._key), private=int(private))
 
@@ -203,13 +203,13 @@ class Session:
         return audit.verify(self._db, head, self._resources.runtime.audit_key, expected_head)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it, with its state and artifacts, to a JSON file that `load_session` reads."""
+        """Write the session, with its state and artifacts, to a file that `load_session` reads."""
         from threadkeep.store.transfer.session_files import save_session
 
         save_session(self._resources, self._key, path)
 
     def archive(self) -> None:
-        """Hide it from listings and refuse new messages. Its history stays."""
+        """Hide the session from listings and refuse new messages. Its history stays."""
         with self._db.write() as tx:
             heads.update(tx, self._existing(tx, lock=True), archived=1)
 
@@ -219,13 +219,13 @@ class Session:
             heads.update(tx, self._existing(tx, lock=True), archived=0)
 
     def clear(self) -> None:
-        """Erase its messages, and keep the rest. Refused while a run is unfinished."""
+        """Erase the session's messages, and keep the rest. Refused while a run is unfinished."""
         from threadkeep.store.erasure import clear_session
 
         clear_session(self._resources, self._key)
 
     def delete(self) -> bool:
-        """Erase it with its state, artifacts and runs, and say whether it existed.
+        """Erase the session with its state, artifacts and runs, and say whether it existed.
 
         Its forks keep the messages that they share with it.
         """

@@ -46,7 +46,7 @@ class NewToken(TokenInfo, frozen=True):
 
 @checked
 class Tokens:
-    """The tokens of a store's app."""
+    """Creates, lists and revokes the tokens with which callers reach the HTTP server."""
 
     def __init__(self, db: Database, app: str) -> None:
         self._db, self._app = db, app

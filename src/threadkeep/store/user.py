@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @checked
 class ScopedView:
-    """What a user and a whole app both have."""
+    """The base of `User` and `Store`: the sessions, memory, documents and files of one owner."""
 
     def __init__(self, store: "Store", scope: Scope) -> None:
         self.store, self.scope = store, scope
@@ -171,13 +171,13 @@ class User(ScopedView):
     def export(
         self, path: str | os.PathLike[str], *, progress: Progress | None = None
     ) -> ExportReport:
-        """Write everything that they have to a zip file, which `import_file` restores."""
+        """Write all the user's data to a zip file, which `import_file` restores."""
         from threadkeep.store.transfer.export import export_user
 
         return export_user(self.store._resources, self.scope, path, progress)
 
     def erase(self) -> bool:
-        """Remove everything that they have, for good, and say whether there was anything."""
+        """Remove all the user's data for good, and say whether there was any."""
         from threadkeep.store.erasure import erase_user
 
         return erase_user(self.store._resources, self.scope)
