@@ -7,7 +7,9 @@ import argparse
 import json
 import os
 import statistics
+import tempfile
 import time
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from tests.support.offline import OFFLINE
@@ -18,12 +20,23 @@ RESULTS = Path(__file__).parents[1] / "build" / "bench"
 os.environ.update(OFFLINE)
 
 
-def arguments(description):
-    """A parser with the options that all benchmarks take."""
+def arguments(description, keeps=False):
+    """A parser with the options that all benchmarks take, and `--keep` if it `keeps` data."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, help="the folder of public data sets")
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
+    if keeps:
+        parser.add_argument("--keep", type=Path, help="a folder in which to keep the loaded data")
     return parser
+
+
+@contextmanager
+def kept_folder(keep, name):
+    """A folder of that name in `keep`, or in a temporary one."""
+    with nullcontext(keep) if keep else tempfile.TemporaryDirectory() as parent:
+        (folder := Path(parent, name).resolve()).mkdir(parents=True, exist_ok=True)
+        folder.parent.chmod(folder.parent.stat().st_mode | 0o011)  # PostgreSQL is another user.
+        yield folder
 
 
 def seconds(call):
