@@ -24,6 +24,30 @@ STEPS = [
         "eu-west-1",
     ),
     (
+        "She mentions an allergy in passing, and where she works.",
+        "What is a quick dinner? No peanuts, I am severely allergic. I work at Northwind.",
+        "--user ada --session dinner",
+        "",
+    ),
+    (
+        "The allergy reaches a request that never mentions it. --why shows what the model saw.",
+        "Order me some pad thai",
+        "--user ada --session lunch --why",
+        "No peanuts",
+    ),
+    (
+        "Things change.",
+        "Big news: I just joined Contoso.",
+        "--user ada --session news",
+        "",
+    ),
+    (
+        "The old employer never travels without the new one.",
+        "Where do I work?",
+        "--user ada --session form --why",
+        "Contoso",
+    ),
+    (
         "It answers from Threadkeep's own docs, with a citation.",
         "What happens to an approval that is left for a day?",
         "--user ada --session docs --docs docs",

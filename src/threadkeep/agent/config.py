@@ -107,6 +107,7 @@ class _ModelTable(Struct):
 
 class _RecallTable(Struct):
     memory: bool | None = None
+    profile: int | None = None
     documents: bool | None = None
     max_items: int | None = None
     max_characters: int | None = None

@@ -26,10 +26,11 @@ from threadkeep.cli.command import (
     group,
     json_object,
 )
+from threadkeep.hits import Hit
 from threadkeep.memory import Fact
 from threadkeep.memory.records import Status
 
-app = group("Add, search, correct and forget facts.")
+app = group("See the profile, and add, search, correct and forget facts.")
 
 _COLUMNS: dict[str, Callable[[Fact], object]] = {
     "Id": lambda fact: fact.id,
@@ -39,6 +40,12 @@ _COLUMNS: dict[str, Callable[[Fact], object]] = {
     "Key": lambda fact: fact.key,
     "Category": lambda fact: fact.category,
     "Text": lambda fact: output.brief(fact.text),
+}
+_PROFILE_COLUMNS: dict[str, Callable[[Hit], object]] = {
+    "Ref": lambda hit: hit.id or hit.ref,
+    "Date": lambda hit: hit.at and hit.at.date().isoformat(),
+    "Pinned": lambda hit: "yes" if hit.pinned else None,
+    "Text": lambda hit: " ".join(one.text for one in (*hit.neighbours, hit)),
 }
 
 
@@ -115,6 +122,39 @@ def search(
         explain=explain,
     )
     context.list(hits, output.hit_columns(explain))
+
+
+Item = Annotated[str, typer.Argument(help="A Ref from `memory profile`, or a fact's id.")]
+
+
+@command(app, "profile")
+def profile(context: Context, user: User = None) -> None:
+    """Show what every request of a user carries."""
+    memory = context.view(user).memory
+    with output.progress("Indexing") as progress:
+        memory.catch_up(progress=progress)
+    context.list(memory.profile(), _PROFILE_COLUMNS)
+
+
+@command(app, "pin")
+def pin(context: Context, item: Item, user: User = None) -> None:
+    """Keep a statement or a fact in the profile."""
+    context.view(user).memory.pin(item)
+    context.show({"pinned": item}, "Pinned.")
+
+
+@command(app, "exclude")
+def exclude(context: Context, item: Item, user: User = None) -> None:
+    """Take an item out of the profile. It is still recalled when it matters."""
+    context.view(user).memory.exclude(item)
+    context.show({"excluded": item}, "Taken out of the profile.")
+
+
+@command(app, "unpin")
+def unpin(context: Context, item: Item, user: User = None) -> None:
+    """Undo `pin` or `exclude`."""
+    context.view(user).memory.unpin(item)
+    context.show({"unpinned": item}, "Neither pinned nor taken out now.")
 
 
 @command(app, "history")

@@ -128,18 +128,20 @@ class Known:
         key = (room, self.now // _HOUR, self._marks)
         if (last := changes.last_profile) is None or last[0] != key:
             pinned = (self._public & (self.table["pinned"] > 0)).nonzero()[0].tolist()
-            excluded: list[int] = []
-            for mark in self._marks:
-                rows = [row for row in self._marked(mark) if self._public[row]]
-                (pinned if mark.pinned else excluded).extend(rows)
-            rows = profile.choose(changes, pinned, excluded, room, self.now)
+            pinned += self.marked(pinned=True)
+            rows = profile.choose(changes, pinned, self.marked(pinned=False), room, self.now)
             last = changes.last_profile = key, rows
         return last[1]
 
-    def _marked(self, mark: Mark) -> list[int]:
-        if mark.entry is not None:
-            return self.rows_in(mark.entry, mark.start, mark.stop)
-        return [self.table.fact_rows[mark.fact]] if mark.fact in self.table.fact_rows else []
+    def marked(self, pinned: bool) -> list[int]:
+        """The rows that have been pinned to the profile, or else those taken out of it."""
+        rows: list[int] = []
+        for mark in self._marks:
+            if mark.pinned == pinned and mark.entry is not None:
+                rows += self.rows_in(mark.entry, mark.start, mark.stop)
+            elif mark.pinned == pinned and mark.fact in self.table.fact_rows:
+                rows.append(self.table.fact_rows[mark.fact])
+        return [row for row in rows if self._public[row]]
 
     def rows_in(self, entry: int, start: int = 0, end: int = 2**62) -> list[int]:
         """The statements that overlap some characters of a turn."""

@@ -3,6 +3,8 @@
 import sys
 from typing import Literal
 
+from msgspec.structs import replace
+
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.hits import Hit
@@ -30,7 +32,13 @@ def hits(index: Index, scope: Scope, room: int) -> list[Hit]:
     if not scope.user or scope.group is not None or not room:
         return pinned
     known = Known.open(index, scope, caught_up(index.db, scope, Asker(), "", None), None)
-    chosen = known.read(known.profile(room)) if known else []
+    if known is None:
+        return pinned
+    rows, marked = known.profile(room), known.marked(pinned=True)
+    chosen = [
+        replace(hit, pinned=True) if hit and row in marked else hit
+        for row, hit in zip(rows, known.read(rows), strict=True)
+    ]
     return list({hit.ref: hit for hit in (*pinned, *chosen) if hit}.values())
 
 

@@ -18,6 +18,7 @@ _MOST_QUOTES = 3
 _QUOTE_CHARACTERS = 500
 # A further quote must score this share of the best one.
 _RUNNER_UP = 0.6
+_MATCHED = 0.5
 _TOPIC, _PER_RANK = 0.5, 0.3
 
 _BLOCK_END = re.compile(r"\n\s*\n|\n(?=\s*(?:[-*+|>#]|\d+[.)]\s|```|(?i:user|assistant): ))")
@@ -84,8 +85,8 @@ def _best_sentences(question: str, evidence: Sequence[Citable]) -> list[_Sentenc
         shared = weight(sentence.terms) + _TOPIC * weight(sentence.topic - sentence.terms)
         return shared / (1 + _PER_RANK * sentence.rank)
 
-    # With no word in common, search matched by meaning. A pinned fact need not have matched at all.
-    relevant = [s for s in found.values() if score(s) or not s.source.hit.pinned]
+    # With no word in common, search matched by meaning. The profile need not have matched at all.
+    relevant = [s for s in found.values() if score(s) or s.source.hit.score >= _MATCHED]
     best = sorted(relevant, key=score, reverse=True)[:_MOST_QUOTES]
     return best[:1] + [s for s in best[1:] if score(s) > _RUNNER_UP * score(best[0])]
 

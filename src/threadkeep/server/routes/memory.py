@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from msgspec.structs import replace
 from pydantic import AwareDatetime, Field
 
+from threadkeep.hits import Hits
 from threadkeep.memory import Entity, Fact, Forgotten
 from threadkeep.memory.records import Status
 from threadkeep.server import shapes
@@ -57,6 +58,29 @@ class MemorySearch(Search):
 def search_memory(owner: Readable, caller: Who, body: MemorySearch) -> Found:
     """The facts, entities and past turns that best match."""
     return body.run(owner.memory.search, caller)
+
+
+class ProfileChange(Body):
+    ref: str
+    """That of a statement, a turn or a fact, or a fact's id."""
+    action: Literal["pin", "exclude", "unpin"]
+    """`exclude` takes it out of the profile, and `unpin` undoes either."""
+
+
+@router.get("/memory/profile")
+def get_profile(owner: Readable, caller: Who) -> Found:
+    """What every request of the user carries, in order."""
+    hits = owner.memory.profile()
+    # As in a search, an agent may be limited to some of what the app shares.
+    return shapes.found(Hits(hit for hit in hits if caller.admin or not hit.shared), caller)
+
+
+@router.post("/memory/profile")
+def change_profile(owner: Writable, caller: Who, body: ProfileChange) -> Found:
+    """Pin an item to the profile, or take it out. Returns the new profile."""
+    memory = owner.memory
+    {"pin": memory.pin, "exclude": memory.exclude, "unpin": memory.unpin}[body.action](body.ref)
+    return get_profile(owner, caller)
 
 
 @router.get("/memory/facts")
