@@ -30,9 +30,9 @@ STEPS = [
         "",
     ),
     (
-        "The allergy reaches a request that never mentions it. --why shows what the model saw.",
+        "The allergy reaches a request that never mentions it.",
         "Order me some pad thai",
-        "--user ada --session lunch --why",
+        "--user ada --session lunch",
         "No peanuts",
     ),
     (
@@ -44,7 +44,7 @@ STEPS = [
     (
         "The old employer never travels without the new one.",
         "Where do I work?",
-        "--user ada --session form --why",
+        "--user ada --session form",
         "Contoso",
     ),
     (

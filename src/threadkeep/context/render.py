@@ -383,7 +383,8 @@ def citables(quotes: Iterable[Quote], hits: dict[str, Hit | None]) -> list[Citab
     for item in sorted(quotes, key=lambda q: (q.pinned, -q.score)):
         hit = hits.get(item.ref)
         if hit is not None and not item.outdated:
-            best.setdefault(item.number, Citable(item.number, replace(hit, score=item.score)))
+            scored = replace(hit, score=item.score)
+            best.setdefault(item.number, Citable(item.number, scored, item.older))
     return list(best.values())
 
 

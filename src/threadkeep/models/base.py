@@ -31,6 +31,8 @@ class Citable(Struct, frozen=True):
 
     number: int
     hit: Hit
+    older: tuple[int, ...] = ()
+    """The numbers of the items that it may replace."""
 
 
 class ModelRequest(Struct, frozen=True, kw_only=True):

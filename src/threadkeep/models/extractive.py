@@ -60,8 +60,9 @@ class ExtractiveModel:
                 "Choose another model.",
                 retryable=False,
             )
-        quotes = [*map(_quote, _best_sentences(request.question, request.evidence))]
-        text = "\n".join([*(quotes or [_NOTHING]), "", NOTICE])
+        best = _best_sentences(request.question, request.evidence)
+        quotes = [*dict.fromkeys(map(_quote, _with_later(best, request.evidence)))]
+        text = "\n".join([*(quotes or [_NOTHING, *_profile(request.evidence)]), "", NOTICE])
         if on_delta is not None:
             on_delta(Delta("text", text))
         # Quotes are copies. Were they indexed, they would compete with their originals.
@@ -89,6 +90,22 @@ def _best_sentences(question: str, evidence: Sequence[Citable]) -> list[_Sentenc
     relevant = [s for s in found.values() if score(s) or s.source.hit.score >= _MATCHED]
     best = sorted(relevant, key=score, reverse=True)[:_MOST_QUOTES]
     return best[:1] + [s for s in best[1:] if score(s) > _RUNNER_UP * score(best[0])]
+
+
+def _with_later(best: list[_Sentence], evidence: Sequence[Citable]) -> Iterator[_Sentence]:
+    """Each sentence, after the items that may replace it."""
+    for sentence in best:
+        for citable in evidence:
+            if sentence.source.number in citable.older:
+                yield _Sentence(citable.hit.text, set(), set(), citable, 0)
+        yield sentence
+
+
+def _profile(evidence: Sequence[Citable]) -> list[str]:
+    """The first of the user's statements, which a real model would take into account."""
+    said = (item.hit for item in evidence if item.hit.kind == "turn" and item.hit.start is not None)
+    texts = [_quoted(hit.text) for hit in said][:_MOST_QUOTES]
+    return [f"A model would keep in mind that you said: {' '.join(texts)}"] if texts else []
 
 
 def _sentences(citable: Citable, rank: int) -> Iterator[_Sentence]:
@@ -121,8 +138,12 @@ def _terms(text: str) -> set[str]:
 
 
 def _quote(sentence: _Sentence) -> str:
+    return f"{_quoted(sentence.text)} [{sentence.source.number}] ({sentence.source.hit.source})"
+
+
+def _quoted(text: str) -> str:
     # A number in brackets within a quote would read as a citation.
-    text = re.sub(r"\[(\d[-\d, ]*)\]", r"(\1)", sentence.text)
+    text = re.sub(r"\[(\d[-\d, ]*)\]", r"(\1)", text)
     if len(text) > _QUOTE_CHARACTERS:
         text = text[:_QUOTE_CHARACTERS] + "…"
-    return f'"{text}" [{sentence.source.number}] ({sentence.source.hit.source})'
+    return f'"{text}"'
