@@ -47,9 +47,10 @@ def checked(target: T) -> T:
 
 def check_fields(value: object) -> None:
     """Refuse a Struct or a dataclass if one of its fields holds a wrong type."""
-    for name, rule in _field_rules(type(value)).items():
+    kind: Any = type(value)
+    for name, rule in _field_rules(kind).items():
         if type(field := getattr(value, name)) not in rule.exact:
-            rule.check(field, name, type(value).__name__)
+            rule.check(field, name, kind.__name__)
 
 
 class _Rule(NamedTuple):

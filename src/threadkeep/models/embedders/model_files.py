@@ -1,6 +1,7 @@
 """Finds an ONNX sentence model's files, downloading them once, and reads how to run it."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -131,8 +132,13 @@ def _status(error: BaseException | None) -> int | None:
 
 
 def _download(name: str, choices: tuple[str, ...]) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    # Otherwise its transfer library reports on each download, and its requests say which other
+    # software runs here. It has read the variable already, if the program imported it first.
+    if os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1") == "1":
+        constants.HF_HUB_DISABLE_TELEMETRY = True
 
     def fetch(file: str) -> bool:
         try:

@@ -60,6 +60,8 @@ _PINS = list[Annotated[int, msgspec.Meta(ge=0, lt=_NUMBERS.stop)]]
 _SHAPES: dict[str, dict[str, Any]] = {
     "tk_sessions": {"usage": Usage, "pins": _PINS, "metadata": dict},
     "tk_state": {"value": Any},
+    "tk_forgotten_spans": {"terms": list[int]},
+    "tk_forgettings": {"facts": dict[str, int]},
     **{name: {"metadata": dict} for name in ("tk_facts", "tk_document_versions", "tk_artifacts")},
 }
 
