@@ -70,6 +70,14 @@ def test_any_history_is_accepted_and_extending_it_keeps_thinking_valid(
     assert "Noted." in server.last.text
 
 
+def test_a_text_beside_a_tool_result_is_sent_inside_it(server):
+    call = ToolCall("look", {}, "call_1")
+    result = Message("tool", parts=[ToolResult(call.id, "Found", "look"), Text("Cite it.")])
+    messages = [Message("user", "Look"), Message("assistant", parts=[call]), result]
+    server.model().respond(ModelRequest(messages=messages, tools=TOOLS))
+    assert r"Found\n\nCite it." in server.last.text
+
+
 def test_names_and_system_messages_reach_the_model_and_metadata_does_not(server):
     messages = [
         Message("system", "First rule."),

@@ -169,8 +169,18 @@ class Index:
                     return Hits()
         from threadkeep.search.lookup import Search
 
-        settings = (explain, bool(self.embedder), topic, utc_offset)
-        search = Search(self.cache, text, k, filter, ranking, *bounds, *settings)
+        search = Search(
+            self.cache,
+            text,
+            k,
+            filter,
+            ranking,
+            *bounds,
+            explain,
+            bool(self.embedder),
+            topic,
+            utc_offset,
+        )
         if self.embedder is None or mode == "keyword":
             run = partial(self._run, search, collections)
         else:

@@ -150,7 +150,7 @@ def measure(query: Query, table: Table, found: Candidates, scale: Scale | None) 
             if table.parts is not None:
                 cosines, guesses = table.parts @ vectors.T, np.array((coverage, subject)) * 1.2
                 near, near_topic = np.where(cosines == 0, guesses, scale.closeness(cosines))
-        return Measures(signals, near, coverage, own, query.topic and (near_topic, subject))
+        return Measures(signals, near, coverage, own, (near_topic, subject))
 
     before = around[1]
     answers = (table.traits[before] & item_format.ASKS != 0) & (before != rows)
