@@ -32,7 +32,7 @@ def test_the_rag_template_cites_and_refuses():
     assert "2 added" in added
     assert "Pool timeouts" in found.splitlines()[1]
     assert all(piece in answer for piece in ("POOL_SIZE", "[1]", "database.md"))
-    assert refusal == "I found nothing about that in the sources that I can use.\n"
+    assert refusal.startswith("I found nothing about that") and "[" not in refusal
     assert "MiniLM" in reindexed
 
 

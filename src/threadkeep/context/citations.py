@@ -193,9 +193,8 @@ def check_grounding(
     if structured:
         return message, record
     called_tools = record.revision > record.layout.turn
-    # It claims a source where there is none. The extractive stand-in can only cite or refuse.
-    baseless = citations.unknown or record.model == "extractive"
-    if baseless and not (citations.cited or evidence or called_tools):
+    if citations.unknown and not (citations.cited or evidence or called_tools):
+        # It claims a source where there is none.
         message = Message("assistant", refusal)
     elif citations.unknown:
         message = message.with_parts(
