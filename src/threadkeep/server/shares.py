@@ -23,7 +23,7 @@ _WORKING_AT_ONCE = 8
 _LONGEST_WAIT = 60.0
 # Beside other callers, a user gets this part of a processor, once a burst of seconds is used up.
 _PROCESSOR_SHARE, _BURST, _MOST_DEBT = 0.1, 0.5, 0.3
-_ACTIVE_SECONDS = 5.0
+_ACTIVE_SECONDS, _POLL_SECONDS = 5.0, 0.01
 _SMALL_BODY = 256 * limits.KB
 _BODIES_OF_A_USER, _BODIES_OF_THE_SERVER = 2, 8
 
@@ -31,17 +31,24 @@ _BODIES_OF_A_USER, _BODIES_OF_THE_SERVER = 2, 8
 @dataclass(eq=False)
 class _Share:
     open: int = 0
+    working: int = 0
     credit: float = _BURST
     """The seconds of processor time that were left when it was last `seen`."""
     seen: float = field(default_factory=time.monotonic)
     line: asyncio.Lock = field(default_factory=asyncio.Lock)
     slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_WORKING_AT_ONCE))
 
-    def charge(self, seconds: float) -> float:
-        """Return how long it takes to earn back what is then owed."""
+    def charge(self, seconds: float) -> None:
         now = time.monotonic()
         earned = min(self.credit + (now - self.seen) * _PROCESSOR_SHARE, _BURST)
         self.credit, self.seen = max(earned - seconds, -_MOST_DEBT), now
+
+    def pause(self) -> float:
+        """How long the next request must wait, if it must."""
+        self.charge(0)
+        # What a request costs is known only afterwards, so with little credit they go one by one.
+        if self.working and 0 <= self.credit < _BURST / 2:
+            return _POLL_SECONDS
         return -self.credit / _PROCESSOR_SHARE
 
 
@@ -104,7 +111,7 @@ class Shares:
             async with asyncio.timeout(_LONGEST_WAIT), share.line:
                 await share.slots.acquire()
                 try:
-                    while len(self._by_user) > 1 and (pause := share.charge(0)) > 0:
+                    while len(self._by_user) > 1 and (pause := share.pause()) > 0:
                         await asyncio.sleep(pause)
                 except BaseException:
                     share.slots.release()
@@ -123,6 +130,7 @@ class Ticket:
         """The turn that it began, which keeps its message in memory."""
         self._open = self._working = True
         shares.working += 1
+        share.working += 1
         self._began, self._among = time.process_time(), shares.working
 
     @property
@@ -136,6 +144,7 @@ class Ticket:
             self._share.charge((time.process_time() - self._began) / among)
             self._working = False
             self._shares.working -= 1
+            self._share.working -= 1
             if self.user is not None:
                 self._share.slots.release()
 
