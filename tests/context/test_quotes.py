@@ -128,7 +128,7 @@ def test_no_amount_of_space_lets_quoted_text_close_its_delimiter(spy, store, ses
 def test_an_earlier_quote_that_the_answer_cites_is_a_source(spy, store, session, grounded):
     store.user("ada").memory.add("The locker code is 4417")
     store.user("ada").memory.add("Invoices go to Lisbon")
-    agent = Agent(spy, grounded=grounded)
+    agent = Agent(spy, grounded=grounded, recall=Recall(profile=0))
     agent.run("locker code", session=session)
     spy.script = ["Lisbon [2], with the code [1]."]
     live, repeated = (
