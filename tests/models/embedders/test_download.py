@@ -2,12 +2,13 @@ import os
 
 import huggingface_hub
 import pytest
+from huggingface_hub import constants
 
 from threadkeep import EmbedderError, LocalEmbedder
 
 
 def test_a_download_sends_no_telemetry(monkeypatch, tmp_path):
-    constants, switches = huggingface_hub.constants, []
+    switches = []
 
     def download(*_):
         switches.append((constants.HF_HUB_DISABLE_TELEMETRY, os.getenv("HF_HUB_DISABLE_TELEMETRY")))
