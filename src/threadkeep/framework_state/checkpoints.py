@@ -9,11 +9,12 @@ from msgspec import Struct
 
 from threadkeep.db import Database, Tx, marks
 from threadkeep.db.views import SESSIONS
+from threadkeep.errors import ConflictError
 from threadkeep.framework_state import values
 from threadkeep.framework_state.values import NewValue, StoredValue, Value
 from threadkeep.scope import Scope, SessionKey
-from threadkeep.sessions import forks, heads
-from threadkeep.sessions.heads import Head
+from threadkeep.sessions import forks, heads, log
+from threadkeep.sessions.heads import SPAN, Head
 
 V = TypeVar("V")
 
@@ -23,6 +24,7 @@ _COLUMNS = {
     "tk_checkpoint_writes": "space, checkpoint, task, number, body",
     "tk_checkpoint_values": "digest, position, data",
 }
+_HELD = " OR ".join(f"EXISTS (SELECT 1 FROM {name} WHERE session = s.id)" for name in _COLUMNS)
 
 
 class Write(Struct, Generic[V], frozen=True, array_like=True):
@@ -235,10 +237,9 @@ def spaces(
 
 def owners(db: Database, app: str, thread: str) -> list[str]:
     """The users whose session of that name a graph has written to, even with no checkpoint left."""
-    held = " OR ".join(f"EXISTS (SELECT 1 FROM {name} WHERE session = s.id)" for name in _COLUMNS)
     with db.read() as tx:
         rows = tx.all(
-            f"SELECT user_id FROM {SESSIONS} s WHERE app = ? AND name = ? AND ({held})",
+            f"SELECT user_id FROM {SESSIONS} s WHERE app = ? AND name = ? AND ({_HELD})",
             (app, thread),
         )
     return [user for (user,) in rows]
@@ -250,13 +251,40 @@ def copy(db: Database, source: SessionKey, name: str) -> None:
         forks.lock_family(tx, source.scope)
         if (head := heads.find(tx, source, lock=True)) is None:
             return
-        target = forks.fork(tx, head, name, head.revision)
-        for table, columns in _COLUMNS.items():
-            tx.run(
-                f"INSERT INTO {table} (session, {columns}) "
-                f"SELECT ?, {columns} FROM {table} WHERE session = ?",
-                (target.id, head.id),
-            )
+        _copy_rows(tx, head, forks.fork(tx, head, name, head.revision))
+
+
+def move(db: Database, source: SessionKey, key: SessionKey) -> bool:
+    """Hand a session's checkpoints to another owner's new session, with a copy of its log.
+
+    Says whether there were any. The caller then clears the source.
+    """
+    with db.write() as tx:
+        forks.lock_family(tx, key.scope)
+        head = heads.find(tx, source, lock=True)
+        if head is None or not tx.one(f"SELECT 1 FROM {SESSIONS} s WHERE id = ? AND ({_HELD})", (head.id,)):
+            return False
+        if (target := heads.create(tx, key)) is None:
+            raise ConflictError(f"{key.scope.user!r} already has a session {key.name!r}.")
+        rows = log.read_rows(tx, head, 0, head.revision)
+        log.insert_rows(tx, [(target.row_id(r[0] % SPAN), None, r[2], r[3], None) for r in rows])
+        kept = ("revision", "floor", "private", "archived", "created_at", "updated_at")
+        fields = {name: getattr(head, name) for name in kept}
+        heads.update(tx, target, unread=head.floor, unindexed=1, **fields)
+        heads.write_metadata(tx, target, msgspec.json.encode(heads.read_metadata(tx, head)))
+        _copy_rows(tx, head, target)
+        for table in _COLUMNS:
+            tx.run(f"DELETE FROM {table} WHERE session = ?", (head.id,))
+    return True
+
+
+def _copy_rows(tx: Tx, source: Head, target: Head) -> None:
+    for table, columns in _COLUMNS.items():
+        tx.run(
+            f"INSERT INTO {table} (session, {columns}) "
+            f"SELECT ?, {columns} FROM {table} WHERE session = ?",
+            (target.id, source.id),
+        )
 
 
 def of_runs(

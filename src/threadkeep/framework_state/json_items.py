@@ -1,7 +1,11 @@
-"""JSON documents by namespace and key, with optional lifetimes and searchable text."""
+"""JSON documents by namespace and key, with optional lifetimes and searchable text.
+
+Each text that a document has had is an item of the index, whose key starts with the document's
+digest. Earlier ones are hidden, so that the requests which quoted them still read as they were sent.
+"""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import TypeAlias
@@ -21,7 +25,9 @@ Namespace: TypeAlias = tuple[str, ...]
 
 _COLUMNS = "digest, namespace, key, value, created_at, updated_at, lifetime"
 _LIVE = "app = ? AND user_id = ? AND (expires_at IS NULL OR expires_at > ?)"
+_STEM = "shelf_"
 _BATCH = 500
+_DAY = 86_400_000_000
 
 
 class Change(Struct, frozen=True):
@@ -57,7 +63,7 @@ class Shelf:
         with self._db.read() as tx:
             return next(self._fetch(tx, [_digest(namespace, key)]), None)
 
-    def change(self, changes: Sequence[Change]) -> None:
+    def change(self, changes: Sequence[Change], *, by_guest: bool = False) -> None:
         """Make all the changes or none, the last for each key, and erase what has expired."""
         latest = {_digest(change.namespace, change.key): change for change in changes}
         values = {
@@ -72,30 +78,75 @@ class Shelf:
             for digest in latest.keys() - values.keys():
                 erased += tx.all(sql.format("digest = ?"), (*self._owner, digest))
             rows, searchable = [], []
-            if erased:
-                tx.owe_scrub()
-            unsearchable = [digest for (digest,) in erased]
             for digest, value in values.items():
                 change = latest[digest]
                 ends = None if change.lifetime is None else tx.now + change.lifetime
                 place = (digest, _path(change.namespace), change.key.encode())
-                rows.append((*self._owner, *place, value, tx.now, tx.now, change.lifetime, ends))
+                times = (tx.now, tx.now, change.lifetime, ends)
+                rows.append((*self._owner, *place, value, *times, int(by_guest)))
                 if change.text.strip():
                     searchable.append(_item(digest, change, tx.now, ends))
-                else:
-                    unsearchable.append(digest)
             tx.many(
-                f"INSERT INTO tk_shelf (app, user_id, {_COLUMNS}, expires_at) "
-                f"VALUES ({marks(range(10))}) ON CONFLICT (app, user_id, digest) DO UPDATE SET "
+                f"INSERT INTO tk_shelf (app, user_id, {_COLUMNS}, expires_at, by_guest) "
+                f"VALUES ({marks(range(11))}) ON CONFLICT (app, user_id, digest) DO UPDATE SET "
                 "value = excluded.value, updated_at = excluded.updated_at, "
                 "lifetime = excluded.lifetime, expires_at = excluded.expires_at",
                 rows,
             )
-            if unsearchable:
-                items.erase(tx, self._collection, keys=unsearchable)
+            self._erase_texts(tx, [digest for (digest,) in erased])
+            current = items.keys_starting(tx, self._collection, list(values), hidden=False)
+            if replaced := set(current) - {item.key for item in searchable}:
+                items.change(tx, self._collection, keys=replaced, hidden=True)
             items.put(tx, self._collection, searchable)
         if erased:
             self._db.scrub()
+
+    def strays(self, prefix: Namespace, key: str | None, shared: Iterable[str]) -> list[Document]:
+        """The document with that key, or all within `prefix`, less guests' and `shared` labels'."""
+        where, params = _within(prefix)
+        if key is not None:
+            where, params = "AND digest = ?", (_digest(prefix, key),)
+        for label in shared:
+            where += " AND NOT (namespace >= ? AND namespace < ?)"
+            params += _within((label,))[1]
+        with self._db.read() as tx:
+            sql = f"SELECT {_COLUMNS} FROM tk_shelf WHERE {_LIVE} AND by_guest = 0 {where}"
+            return [*map(_document, tx.all(sql, (*self._owner, tx.now, *params)))]
+
+    def holders(self, prefix: Namespace, among: Sequence[str] | None = None) -> list[str]:
+        """Up to two of the app's users, or of those `among`, who have documents within `prefix`."""
+        where, params = _within(prefix)
+        if among is not None:
+            where += f" AND user_id IN ({marks(among) or 'NULL'})"
+        with self._db.read() as tx:
+            rows = tx.all(
+                f"SELECT DISTINCT user_id FROM tk_shelf WHERE app = ? AND user_id > '' {where} "
+                "LIMIT 2",
+                (self._owner[0], *params, *(among or ())),
+            )
+        return [user for (user,) in rows]
+
+    def hand_over(self, documents: Sequence[Document], other: "Shelf") -> None:
+        """Move documents to another scope, as they are. Where it has one too, the newer stays."""
+        scope = self._collection.scope
+        with self._db.write() as tx:
+            tx.lock("shelf", *self._owner)
+            tx.lock("shelf", *other._owner)
+            for document in self._fetch(tx, [document.digest for document in documents]):
+                digest, where = document.digest, "WHERE app = ? AND user_id = ? AND digest = ?"
+                held = next(other._fetch(tx, [digest]), None)
+                if held is None or held.updated_at < document.updated_at:
+                    tx.run(f"DELETE FROM tk_shelf {where}", (*other._owner, digest))
+                    other._erase_texts(tx, [digest])
+                    moved = f"UPDATE tk_shelf SET user_id = ? {where} RETURNING updated_at, expires_at"
+                    times = tx.all(moved, (other._owner[1], *self._owner, digest))[0]
+                    keys = items.keys_starting(tx, self._collection, [digest], hidden=False)
+                    refs = [items.make_ref(self._collection, key) for key in keys]
+                    for hit in filter(None, items.resolve(tx, scope, refs)):
+                        change = Change(document.namespace, document.key, None, hit.text)
+                        items.put(tx, other._collection, [_item(digest, change, *times)])
+                tx.run(f"DELETE FROM tk_shelf {where}", (*self._owner, digest))
+                self._erase_texts(tx, [digest])
 
     def search(
         self,
@@ -111,7 +162,12 @@ class Shelf:
         if not query or not count:
             return list(islice(others, count))
         allowed = list(others)
-        keys = [document.digest for document in allowed] if wanted else None
+        keys = None
+        if wanted:
+            with self._db.read() as tx:
+                keys = items.keys_starting(tx, self._collection, [_STEM], hidden=False)
+            digests = {document.digest for document in allowed}
+            keys = [key for key in keys if _digest_in(key) in digests]
         hits = self._index.search(
             [self._collection],
             query,
@@ -119,7 +175,7 @@ class Shelf:
             filter=Filter(tags={"shelf": _path(prefix) or "."}, keys=keys),
         )
         scope = self._collection.scope
-        scores = {items.split_ref(scope, hit.ref or "")[1]: hit.score for hit in hits}
+        scores = {_digest_in(items.split_ref(scope, hit.ref or "")[1]): hit.score for hit in hits}
         with self._db.read() as tx:
             found = {document.digest: document for document in self._fetch(tx, list(scores))}
         best = [
@@ -144,13 +200,15 @@ class Shelf:
                     "RETURNING expires_at",
                     (tx.now, *self._owner, tx.now, document.digest),
                 ):
-                    items.change(tx, self._collection, keys=[document.digest], expires=ends)
+                    keys = items.keys_starting(tx, self._collection, [document.digest], False)
+                    items.change(tx, self._collection, keys=keys, expires=ends)
+
+    def _erase_texts(self, tx: Tx, digests: Sequence[str]) -> None:
+        if keys := items.keys_starting(tx, self._collection, digests):
+            items.erase(tx, self._collection, keys=keys)
 
     def _list(self, tx: Tx, prefix: Namespace, limit: int | None) -> Iterator[Document]:
-        path = _path(prefix)
-        # "/" is the character after ".".
-        bounds = (path, path[:-1] + "/") if prefix else ()
-        within = "AND namespace >= ? AND namespace < ?" if prefix else ""
+        within, bounds = _within(prefix)
         rows = tx.all(
             f"SELECT {_COLUMNS} FROM tk_shelf WHERE {_LIVE} {within} "
             "ORDER BY updated_at DESC, digest LIMIT ?",
@@ -169,6 +227,13 @@ def _path(namespace: Namespace) -> str:
     return check_id(".".join(namespace) + ".", "namespace") if namespace else ""
 
 
+def _within(prefix: Namespace) -> tuple[str, tuple[str, ...]]:
+    """The SQL condition for the namespaces that start with `prefix`, and its parameters."""
+    if not (path := _path(prefix)):
+        return "", ()
+    return "AND namespace >= ? AND namespace < ?", (path, path[:-1] + "/")  # "/" follows ".".
+
+
 def _labels(path: str) -> Namespace:
     return tuple(path.split(".")[:-1])
 
@@ -176,7 +241,12 @@ def _labels(path: str) -> Namespace:
 def _digest(namespace: Namespace, key: str) -> str:
     """Names a document in its table and in the search index."""
     name = f"{_path(namespace)}\0{check_id('=' + key, 'key')}"
-    return "shelf_" + hashlib.sha256(name.encode()).hexdigest()[:32]
+    return _STEM + hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _digest_in(key: str) -> str:
+    """Of an item's key. Version 1's keys are the digest alone."""
+    return key.partition(".")[0]
 
 
 def _item(digest: str, change: Change, now: int, ends: int | None) -> Item:
@@ -184,7 +254,9 @@ def _item(digest: str, change: Change, now: int, ends: int | None) -> Item:
     tags = {"shelf": [".", *(_path(change.namespace[:depth]) for depth in depths)]}
     details = {"key": change.key, "namespace": ".".join(change.namespace)}
     text = clean_text(change.text)
-    return Item(digest, "fact", text, at=now, tags=tags, details=details, expires=ends)
+    # A quote shows the text and its day, so an item with another of either needs another key.
+    version = hashlib.sha256(f"{now // _DAY}:{text}".encode()).hexdigest()[:16]
+    return Item(f"{digest}.{version}", "fact", text, at=now, tags=tags, details=details, expires=ends)
 
 
 def _document(row: Row) -> Document:

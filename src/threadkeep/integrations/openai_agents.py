@@ -1,10 +1,10 @@
-"""A session, and memory and knowledge tools, for the OpenAI Agents SDK."""
+"""A session, automatic recall, and memory and knowledge tools, for the OpenAI Agents SDK."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import update_wrapper
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -14,7 +14,8 @@ from threadkeep.errors import ConflictError, ThreadkeepError
 from threadkeep.extras import needs_extra
 from threadkeep.framework_state import events
 from threadkeep.integrations import tools
-from threadkeep.messages import encode_message
+from threadkeep.integrations.recall import Line, RequestRecall, text_in, with_block
+from threadkeep.recall.gather import Recall
 from threadkeep.sessions.formats import responses
 from threadkeep.sessions.heads import Head
 from threadkeep.store.session import Session as StoredSession
@@ -29,6 +30,7 @@ with needs_extra("openai-agents", "The OpenAI Agents adapter"):
         default_tool_error_function,
         function_tool,
     )
+    from agents.run_config import CallModelData, ModelInputData
 
 _Run = RunContextWrapper[Any] | None
 # The runs that the current task works for. A tool's task inherits those of the run that called it.
@@ -87,10 +89,16 @@ class Session:
         return await awaitable(self._pop)()
 
     async def clear_session(self, *, wrapper: _Run = None) -> None:
-        """Erase every item."""
+        """Erase every item, and the user's memory of them."""
         self._seen.clear()
         self._history = None, b""
         await self.session.aclear()
+
+    async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
+        """The SDK's compaction calls this, if it is there, instead of clearing the session."""
+        await self.session.aappend(responses.to_compaction(items))
+        self._seen.clear()
+        return True
 
     def _get(self, limit: int | None, run: _Run) -> list[TResponseInputItem]:
         if limit is None and self.session_settings is not None:
@@ -99,7 +107,7 @@ class Session:
             items, revision = self._all()
         else:
             stored, revision = events.read_tail(self._db, self.session._key, limit)
-            items = responses.to_items(stored)[-limit:]
+            items = responses.to_items(stored)[0][-limit:]
         if run is not None and self._exclusive and id(run) not in self._seen:
             weakref.finalize(run, self._seen.pop, id(run), None)
             self._seen[id(run)] = revision
@@ -108,8 +116,8 @@ class Session:
     def _all(self) -> tuple[list[TResponseInputItem], int]:
         seen, earlier = self._history
         head, grown, stored = events.read_growth(self._db, self.session._key, seen)
-        added = responses.to_items(stored)
-        earlier = earlier if grown else b""
+        added, compacted = responses.to_items(stored)
+        earlier = earlier if grown and not compacted else b""
         self._history = head, earlier + _encode_lines(added)
         return _decode_lines(earlier) + added, head.revision if head else 0
 
@@ -133,18 +141,52 @@ class Session:
         self._pass_over(revision - len(messages), revision)
 
     def _pop(self) -> TResponseInputItem | None:
-        if (message := self.session.pop()) is None:
-            return None
-        if self._seen:
-            revision = self.session.revision
-            self._pass_over(revision - 1, revision)
-        return next(reversed(responses.to_items([encode_message(message, 0)])), None)
+        while True:
+            last, revision = events.read_tail(self._db, self.session._key, 1)
+            items, compacted = responses.to_items(last)
+            if not last or (compacted and not items):
+                return None
+            try:
+                if compacted:
+                    shorter = responses.to_compaction(items[:-1])
+                    self.session.append(shorter, expected_revision=revision)
+                else:
+                    self.session.pop(expected_revision=revision)
+            except ConflictError as error:
+                if type(error) is not ConflictError:
+                    raise
+            else:
+                self._pass_over(revision, revision + 1)
+                return next(reversed(items), None)
 
     def _pass_over(self, before: int, after: int) -> None:
         """A run's own tools, hooks and nested runs may write through this object."""
         for run in _around.get():
             if self._seen.get(id(run())) == before:
                 self._seen[id(run())] = after
+
+
+@checked
+def recall(
+    user: User | StoredSession, *, options: Recall | None = None
+) -> Callable[[CallModelData[Any]], Awaitable[ModelInputData]]:
+    """Sends the profile and what bears on the message: `RunConfig(call_model_input_filter=...)`.
+
+    Give the run's session in place of its user, so that its own turns are not sent twice.
+    """
+    view, session = user, None
+    if isinstance(view, StoredSession):
+        view, session = ScopedView(view.store, view._key.scope), view.id
+
+    def add_recall(data: CallModelData[Any]) -> ModelInputData:
+        items = cast(list[Any], list(data.model_data.input))
+        lines = [Line(responses.role_of(item), text_in(item.get("content"))) for item in items]
+        for index, block in RequestRecall(view, session, lines, options).blocks().items():
+            content = with_block(block, items[index]["content"], "input_text")
+            items[index] = items[index] | {"content": content}
+        return ModelInputData(items, data.model_data.instructions)
+
+    return awaitable(add_recall)
 
 
 @checked

@@ -7,7 +7,6 @@ import msgspec
 from google.adk.events import Event
 from pydantic import TypeAdapter
 
-from threadkeep.integrations.bulk import building
 from threadkeep.messages import Message, Role, Text, ToolCall, ToolResult
 from threadkeep.sessions.formats.carried import Carrier, item_in, unload
 from threadkeep.store.session import Session
@@ -50,10 +49,9 @@ def to_items(stored: Iterable[bytes]) -> list[Json]:
 
 
 def to_events(stored: Sequence[bytes], since: float | None) -> list[Event]:
-    with building(len(stored)):
-        return _EVENTS.validate_python(
-            [item for item in to_items(stored) if since is None or item["timestamp"] >= since]
-        )
+    return _EVENTS.validate_python(
+        [item for item in to_items(stored) if since is None or item["timestamp"] >= since]
+    )
 
 
 def field_of(message: Message, name: str) -> Json:

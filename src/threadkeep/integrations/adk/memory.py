@@ -105,12 +105,7 @@ class MemoryService(BaseMemoryService):
             least = RELEVANT if self._store._resources.index.embedder else 0.0
         while True:
             hits = user.memory.search(query, k, min_relevance=least)
-            ours = [
-                hit
-                for hit in hits
-                if not names.is_another_apps(hit.session_id or "")
-                and hit.metadata.get(_APP, app_name) == app_name
-            ]
+            ours = [hit for hit in hits if is_visible(names, hit)]
             if len(ours) >= self._k or len(hits) < k or k == limits.SEARCH_RESULTS:
                 memories = [_memory(user, names, hit) for hit in ours[: self._k]]
                 return SearchMemoryResponse(memories=memories)
@@ -131,6 +126,12 @@ class MemoryService(BaseMemoryService):
             for entry in () if names.is_another_apps(info.id) else user.session(info.id).entries():
                 if memory_id in (field_of(entry.message, "id"), f"{info.id}#{entry.position}"):
                     user.memory.forget_turn(info.id, entry.position)
+
+
+def is_visible(names: Names, hit: Hit) -> bool:
+    """Whether a hit is not another ADK app's."""
+    ours = hit.metadata.get(_APP, names.app_name) == names.app_name
+    return bool(ours) and not names.is_another_apps(hit.session_id or "")
 
 
 def _memory(user: User, names: Names, hit: Hit) -> MemoryEntry:

@@ -14,6 +14,7 @@ _MARK = "adk:"
 
 class Names:
     def __init__(self, store: Store, app_name: str) -> None:
+        self.app_name = app_name
         self._app = _MARK + quote(check_id(app_name, "app name"), safe="")
         self._bare = app_name == store.app
 

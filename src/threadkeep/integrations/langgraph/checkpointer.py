@@ -23,12 +23,11 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from threadkeep.aio import async_iterable, awaitable
 from threadkeep.arguments import checked
-from threadkeep.errors import ConfigError, InvalidInputError
+from threadkeep.errors import ConfigError, ConflictError, InvalidInputError
 from threadkeep.framework_state import checkpoints
 from threadkeep.framework_state.values import Value
-from threadkeep.integrations.langgraph.users import user_of
+from threadkeep.integrations.langgraph.users import Users, has_context_user
 from threadkeep.integrations.langgraph.values import pack, unpack
-from threadkeep.integrations.owners import view_of
 from threadkeep.scope import SessionKey, check_id
 from threadkeep.store.app import Store
 from threadkeep.store.session import Session
@@ -39,8 +38,8 @@ _Stored = checkpoints.Checkpoint[Value]
 class Checkpointer(BaseCheckpointSaver[int]):
     """Stores each message once, however many checkpoints hold it.
 
-    A thread is the session of that id, of `user` or of `configurable.user_id`. With neither, it
-    belongs to no user.
+    A thread is the session of that id. Its user is `user`, or the `user_id` in the run's context or
+    `configurable`. With none of these, it is whoever has a thread of that id, or else nobody.
     """
 
     @checked
@@ -53,12 +52,14 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 "cannot take a serde that encrypts or pickles. Encrypt the disk instead."
             )
         super().__init__(serde=serde)
-        self._store, self._user, self._scope = store, user, view_of(store, user).scope
+        self._store, self._users = store, Users(store, user)
         self._db = store._resources.db
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         key, space = self._place(config)
         found = checkpoints.get(self._db, key, space, get_checkpoint_id(config) or None)
+        if found is None and not space and self._claimed(key, config):
+            return self.get_tuple(config)
         return self._tuple(key, found) if found else None
 
     def list(
@@ -71,7 +72,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     ) -> Iterator[CheckpointTuple]:
         options = config.get("configurable", {}) if config else {}
         if config is None or "thread_id" not in options:
-            places = checkpoints.spaces(self._db, self._store.app, user_of(config, self._user))
+            places = checkpoints.spaces(self._db, self._store.app, self._users.named(config))
         elif options.get("checkpoint_ns") is None:
             key = self._place(config)[0]
             places = checkpoints.spaces(self._db, key.scope.app, key.scope.user, key.name)
@@ -154,10 +155,17 @@ class Checkpointer(BaseCheckpointSaver[int]):
         target = check_id(str(target_thread_id), "thread id")
         checkpoints.copy(self._db, self._thread(source_thread_id)._key, target)
 
+    def claim_thread(self, thread_id: str, user: str) -> None:
+        """Give `user` the thread of that id that belongs to no user, with its messages."""
+        source = self._store.session(str(thread_id))
+        target = self._users.view(user).session(source.id)
+        if checkpoints.move(self._db, source._key, target._key):
+            source.clear()
+
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints of these runs. Their sessions keep what was said."""
         runs = [check_id(str(run), "run id") for run in run_ids]
-        for key, names in checkpoints.of_runs(self._db, self._store.app, self._user, runs).items():
+        for key, names in checkpoints.of_runs(self._db, self._store.app, self._users.id, runs).items():
             checkpoints.delete(self._db, key, names)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
@@ -205,6 +213,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     aput_writes = awaitable(put_writes)  # type: ignore[arg-type]
     adelete_thread = awaitable(delete_thread)  # type: ignore[arg-type]
     acopy_thread = awaitable(copy_thread)  # type: ignore[arg-type]
+    aclaim_thread = awaitable(claim_thread)
     adelete_for_runs = awaitable(delete_for_runs)  # type: ignore[arg-type]
     aprune = awaitable(prune)  # type: ignore[arg-type]
     aget_delta_channel_history = awaitable(get_delta_channel_history)  # type: ignore[arg-type]
@@ -214,32 +223,30 @@ class Checkpointer(BaseCheckpointSaver[int]):
         if options.get("thread_id") is None:
             raise InvalidInputError("Name the thread: {'configurable': {'thread_id': ...}}.")
         thread, space = str(options["thread_id"]), options.get("checkpoint_ns") or ""
-        user = user_of(config, self._user)
         if space:
             check_id(space, "checkpoint namespace")
-            # Outside a run, LangGraph asks for a subgraph's state with a config of its own making.
-            if user is None and "__pregel_task_id" not in options:
-                return self._thread(thread, space)._key, space
-        scope = self._scope if user == self._user else view_of(self._store, user).scope
+        scope = self._users.view(self._users.of(config)).scope
         return SessionKey(scope, check_id(thread, "thread id")), space
 
-    def _thread(self, thread_id: str, space: str | None = None) -> Session:
+    def _thread(self, thread_id: str) -> Session:
         """The session of a thread that LangGraph names without its user."""
-        name, user = check_id(str(thread_id), "thread id"), self._user
-        if user is None:
-            # Only a namespace that holds a task's id tells one user's thread from another's.
-            if space and ":" in space:
-                places = checkpoints.spaces(self._db, self._store.app, None, name)
-                owners = [key.scope.user for key, found in places if found == space]
-            else:
-                owners = checkpoints.owners(self._db, self._store.app, name)
-            if len(owners) > 1:
-                raise InvalidInputError(
-                    f"Several users have a thread {name!r}. "
-                    "Use Checkpointer(store, user=...) to say whose you mean."
-                )
-            user = next(iter(owners), "") or None
-        return view_of(self._store, user).session(name)
+        return self._users.view(self._users.of_thread(str(thread_id))).session(str(thread_id))
+
+    def _claimed(self, key: SessionKey, config: RunnableConfig) -> bool:
+        """If only a thread of no user has this id, take it over or raise: it would seem empty.
+
+        Version 1 stored the threads of a context's user under no user, so those are taken over.
+        """
+        owners = checkpoints.owners(self._db, key.scope.app, key.name)
+        if "" not in owners or key.scope.user in owners:
+            return False
+        if not has_context_user(config):
+            raise ConflictError(
+                f"The thread {key.name!r} belongs to no user. To continue it as a user's, call "
+                f"claim_thread({key.name!r}, {key.scope.user!r}). Otherwise choose another id."
+            )
+        self.claim_thread(key.name, key.scope.user)
+        return True
 
     def _obsolete(self, key: SessionKey, space: str) -> Sequence[str]:
         """All but the latest checkpoint, and the ancestors that its delta channels are made of."""

@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from typing import Any
@@ -13,7 +13,6 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from threadkeep import limits
 from threadkeep.framework_state.values import NewList
-from threadkeep.integrations.bulk import building
 from threadkeep.messages import Message, Role
 from threadkeep.sessions.formats.carried import Carrier, unload
 from threadkeep.values import Json, clean_json
@@ -51,6 +50,10 @@ def are_messages(values: Sequence[object]) -> bool:
     return bool(values) and (_KNOWN.issuperset(map(type, values)) or all(map(is_message, values)))
 
 
+def role_of(fields: Mapping[str, Any]) -> Role:
+    return _ROLES.get(str(fields.get("role", fields.get("type"))), "assistant")
+
+
 def to_list(messages: Sequence[Any], serde: SerializerProtocol) -> NewList:
     """A form holds every field, so a message that a node changed in place is stored again."""
 
@@ -74,8 +77,7 @@ def to_list(messages: Sequence[Any], serde: SerializerProtocol) -> NewList:
 
 
 def from_stored(stored: Sequence[bytes], serde: SerializerProtocol) -> list[Any]:
-    with building(len(stored)):
-        return [_rebuild(item, serde) for item in unload(stored, _FORMAT, lambda _: ())]
+    return [_rebuild(item, serde) for item in unload(stored, _FORMAT, lambda _: ())]
 
 
 def _carry(message: Any, serde: SerializerProtocol) -> Message:
@@ -98,7 +100,7 @@ def _carry(message: Any, serde: SerializerProtocol) -> Message:
         )
         item = [[kind, base64.b64encode(data).decode()], moved]
     carrier = Carrier(_FORMAT, item)
-    role = _ROLES.get(str(fields.get("role", fields.get("type"))), "assistant")
+    role = role_of(fields)
     if role == "tool":
         failed = fields.get("status") == "error"
         call = fields.get("tool_call_id", "")

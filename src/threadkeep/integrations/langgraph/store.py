@@ -1,6 +1,7 @@
 """LangGraph's long-term store, with Threadkeep's search."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.store.base import (
@@ -21,16 +22,17 @@ from langgraph.store.base import (
 
 from threadkeep.aio import awaitable
 from threadkeep.arguments import checked
+from threadkeep.errors import InvalidInputError
 from threadkeep.filters import check_filter, compile_filter
 from threadkeep.framework_state.json_items import Change, Namespace, Shelf
-from threadkeep.integrations.langgraph.users import user_of
+from threadkeep.integrations.langgraph.users import Users
 from threadkeep.integrations.owners import view_of
 from threadkeep.store.app import Store
 from threadkeep.values import Json, check_count, check_seconds, clean_json
 
 
 class MemoryStore(BaseStore):
-    """The items of `user`, or of the running graph's `configurable.user_id`, or of no user.
+    """Each user's items, apart from every other's. It finds its user as the `Checkpointer` does.
 
     Args:
         shared: The first labels of the namespaces that all users have in common.
@@ -50,18 +52,25 @@ class MemoryStore(BaseStore):
         fields: Sequence[str] | None = None,
         ttl: TTLConfig | None = None,
     ) -> None:
-        self._store, self._user = view_of(store, user).store, user
+        self._store, self._users = store, Users(store, user)
         self._shared = {shared} if isinstance(shared, str) else set(shared)
         self._fields = [fields] if isinstance(fields, str) else fields
         self.ttl_config = ttl
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads come first and see none of the puts."""
-        user = user_of(var_child_runnable_config.get(), self._user)
+        config = var_child_runnable_config.get()
+        in_graph = config is not None and "__pregel_runtime" in config.get("configurable", {})
+        caller = self._users.of(config)
         results: list[Result] = []
         changes: dict[str | None, list[Change]] = {}
         for op in ops:
             validate_op_namespace(op)
+            user = caller
+            if user is not None:
+                self._claim_strays(op, user)
+            elif not in_graph:
+                user = self._user_named_by(op)
             if isinstance(op, PutOp):
                 changes.setdefault(self._owner(op.namespace, user), []).append(self._change(op))
                 results.append(None)
@@ -72,10 +81,46 @@ class MemoryStore(BaseStore):
             else:
                 results.append(self._namespaces(op, user))
         for owner, owned in changes.items():
-            self._shelf(owner).change(owned)
+            self._shelf(owner).change(owned, by_guest=in_graph and caller is None)
         return results
 
     abatch = awaitable(batch)  # type: ignore[arg-type]
+
+    def _claim_strays(self, op: Op, user: str) -> None:
+        """Items that were put with no user would be invisible to `op`. Take them over, or raise.
+
+        By LangGraph's convention, an item whose namespace or key has a user's id is that user's.
+        """
+        prefix, key = _place(op)
+        if self._owner(prefix, user) is None:
+            return
+        nobody = self._shelf(None)
+        strays = nobody.strays(prefix, key, self._shared)
+        if own := [stray for stray in strays if user in (*stray.namespace, stray.key)]:
+            nobody.hand_over(own, self._shelf(user))
+        if not isinstance(op, PutOp) and len(own) < len(strays):
+            namespace = next(stray.namespace for stray in strays if stray not in own)
+            raise InvalidInputError(
+                f"Items under {namespace[:1]} were put with no user, so {user!r} cannot see them. "
+                f"If they are for everyone, use MemoryStore(store, shared=[{namespace[0]!r}]). "
+                "Otherwise delete them, and put them with MemoryStore(store, user=...)."
+            )
+
+    def _user_named_by(self, op: Op) -> str | None:
+        """Outside a graph: the user who has items there, and whose id is a label or the key."""
+        prefix, key = _place(op)
+        if prefix and prefix[0] in self._shared:
+            return None
+        nobody = self._shelf(None)
+        if not nobody.holders(prefix) or (key is not None and nobody.get(prefix, key)):
+            return None
+        named = nobody.holders(prefix, among=[*prefix, *filter(None, [key])])
+        if len(named) != 1:
+            raise InvalidInputError(
+                f"Users have items of their own under {prefix}, and no graph is running to say "
+                "whose you mean. Use MemoryStore(store, user=...)."
+            )
+        return named[0]
 
     def _owner(self, namespace: Namespace, user: str | None) -> str | None:
         return None if namespace and namespace[0] in self._shared else user
@@ -134,6 +179,16 @@ class MemoryStore(BaseStore):
             and all(_fits(namespace, condition) for condition in op.match_conditions or ())
         }
         return sorted(found)[op.offset : op.offset + op.limit]
+
+
+def _place(op: Op) -> tuple[Namespace, str | None]:
+    """The namespace within which an operation stays, and its key if it has one."""
+    if isinstance(op, GetOp | PutOp):
+        return op.namespace, op.key
+    if isinstance(op, SearchOp):
+        return op.namespace_prefix, None
+    paths = (each.path for each in op.match_conditions or () if each.match_type == "prefix")
+    return tuple(takewhile(lambda label: label != "*", next(paths, ()))), None
 
 
 def _strings(value: Json) -> Iterator[str]:

@@ -18,7 +18,6 @@ from threadkeep.aio import awaitable
 from threadkeep.arguments import checked
 from threadkeep.errors import ConflictError, SessionArchivedError
 from threadkeep.framework_state import trees
-from threadkeep.integrations.bulk import building
 from threadkeep.integrations.owners import view_of
 from threadkeep.messages import Message, Role
 from threadkeep.scope import SessionKey, check_id
@@ -119,14 +118,12 @@ class ConversationStore(base.ConversationStore):
         if head_id is None:
             return []
         path = trees.read_path(self._db, self._scope, check_id(head_id, "entry id"), limit)
-        with building(len(path.messages)):
-            items = unload(path.messages, _FORMAT, lambda _: ())
-            messages = ModelMessagesTypeAdapter.validate_python(items)
-            del items
-            return [
-                ConversationEntry(id=str(id), parent_id=parent, message=message)
-                for parent, id, message in zip(path.names, path.names[1:], messages, strict=False)
-            ]
+        items = unload(path.messages, _FORMAT, lambda _: ())
+        messages = ModelMessagesTypeAdapter.validate_python(items)
+        return [
+            ConversationEntry(id=str(id), parent_id=parent, message=message)
+            for parent, id, message in zip(path.names, path.names[1:], messages, strict=False)
+        ]
 
     async def read_entry(self, entry_id: str) -> ConversationEntry:
         return (await self.read_history(entry_id, limit=1))[0]

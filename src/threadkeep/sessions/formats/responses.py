@@ -1,15 +1,16 @@
 """The items of OpenAI's Responses API, which the OpenAI Agents SDK keeps in its sessions."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from threadkeep.errors import InvalidInputError
-from threadkeep.messages import File, Message, Role, Text, ToolCall, ToolResult
+from threadkeep.messages import File, Message, Opaque, Role, Text, ToolCall, ToolResult, decode_message
 from threadkeep.sessions.formats.carried import Carrier, arguments_text, unload
 from threadkeep.values import Json
 
 _FORMAT = "responses"
+_COMPACTED = "responses-compaction"
 _ROLES: dict[str, Role] = {
     "user": "user",
     "assistant": "assistant",
@@ -24,20 +25,44 @@ def to_message(item: object, at: datetime | None = None) -> Message:
         raise InvalidInputError(f"A session item must be a dict, not {type(item).__name__}.")
     carrier = Carrier(_FORMAT, item)
     kind = str(item.get("type", "message"))
-    role: Role = "tool" if kind.endswith("_output") else "assistant"
     if kind == "message":
-        role = _ROLES.get(str(item.get("role")), role)
         carrier.content("content")
     elif kind == "function_call":
         carrier.call(item.get("name"), item.get("call_id"), "arguments")
     elif kind == "function_call_output":
         carrier.result(item.get("name"), item.get("call_id"), "output")
-    return carrier.message(role, at=at)
+    return carrier.message(role_of(item), at=at)
 
 
-def to_items(stored: Iterable[bytes]) -> list[Json]:
-    """The items of stored messages: exactly those that went in, or else the nearest."""
-    return unload(stored, _FORMAT, _nearest_items)
+def role_of(item: Json) -> Role:
+    kind = str(item.get("type", "message"))
+    role: Role = "tool" if kind.endswith("_output") else "assistant"
+    return _ROLES.get(str(item.get("role")), role) if kind == "message" else role
+
+
+def to_compaction(items: Sequence[object]) -> Message:
+    """The message whose items stand for all before it. Nothing else sends or recalls it."""
+    return Message("system", parts=[Opaque(_COMPACTED, list(items))])
+
+
+def compacted(stored: bytes) -> list[Json] | None:
+    """The items of a stored message, if it is a compaction."""
+    if _COMPACTED.encode() in stored:
+        for part in decode_message(stored).parts:
+            if isinstance(part, Opaque) and part.source == _COMPACTED:
+                return list(part.data)
+    return None
+
+
+def to_items(stored: Sequence[bytes]) -> tuple[list[Json], bool]:
+    """The items of stored messages from the last compaction on, and whether there is one.
+
+    They are exactly those that went in, or else the nearest.
+    """
+    for index in reversed(range(len(stored))):
+        if (items := compacted(stored[index])) is not None:
+            return items + unload(stored[index + 1 :], _FORMAT, _nearest_items), True
+    return unload(stored, _FORMAT, _nearest_items), False
 
 
 def _nearest_items(message: Message) -> Iterator[Json]:
