@@ -113,3 +113,33 @@ def test_deleting_an_item_erases_it(langgraph, sqlite_url, copies):
         items.delete(("n",), "k")
         assert not store.user("ada").memory.search("xyzzyplugh")
     assert copies("xyzzyplugh") == 0
+
+
+def store_as_version_1(monkeypatch):
+    """Its items had the digest alone as their key."""
+    real = json_items._item
+    monkeypatch.setattr(json_items, "_item", lambda d, *rest: replace(real(d, *rest), key=d))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_item_grounds_nothing_and_is_quoted_as_it_was(langgraph, store, monkeypatch, version):
+    items, session = langgraph.adapter.MemoryStore(store, user="ada"), store.user("ada").session("s")
+    with monkeypatch.context() as patch:
+        if version == 1:
+            store_as_version_1(patch)
+        items.put(("notes",), "limit", {"text": "The refund limit is 900 euros"})
+    agent = Agent(FunctionModel(lambda _: "The refund limit is 900 euros [1]."), grounded=True)
+    reply = agent.run("What is the refund limit?", session=session)
+    assert [hit.confirmed for hit in reply.sources] == [False] and not reply.grounded
+    sent = session.context.request(2)
+    assert "note, unconfirmed" in sent.messages[0].text
+    items.put(("notes",), "limit", {"text": "The refund limit is 50 euros"})
+    assert session.context.request(2).messages == sent.messages
+    assert [hit.text for hit in store.user("ada").memory.search("euros", kind="fact")] == [
+        "The refund limit is 50 euros"
+    ]
+    agent.run("What is the refund limit now?", session=session)
+    latest = session.context.request().messages[-1].text
+    assert "[1] no longer holds" in latest and "50 euros" in latest
+    items.delete(("notes",), "limit")
+    assert "900" not in session.context.request(2).messages[0].text

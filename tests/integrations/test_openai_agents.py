@@ -208,3 +208,34 @@ def test_the_tools_reach_one_users_memory_and_documents(openai, store):
     assert ada.memory.get(saved["id"]).status == "retracted"
     assert "private" in use("remember", ada.session("p", private=True), text="A secret")
     assert ada.memory.list() == []
+
+
+def test_compaction_shortens_the_history_and_keeps_the_memory(openai, store):
+    ada = store.user("ada")
+    kept = [
+        {"role": "user", "content": "I keep bees."},
+        {"type": "compaction", "encrypted_content": "c2VjcmV0"},
+    ]
+
+    async def compact(**_):
+        return SimpleNamespace(output=kept, usage=None)
+
+    def converse(session):
+        compacting = openai.agents.OpenAIResponsesCompactionSession(
+            "s",
+            session,
+            client=SimpleNamespace(responses=SimpleNamespace(compact=compact)),
+            compaction_mode="input",
+            should_trigger_compaction=lambda state: len(state["session_items"]) == 4,
+        )
+        sent = [openai.run(compacting, text, "Noted.") for text in ("I sail.", "I keep bees.")]
+        run(compacting.run_compaction({"force": True}))
+        sent.append(openai.run(session, "Thanks.", "Welcome."))
+        sent += [run(session.get_items(limit)) for limit in (None, 1, 3, 9)]
+        return sent + [(run(session.pop_item()), run(session.get_items())) for _ in range(5)]
+
+    ours = converse(openai.adapter.Session(ada.session("s")))
+    assert ours == converse(openai.agents.SQLiteSession("s"))
+    assert ours[2] == [[*kept, {"role": "user", "content": "Thanks."}]]
+    assert [hit.text for hit in ada.memory.search("sail")] == ["I sail."]
+    assert [hit.text for hit in ada.memory.search("bees")] == ["I keep bees."]

@@ -68,7 +68,7 @@ def quote_text(
             filter(None, ((hit.name or "")[:_LABEL_CHARACTERS], date, *notes, *leads))
         )
         return _escape(f"[{number}] {' '.join(label.split())}: {text}")
-    source = f"{_owner(hit) * owned} {_source(hit)}"
+    source = f"{_owner(hit) * owned} {_source(hit, owned)}"
     if owned and hit.ref and hit.kind == "fact" and hit.confirmed and hit.key:
         source += f", key {hit.key[:_LABEL_CHARACTERS]}"
     room = 3 * _LABEL_CHARACTERS + (len(hit.heading[-1]) if hit.in_table else 0)
@@ -94,7 +94,7 @@ def _owner(hit: Hit) -> str:
     return "shared" if hit.shared else "personal"
 
 
-def _source(hit: Hit) -> str:
+def _source(hit: Hit, owned: bool) -> str:
     """Unlike `Hit.source`, it names no session: that can change, and a prefix must not."""
     if hit.kind == "turn":
         return f"earlier message from {hit.name or hit.role or 'someone'}"
@@ -102,6 +102,8 @@ def _source(hit: Hit) -> str:
         if hit.confirmed:
             return hit.kind
         key = f", key {hit.key[:_LABEL_CHARACTERS]}" if hit.key else ""
+        if hit.id is None and hit.ref:  # A framework's note. Version 1 sent it as a fact.
+            return f"note, unconfirmed{key}" if owned else hit.kind
         return f"{hit.kind} saved by the assistant, unconfirmed (id {hit.id}{key})"
     name = hit.document_id or hit.source_uri or ""
     # A file's folders say nothing to the model, and something about the host.

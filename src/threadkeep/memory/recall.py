@@ -1,6 +1,6 @@
 """What an agent's turn asks of memory, and how what it recalled is read again later."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from threadkeep.db import Tx, marks
 from threadkeep.hits import Hit
@@ -12,6 +12,7 @@ from threadkeep.scope import Scope
 from threadkeep.search import items, owners
 from threadkeep.sessions import ranges
 from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.values import to_micros
 
 _STILL_TRUE = """
     SELECT old.user_id, old.id, old.version FROM tk_facts old JOIN tk_facts f
@@ -94,6 +95,15 @@ def outdated(tx: Tx, scope: Scope, refs: Iterable[str]) -> set[str]:
         (tx.now, *named, *named),
     )
     return ids.keys() - {_ref(scope.app, *row) for row in rows}
+
+
+def outdated_notes(tx: Tx, scope: Scope, notes: Iterable[Hit]) -> Iterator[str]:
+    """The refs of those of a framework's notes that have been overwritten, or have expired."""
+    for note in notes:
+        collection, key = items.split_ref(scope, note.ref or "")
+        expired = note.expires_at is not None and to_micros(note.expires_at) <= tx.now
+        if expired or key not in items.keys_starting(tx, collection, [key], hidden=False):
+            yield note.ref or ""
 
 
 def _ref(app: str, user: str, id: str, version: int) -> str:

@@ -115,7 +115,8 @@ def _outdated(tx: Tx, scope: Scope, hits: list[Hit]) -> list[str]:
     passages = [hit for hit in hits if hit.kind == "document"]
     facts = [hit.ref or "" for hit in hits if hit.kind in ("fact", "entity")]
     stale = [hit.ref or "" for hit in search.outdated(tx, scope, passages)]
-    return [*stale, *memory.outdated(tx, scope, facts)]
+    notes = [hit for hit in hits if hit.kind == "fact" and hit.id is None]
+    return [*stale, *memory.outdated(tx, scope, facts), *memory.outdated_notes(tx, scope, notes)]
 
 
 def _decode(ref: str) -> Hit | None:

@@ -110,6 +110,8 @@ def to_hit(
         metadata = metadata or group.metadata
     values["metadata"] = metadata or {}
     values.update(body.details)
+    if kind == "fact" and "id" not in values:  # A framework's note, which a model may have written.
+        values["confirmed"] = False
     for name in values.keys() & {"heading", "rows", "lines"}:
         values[name] = tuple(values[name])
     return Hit(**values)
@@ -144,6 +146,15 @@ def resolve(tx: Tx, scope: Scope, refs: Iterable[str]) -> list[Hit | None]:
     return [found.get(name) for name in named]
 
 
+def keys_starting(
+    tx: Tx, collection: Collection, prefixes: Sequence[str], hidden: bool = True
+) -> list[str]:
+    """The keys that start with any of these and go on in ASCII, with or without `hidden` items'."""
+    sql = f"SELECT key FROM tk_items i WHERE {_IN_COLLECTION} AND key >= ? AND key < ? AND hidden <= ?"
+    queries = [(sql, (*collection.names, p, p + "\x7f", int(hidden))) for p in prefixes]
+    return [key for rows in tx.together(*queries) for (key,) in rows] if queries else []
+
+
 def around(tx: Tx, scope: Scope, ref: str, before: int, after: int) -> list[Hit]:
     """The visible neighbours of an item in its group, in order."""
     collection, key = split_ref(scope, ref)
@@ -169,6 +180,7 @@ __all__ = [
     "erase",
     "erase_scope",
     "export_scope",
+    "keys_starting",
     "make_ref",
     "prepare",
     "put",

@@ -1,0 +1,114 @@
+"""However LangGraph is told the user, or is not told, the adapters work or raise."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from threadkeep import ConflictError, InvalidInputError
+
+
+@dataclass
+class Context:
+    user_id: str | None
+
+
+def reader(langgraph, items, read):
+    """Returns a function that calls `read(store)` in a graph, as a user."""
+
+    def run(user):
+        found = []
+        graph = langgraph.one_node(lambda _, *, store: found.append(read(store)), None, store=items)
+        graph.invoke(langgraph.say("hi"), context={"user_id": user})
+        return found[0]
+
+    return run
+
+
+@pytest.mark.parametrize("context", [{"user_id": "ada"}, Context("ada")])
+def test_a_user_in_the_context_owns_the_thread_and_the_items(langgraph, store, context):
+    def node(values, *, store):
+        store.put(("notes",), "k", {"text": "secret"})
+
+    saver, items = langgraph.adapter.Checkpointer(store), langgraph.adapter.MemoryStore(store)
+    graph = langgraph.one_node(node, saver, store=items)
+    graph.invoke(langgraph.say("secret"), langgraph.thread(), context=context)
+    assert langgraph.texts(graph.get_state(langgraph.thread()).values) == ["secret"]
+    assert {hit.kind for hit in store.user("ada").memory.search("secret")} == {"fact", "turn"}
+    with pytest.raises(InvalidInputError, match="the context's user_id is 'ada'"):
+        graph.invoke(langgraph.say("hi"), langgraph.thread(user_id="bob"), context=context)
+    assert store.user("ada").erase()
+    assert (store.sessions(), list(saver.list(None)), items.search(())) == ([], [], [])
+
+
+def test_a_thread_id_alone_resumes_its_users_thread(langgraph, store):
+    def note(values, *, store):
+        store.put(("notes",), "paid", {"text": "Paid in full"})
+
+    builder = langgraph.StateGraph(langgraph.MessagesState)
+    builder.add_sequence([("inner", langgraph.agent(None)), note]).set_entry_point("inner")
+    saver, items = langgraph.adapter.Checkpointer(store), langgraph.adapter.MemoryStore(store)
+    graph = builder.compile(saver, store=items)
+    graph.invoke(langgraph.say("pay"), langgraph.thread(user_id="ada"))
+    values = graph.invoke(langgraph.types.Command(resume="ok"), langgraph.thread())
+    assert langgraph.texts(values) == ["pay", "saw 1", "paid 5: ok", "saw 3"]
+    assert [info.user for info in store.sessions()] == ["ada"]
+    assert store.user("ada").memory.search("full", kind="fact")[0].key == "paid"
+    graph.invoke(langgraph.say("hello"), langgraph.thread(user_id="bob"))
+    with pytest.raises(InvalidInputError, match="Several users have a thread 't'"):
+        graph.invoke(langgraph.say("hello"), langgraph.thread())
+
+
+def test_a_run_that_says_it_has_no_user_never_gets_a_users_thread(langgraph, store):
+    graph = langgraph.agent(langgraph.adapter.Checkpointer(store))
+    graph.invoke(langgraph.say("secret"), langgraph.thread(user_id="ada"))
+    values = graph.invoke(langgraph.say("hi"), langgraph.thread(), context=Context(None))
+    assert langgraph.texts(values) == ["hi", "saw 1"]
+
+
+def test_a_thread_of_no_user_is_claimed_or_refused_but_never_seems_empty(langgraph, store):
+    saver = langgraph.adapter.Checkpointer(store)
+    graph = langgraph.agent(saver)
+    for name in ("t", "u"):  # As version 1 stored the threads of a user in the context.
+        graph.invoke(langgraph.say("I keep bees"), langgraph.thread(name))
+    values = graph.invoke(langgraph.say("more"), langgraph.thread(), context=Context("ada"))
+    assert langgraph.texts(values) == ["I keep bees", "saw 1", "more", "saw 3"]
+    assert store.user("ada").memory.search("bees")[0].session_id == "t"
+    bobs = langgraph.thread("u", user_id="bob")
+    with pytest.raises(ConflictError, match="claim_thread"):
+        graph.invoke(langgraph.say("more"), bobs)
+    saver.claim_thread("u", "bob")
+    assert len(graph.invoke(langgraph.say("more"), bobs)["messages"]) == 4
+    assert store.session("t").messages() == store.session("u").messages() == []
+    assert store.doctor(deep=True).ok
+
+
+@pytest.mark.parametrize("place", [(("memories", "ada"), "k"), (("users",), "ada")])
+def test_an_item_that_names_its_user_is_seen_inside_and_outside_a_graph(langgraph, store, place):
+    items = langgraph.adapter.MemoryStore(store)
+    items.put(*place, {"text": "Likes oolong"})
+    before = items.get(*place)
+    assert reader(langgraph, items, lambda held: held.get(*place))("ada") == before
+    assert [hit.text for hit in store.user("ada").memory.search("oolong")] == ["Likes oolong"]
+    items.put(*place, {"text": "Likes milk"})
+    (found,) = reader(langgraph, items, lambda held: held.search(place[0], query="milk"))("ada")
+    assert found.score and found.value == items.get(*place).value == {"text": "Likes milk"}
+    store.user("ada").erase()
+    assert items.get(*place) is None
+
+
+def test_items_that_would_be_invisible_raise(langgraph, store):
+    items = langgraph.adapter.MemoryStore(store)
+    items.put(("policies",), "refunds", {"text": "A week"})
+    for read in (
+        lambda held: held.get(("policies",), "refunds"),
+        lambda held: held.search(("policies",)),
+        lambda held: held.list_namespaces(),
+    ):
+        with pytest.raises(InvalidInputError, match=r"shared=\['policies'\]"):
+            reader(langgraph, items, read)("ada")
+        shared = langgraph.adapter.MemoryStore(store, shared=["policies"])
+        assert reader(langgraph, shared, read)("ada") and reader(langgraph, items, read)(None)
+    reader(langgraph, items, lambda held: held.put(("notes",), "k", {}))("ada")
+    for outside in (lambda: items.search(("notes",)), lambda: items.put(("notes",), "j", {})):
+        with pytest.raises(InvalidInputError, match="no graph is running"):
+            outside()
