@@ -186,10 +186,28 @@ class World:
 
         return asyncio.run(drive())
 
+    def openai_agents(self, user, carried):
+        from tests.support.frameworks import openai
+
+        adapter, view = openai.adapter, self.store.user(user, groups=carried)
+        session = view.session("agents")
+        recall = adapter.recall(session, options=Recall(min_relevance=0))
+        calls = [
+            openai.function_call(name, {"query": QUERY, "limit": 20}, call_id=name)
+            for name in ("recall", "search_documents")
+        ]
+        config = openai.agents.RunConfig(call_model_input_filter=recall)
+        tools = [*adapter.memory_tools(session), adapter.knowledge_tool(view)]
+        return [
+            openai.run(adapter.Session(session), QUERY, "Noted.", run_config=config),
+            # With no session, whose transcript would keep what the tools rightly returned then.
+            openai.run(None, QUERY, calls, "Noted.", tools=tools),
+        ]
+
     def adapters(self, user, carried):
-        from tests.support.frameworks import pydantic_ai
-        from threadkeep.integrations.adk import MemoryService
-        from threadkeep.integrations.langgraph import MemoryStore
+        from tests.support.frameworks import adk, pydantic_ai
+        from threadkeep.integrations.adk import MemoryService, RecallPlugin, SessionService
+        from threadkeep.integrations.langgraph import MemoryStore, recall
 
         adapter = pydantic_ai.adapter
         capability = adapter.RecallCapability(
@@ -197,14 +215,17 @@ class World:
         )
         conversations = adapter.ConversationStore(self.store, user=user)
         found = MemoryService(self.store).search_memory(app_name="a", user_id=user, query=QUERY)
+        plugins, sessions = [RecallPlugin(self.store)], SessionService(self.store)
         return [
+            adk.sent(QUERY, "a", user, "adk", plugins, session_service=sessions),
+            recall(self.store, user=user).invoke(QUERY),
             asyncio.run(pydantic_ai.run(conversations, QUERY, capabilities=[capability])),
             asyncio.run(found),
             MemoryStore(self.store, user=user).search((), query=QUERY),
         ]
 
 
-CARRYING = ("library", "turn", "tools", "api")
+CARRYING = ("library", "turn", "tools", "api", "openai_agents")
 INTERFACES = (*CARRYING, "cli", "mcp", "adapters")
 
 

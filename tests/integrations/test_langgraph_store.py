@@ -3,8 +3,11 @@ import random
 import time
 
 import pytest
+from msgspec.structs import replace
 
-from threadkeep import InvalidInputError, Store
+from threadkeep import Agent, InvalidInputError, Store
+from threadkeep.framework_state import json_items
+from threadkeep.testing import FunctionModel
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -123,7 +126,10 @@ def store_as_version_1(monkeypatch):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_item_grounds_nothing_and_is_quoted_as_it_was(langgraph, store, monkeypatch, version):
-    items, session = langgraph.adapter.MemoryStore(store, user="ada"), store.user("ada").session("s")
+    items, session = (
+        langgraph.adapter.MemoryStore(store, user="ada"),
+        store.user("ada").session("s"),
+    )
     with monkeypatch.context() as patch:
         if version == 1:
             store_as_version_1(patch)

@@ -2,6 +2,7 @@ import asyncio
 import json
 import random
 from asyncio import run
+from types import SimpleNamespace
 
 import pytest
 

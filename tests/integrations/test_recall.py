@@ -124,7 +124,9 @@ def test_a_replaced_fact_is_withdrawn(request, store):
 
 def test_a_constraint_that_was_trimmed_from_its_own_session_comes_back(openai, store):
     session = store.user("ada").session("s")
-    session.append(Message("user", ALLERGY), *[Message("user", "Go on."), Message("assistant", "OK")])
+    session.append(
+        Message("user", ALLERGY), *[Message("user", "Go on."), Message("assistant", "OK")]
+    )
     held = openai.adapter.Session(session, openai.agents.SessionSettings(limit=2))
     config = openai.agents.RunConfig(call_model_input_filter=openai.adapter.recall(session))
     assert "peanuts" in str(openai.run(held, ORDER, "Noted.", run_config=config))

@@ -262,7 +262,9 @@ def move(db: Database, source: SessionKey, key: SessionKey) -> bool:
     with db.write() as tx:
         forks.lock_family(tx, key.scope)
         head = heads.find(tx, source, lock=True)
-        if head is None or not tx.one(f"SELECT 1 FROM {SESSIONS} s WHERE id = ? AND ({_HELD})", (head.id,)):
+        if head is None or not tx.one(
+            f"SELECT 1 FROM {SESSIONS} s WHERE id = ? AND ({_HELD})", (head.id,)
+        ):
             return False
         if (target := heads.create(tx, key)) is None:
             raise ConflictError(f"{key.scope.user!r} already has a session {key.name!r}.")

@@ -138,7 +138,9 @@ class Shelf:
                 if held is None or held.updated_at < document.updated_at:
                     tx.run(f"DELETE FROM tk_shelf {where}", (*other._owner, digest))
                     other._erase_texts(tx, [digest])
-                    moved = f"UPDATE tk_shelf SET user_id = ? {where} RETURNING updated_at, expires_at"
+                    moved = (
+                        f"UPDATE tk_shelf SET user_id = ? {where} RETURNING updated_at, expires_at"
+                    )
                     times = tx.all(moved, (other._owner[1], *self._owner, digest))[0]
                     keys = items.keys_starting(tx, self._collection, [digest], hidden=False)
                     refs = [items.make_ref(self._collection, key) for key in keys]
@@ -256,7 +258,9 @@ def _item(digest: str, change: Change, now: int, ends: int | None) -> Item:
     text = clean_text(change.text)
     # A quote shows the text and its day, so an item with another of either needs another key.
     version = hashlib.sha256(f"{now // _DAY}:{text}".encode()).hexdigest()[:16]
-    return Item(f"{digest}.{version}", "fact", text, at=now, tags=tags, details=details, expires=ends)
+    return Item(
+        f"{digest}.{version}", "fact", text, at=now, tags=tags, details=details, expires=ends
+    )
 
 
 def _document(row: Row) -> Document:

@@ -2,6 +2,7 @@ import asyncio
 
 from google.adk.agents import LlmAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
+from google.adk.apps import App
 from google.adk.artifacts import InMemoryArtifactService
 from google.adk.errors import StaleSessionError
 from google.adk.events import Event, EventActions
@@ -73,3 +74,30 @@ def run(text, *, stream=False, session="s", **services):
         return [event async for event in events][-1].content.parts[0].text
 
     return asyncio.run(turn())
+
+
+def sent(text, app, user, session, plugins, **services):
+    """One turn, whose model first calls a tool. Returns the contents that each call was sent."""
+    calls = []
+
+    class Recording(BaseLlm):
+        async def generate_content_async(self, request, stream=False):
+            calls.append([item.model_dump(exclude_none=True) for item in request.contents])
+            call = types.Part.from_function_call(name="clock", args={})
+            part = call if len(calls) == 1 else types.Part(text="Noted.")
+            yield LlmResponse(content=types.Content(role="model", parts=[part]))
+
+    def clock() -> str:
+        """The time."""
+        return "noon"
+
+    agent = LlmAgent(name="agent", model=Recording(model="recording"), tools=[clock])
+    app = App(name=app, root_agent=agent, plugins=plugins)
+    runner = Runner(app=app, auto_create_session=True, **services)
+
+    async def turn():
+        events = runner.run_async(user_id=user, session_id=session, new_message=content(text))
+        return [event async for event in events]
+
+    asyncio.run(turn())
+    return calls

@@ -11,6 +11,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.store.memory import InMemoryStore
+from pydantic import Field
 
 from threadkeep.integrations import langgraph as adapter
 
@@ -27,6 +28,17 @@ class Scripted(BaseChatModel):
         if sent[-1].text == "pay":
             reply.tool_calls = [messages.tool.tool_call(name="pay", args={"sum": 5}, id="c")]
         return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+class Recording(BaseChatModel):
+    """Keeps the texts that each call was sent."""
+
+    _llm_type = "recording"
+    calls: list = Field(default_factory=list)
+
+    def _generate(self, sent, *args, **kwargs):
+        self.calls.append([message.text for message in sent])
+        return ChatResult(generations=[ChatGeneration(message=messages.AIMessage("Noted."))])
 
 
 def pay(sum: int) -> str:

@@ -14,15 +14,15 @@ def weather(city: str) -> str:
     return f"Sunny in {city}"
 
 
-def run(session, text, *steps, tools=(weather,), stream=False):
+def run(session, text, *steps, tools=(weather,), stream=False, **options):
     """Run a turn whose model takes these steps, and return what each of its calls was sent."""
     model = ScriptedModel([[assistant_message(s) if isinstance(s, str) else s] for s in steps])
     agent = agents.Agent(name="agent", model=model, tools=list(tools))
 
     async def turn():
         if not stream:
-            return await agents.Runner.run(agent, text, session=session)
-        result = agents.Runner.run_streamed(agent, text, session=session)
+            return await agents.Runner.run(agent, text, session=session, **options)
+        result = agents.Runner.run_streamed(agent, text, session=session, **options)
         assert [event async for event in result.stream_events()]
         return result
 

@@ -165,7 +165,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints of these runs. Their sessions keep what was said."""
         runs = [check_id(str(run), "run id") for run in run_ids]
-        for key, names in checkpoints.of_runs(self._db, self._store.app, self._users.id, runs).items():
+        for key, names in checkpoints.of_runs(
+            self._db, self._store.app, self._users.id, runs
+        ).items():
             checkpoints.delete(self._db, key, names)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:

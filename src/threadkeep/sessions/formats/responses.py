@@ -5,7 +5,16 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from threadkeep.errors import InvalidInputError
-from threadkeep.messages import File, Message, Opaque, Role, Text, ToolCall, ToolResult, decode_message
+from threadkeep.messages import (
+    File,
+    Message,
+    Opaque,
+    Role,
+    Text,
+    ToolCall,
+    ToolResult,
+    decode_message,
+)
 from threadkeep.sessions.formats.carried import Carrier, arguments_text, unload
 from threadkeep.values import Json
 
