@@ -1,7 +1,7 @@
 """JSON documents by namespace and key, with optional lifetimes and searchable text.
 
 Each text that a document has had is an item of the index, whose key starts with the document's
-digest. Earlier ones are hidden, so that the requests which quoted them still read as they were sent.
+digest. Earlier ones are hidden, so that the requests which quoted them still read the same.
 """
 
 import hashlib

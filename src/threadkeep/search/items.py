@@ -150,7 +150,8 @@ def keys_starting(
     tx: Tx, collection: Collection, prefixes: Sequence[str], hidden: bool = True
 ) -> list[str]:
     """The keys that start with any of these and go on in ASCII, with or without `hidden` items'."""
-    sql = f"SELECT key FROM tk_items i WHERE {_IN_COLLECTION} AND key >= ? AND key < ? AND hidden <= ?"
+    within = "key >= ? AND key < ? AND hidden <= ?"
+    sql = f"SELECT key FROM tk_items i WHERE {_IN_COLLECTION} AND {within}"
     queries = [(sql, (*collection.names, p, p + "\x7f", int(hidden))) for p in prefixes]
     return [key for rows in tx.together(*queries) for (key,) in rows] if queries else []
 

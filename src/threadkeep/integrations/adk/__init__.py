@@ -1,4 +1,4 @@
-"""Session, memory and artifact services, and automatic recall, for Google's Agent Development Kit."""
+"""Session, memory and artifact services, and automatic recall, for Google's ADK."""
 
 from threadkeep.extras import needs_extra
 
