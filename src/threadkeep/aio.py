@@ -10,7 +10,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Gene
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial, wraps
-from inspect import iscoroutinefunction
+from inspect import CO_COROUTINE, iscoroutinefunction
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from threadkeep.errors import StorageError
@@ -222,6 +223,8 @@ async def call(function: Callable[..., T | Awaitable[T]], *args: Any) -> T:
 
 def is_async(function: Callable[..., object]) -> bool:
     """Whether calling it only makes a coroutine, and so cannot block."""
+    if isinstance(function, FunctionType):  # The usual case, and much quicker than `inspect`.
+        return bool(function.__code__.co_flags & CO_COROUTINE)
     return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
 
 
@@ -254,36 +257,40 @@ async def _await_on(loop: "AbstractEventLoop", value: Awaitable[T]) -> T:
     import asyncio
 
     ended = Signal()
-    tasks: list[asyncio.Task[T]] = []
+    tasks: list[asyncio.Task[None]] = []
+    returned: list[T] = []
 
-    async def run() -> T:
+    async def run() -> None:
         _awaiting_loop.set(None)
         _depth.set(_depth.get() + 1)
         try:
-            return await value
+            returned.append(await value)
         except SystemExit as error:  # It would stop the loop, which others share.
             raise RuntimeError(f"It called sys.exit({error.code!r}).") from error
+        ended.set()  # Now, and not a round of the loop later.
 
     def start() -> None:
         tasks.append(loop.create_task(run()))
         tasks[0].add_done_callback(end)
 
-    def end(task: asyncio.Task[T]) -> None:
-        if not task.cancelled():
-            task.exception()  # Nobody may be left to ask, and asyncio would then log its text.
-        ended.set()
+    def end(task: asyncio.Task[None]) -> None:
+        # Asking for the exception also keeps asyncio from logging its text.
+        if task.cancelled() or task.exception() is not None:
+            ended.set()
 
     loop.call_soon_threadsafe(start)
     try:
-        while not (tasks and tasks[0].done()):
+        while not (returned or (tasks and tasks[0].done())):
             await ended.wait()
     except BaseException:
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(lambda: tasks[0].cancel())
         raise
-    if tasks[0].cancelled():
-        raise Cancelled
-    return tasks[0].result()
+    if not returned:
+        if tasks[0].cancelled():
+            raise Cancelled
+        tasks[0].result()
+    return returned[0]
 
 
 def _background_loop(key: int) -> "AbstractEventLoop":

@@ -116,8 +116,10 @@ class Pool(Generic[C]):
     def _wait_for_slot(self, deadline: float) -> Slot[C]:
         """Whoever is quickest gets a free slot. So that none starves, the slow ones line up."""
         if not self._paused:
-            with suppress(Empty):
+            try:
                 return self._free.get(timeout=POLL_SECONDS)
+            except Empty:
+                pass
         # A slot that is left in here is dropped with it, and so replaced.
         handed: SimpleQueue[Slot[C]] = SimpleQueue()
         self._line.append(handed)
