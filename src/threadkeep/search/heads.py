@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from threadkeep.db import Database, Row, Tx, marks
+from threadkeep.db import Database, Query, Row, Tx, marks
 from threadkeep.scope import Scope
 from threadkeep.search.item_format import Collection
 
@@ -154,3 +154,13 @@ _MISSING_VECTORS = """
 def count_missing_vectors(tx: Tx, app: str) -> int:
     """How many of an app's items lack their vector. It reads only collections that are behind."""
     return int(tx.value(_MISSING_VECTORS, (app,)))
+
+
+def changed_since(collection: int, revision: int, space: int, *, turns: bool) -> Query:
+    """The id, revision, key, fields, terms, body and vector of the items past a revision."""
+    sql = (
+        "SELECT i.id, i.revision, i.key, i.fields, i.terms, i.body, "
+        "(SELECT v.vector FROM tk_vectors v WHERE v.item = i.id AND v.space = ?) "
+        "FROM tk_items i WHERE i.collection = ? AND i.revision > ?"
+    )
+    return sql if turns else f"{sql} AND i.entry IS NULL", (space, collection, revision)

@@ -18,17 +18,12 @@ from threadkeep.memory.statements.refs import statement_ref
 from threadkeep.models.embedders.model_files import DEFAULT
 from threadkeep.scope import Scope
 from threadkeep.search import item_format, scan
-from threadkeep.search.heads import Head, Space
+from threadkeep.search.heads import Head, Space, changed_since
 from threadkeep.search.scan import Array
 
 if TYPE_CHECKING:
     from threadkeep.memory.statements.changes import Changes
 
-_ITEMS = (
-    "SELECT i.id, i.revision, i.key, i.fields, i.terms, i.body, "
-    "(SELECT v.vector FROM tk_vectors v WHERE v.item = i.id AND v.space = ?) "
-    "FROM tk_items i WHERE i.collection = ? AND i.revision > ?"
-)
 _SOURCES = """
     SELECT old.source_entry, f.id, old.digest <> f.digest, old.version = f.version, f.confirmed
     FROM tk_facts old JOIN tk_facts f
@@ -187,8 +182,8 @@ def updated(
     space_id, statements_id = space.id if space else 0, statements.id if statements else 0
     new = Table(memory, space)
     found, facts, new.sources = tx.together(
-        (_ITEMS, (space_id, statements_id, old.of_statements.settled)),
-        (f"{_ITEMS} AND i.entry IS NULL", (space_id, memory.id, old.of_facts.settled)),
+        changed_since(statements_id, old.of_statements.settled, space_id, turns=True),
+        changed_since(memory.id, old.of_facts.settled, space_id, turns=False),
         (_SOURCES, (scope.app, scope.user)),
     )
     new.of_statements, new.of_facts = of_statements, of_facts
