@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-import threading
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +12,11 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from tests.search.making import ADA, corpus, find, put, write
+from tests.search.making import ADA, corpus, find, put
 from tests.support.programs import free_port, skip_or_fail, wait_until
 from threadkeep import Agent, Store
-from threadkeep.search import items
 from threadkeep.search.large import catalogue
 from threadkeep.testing import FunctionModel
-from threadkeep.threads import Task
 
 SERVER_SESSIONS = 5
 ITEMS = corpus(200)
@@ -74,7 +71,7 @@ def left_in_sessions(url):
     return found
 
 
-def test_turns_and_an_index_build_leave_nothing_to_other_clients(pooled_url):
+def test_turns_and_a_mirror_leave_nothing_to_other_clients(pooled_url):
     with Store(pooled_url, embedder="hashing", cache_bytes=0) as store:
         agent, session = Agent(FunctionModel(lambda _: "ok")), store.user("bob").session()
         for _ in range(5):
@@ -83,36 +80,7 @@ def test_turns_and_an_index_build_leave_nothing_to_other_clients(pooled_url):
         put(index, *ITEMS)
         index.fill(ADA)
         with index.db.read() as tx:
-            assert tx.one("SELECT 1 FROM tk_mirrors WHERE indexed = 1")
+            assert tx.one("SELECT 1 FROM tk_blocks")
         assert find(index, ITEMS[9].text, mode="vector")[0] == "9"
         assert store.user("bob").erase()
-    assert left_in_sessions(pooled_url) == []
-
-
-def test_an_erasure_cancels_the_index_build_and_nobody_else(pooled_url):
-    stop = threading.Event()
-
-    def bystander():
-        with connect(pooled_url) as client:
-            while not stop.is_set():
-                client.execute("SELECT pg_sleep(0.02)")
-
-    def building():
-        with index.db.read() as tx:
-            sql = "SELECT 1 FROM pg_stat_progress_create_index WHERE datname = current_database()"
-            return tx.one(sql)
-
-    with Store(pooled_url, embedder="hashing", cache_bytes=0) as store:
-        index, other = store._resources.index, Task(bystander)
-        try:
-            put(index, *ITEMS)
-            with index.db.read() as old:  # A concurrent build waits for older snapshots.
-                old.one("SELECT 1 FROM tk_items")
-                builder = Task(lambda: index.fill(ADA))
-                wait_until(building)
-                write(index, items.drop)
-                builder.result()
-        finally:
-            stop.set()
-        other.result()
     assert left_in_sessions(pooled_url) == []

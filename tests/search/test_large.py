@@ -6,27 +6,26 @@ import pytest
 from msgspec.structs import replace
 
 from tests.search.making import ADA, corpus, find, keys, put, write
-from threadkeep import Store
-from threadkeep.db import vectors
 from threadkeep.models.embedders.hashing import HashingEmbedder
-from threadkeep.search import Filter, heads, items
+from threadkeep.search import Filter, Item, heads, items
 from threadkeep.search.large import catalogue, shortlist
-from threadkeep.threads import Task
 
 ITEMS = corpus(700)
-QUERIES = [" ".join(item.text.split()[:4]) for item in ITEMS[::70]]
+QUERIES = [" ".join(item.text.split()[:4]) for item in ITEMS[::35]]
+SOME = 140_000
+"""A cache with room for the sketches and the newest items, but not for the whole."""
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(catalogue, "BLOCK_REVISIONS", 64)
-    monkeypatch.setattr(shortlist, "_SHORTLIST", 40)
-    monkeypatch.setattr(vectors, "EXACT_ROWS", 30)
+    monkeypatch.setattr(shortlist, "_NEAREST", 80)
+    monkeypatch.setattr(shortlist, "_MATCHING", 80)
 
 
-@pytest.fixture
-def large(open_index):
-    index = open_index(cache_bytes=0)
+@pytest.fixture(params=[0, SOME], ids=["no cache", "some cache"])
+def large(open_index, request):
+    index = open_index(cache_bytes=request.param)
     put(index, *ITEMS)
     index.fill(ADA)
     return index
@@ -36,7 +35,7 @@ def mirror_of(index):
     with index.db.read() as tx:
         head = heads.find(tx, ADA)
         mirror = catalogue.find(tx, head)
-        return None if catalogue.is_behind(tx, head, mirror) else mirror
+        return None if catalogue.lacking(head, catalogue.stored_blocks(tx, mirror)) else mirror
 
 
 def agreement(large, cached, **options):
@@ -47,18 +46,9 @@ def agreement(large, cached, **options):
 
 @pytest.mark.parametrize("mode", ["hybrid", "keyword", "vector"])
 def test_a_large_collection_finds_what_a_cached_one_does(large, index, mode):
-    assert mirror_of(large).pgvector == (large.db.dialect == "postgres")
-    assert agreement(large, index, mode=mode) >= 0.95
-    assert large.cache.nbytes == 0
-
-
-def test_postgresql_works_without_the_extension(open_index, index, monkeypatch):
-    monkeypatch.setattr(vectors, "available", lambda db: False)
-    large = open_index(cache_bytes=0)
-    put(large, *ITEMS)
-    large.fill(ADA)
-    assert not mirror_of(large).pgvector
-    assert agreement(large, index) >= 0.95
+    assert mirror_of(large)
+    assert agreement(large, index, mode=mode) >= 0.99
+    assert large.cache.limit / 2 <= large.cache.nbytes <= large.cache.limit
 
 
 def test_a_search_scans_at_once_and_has_the_mirror_built_behind_it(open_index, index):
@@ -109,35 +99,44 @@ def test_term_frequencies_stay_exact_through_changes(large, index):
         assert got.score == pytest.approx(wanted.score, abs=0.01)
 
 
-def test_erasure_reaches_the_mirror(large):
-    mirror = mirror_of(large)
-    tables = [f"tk_mirror_{mirror.id}", f"tk_mirror_{mirror.id}_terms"] if mirror.pgvector else []
+def test_erasure_reaches_the_mirror_and_what_is_cached_of_it(large):
+    assert find(large, ITEMS[5].text)
     write(large, items.erase, keys=[item.key for item in ITEMS])
+    assert large.cache.nbytes == 0
     with large.db.read() as tx:
-        assert not any(tx.one(f"SELECT 1 FROM {table}") for table in ["tk_blocks", *tables])
+        assert not tx.one("SELECT 1 FROM tk_blocks")
     write(large, items.drop)
     with large.db.read() as tx:
         assert not tx.one("SELECT 1 FROM tk_mirrors")
-        assert not any(tx.one("{table_exists}", (table,)) for table in tables)
 
 
-def test_erasure_does_not_wait_for_an_index_build(postgres_url):
-    with Store(postgres_url, embedder="hashing", cache_bytes=0) as store:
-        index = store._resources.index
-        put(index, *ITEMS)
-        # A concurrent build cannot finish while an older snapshot is open.
-        with index.db.read() as old:
-            old.one("SELECT 1 FROM tk_items")
-            builder = Task(lambda: index.fill(ADA))
-            building = "SELECT 1 FROM pg_stat_progress_create_index WHERE relid = to_regclass(?)"
-            while True:
-                with index.db.read() as tx:
-                    if tx.one(building, ("tk_mirror_1",)):
-                        break
-                assert not builder.wait(0.02)
-            write(index, items.drop)
-            builder.result()
-        assert find(index, ITEMS[0].text) == []
+def test_changes_by_another_process_cannot_crowd_out_what_is_left(large, index):
+    everywhere = [1 + n / 7 for n in range(256)]
+    assert len(find(large, QUERIES[0], vector=everywhere)) == 10
+    left = {str(n) for n in range(0, 700, 70)}
+    write(index, items.change, keys=[i.key for i in ITEMS[::2] if i.key not in left], hidden=True)
+    write(index, items.change, keys=[item.key for item in ITEMS[1::2]], expires=1)
+    for _ in range(2):
+        assert {*find(large, QUERIES[0], vector=everywhere)} == left
+        large.fill(ADA)
+
+
+def test_an_item_leaves_the_mirror_when_its_time_is_up(open_index):
+    large = open_index(cache_bytes=SOME)
+    put(large, *(replace(item, expires=10**9) if item.position else item for item in ITEMS))
+    large.fill(ADA)
+    now, then = (
+        large.search([ADA], QUERIES[0], filter=Filter(as_of=at)) for at in (None, 10**9 - 1)
+    )
+    assert (now.scanned, then.scanned) == (70, 700)
+    assert len(now) == 10 and all(key.endswith("0") for key in keys(now))
+
+
+def test_an_entity_is_found_by_its_name_in_the_mirror(open_index):
+    large = open_index(cache_bytes=0)
+    put(large, Item("it", "entity", "the help desk", context="IT"), *corpus(200, "fact"))
+    large.fill(ADA)
+    assert "named" in large.search([ADA], "Who is in IT?", explain=True)[0].explanation
 
 
 def test_a_reindex_replaces_the_mirror(large, open_index):

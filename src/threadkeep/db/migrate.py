@@ -25,6 +25,8 @@ def migrate(database: Database, create: bool, target: int = VERSION) -> None:
     with database.write() as tx:
         tx.lock("migrate")
         for version in range(_stored_version(tx, database) + 1, target + 1):
+            if version == 2:
+                _drop_pgvector_tables(tx)
             for statement in statements(version):
                 tx.run(statement)
             if version == 2:
@@ -36,6 +38,12 @@ def statements(version: int) -> list[str]:
     files = sorted((_FOLDER / f"{version:04}").glob("*.sql"))
     script = re.sub(r"--.*", "", "\n".join(file.read_text("utf-8") for file in files))
     return [statement for statement in script.split(";") if statement.strip()]
+
+
+def _drop_pgvector_tables(tx: Tx) -> None:
+    """Version 1 made two for each large collection. Erasure would no longer reach them."""
+    for (mirror,) in tx.all("SELECT id FROM tk_mirrors WHERE pgvector = 1"):
+        tx.run(f"DROP TABLE IF EXISTS tk_mirror_{mirror}, tk_mirror_{mirror}_terms")
 
 
 def _stored_version(tx: Tx, database: Database) -> int:

@@ -15,7 +15,6 @@ from threadkeep.threads import Task, after_fork, sleep
 from threadkeep.values import Json
 
 if TYPE_CHECKING:
-    from threadkeep.search.metadata import MetadataTable
     from threadkeep.search.scan import Array
     from threadkeep.search.shard import Shard
 
@@ -28,10 +27,26 @@ class Snapshot(Protocol):
     nbytes: int
 
 
-_Kind: TypeAlias = Literal["shard", "metadata", "snapshot"]
+class Follower(Protocol):
+    """Something that is made from a collection and kept up to date, under its `lock`."""
+
+    collection: int
+    epoch: int
+    broken: bool
+    lock: threading.Lock
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def is_behind(self, head: Head) -> bool: ...
+
+    def catch_up(self, tx: Tx, head: Head) -> None: ...
+
+
+_Kind: TypeAlias = Literal["shard", "metadata", "snapshot", "blocks", "tail"]
 _Key: TypeAlias = tuple[Collection, _Kind]
-_Entry: TypeAlias = "Shard | MetadataTable | Snapshot"
-E = TypeVar("E", bound="Shard | MetadataTable")
+_Entry: TypeAlias = Follower | Snapshot
+E = TypeVar("E", bound=Follower)
 S = TypeVar("S", bound=Snapshot)
 
 SWEEP_SECONDS = 30.0
@@ -59,14 +74,16 @@ class Cache:
         self._sweeper: Task[None] | None = None
 
     def __contains__(self, collection: Collection) -> bool:
-        return (collection, "shard") in self._entries
+        return (collection, "shard") in self._entries or (collection, "blocks") in self._entries
+
+    def share(self, head: Head, dimensions: int) -> float:
+        """About how much of the cache the whole collection would take."""
+        size = head.size * (_ITEM_BYTES + dimensions) + head.postings * _POSTING_BYTES
+        return size / max(self.limit, 1)
 
     def admits(self, head: Head, dimensions: int) -> bool:
         """Whether the collection would leave a quarter of the cache to the others."""
-        return (
-            head.size * (_ITEM_BYTES + dimensions) + head.postings * _POSTING_BYTES
-            <= self.limit * 0.75
-        )
+        return self.share(head, dimensions) <= 0.75
 
     def lock_shard(
         self, tx: Tx, collection: Collection, head: Head, space: int, dimensions: int
@@ -78,7 +95,7 @@ class Cache:
             return shard.space == space and shard.dead <= shard.size // 4 + 64
 
         key: _Key = (collection, "shard")
-        return self._lock_entry(tx, key, head, lambda: Shard(head, space, dimensions), fits)
+        return self.lock_entry(tx, key, head, lambda: Shard(head, space, dimensions), fits)
 
     def passing(
         self, tx: Tx, collection: Collection, head: Head, filter: Mapping[str, Json]
@@ -87,7 +104,7 @@ class Cache:
         from threadkeep.search.metadata import MetadataTable
 
         key: _Key = (collection, "metadata")
-        table = self._lock_entry(tx, key, head, lambda: MetadataTable(head), lambda _: True)
+        table = self.lock_entry(tx, key, head, lambda: MetadataTable(head), lambda _: True)
         try:
             return table.passing(filter)
         finally:
@@ -109,9 +126,10 @@ class Cache:
             self._weigh(key, new)
         return new
 
-    def _lock_entry(
+    def lock_entry(
         self, tx: Tx, key: _Key, head: Head, make: Callable[[], E], fits: Callable[[E], bool]
     ) -> E:
+        """The entry that is held if it `fits`, or a new one, caught up. The caller releases it."""
         while True:
             entry = self._find(key, head, make, fits)
             entry.lock.acquire()

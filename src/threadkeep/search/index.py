@@ -185,12 +185,7 @@ class Index:
             run = partial(self._run, search, collections)
         else:
             run = partial(self._run_or_degrade, search, collections, vector, wait)
-        try:
-            hits = run()
-        except StorageError:
-            if not search.large:
-                raise
-            hits = run()  # A mirror's tables may have been dropped under the search's snapshot.
+        hits = run()
         if search.outdated and self._upgrade(search.outdated, wait):
             hits = run()
         for collection, revision in search.unmirrored.items():

@@ -15,8 +15,7 @@ from threadkeep.search import items
 from threadkeep.search.cache import Cache
 from threadkeep.search.heads import Head
 from threadkeep.search.item_format import Collection, Filter
-from threadkeep.search.large import catalogue
-from threadkeep.search.large.shortlist import Candidates
+from threadkeep.search.large.shortlist import Shortlist
 from threadkeep.search.pool import Pool
 from threadkeep.search.ranking import Calibration, Mode, Query, Ranked, match, rank
 from threadkeep.search.scan import Array, Probe, Sieve
@@ -56,8 +55,6 @@ class Search:
     ahead: bool = False
     """Whether another thread had taken a shard past this search's snapshot."""
 
-    large: bool = False
-    """Whether a collection was too large for the cache."""
     unmirrored: dict[Collection, int] = field(default_factory=dict)
     """The large collections that had to be scanned in part, with their revisions."""
     outdated: list[Collection] = field(default_factory=list)
@@ -153,17 +150,15 @@ class Search:
         space, dimensions = self._space(head)
         probe, sieve = probe if space else None, self._sieve(tx, {collection: head})
         if not self.cache.admits(head, dimensions):
-            self.large = True
             self.query = self.query.narrowed()
-            terms = [*self.query.terms, *self.query.names()]
-            candidates = Candidates(tx, head, terms, probe, sieve, self.now)
-            if catalogue.is_behind(tx, head, candidates.mirror):
+            shortlist = Shortlist(tx, head, self.query, probe, sieve, self.now, self.k)
+            shard = shortlist.find(self.cache, collection, most)
+            if shortlist.behind:
                 self.unmirrored[collection] = head.revision
-            shard = candidates.find(self.k, most)
-            self.scanned += candidates.scanned
+            self.scanned += shortlist.scanned
             allowed = shard.allowed(sieve, self.now)
             scan = shard.scan(probe) if probe else None
-            held = candidates.frequencies
+            held = shortlist.frequencies()
             return self._best([head], shard, scan, allowed, lambda term: held.get(term, 0))
         with ExitStack() as locks:
             shard = self._open(tx, locks, collection, head)

@@ -17,7 +17,7 @@ from threadkeep.errors import InvalidInputError
 from threadkeep.search import item_format
 from threadkeep.search.heads import Head
 from threadkeep.search.item_format import Collection, Filter, Span
-from threadkeep.search.items import make_ref
+from threadkeep.search.refs import make_ref
 from threadkeep.threads import Task
 
 Array: TypeAlias = NDArray[Any]
@@ -242,8 +242,7 @@ class Sieve:
         if self._barred and len(barred := items.tagged(self._barred)):
             yield ~_mask_of(barred, items.size)
         if self.passing is not None:
-            ids = column("id")
-            yield self.passing.searchsorted(ids, "right") > self.passing.searchsorted(ids)
+            yield np.isin(column("id"), self.passing)
         if self._groups is not None:
             yield np.isin(column("group"), self._groups)
         if self._keys is not None:

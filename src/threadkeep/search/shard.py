@@ -200,11 +200,13 @@ class Shard(Rankable):
     Use it under `lock`, and take that only inside a transaction, which `os.fork` waits for.
     """
 
-    def __init__(self, head: Head, space: int, dimensions: int) -> None:
+    def __init__(self, head: Head, space: int, dimensions: int, after: int = 0) -> None:
+        """It leaves out the items that last changed in the revisions up to `after`."""
         self.lock = threading.Lock()
         self.collection, self.epoch = head.id, head.epoch
         self.space, self._dimensions = space, dimensions
-        self.revision = self.vector_revision = 0
+        self.after = self.revision = after
+        self.vector_revision = 0
         self.size = self.dead = 0
         self.broken = False
         self._columns = {name: np.empty(0, code) for name, code in _TYPES.items()}
@@ -239,7 +241,7 @@ class Shard(Rankable):
         """Read what has changed. If this is interrupted, the shard stays `broken`."""
         self.broken = True
         # The first to load a shard may have an older snapshot than the one that made it.
-        self.epoch = self.epoch if self.revision else head.epoch
+        self.epoch = self.epoch if self.revision > self.after else head.epoch
         if self.size and self.space and head.vector_revision > self.vector_revision:
             self._read_vectors(tx, head)
         if head.revision > self.revision:
@@ -251,7 +253,7 @@ class Shard(Rankable):
     def _read_items(self, tx: Tx, head: Head) -> None:
         first, touched = self.size, []
         if not first:
-            self._reserve(head.size)
+            self._reserve(min(head.size, head.revision - self.after))
         newest = int(self.column("id").max(initial=0))
         for start in range(self.revision, head.revision, SEGMENT_ROWS):
             page = scan.page(tx, head, self.space, start, start + SEGMENT_ROWS, hidden=first > 0)

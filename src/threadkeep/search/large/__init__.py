@@ -1,5 +1,5 @@
 """Collections that are too large for the cache.
 
-Candidates come from a mirror (pgvector and GIN, or stored blocks) and from a scan of whatever it
-does not cover. They are then loaded and ranked like any cached collection.
+Candidates come from a mirror, which stores the items in blocks, and from a scan of whatever it does
+not cover. They are then loaded and ranked like any cached collection.
 """

@@ -1,11 +1,10 @@
 """The record of a collection's mirror, and how writers take items out of it."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from msgspec import Struct
 
 from threadkeep.db import Tx
-from threadkeep.db.vectors import Tables
 from threadkeep.search.heads import Head
 
 BLOCK_REVISIONS = 8192
@@ -17,9 +16,6 @@ class Mirror(Struct, frozen=True):
 
     id: int
     space: int
-    pgvector: int
-    revision: int
-    indexed: int
     centre: bytes
 
     def fits(self, head: Head) -> bool:
@@ -39,35 +35,29 @@ def settled(head: Head) -> int:
     return head.filled_in(head.space) if head.space else head.revision
 
 
-def stored_blocks(tx: Tx, mirror: Mirror) -> set[int]:
-    sql = "SELECT number FROM tk_blocks WHERE mirror = ? AND part = 'id'"
-    return {number for (number,) in tx.all(sql, (mirror.id,))}
+def stored_blocks(tx: Tx, mirror: Mirror | None) -> dict[int, int]:
+    """How many items each block has, by its number.
+
+    Items only ever leave a past range of revisions, so that count is also the block's version.
+    """
+    sql = "SELECT number, length(data) / 8 FROM tk_blocks WHERE mirror = ? AND part = 'id'"
+    return dict(sorted(tx.all(sql, (mirror.id,)))) if mirror else {}
 
 
-def is_behind(tx: Tx, head: Head, mirror: Mirror | None) -> bool:
-    """Whether building would spare searches a block or more of scanning."""
-    if mirror is None or not mirror.fits(head):
-        return settled(head) >= BLOCK_REVISIONS
-    if mirror.pgvector:
-        return not mirror.indexed or settled(head) - mirror.revision >= BLOCK_REVISIONS // 8
-    return len(stored_blocks(tx, mirror)) < settled(head) // BLOCK_REVISIONS
+def lacking(head: Head, stored: Container[int]) -> list[int]:
+    """The blocks that could be built now."""
+    return [n for n in range(settled(head) // BLOCK_REVISIONS) if n not in stored]
 
 
 def withdraw(tx: Tx, head: Head, revisions: Mapping[int, int]) -> None:
-    """Take out items that change or go, given the revision that each id had."""
-    if not revisions or head.revision < BLOCK_REVISIONS or (mirror := find(tx, head)) is None:
-        return
-    if mirror.pgvector:
-        Tables(mirror.id).remove(tx, revisions)
-    else:
-        numbers = {(old - 1) // BLOCK_REVISIONS for old in revisions.values()}
+    """Delete the blocks of items that change or go, given the revision that each id had."""
+    numbers = {(old - 1) // BLOCK_REVISIONS for old in revisions.values()}
+    if numbers and head.revision >= BLOCK_REVISIONS and (mirror := find(tx, head)):
         sql = "DELETE FROM tk_blocks WHERE mirror = ? AND number = ?"
         tx.many(sql, [(mirror.id, number) for number in numbers])
 
 
 def drop(tx: Tx, head: Head) -> None:
     if head.revision >= BLOCK_REVISIONS and (mirror := find(tx, head)):
-        if mirror.pgvector:
-            Tables(mirror.id).drop(tx)
         tx.run("DELETE FROM tk_blocks WHERE mirror = ?", (mirror.id,))
         tx.run("DELETE FROM tk_mirrors WHERE id = ?", (mirror.id,))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from threadkeep.search import item_format
 from threadkeep.search.periods import DAY, Period
 from threadkeep.search.ranking.query import Query
+from threadkeep.search.selection import highest, highest_allowed
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
@@ -216,7 +217,7 @@ def match(query: Query, table: Table, k: int, speakers: list[int] | None = None)
         speakers = _speakers(query, table, _NONE)
     keywords, count = Keywords(query, table, speakers), _seeds(k)
     rows, scores = keywords.scan(count)
-    best = _best(scores, count * _WIDER * (8 if query.period else 1))
+    best = highest(scores, count * _WIDER * (8 if query.period else 1))
     return Matched(speakers, keywords, rows[best], scores[best])
 
 
@@ -235,7 +236,7 @@ def pick(
     """
     count = _seeds(k)
     cosines = table.cosines if vector_weight else None
-    near = _NONE if cosines is None else _nearest(cosines, table.allowed, count * _WIDER)
+    near = _NONE if cosines is None else highest_allowed(cosines, table.allowed, count * _WIDER)
     speakers = [] if plain else _speakers(query, table, near)
     if matched is None or matched.speakers != speakers:
         matched = match(query, table, k, speakers)
@@ -263,7 +264,7 @@ def pick(
             rough += nearness(query.period, table.at[rows])
         if not query.to_assistant:
             rough -= 0.7 * (table.traits[rows] & item_format.ASSISTANT)
-    rows = rows[_best(rough, count)]
+    rows = rows[highest(rough, count)]
     if not documents:
         after = step(table, table.following, rows)
         around = (step(table, table.previous, rows), after, step(table, table.following, after))
@@ -305,30 +306,6 @@ def _seeds(k: int) -> int:
     return max(SEEDS, k + k // 2)
 
 
-def _best(scores: NDArray[Any], count: int) -> Integers:
-    """Where the `count` highest scores are, in no order. Of equal scores, the last are taken."""
-    if len(scores) <= count:
-        return np.arange(len(scores))
-    least = np.partition(scores, -count)[-count]
-    places: Integers = (scores >= least).nonzero()[0]
-    if len(places) > count:
-        places = places[scores[places].argsort(kind="stable")[-count:]]
-    return places
-
-
-def _nearest(cosines: Floats, allowed: NDArray[np.bool_] | None, count: int) -> Integers:
-    """The `count` allowed rows with the highest cosines."""
-    rows = _NONE
-    if (stride := min(len(cosines) // _SAMPLE, count // 8) | 1) > 4 and len(cosines) > 4 * count:
-        # A sample says how high the bar is, which saves sorting the rest.
-        place = -2 * count // stride
-        above = cosines > np.partition(cosines[::stride], place)[place]
-        rows = (above if allowed is None else above & allowed).nonzero()[0]
-    if len(rows) < count:
-        rows = np.arange(len(cosines)) if allowed is None else allowed.nonzero()[0]
-    return rows[_best(cosines[rows], count)]
-
-
 def _speakers(query: Query, table: Table, near: Integers) -> list[int]:
     if not query.capitalised:
         return []
@@ -355,4 +332,4 @@ def _dated(period: Period, table: Table, cosines: Floats | None, count: int) -> 
     rows = (within if table.allowed is None else within & table.allowed).nonzero()[0]
     if len(rows) and table.kinds[rows[0]] == DOCUMENT:
         return _NONE  # A document's time is when it was added, not what it is about.
-    return rows[_best((table.lengths if cosines is None else cosines)[rows], count)]
+    return rows[highest((table.lengths if cosines is None else cosines)[rows], count)]
