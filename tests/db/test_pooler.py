@@ -83,4 +83,4 @@ def test_turns_and_a_mirror_leave_nothing_to_other_clients(pooled_url):
             assert tx.one("SELECT 1 FROM tk_blocks")
         assert find(index, ITEMS[9].text, mode="vector")[0] == "9"
         assert store.user("bob").erase()
-    assert left_in_sessions(pooled_url) == []
+        assert left_in_sessions(pooled_url) == []
