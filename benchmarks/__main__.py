@@ -22,6 +22,7 @@ SELF_CONTAINED = [
         "faults",
         "at_the_limits",
     ),
+    "interference",
     "waiting",
     "groups",
     "retention",

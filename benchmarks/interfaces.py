@@ -3,9 +3,6 @@
 The usual size is one user with 50 sessions of 20 messages, a session of 200 messages, 100 facts and
 100 short documents. Every default is on, with the local embedder, and the model is `extractive`.
 Each cell is the median at the usual size, then at ten times it. A CLI call is a whole new process.
-
-The last table has two things that must not happen: one user's indexing stalling another's turn,
-and an awaitable call blocking the event loop.
 """
 
 import asyncio
@@ -15,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -24,7 +20,6 @@ from benchmarks.remarks import remarks
 from tests.support import postgres
 from tests.support.serving import client, serve_command
 from threadkeep import Agent, Message, Store
-from threadkeep.threads import Task
 
 SAID = remarks(seed=3)
 AGENT = Agent("extractive")
@@ -161,43 +156,8 @@ def measure(url, folder, scale):
         }
 
 
-def interference(url, backlog):
-    """A turn's time alone and beside a long indexing job, and the event loop's longest stall."""
-    with Store(url) as store:
-        session, busy = store.user("bob").session("s"), store.user("ada")
-        busy.session("s").append(*(Message("user", next(SAID)) for _ in range(backlog)))
-
-        def turn():
-            return seconds(lambda: AGENT.run(next(SAID), session=session)) * 1000
-
-        alone, beside = [turn() for _ in range(100)][10:], []
-        job = Task(busy.memory.catch_up)
-        while not job.wait(0.01):
-            beside.append(turn())
-        job.result()
-
-        async def longest_stall():
-            work = asyncio.gather(
-                busy.session("s").amessages(),
-                busy.memory.asearch(next(SAID)),
-                store.knowledge.aadd_text("\n\n".join(itertools.islice(SAID, backlog // 10))),
-                *(AGENT.arun(next(SAID), session=store.session()) for _ in range(5)),
-            )
-            longest = 0
-            while not work.done():
-                began = time.perf_counter()
-                await asyncio.sleep(0.001)
-                longest = max(longest, time.perf_counter() - began - 0.001)
-            await work
-            return longest * 1000
-
-        stall = asyncio.run(longest_stall())
-    return [statistics.median(alone), statistics.median(beside), max(beside), stall]
-
-
 def main():
     quick = arguments(__doc__).parse_args().quick
-    backlog, stalls = 2_000 if quick else 20_000, []
     with (
         tempfile.TemporaryDirectory() as name,
         postgres.server_url(durable=True) as server,
@@ -213,16 +173,6 @@ def main():
             features = dict.fromkeys(feature for feature, _ in usual)
             rows = [[f, *(shown.get((f, name)) for name in INTERFACES)] for f in features]
             publish(f"interfaces_{database.lower()}", [f"{database}, ms", *INTERFACES], rows)
-            stalls.append([database, *interference(new_url(), backlog)])
-    beside = f"While another user's {backlog:,} messages are indexed"
-    header = [
-        "ms",
-        "A turn alone",
-        beside,
-        "The slowest of those",
-        "Longest stall of the event loop",
-    ]
-    publish("interference", header, stalls)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 from threadkeep.errors import StorageError, StorageUnavailableError
+from threadkeep.pacing import pace
 from threadkeep.threads import current_cancellation
 
 WAIT_SECONDS = 60.0
@@ -81,6 +82,7 @@ class Pool(Generic[C]):
 
     def take(self, deadline: float) -> Slot[C]:
         """Wait for a connection until `deadline`, or until the current task is cancelled."""
+        pace()
         thread = threading.get_ident()
         slot = self._wait_for_slot(deadline)
         slot.thread = thread

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from threadkeep import pacing
 from threadkeep.db import Tx
 from threadkeep.errors import EmbedderMismatchError
 from threadkeep.knowledge import documents, project_files
@@ -36,6 +37,7 @@ class Writer:
         if draft.body is None and not _is_current(draft, stored):
             draft.body = make_body(draft, self._limit)
 
+    @pacing.bulk()
     def save(self, drafts: Sequence[Draft]) -> list[Receipt]:
         """Store drafts of different names in one transaction."""
         names = [draft.name for draft in drafts]
@@ -54,7 +56,7 @@ class Writer:
                     chunks += documents.chunk_items(new, draft, draft.body, at)
             if not changes and all(_is_recorded(draft, seen[draft.name]) for draft in drafts):
                 return [seen[name].receipt("unchanged") for name in names]
-            prepared = items.prepare(chunks)
+            prepared = items.prepare(pacing.paced(chunks))
             with self.index.db.write() as tx:
                 documents.lock(tx, self.scope)
                 if receipts := self._replay(tx, drafts):

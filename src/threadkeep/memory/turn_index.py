@@ -18,7 +18,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from threadkeep import limits
+from threadkeep import limits, pacing
 from threadkeep.db import Database, Row, Tx, marks
 from threadkeep.db.base import Query
 from threadkeep.db.views import ENTRIES, SESSIONS
@@ -175,9 +175,10 @@ def _offered(tx: Tx, head: Head) -> tuple[Ranges, set[tuple[int, int]]]:
     return offered, {row[:2] for row in rows}
 
 
-# Entries and bytes in one transaction: with no deadline, and with one.
-_LARGE_BATCH = 4_000, 4 * limits.MB
+# Entries and bytes in one transaction: with no deadline, with one, and beside other calls.
+_LARGE_BATCH = 1_000, 1 * limits.MB
 _SMALL_BATCH = 200, 64 * limits.KB
+_SHARED_BATCH = 50, 32 * limits.KB
 # A larger message could overrun a deadline by itself.
 HEAVY_BYTES = 512 * limits.KB
 
@@ -270,27 +271,34 @@ def catch_up(db: Database, scope: Scope, lags: list[Lag], wait: float | None = N
     if reshaped := [lag for lag in lags if lag.reshaped]:
         _reshape(db, scope, reshaped)
     queue, heavy = deque(lags), list[Lag]()
-    while queue:
+    if deadline is None:
+        _index_all(db, scope, queue, _LARGE_BATCH)
+    while queue and deadline is not None:
         current_cancellation().check()
-        if deadline is None:
-            _index_batch(db, scope, queue, _LARGE_BATCH)
-        else:
-            _index_batch(db, scope, queue, _SMALL_BATCH, heavy)
-            if time.monotonic() > deadline:
-                break
+        _index_batch(db, scope, queue, _SMALL_BATCH, heavy)
+        if time.monotonic() > deadline:
+            break
     if left := [*heavy, *queue]:
         _finish_later(db, scope, left)
     return not left
+
+
+def _index_all(db: Database, scope: Scope, queue: deque[Lag], bounds: tuple[int, int]) -> None:
+    """The first batch is small, as it is not yet known whether other calls are about."""
+    with pacing.bulk():
+        batch = _SMALL_BATCH
+        while queue:
+            current_cancellation().check()
+            _index_batch(db, scope, queue, batch)
+            batch = _SHARED_BATCH if pacing.has_company() else bounds
 
 
 def _finish_later(db: Database, scope: Scope, lags: list[Lag]) -> None:
     job = (db, scope, None if scope.user else tuple(sorted(lag.session for lag in lags)))
 
     def finish() -> None:
-        queue = deque(lags)
         with suppress(StorageError):  # The store has closed. The next search carries on.
-            while queue:
-                _index_batch(db, scope, queue, _SMALL_BATCH)
+            _index_all(db, scope, deque(lags), _SMALL_BATCH)
 
     if job not in _in_background:
         _in_background.add(job)
@@ -348,10 +356,10 @@ def _index_batch(
 def _prepare(
     scope: Scope, piece: _Piece, spoken: dict[int, Message]
 ) -> dict[Collection, list[items.Prepared]]:
-    found = {collection_of(scope, piece.lag.session): items.prepare(_turns(spoken))}
+    found = {collection_of(scope, piece.lag.session): items.prepare(pacing.paced(_turns(spoken)))}
     if scope.user:
         statements = statement_items(spoken, spoken_in(piece.earlier))
-        found[statements_of(scope)] = items.prepare(statements)
+        found[statements_of(scope)] = items.prepare(pacing.paced(statements))
     return found
 
 

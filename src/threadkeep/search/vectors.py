@@ -6,12 +6,13 @@ The vectors stored so far are the only record of progress, so any crash can be r
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
+from threadkeep import pacing
 from threadkeep.db import Database, Row, Tx, marks
 from threadkeep.db.views import ENTRIES
 from threadkeep.errors import ConflictError, EmbedderError, EmbedderMismatchError
@@ -150,6 +151,8 @@ Progress: TypeAlias = Callable[[int, int], object]
 _log = logging.getLogger("threadkeep.search")
 
 _LARGEST_BATCH = 2048
+# The most in one commit beside other calls. A turn may be waiting for a backlog within this.
+_SHARED_BATCH = 256
 _BATCH_SECONDS = 0.25
 # A text that the embedder refuses is tried again until this many revisions have followed it.
 _RETRIED_REVISIONS = 10_000
@@ -188,9 +191,15 @@ class Fill:
 
     def run(self, advance: Callable[[int], object] | None = None) -> None:
         """Raises EmbedderError at once if the embedder is down, or last if it refused a text."""
+        backlog = self._head.revision - self._head.filled_in(self._space)
+        with pacing.bulk() if backlog > _SHARED_BATCH else nullcontext():
+            self._run(advance)
+
+    def _run(self, advance: Callable[[int], object] | None) -> None:
         after, size = self._head.filled_in(self._space), min(self._embedder.batch_size, 256)
         while after < self._head.revision:
             current_cancellation().check()
+            size = min(size, _SHARED_BATCH) if pacing.has_company() else size
             began, upto = time.monotonic(), min(after + size, self._head.revision)
             space = self._space.id if self._space else 0
             with self._db.read() as tx:
@@ -215,7 +224,11 @@ class Fill:
         """The vector for each digest. Only texts that the collection has no vector for are sent."""
         vectors = {digest: twin for _, digest, twin, *_ in batch if twin is not None}
         sources = {row[1]: row[3:] for row in batch if row[1] not in vectors}
-        texts = {digest: cut for digest, source in sources.items() if (cut := texts_of(source))}
+        texts = {
+            digest: cut
+            for digest, source in pacing.paced(sources.items())
+            if (cut := texts_of(source))
+        }
         if not texts:
             return vectors
         try:

@@ -1,5 +1,6 @@
 """Builds a large collection's mirror, a block at a time, so that it can be resumed."""
 
+from threadkeep import pacing
 from threadkeep.db import Database
 from threadkeep.search import heads, scan
 from threadkeep.search.heads import Head
@@ -11,6 +12,7 @@ from threadkeep.search.sketches import centre_of
 from threadkeep.threads import current_cancellation
 
 
+@pacing.bulk()
 def build(db: Database, collection: Collection) -> None:
     with db.read() as tx:
         if (head := heads.find(tx, collection)) is None:
