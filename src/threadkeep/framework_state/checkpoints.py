@@ -49,36 +49,31 @@ class Checkpoint(Struct, Generic[V], frozen=True):
     """Each with its task, ordered by path, task and number."""
 
 
+class NewCheckpoint(Struct, frozen=True):
+    """`replayed` names the channels whose state is not stored, but made from their writes."""
+
+    checkpoint: Checkpoint[NewValue]
+    run: str | None
+    replayed: Collection[str]
+
+
+class Restored(Struct, frozen=True):
+    """A checkpoint from another store, with its tasks' writes and the time of its making."""
+
+    new: NewCheckpoint
+    writes: Sequence[tuple[str, Write[NewValue]]]
+    at: int | None
+
+
 _Body = tuple[bytes, dict[str, StoredValue]]
 _encode = msgspec.msgpack.Encoder().encode
 _decode_body = msgspec.msgpack.Decoder(_Body).decode
 _decode_write = msgspec.msgpack.Decoder(Write[StoredValue]).decode
 
 
-def put(
-    db: Database,
-    key: SessionKey,
-    new: Checkpoint[NewValue],
-    run: str | None,
-    replayed: Collection[str],
-) -> None:
-    """`replayed` names the channels whose state is not stored, but made from their writes."""
+def put(db: Database, key: SessionKey, new: NewCheckpoint) -> None:
     with db.write() as tx:
-        head, writer = _lock(tx, key, new.space, new.parent)
-        if replayed and new.parent:
-            applied = _writes(tx, head, new.space, [new.parent])[new.parent]
-            writer.say(write.value for _, write in applied if write.channel in replayed)
-        # What was said goes first, so that the other values find it in the log.
-        order = sorted(new.values, key=lambda name: not new.values[name].said)
-        stored = dict.fromkeys(new.values) | {n: writer.store(new.values[n]) for n in order}
-        body = _encode((new.header, stored))
-        tx.run(
-            f"INSERT INTO tk_checkpoints (session, {_COLUMNS['tk_checkpoints']}) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, space, name) DO UPDATE SET "
-            "parent = excluded.parent, run_name = excluded.run_name, "
-            "metadata = excluded.metadata, body = excluded.body",
-            (head.id, new.space, new.name, new.parent, run, new.metadata, body),
-        )
+        _put(tx, _lock(tx, key), new, tx.now)
 
 
 def put_writes(
@@ -90,20 +85,76 @@ def put_writes(
     writes: Sequence[Write[NewValue]],
 ) -> None:
     with db.write() as tx:
-        head, writer = _lock(tx, key, space, checkpoint)
-        stored = [Write(w.number, w.path, w.channel, writer.store(w.value)) for w in writes]
-        tx.many(
-            f"INSERT INTO tk_checkpoint_writes (session, {_COLUMNS['tk_checkpoint_writes']}) "
-            "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (session, space, checkpoint, task, number) "
-            "DO UPDATE SET body = excluded.body WHERE excluded.number < 0",
-            [(head.id, space, checkpoint, task, write.number, _encode(write)) for write in stored],
-        )
+        _put_writes(tx, _lock(tx, key), space, checkpoint, [(task, w) for w in writes], tx.now)
 
 
-def _lock(tx: Tx, key: SessionKey, space: str, near: str | None) -> tuple[Head, values.Writer]:
+def restore(db: Database, key: SessionKey, steps: Sequence[Restored]) -> int:
+    """Store checkpoints, oldest first, and return how many messages the log gained."""
+    with db.write() as tx:
+        head = _lock(tx, key)
+        revision, created, updated = head.revision, head.created_at, head.updated_at
+        held = names(tx, head)
+        for step in steps:
+            at, new = step.at or tx.now, step.new.checkpoint
+            if (new.space, new.name) not in held:
+                _put(tx, head, step.new, at)
+            _put_writes(tx, head, new.space, new.name, step.writes, at)
+        began, ended = (step.at or tx.now for step in (steps[0], steps[-1]))
+        ended = max(updated, ended) if held else ended
+        heads.update(tx, head, created_at=min(created, began), updated_at=ended)
+        return head.revision - revision
+
+
+def names(tx: Tx, head: Head) -> set[tuple[str, str]]:
+    """The space and name of each of a session's checkpoints."""
+    rows = tx.all("SELECT space, name FROM tk_checkpoints WHERE session = ?", (head.id,))
+    return {(space, name) for space, name in rows}
+
+
+def _lock(tx: Tx, key: SessionKey) -> Head:
     head = heads.lock(tx, key)
     head.check_writable()
+    return head
 
+
+def _put(tx: Tx, head: Head, given: NewCheckpoint, at: int) -> None:
+    new = given.checkpoint
+    writer = _writer(tx, head, new.space, new.parent, at)
+    if given.replayed and new.parent:
+        applied = _writes(tx, head, new.space, [new.parent])[new.parent]
+        writer.say(write.value for _, write in applied if write.channel in given.replayed)
+    # What was said goes first, so that the other values find it in the log.
+    order = sorted(new.values, key=lambda name: not new.values[name].said)
+    stored = dict.fromkeys(new.values) | {n: writer.store(new.values[n]) for n in order}
+    body = _encode((new.header, stored))
+    tx.run(
+        f"INSERT INTO tk_checkpoints (session, {_COLUMNS['tk_checkpoints']}) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, space, name) DO UPDATE SET "
+        "parent = excluded.parent, run_name = excluded.run_name, "
+        "metadata = excluded.metadata, body = excluded.body",
+        (head.id, new.space, new.name, new.parent, given.run, new.metadata, body),
+    )
+
+
+def _put_writes(
+    tx: Tx,
+    head: Head,
+    space: str,
+    checkpoint: str,
+    writes: Sequence[tuple[str, Write[NewValue]]],
+    at: int,
+) -> None:
+    writer = _writer(tx, head, space, checkpoint, at)
+    stored = [(t, Write(w.number, w.path, w.channel, writer.store(w.value))) for t, w in writes]
+    tx.many(
+        f"INSERT INTO tk_checkpoint_writes (session, {_COLUMNS['tk_checkpoint_writes']}) "
+        "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (session, space, checkpoint, task, number) "
+        "DO UPDATE SET body = excluded.body WHERE excluded.number < 0",
+        [(head.id, space, checkpoint, task, w.number, _encode(w)) for task, w in stored],
+    )
+
+
+def _writer(tx: Tx, head: Head, space: str, near: str | None, at: int) -> values.Writer:
     def earlier() -> Iterable[StoredValue]:
         # A new subgraph starts with the messages of the graph around it.
         for where, name in ((space, near), ("", None)):
@@ -116,7 +167,7 @@ def _lock(tx: Tx, key: SessionKey, space: str, near: str | None) -> tuple[Head, 
                 return _decode_body(body)[1].values()
         return ()
 
-    return head, values.Writer(tx, head, earlier)
+    return values.Writer(tx, head, earlier, at)
 
 
 def scan(

@@ -77,10 +77,13 @@ class StoredValue(Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class Writer:
-    """Stores values in a locked session. `earlier` gives values that new lists may extend."""
+    """Stores values in a locked session. `earlier` gives values that new lists may extend.
 
-    def __init__(self, tx: Tx, head: Head, earlier: Callable[[], Iterable[StoredValue]]) -> None:
-        self._tx, self._head, self._earlier = tx, head, earlier
+    New messages are dated `at`.
+    """
+
+    def __init__(self, tx: Tx, head: Head, earlier: Callable[[], Iterable[StoredValue]], at: int) -> None:
+        self._tx, self._head, self._earlier, self._at = tx, head, earlier, at
         self._prefixes: list[StoredList] | None = None
 
     def store(self, value: NewValue) -> StoredValue:
@@ -115,13 +118,13 @@ class Writer:
             position, data = known.get(key, (None, None))
             # Messages without ids can be equal. One that follows its twin was said again.
             if said and (position is None or _covers(prefix.pieces, position)):
-                logged.append(data or encode_message(new.message(index), self._tx.now))
+                logged.append(data or encode_message(new.message(index), self._at))
                 position = self._head.revision + len(logged)
                 known[key] = position, None
                 rows.append((key, position, None))
             elif key not in known:
                 known[key] = None, None
-                rows.append((key, None, encode_message(new.message(index), self._tx.now)))
+                rows.append((key, None, encode_message(new.message(index), self._at)))
             if position is None:
                 pieces.append(key)
             elif pieces and isinstance(last := pieces[-1], tuple) and last[1] == position - 1:

@@ -27,7 +27,7 @@ from threadkeep.errors import ConfigError, ConflictError, InvalidInputError
 from threadkeep.framework_state import checkpoints
 from threadkeep.framework_state.values import Value
 from threadkeep.integrations.langgraph.users import Users, has_context_user
-from threadkeep.integrations.langgraph.values import pack, unpack
+from threadkeep.integrations.langgraph.values import pack_checkpoint, pack_write, unpack
 from threadkeep.scope import SessionKey, check_id
 from threadkeep.store.app import Store
 from threadkeep.store.session import Session
@@ -111,20 +111,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         key, space = self._place(config)
         metadata = get_checkpoint_metadata(config, metadata)
-        new = checkpoints.Checkpoint(
-            space,
-            check_id(checkpoint["id"], "checkpoint id"),
-            get_checkpoint_id(config) or None,
-            self._dumps(metadata),
-            self._dumps({**checkpoint, "id": None, "channel_values": None}),
-            {
-                channel: pack(value, self.serde, said=not channel.startswith("__"))
-                for channel, value in checkpoint["channel_values"].items()
-            },
-        )
-        run = check_id(str(metadata["run_id"]), "run id") if metadata.get("run_id") else None
-        checkpoints.put(self._db, key, new, run, metadata.get("counters_since_delta_snapshot", ()))
-        return _config(key, space, new.name)
+        new = pack_checkpoint(space, get_checkpoint_id(config), checkpoint, metadata, self.serde)
+        checkpoints.put(self._db, key, new)
+        return _config(key, space, new.checkpoint.name)
 
     def put_writes(
         self,
@@ -135,12 +124,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     ) -> None:
         key, space = self._place(config)
         packed = [
-            checkpoints.Write(
-                WRITES_IDX_MAP.get(channel, number),
-                task_path,
-                channel,
-                pack(value, self.serde, said=False),
-            )
+            pack_write(WRITES_IDX_MAP.get(channel, number), task_path, channel, value, self.serde)
             for number, (channel, value) in enumerate(writes)
         ]
         name = check_id(str(config["configurable"]["checkpoint_id"]), "checkpoint id")
@@ -276,9 +260,6 @@ class Checkpointer(BaseCheckpointSaver[int]):
             _config(key, found.space, found.parent) if found.parent else None,
             [(task, w.channel, unpack(w.value, self.serde)) for task, w in found.writes],
         )
-
-    def _dumps(self, value: object) -> bytes:
-        return msgspec.msgpack.encode(self.serde.dumps_typed(value))
 
     def _loads(self, data: bytes) -> Any:
         return self.serde.loads_typed(msgspec.msgpack.decode(data, type=tuple[str, bytes]))

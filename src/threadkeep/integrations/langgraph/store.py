@@ -133,12 +133,8 @@ class MemoryStore(BaseStore):
             return Change(op.namespace, op.key, None)
         value = clean_json(dict(op.value), "The value")
         paths = self._fields if op.index is None else op.index or ()
-        if paths is None:
-            texts = list(_strings(value))
-        else:
-            texts = [text for path in paths for text in get_text_at_path(value, path)]
         lifetime = None if op.ttl is None else round(check_seconds(op.ttl * 60, "ttl") * 1e6)
-        return Change(op.namespace, op.key, value, "\n".join(texts), lifetime)
+        return Change(op.namespace, op.key, value, searchable_text(value, paths), lifetime)
 
     def _get(self, op: GetOp, user: str | None) -> Item | None:
         shelf = self._shelf(self._owner(op.namespace, user))
@@ -179,6 +175,13 @@ class MemoryStore(BaseStore):
             and all(_fits(namespace, condition) for condition in op.match_conditions or ())
         }
         return sorted(found)[op.offset : op.offset + op.limit]
+
+
+def searchable_text(value: dict[str, Json], paths: Sequence[str] | None) -> str:
+    """The texts at these paths of an item's value, or all its strings."""
+    if paths is None:
+        return "\n".join(_strings(value))
+    return "\n".join(text for path in paths for text in get_text_at_path(value, path))
 
 
 def _place(op: Op) -> tuple[Namespace, str | None]:

@@ -1,15 +1,18 @@
 """Takes the messages out of a channel's value for storage, and puts them back."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgspec
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Overwrite, Send
 
+from threadkeep.framework_state.checkpoints import Checkpoint, NewCheckpoint, Write
 from threadkeep.framework_state.values import NewList, NewValue, Value
 from threadkeep.integrations.langgraph import messages
+from threadkeep.scope import check_id
 
 _HOLE = "__threadkeep_messages__"
 # The commonest value is a list of messages and nothing else, which needs no serialiser.
@@ -17,6 +20,37 @@ _ONLY_MESSAGES = "threadkeep-messages"
 # Deep enough for a list of `Send`s, each with a tool call and the whole state.
 _DEPTH = 5
 _SCALARS = frozenset((str, int, float, bool, type(None)))
+
+
+def pack_checkpoint(
+    space: str,
+    parent: str | None,
+    checkpoint: Mapping[str, Any],
+    metadata: Mapping[str, Any],
+    serde: SerializerProtocol,
+) -> NewCheckpoint:
+    def dumps(value: object) -> bytes:
+        return msgspec.msgpack.encode(serde.dumps_typed(value))
+
+    packed = Checkpoint(
+        space,
+        check_id(checkpoint["id"], "checkpoint id"),
+        parent or None,
+        dumps(metadata),
+        dumps({**checkpoint, "id": None, "channel_values": None}),
+        {
+            channel: pack(value, serde, said=not channel.startswith("__"))
+            for channel, value in checkpoint["channel_values"].items()
+        },
+    )
+    run = check_id(str(metadata["run_id"]), "run id") if metadata.get("run_id") else None
+    return NewCheckpoint(packed, run, metadata.get("counters_since_delta_snapshot", ()))
+
+
+def pack_write(
+    number: int, path: str, channel: str, value: Any, serde: SerializerProtocol
+) -> Write[NewValue]:
+    return Write(number, path, channel, pack(value, serde, said=False))
 
 
 def pack(value: Any, serde: SerializerProtocol, *, said: bool) -> NewValue:

@@ -11,8 +11,8 @@ from pathlib import Path
 from threadkeep.db import Row
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import Message
-from threadkeep.sessions.formats import responses
-from threadkeep.sessions.formats.transcript import Found, Transcript, naming, read_time
+from threadkeep.sessions.formats import databases, responses
+from threadkeep.sessions.formats.transcript import Found, Transcript, naming, read_time, unknown_format
 
 # The SDK lets people rename its tables, so they are known by their columns.
 _MESSAGE_TABLES = """
@@ -27,44 +27,21 @@ _BRANCHED = """
 """
 
 
-def is_database(path: Path) -> bool:
-    """SQLite is asked, because opening the file any other way drops this process's locks on it."""
-    try:
-        with closing(_connect(path)) as connection:
-            return bool(connection.execute("PRAGMA schema_version").fetchone()[0])
-    except sqlite3.Error as error:
-        return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
-
-
 def read(path: Path, progress: Callable[[int, int], object]) -> Iterator[Found]:
-    try:
-        with closing(_connect(path)) as connection:
-            connection.execute("BEGIN")
-            tables = [name.decode() for (name,) in connection.execute(_MESSAGE_TABLES)]
-            if not tables:
-                raise InvalidInputError(
-                    f"{path} is a SQLite file, but holds no sessions of the OpenAI Agents SDK. "
-                    "To move a Threadkeep database, use `copy`."
-                )
-            queries = [_query(connection, table) for table in tables]
-            counts = (connection.execute(f"SELECT count(*) FROM ({sql})") for sql in queries)
-            done, total = 0, sum(count.fetchone()[0] for count in counts)
-            for sql in queries:
-                for key, group in groupby(connection.execute(sql), lambda row: row[:2]):
-                    rows = list(group)
-                    yield _transcript(path, key, rows)
-                    progress(done := done + len(rows), total)
-    except (sqlite3.Error, UnicodeError) as error:
-        raise InvalidInputError(f"Cannot read {path}: {error}.") from error
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    # Reading a file in WAL mode needs side files, which a read-only folder cannot take.
-    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    uri = f"{path.resolve().as_uri()}?mode=ro&immutable={frozen:d}"
-    connection = sqlite3.connect(uri, uri=True, isolation_level=None)
-    connection.text_factory = bytes
-    return connection
+    with databases.snapshot(path) as connection:
+        tables = [name.decode() for (name,) in connection.execute(_MESSAGE_TABLES)]
+        if not tables:
+            raise unknown_format(
+                path, "it is a SQLite file with other tables. To move a Threadkeep database, use `copy`"
+            )
+        queries = [_query(connection, table) for table in tables]
+        counts = (connection.execute(f"SELECT count(*) FROM ({sql})") for sql in queries)
+        done, total = 0, sum(count.fetchone()[0] for count in counts)
+        for sql in queries:
+            for key, group in groupby(connection.execute(sql), lambda row: row[:2]):
+                rows = list(group)
+                yield _transcript(path, key, rows)
+                progress(done := done + len(rows), total)
 
 
 def _query(connection: sqlite3.Connection, table: str) -> str:

@@ -19,7 +19,9 @@ import msgspec
 from threadkeep.arguments import checked
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import File, Message, Opaque, Part, Role, Text, ToolCall, ToolResult
+from threadkeep.sessions.formats import anthropic
 from threadkeep.sessions.formats.carried import arguments_text
+from threadkeep.sessions.formats.sdk_objects import each_message, fields_of
 from threadkeep.values import Json, clean_json
 
 _SOURCE = "openai_list"
@@ -39,15 +41,13 @@ _Edit: TypeAlias = list[Json]
 @checked
 def from_openai(items: Iterable[object]) -> list[Message]:
     """Messages for a list such as `[{"role": "user", "content": "Hello"}]`."""
-    if isinstance(items, str | bytes | dict) or not isinstance(items, Iterable):
-        raise InvalidInputError(f"Expected a list of messages, not {type(items).__name__}.")
-    messages = []
-    for number, item in enumerate(items, 1):
-        try:
-            messages.append(to_message(item))
-        except InvalidInputError as error:
-            raise type(error)(f"Message {number}: {error}") from error
-    return messages
+    return list(each_message(items, _from_openai))
+
+
+def _from_openai(item: object) -> Message:
+    if anthropic.has_own_blocks(fields := fields_of(item)):
+        raise InvalidInputError("It has Anthropic's blocks. Use from_anthropic.")
+    return to_message(fields)
 
 
 @checked
@@ -68,11 +68,7 @@ def to_message(
     item: object, at: datetime | None = None, metadata: dict[str, Json] | None = None
 ) -> Message:
     """The message for one item of a list: a dict, or the SDK's own object."""
-    if dump := getattr(item, "model_dump", None):
-        item = dump(mode="json", exclude_unset=True)
-    if not isinstance(item, dict):
-        raise InvalidInputError(f"A message must be an object, not {type(item).__name__}.")
-    fields: dict[str, Json] = clean_json(item, "The message")
+    fields = fields_of(item)
     if "role" not in fields:
         raise InvalidInputError("The message has no `role`.")
     if (role := _ROLES.get(str(fields["role"]).strip().lower())) is None:

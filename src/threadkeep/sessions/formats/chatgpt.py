@@ -1,6 +1,9 @@
 """A conversation of ChatGPT's data export: a tree, of which one branch is on screen."""
 
+import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
@@ -13,6 +16,8 @@ from threadkeep.values import Json
 
 _SOURCE = "chatgpt"
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+# Citations and widgets, in private characters or in the older brackets, and stray parts of them.
+MARKER = re.compile("[ ]?(?:\ue200[^\ue200\ue201]*\ue201|【[\\d:]+†[^【】]*】)|[\ue200-\ue206]")
 
 
 class _Author(Struct):
@@ -102,8 +107,43 @@ def _to_message(source: _Message, at: datetime | None) -> Message | None:
     )
     # ChatGPT's own tool traffic and hidden context are kept, but never sent or recalled.
     parts = list(_parts(content)) if shown else [Opaque(_SOURCE, content)]
+    if role == "assistant":
+        parts = [Text(_readable(p.text, details)) if isinstance(p, Text) else p for p in parts]
     metadata = {"model": details["model_slug"]} if details.get("model_slug") else None
     return Message(role, "", parts, source.author.name, at, metadata)
+
+
+def _readable(text: str, details: dict[str, Json]) -> str:
+    """An answer with each marker made into its link or its words, or else dropped."""
+    shown: dict[str, str] = {}
+    for name in ("citations", "content_references"):
+        for reference in details[name] if isinstance(details.get(name), list) else ():
+            match reference:
+                case {"matched_text": str(marker), "alt": str(alt)}:
+                    shown[marker] = MARKER.sub("", alt)
+                case {"start_ix": int(start), "end_ix": int(end), "metadata": {"url": str(url), **rest}}:
+                    shown[text[start:end]] = f"([{rest.get('title') or url}]({url}))"
+
+    def replace(found: re.Match[str]) -> str:
+        marker = found[0].lstrip(" ")
+        words = shown.get(marker) or _words_of(marker)
+        return words and found[0].removesuffix(marker) + words
+
+    return MARKER.sub(replace, text)
+
+
+def _words_of(marker: str) -> str:
+    """Some markers stand for words of the sentence, such as a name."""
+    match marker.strip("\ue200\ue201").split("\ue202"):
+        case ["entity" | "product_entity", data, *_]:
+            with suppress(ValueError, LookupError, TypeError, RecursionError):
+                return str(json.loads(data)[1])
+            return data
+        case ["url", title, url] if url.startswith("http"):
+            return f"[{title}]({url})"
+        case ["url" | "link_title" | "video", title, *_]:
+            return title
+    return ""
 
 
 def _parts(content: dict[str, Json]) -> Iterator[Part]:

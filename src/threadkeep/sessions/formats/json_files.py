@@ -11,12 +11,14 @@ import msgspec
 
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import Message
-from threadkeep.sessions.formats import chat, chatgpt, responses, saved
-from threadkeep.sessions.formats.transcript import Found, Transcript, naming, read_time
+from threadkeep.sessions.formats import anthropic, chat, chatgpt, claude, mem0, responses, saved
+from threadkeep.sessions.formats.transcript import Found, Transcript, naming, read_time, unknown_format
 from threadkeep.values import Json
 
 _SESSION_KEYS = ("session_id", "conversation_id", "thread_id", "chat_id", "session")
 _TIME_KEYS = ("at", "timestamp", "created_at", "create_time", "created", "time", "ts", "date")
+
+_CONVERSATIONS = {"mapping", "chat_messages", "messages"}
 
 _SPACE = re.compile(r"[\s\ufeff]*")  # Joining files leaves byte order marks between records.
 _decode = json.JSONDecoder().raw_decode
@@ -29,6 +31,8 @@ def read(data: bytes, label: str, progress: Callable[[int, int], object]) -> Ite
     """
     text = _text(data, label)
     del data
+    if (start := text.lstrip("\ufeff \t\r\n")[:1]) and start not in "[{":
+        raise unknown_format(label, "it is not JSON, a zip or a SQLite file")
     stem = PurePath(label).stem
     loose: dict[tuple[str | None, str], Transcript] = {}
     last_users: dict[str, str] = {}
@@ -36,12 +40,12 @@ def read(data: bytes, label: str, progress: Callable[[int, int], object]) -> Ite
         where = f"{label}, {place}"
         if isinstance(record, list):
             record = {"messages": record}
-        if (
-            isinstance(record, dict)
-            and "role" not in record
-            and record.keys() & {"mapping", "messages"}
-        ):
+        if (memories := mem0.memories_in(record)) is not None:
+            yield from _notes(memories, where)
+        elif isinstance(record, dict) and "role" not in record and record.keys() & _CONVERSATIONS:
             yield _conversation(record, where, stem if number == 1 else f"{stem}-{number}")
+        elif number == 1 and isinstance(record, dict) and not _is_message(record):
+            raise unknown_format(where, f"it has no `role`, and its fields are {[*record]!r:.200}")
         else:
             with naming(where):
                 unnamed = stem if array <= 1 else f"{stem}-{array}"
@@ -70,6 +74,8 @@ def _text(data: bytes, label: str) -> str:
     try:
         return data.decode(json.detect_encoding(data), "surrogatepass")
     except UnicodeDecodeError as error:
+        if data.lstrip()[:1] not in (b"[", b"{", b"\xef", b"\xff", b"\xfe"):
+            raise unknown_format(label, "it is not JSON, a zip or a SQLite file") from error
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidInputError(
             f"Cannot read {label}, line {line}: it is not in UTF-8, as JSON must be. "
@@ -120,6 +126,27 @@ def _records(text: str, label: str) -> Iterator[tuple[str, int, Json, int]]:
         offset = skip(offset + 1)
 
 
+def _notes(memories: list[Json], where: str) -> Iterator[Found]:
+    for number, memory in enumerate(memories, 1):
+        place = f"{where}, memory {number}" if len(memories) > 1 else where
+        try:
+            with naming(place):
+                note = mem0.to_note(memory, place)
+        except InvalidInputError as error:
+            yield error
+        else:
+            yield note
+
+
+def _is_message(fields: dict[str, Json]) -> bool:
+    return _key(fields, ("role",)) is not None or _is_responses_item(fields)
+
+
+def _is_responses_item(fields: dict[str, Json]) -> bool:
+    kind = str(fields.get("type"))
+    return kind == "reasoning" or kind.endswith(("_call", "_call_output"))
+
+
 def _conversation(record: dict[str, Json], where: str, unnamed: str) -> Found:
     if isinstance(record.get("title"), str):
         where += f" ({record['title']!r:.80})"
@@ -129,6 +156,8 @@ def _conversation(record: dict[str, Json], where: str, unnamed: str) -> Found:
                 return _saved(record, where)
             if "mapping" in record:
                 return chatgpt.to_transcript(record, where)
+            if "chat_messages" in record:
+                return claude.to_transcript(record, where)
             return _listed(record, where, unnamed)
     except InvalidInputError as error:
         return error
@@ -203,9 +232,10 @@ def _add(messages: list[Message], item: Json, began: datetime | None) -> None:
         metadata = None
     names = {_key(item, ("role",)): "role", _key(item, ("content", "text", "message")): "content"}
     fields = {names.get(key, key): value for key, value in item.items() if key not in envelope}
-    kind = str(fields.get("type"))
-    if "role" not in fields and (kind == "reasoning" or kind.endswith(("_call", "_call_output"))):
+    if "role" not in fields and _is_responses_item(fields):
         messages.append(responses.to_message(fields, at))
+    elif anthropic.has_own_blocks(fields):
+        messages += anthropic.to_messages(fields, at, metadata)
     else:
         messages.append(chat.to_message(fields, at, metadata))
 

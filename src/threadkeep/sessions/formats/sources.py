@@ -1,36 +1,46 @@
 """Recognises a file of conversations by its content, and picks its reader."""
 
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
 
 from threadkeep import limits
 from threadkeep.errors import InvalidInputError, NotFoundError
-from threadkeep.sessions.formats import agents_db, json_files
-from threadkeep.sessions.formats.transcript import Found
+from threadkeep.sessions.formats import agents_db, databases, json_files
+from threadkeep.sessions.formats.transcript import Found, Skipped, unknown_format
 
 # A large ChatGPT export is cut into numbered files.
-_CHATGPT_FILE = re.compile(r"(.*/)?conversations(-\d+)?\.json", re.IGNORECASE)
+_CONVERSATIONS = re.compile(r"(.*/)?conversations(-\d+)?\.json", re.IGNORECASE)
+# OpenAI's privacy portal puts the export's zips inside another.
+_INNER_ZIP = re.compile(r"(.*/)?(?!\._)[^/]*conversations[^/]*\.zip", re.IGNORECASE)
+_NOT_IMPORTED = re.compile(r"(.*/)?(memories|projects)\.json", re.IGNORECASE)
+
+
+class _Member(NamedTuple):
+    """A file of an export."""
+
+    label: str
+    size: int
+    load: Callable[[], bytes]
 
 
 def read(path: Path, progress: Callable[[int, int], object]) -> Iterator[Found]:
-    """The conversations in a file, or in a ChatGPT export as a zip or a folder."""
-    with reading(path):
+    """What a file holds, or an export of ChatGPT or Claude as a zip or a folder."""
+    with reading(path), ExitStack() as opened:
         if path.is_dir():
-            names = _export_files(path, [file.name for file in path.iterdir()])
-            files = [(path / name).stat().st_size for name in names]
-            yield from _each(path, names, files, lambda name: (path / name).read_bytes(), progress)
-        elif path.is_file() and agents_db.is_database(path):
+            yield from _export(path, list(_in_folder(path, opened)), progress)
+        elif databases.is_database(path):
             yield from agents_db.read(path, progress)
         elif is_archive(path):
-            with zipfile.ZipFile(path) as archive:
-                names = _export_files(path, archive.namelist())
-                sizes = [archive.getinfo(name).file_size for name in names]
-                yield from _each(path, names, sizes, partial(read_member, archive), progress)
+            archive = opened.enter_context(zipfile.ZipFile(path))
+            yield from _export(path, list(_in_zip(archive, str(path), opened)), progress)
         else:
             limits.check(f"The file {path}", path.stat().st_size, limits.IMPORT_FILE_BYTES)
             yield from json_files.read(path.read_bytes(), str(path), progress)
@@ -38,7 +48,7 @@ def read(path: Path, progress: Callable[[int, int], object]) -> Iterator[Found]:
 
 def is_archive(path: Path) -> bool:
     """Whether it starts as a zip does, even if its end is missing."""
-    if not path.is_file() or agents_db.is_database(path):
+    if not path.is_file() or databases.is_database(path):
         return False
     with path.open("rb") as file:
         return file.read(4) in (b"PK\3\4", b"PK\5\6")
@@ -47,11 +57,15 @@ def is_archive(path: Path) -> bool:
 def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
     """Unpacks no more than the size that the archive states, which is checked first."""
     info = archive.getinfo(name)
-    limits.check(f"{name} in {archive.filename}", info.file_size, limits.IMPORT_FILE_BYTES)
+    with _open_member(archive, info) as member:
+        return member.read(info.file_size)
+
+
+def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    limits.check(f"{info.filename} in {archive.filename}", info.file_size, limits.IMPORT_FILE_BYTES)
     if info.flag_bits & 1:
         raise InvalidInputError(f"{archive.filename} needs a password. Unpack it first.")
-    with archive.open(info) as member:
-        return member.read(info.file_size)
+    return archive.open(info)
 
 
 @contextmanager
@@ -67,23 +81,46 @@ def reading(path: Path) -> Iterator[None]:
         raise InvalidInputError(f"The archive {path} is damaged or cut short: {error}.") from error
 
 
-def _export_files(path: Path, names: list[str]) -> list[str]:
-    if not (found := sorted(filter(_CHATGPT_FILE.fullmatch, names))):
-        raise InvalidInputError(f"{path} holds no conversations.json. Name the file to import.")
-    return found
+def _in_folder(path: Path, opened: ExitStack) -> Iterator[_Member]:
+    for file in [*path.iterdir(), *path.glob("*/*.zip")]:
+        if _INNER_ZIP.fullmatch(file.name):
+            yield from _in_zip(opened.enter_context(zipfile.ZipFile(file)), str(file), None)
+        elif file.is_file():
+            yield _Member(file.as_posix(), file.stat().st_size, file.read_bytes)
 
 
-def _each(
-    path: Path,
-    names: list[str],
-    sizes: list[int],
-    load: Callable[[str], bytes],
-    progress: Callable[[int, int], object],
+def _in_zip(archive: zipfile.ZipFile, label: str, opened: ExitStack | None) -> Iterator[_Member]:
+    """With `opened`, also the files of the zips in it, which are unpacked to temporary files."""
+    inner = [info for info in archive.infolist() if opened and _INNER_ZIP.fullmatch(info.filename)]
+    for info in archive.infolist():
+        load = partial(read_member, archive, info.filename)
+        yield _Member(f"{label}/{info.filename}", info.file_size, load)
+    # A zip that is worth the name does not shrink again, so this bounds what is unpacked.
+    room = limits.IMPORT_FILE_BYTES + sum(info.compress_size for info in inner)
+    limits.check(f"The zips in {label}", sum(info.file_size for info in inner), room)
+    for info in inner:
+        assert opened is not None
+        copy = opened.enter_context(TemporaryFile())
+        with _open_member(archive, info) as member:
+            shutil.copyfileobj(member, copy)
+        nested = opened.enter_context(zipfile.ZipFile(copy))
+        nested.filename = f"{label}/{info.filename}"
+        yield from _in_zip(nested, nested.filename, None)
+
+
+def _export(
+    path: Path, members: list[_Member], progress: Callable[[int, int], object]
 ) -> Iterator[Found]:
-    def report(before: int, size: int, done: int, total: int) -> None:
-        progress(before + size * done // total, sum(sizes))
+    files = sorted((m for m in members if _CONVERSATIONS.fullmatch(m.label)), key=lambda m: m.label)
+    if not files:
+        raise unknown_format(path, "it holds no conversations.json")
+    whole, before = sum(file.size for file in files), 0
 
-    for number, (name, size) in enumerate(zip(names, sizes, strict=True)):
-        limits.check(f"{name} in {path}", size, limits.IMPORT_FILE_BYTES)
-        part = partial(report, sum(sizes[:number]), size)
-        yield from json_files.read(load(name), f"{path}/{name}", part)
+    def report(before: int, size: int, done: int, total: int) -> None:
+        progress(before + size * done // total, whole)
+
+    for label, size, load in files:
+        limits.check(label, size, limits.IMPORT_FILE_BYTES)
+        yield from json_files.read(load(), label, partial(report, before, size))
+        before += size
+    yield from (Skipped(m.label) for m in members if _NOT_IMPORTED.fullmatch(m.label))

@@ -15,7 +15,7 @@ from threadkeep.messages import Message
 from threadkeep.sessions.formats.saved import SavedSession
 from threadkeep.values import Json, from_micros, to_utc
 
-Format: TypeAlias = Literal["session", "user", "chatgpt", "openai-agents", "messages"]
+Format: TypeAlias = Literal["session", "user", "chatgpt", "claude", "mem0", "openai-agents", "messages"]
 
 
 class Transcript(Struct, kw_only=True):
@@ -32,8 +32,36 @@ class Transcript(Struct, kw_only=True):
     saved: SavedSession | None = None
 
 
-Found: TypeAlias = Transcript | InvalidInputError
-"""A conversation, or why one cannot be read while the others still can."""
+class Note(Struct, kw_only=True):
+    """A fact that another product's model wrote down."""
+
+    format: Format
+    where: str
+    text: str
+    user: str | None
+    key: str | None
+    at: datetime | None
+    expires_at: datetime | None
+    category: str | None
+    metadata: dict[str, Json]
+
+
+class Skipped(Struct):
+    """A file of an export that has the user's data, but is not imported."""
+
+    name: str
+
+
+Found: TypeAlias = Transcript | Note | Skipped | InvalidInputError
+"""Something in a file, or why one thing cannot be read while the others still can."""
+
+
+def unknown_format(where: object, why: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"The format of {where} is unknown: {why}. The known ones are ChatGPT's and Claude's "
+        "exports, mem0's memories, the SQLite files of LangGraph and the OpenAI Agents SDK, "
+        "messages with `role` and `content` as JSON or JSON Lines, and Threadkeep's own exports."
+    )
 
 
 @contextmanager

@@ -12,19 +12,22 @@ from pathlib import Path
 from threadkeep import limits
 from threadkeep.db import Tx
 from threadkeep.errors import ConflictError, InvalidInputError
+from threadkeep.memory import facts
 from threadkeep.messages import Message, encode_message
 from threadkeep.runs import unsettled
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.sessions import forks, heads, log
-from threadkeep.sessions.formats import sources
-from threadkeep.sessions.formats.transcript import Transcript, naming
+from threadkeep.sessions.formats import chatgpt, databases, sources
+from threadkeep.sessions.formats.transcript import Note, Skipped, Transcript, naming
 from threadkeep.sessions.heads import Head
 from threadkeep.store.resources import Resources
 from threadkeep.store.transfer import restore, session_files
 from threadkeep.store.transfer.reports import ImportReport, Progress, reporter
+from threadkeep.threads import current_cancellation
 from threadkeep.values import encode_metadata, to_micros
 
 _MESSAGES_PER_COMMIT = 2_000
+_NOTES_PER_COMMIT = 200
 _ERRORS_SHOWN = 5
 
 
@@ -38,11 +41,22 @@ def import_file(
     source, report = Path(path).expanduser(), reporter(progress)
     if manifest := restore.read_manifest(source):
         return restore.restore_user(resources, scope, source, manifest, report)
+    if databases.is_langgraphs(source):
+        # Only LangGraph's own serialiser reads its file, so the reader lives with the adapter.
+        from threadkeep.integrations.langgraph.imports import DatabaseImport
+
+        threads = DatabaseImport(resources, scope, source, report)
+        threads.run()
+        return _finish(threads.report, threads.errors)
     importer = _Importer(resources, scope)
     try:
         for found in sources.read(source, report):
             if isinstance(found, Transcript):
                 importer.add(found)
+            elif isinstance(found, Note):
+                importer.add_note(found)
+            elif isinstance(found, Skipped):
+                importer.report.skipped.append(found.name)
             else:
                 importer.errors.append(found)
             if importer.mixed:
@@ -50,7 +64,20 @@ def import_file(
     except InvalidInputError as error:
         importer.errors.insert(0, error)
     importer.flush()
-    return importer.finish()
+    importer.save_notes()
+    return _finish(importer.report, importer.errors)
+
+
+def _finish(report: ImportReport, errors: Sequence[InvalidInputError]) -> ImportReport:
+    if not errors:
+        return report
+    lines = [str(error) for error in errors[:_ERRORS_SHOWN]]
+    if len(errors) > _ERRORS_SHOWN:
+        lines.append(f"{len(errors) - _ERRORS_SHOWN:,} more cannot be read either.")
+    if done := report.sessions + report.unchanged + report.facts:
+        kind = "memories" if report.format == "mem0" else "conversations"
+        lines.append(f"Other {kind} are imported ({done:,}). It is safe to repeat.")
+    raise type(errors[0])("\n".join(lines)) from errors[0]
 
 
 class _Pending:
@@ -67,9 +94,10 @@ class _Importer:
     def __init__(self, resources: Resources, scope: Scope) -> None:
         self._resources, self._scope = resources, scope
         self._pending: list[_Pending] = []
+        self._notes: dict[Scope, list[Note]] = {}
         self._size = 0
         self._named_user: str | None = None
-        self._report = ImportReport()
+        self.report = ImportReport()
         self.mixed = False
         """Whether several users' conversations were to go to one, which ends the import."""
         self.errors: list[InvalidInputError] = []
@@ -77,7 +105,7 @@ class _Importer:
             self._now = tx.now
 
     def add(self, transcript: Transcript) -> None:
-        self._report.format = transcript.format
+        self.report.format = transcript.format
         try:
             with naming(transcript.where):
                 pending = _Pending(transcript, self._owner(transcript.user), self._now)
@@ -91,6 +119,25 @@ class _Importer:
         if self._size >= _MESSAGES_PER_COMMIT:
             self.flush()
 
+    def add_note(self, note: Note) -> None:
+        self.report.format = note.format
+        try:
+            with naming(note.where):
+                if not (scope := self._owner(note.user)).user:
+                    raise InvalidInputError(
+                        "it has no `user_id`, so every user would recall it. Import it for one user"
+                    )
+        except InvalidInputError as error:
+            self.errors.append(error)
+            return
+        self._notes.setdefault(scope, []).append(note)
+
+    def save_notes(self) -> None:
+        for scope, notes in self._notes.items():
+            for start in range(0, len(notes), _NOTES_PER_COMMIT):
+                current_cancellation().check()
+                self._save_notes(scope, notes[start : start + _NOTES_PER_COMMIT])
+
     def flush(self) -> None:
         pending, self._pending, self._size = self._pending, [], 0
         if pending:
@@ -100,15 +147,23 @@ class _Importer:
                 for item in pending:
                     self._merge(tx, item)
 
-    def finish(self) -> ImportReport:
-        if not self.errors:
-            return self._report
-        lines = [str(error) for error in self.errors[:_ERRORS_SHOWN]]
-        if len(self.errors) > _ERRORS_SHOWN:
-            lines.append(f"{len(self.errors) - _ERRORS_SHOWN:,} more cannot be read either.")
-        if done := self._report.sessions + self._report.unchanged:
-            lines.append(f"Other conversations are imported ({done:,}). It is safe to repeat.")
-        raise type(self.errors[0])("\n".join(lines)) from self.errors[0]
+    def _save_notes(self, scope: Scope, notes: list[Note]) -> None:
+        """As a model's words they are unconfirmed, and they replace nothing that is confirmed."""
+        with self._resources.db.write() as tx:
+            editor = facts.Editor(tx, scope, "model")
+            for note in notes:
+                options: facts.FactOptions = {"key": note.key, "category": note.category}
+                options |= {"at": note.at, "expires_at": note.expires_at, "metadata": note.metadata}
+                try:
+                    with naming(note.where):
+                        fields = facts.checked(tx, scope, note.text, options)
+                except InvalidInputError as error:
+                    self.errors.append(error)
+                    continue
+                if editor.propose(fields, confirmed=False, recalled=True):
+                    self.report.facts += 1
+                else:
+                    self.report.unchanged += 1
 
     def _owner(self, named: str | None) -> Scope:
         if named is None:
@@ -118,6 +173,7 @@ class _Importer:
         self._named_user = self._named_user or named
         if named != self._named_user:
             self._pending.clear()
+            self._notes.clear()
             self.mixed = True
             raise InvalidInputError(
                 f"it belongs to {named!r}, and earlier ones to {self._named_user!r}. Import the "
@@ -133,8 +189,8 @@ class _Importer:
             head = heads.find(tx, pending.key)
         if head is None:
             session_files.restore(self._resources, pending.key, saved)
-            self._report.sessions += 1
-            self._report.messages += len(pending.encoded)
+            self.report.sessions += 1
+            self.report.messages += len(pending.encoded)
             return True
         if pending.encoded:
             with self._resources.db.write() as tx:
@@ -153,7 +209,7 @@ class _Importer:
             entries = log.read_last(tx, head, None)
             start, shared = _overlap([entry.message for entry in entries], pending.transcript)
             if shared == len(messages):
-                self._report.unchanged += 1
+                self.report.unchanged += 1
                 return head
             if start + shared == len(entries):
                 self._append(tx, head, pending, shared)
@@ -190,10 +246,10 @@ class _Importer:
             updated_at=max(head.updated_at, to_micros(ended)) if ended else tx.now,
             private=int(head.private or transcript.private),
         )
-        self._report.sessions += 1
-        self._report.messages += len(new)
+        self.report.sessions += 1
+        self.report.messages += len(new)
         if head.name is not None and head.name != transcript.name:
-            self._report.renamed.append((transcript.name, head.name))
+            self.report.renamed.append((transcript.name, head.name))
 
 
 def _overlap(stored: Sequence[Message], transcript: Transcript) -> tuple[int, int]:
@@ -219,6 +275,9 @@ def _overlap(stored: Sequence[Message], transcript: Transcript) -> tuple[int, in
 
 
 def _same(stored: Message, given: Message) -> bool:
+    same_answer = stored.role == given.role == "assistant" and stored.at == given.at
+    if same_answer and chatgpt.MARKER.search(stored.text) and not chatgpt.MARKER.search(given.text):
+        return True  # Version 1 imported ChatGPT's markers as they were.
     return (
         given.at in (None, stored.at)
         and (stored.role, stored.name, stored.parts) == (given.role, given.name, given.parts)
