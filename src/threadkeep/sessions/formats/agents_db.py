@@ -1,10 +1,8 @@
 """The SQLite file in which the OpenAI Agents SDK keeps its sessions. It is never written to."""
 
 import json
-import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 
@@ -12,7 +10,13 @@ from threadkeep.db import Row
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import Message
 from threadkeep.sessions.formats import databases, responses
-from threadkeep.sessions.formats.transcript import Found, Transcript, naming, read_time, unknown_format
+from threadkeep.sessions.formats.transcript import (
+    Found,
+    Transcript,
+    naming,
+    read_time,
+    unknown_format,
+)
 
 # The SDK lets people rename its tables, so they are known by their columns.
 _MESSAGE_TABLES = """

@@ -12,7 +12,13 @@ import msgspec
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import Message
 from threadkeep.sessions.formats import anthropic, chat, chatgpt, claude, mem0, responses, saved
-from threadkeep.sessions.formats.transcript import Found, Transcript, naming, read_time, unknown_format
+from threadkeep.sessions.formats.transcript import (
+    Found,
+    Transcript,
+    naming,
+    read_time,
+    unknown_format,
+)
 from threadkeep.values import Json
 
 _SESSION_KEYS = ("session_id", "conversation_id", "thread_id", "chat_id", "session")
