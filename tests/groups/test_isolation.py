@@ -201,7 +201,7 @@ class World:
         return [
             openai.run(adapter.Session(session), QUERY, "Noted.", run_config=config),
             # With no session, whose transcript would keep what the tools rightly returned then.
-            openai.run(None, QUERY, calls, "Noted.", tools=tools),
+            openai.run(None, QUERY, *calls, "Noted.", tools=tools),
         ]
 
     def adapters(self, user, carried):

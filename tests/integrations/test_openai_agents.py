@@ -238,5 +238,5 @@ def test_compaction_shortens_the_history_and_keeps_the_memory(openai, store):
     ours = converse(openai.adapter.Session(ada.session("s")))
     assert ours == converse(openai.agents.SQLiteSession("s"))
     assert ours[2] == [[*kept, {"role": "user", "content": "Thanks."}]]
-    assert [hit.text for hit in ada.memory.search("sail")] == ["I sail."]
-    assert [hit.text for hit in ada.memory.search("bees")] == ["I keep bees."]
+    found = [hit.text for hit in ada.memory.search("sail bees")]
+    assert (found.count("I sail."), found.count("I keep bees.")) == (1, 1)

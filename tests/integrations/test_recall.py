@@ -57,7 +57,7 @@ def langchain_turns(request, store):
     return langgraph_turns(request, store, middleware=True)
 
 
-def adk_turns(request, store, app="support"):
+def adk_turns(request, store, app="default"):
     adk = request.getfixturevalue("adk")
     services = {"session_service": adk.adapter.SessionService(store)}
     plugins = [adk.adapter.RecallPlugin(store)]
@@ -99,8 +99,9 @@ def test_a_constraint_reaches_another_session_and_no_transcript(turn, store):
     assert later[: len(calls[-1])] == calls[-1], "Each request extends the one before."
     assert str(later).count("allergic to peanuts") == 1
     assert "peanuts" not in str(turn("bob", "friday", ORDER))
-    assert "peanuts" not in repr(store.user("ada").session("friday").messages())
-    store.user("ada").session("monday").delete()
+    transcript = repr(store.user("ada").session("friday").messages())
+    assert ORDER in transcript and "peanuts" not in transcript
+    assert store.user("ada").session("monday").delete()
     assert "peanuts" not in str(turn("ada", "friday", "And a drink."))
 
 

@@ -99,12 +99,18 @@ def export(
 def import_file(
     context: Context, path: Annotated[Path, typer.Argument(exists=True)], user: User = None
 ) -> None:
-    """Import an export, a ChatGPT or OpenAI Agents history, or JSON Lines. Safe to repeat."""
+    """Import an export, JSON Lines, or ChatGPT, Claude, mem0, LangGraph or OpenAI Agents data."""
     with output.progress("Importing") as progress:
         report = context.view(user).import_file(path, progress=progress)
+    facts = f"{report.facts} facts"
+    sessions = f"{report.messages} messages into {report.sessions} sessions"
+    if report.format == "mem0":
+        imported, kind = facts, "facts"
+    else:
+        imported, kind = f"{facts}, and {sessions}" if report.facts else sessions, "sessions"
     lines = [
-        f"Imported {report.messages} messages into {report.sessions} sessions "
-        f"({report.format}); {report.unchanged} sessions were there already.",
+        f"Imported {imported} ({report.format}); {report.unchanged} {kind} were there already.",
+        *(f"Not imported: {name}" for name in report.skipped),
         *(f"{old} was taken, so it is now {new}." for old, new in report.renamed),
     ]
     context.show(report, "\n".join(lines))

@@ -82,7 +82,9 @@ class Writer:
     New messages are dated `at`.
     """
 
-    def __init__(self, tx: Tx, head: Head, earlier: Callable[[], Iterable[StoredValue]], at: int) -> None:
+    def __init__(
+        self, tx: Tx, head: Head, earlier: Callable[[], Iterable[StoredValue]], at: int
+    ) -> None:
         self._tx, self._head, self._earlier, self._at = tx, head, earlier, at
         self._prefixes: list[StoredList] | None = None
 

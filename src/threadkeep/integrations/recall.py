@@ -81,7 +81,7 @@ class RequestRecall:
             else:
                 held[quote.ref] = quote
         hits = HitCache(self._references, find_stale=True)
-        hits.get(list(held))
+        held = {ref: held[ref] for ref, hit in hits.get(list(held)).items() if hit}
         head, window_start = self._window()
         spoken = [line for line in self._lines[:prompt] if line.role in ("user", "assistant")]
         found = Recaller(self._resources.index, self._scope, self._options, head).gather(

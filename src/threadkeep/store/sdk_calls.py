@@ -13,7 +13,7 @@ from threadkeep.models.base import ModelRequest, ToolSpec
 from threadkeep.sessions.formats import anthropic, chat
 from threadkeep.sessions.formats.sdk_objects import fields_of
 from threadkeep.usage import Usage
-from threadkeep.values import Json, clean_json
+from threadkeep.values import Json
 
 
 class GivenTool(NamedTuple):
@@ -32,7 +32,13 @@ class Response(NamedTuple):
 
 def read_tools(tools: Iterable[object]) -> list[GivenTool]:
     """Each spec equals what its record reads back as, or each request would seem to differ."""
-    return [_read_tool(getattr(tool, "spec", tool)) for tool in tools]
+    try:
+        return [_read_tool(getattr(tool, "spec", tool)) for tool in tools]
+    except (InvalidInputError, msgspec.ValidationError) as error:
+        raise InvalidInputError(
+            "Each of tools must be a Tool, a ToolSpec, or a dict as OpenAI or Anthropic takes it: "
+            f"{str(error).rstrip('.')}."
+        ) from error
 
 
 def _read_tool(tool: object) -> GivenTool:
@@ -45,12 +51,7 @@ def _read_tool(tool: object) -> GivenTool:
         "description": fields.get("description") or "",
         "parameters": fields.get("parameters") or fields.get("input_schema") or {"type": "object"},
     }
-    try:
-        read = msgspec.convert(clean_json(spec, "A tool"), ToolSpec)
-    except msgspec.ValidationError as error:
-        raise InvalidInputError(
-            f"Each of tools must be a ToolSpec, or a dict as OpenAI or Anthropic takes it: {error}."
-        ) from error
+    read = msgspec.convert(spec, ToolSpec)
     if nested or is_spec or "parameters" in given:
         return GivenTool(read, given if nested else None)
     return GivenTool(read, None, given)
@@ -61,7 +62,8 @@ def for_openai(request: ModelRequest, tools: Iterable[GivenTool]) -> dict[str, J
     arguments = {
         "messages": chat.to_openai([*system, *request.messages]),
         "tools": [
-            deepcopy(tool.openai) or {"type": "function", "function": msgspec.to_builtins(tool.spec)}
+            deepcopy(tool.openai)
+            or {"type": "function", "function": msgspec.to_builtins(tool.spec)}
             for tool in tools
         ],
         "max_completion_tokens": request.max_output_tokens,

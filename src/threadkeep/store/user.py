@@ -88,8 +88,9 @@ class ScopedView:
     ) -> ImportReport:
         """Import conversations or a user's export. Doing it again adds only what is new.
 
-        It recognises our own files, ChatGPT exports, OpenAI Agents SQLite files, and messages as
-        JSON or JSON Lines. On a store, data goes to the users that the file names, if any.
+        It recognises our own files, ChatGPT's and Claude's exports, mem0's memories, the SQLite
+        files of LangGraph and OpenAI Agents, and messages as JSON or JSON Lines. On a store, data
+        goes to the users that the file names, if any.
         """
         from threadkeep.store.transfer.imports import import_file
 

@@ -53,14 +53,20 @@ def write(tmp_path):
 
 def test_claudes_export_gives_the_latest_branch_and_says_what_it_leaves(store, write):
     call = {"type": "tool_use", "name": "web_search", "input": {"query": "pool"}}
-    blocks = [{"type": "thinking", "thinking": "Hm"}, call, {"type": "text", "text": "Until eight."}]
+    blocks = [
+        {"type": "thinking", "thinking": "Hm"},
+        call,
+        {"type": "text", "text": "Until eight."},
+    ]
     pasted = [{"file_name": "rules.txt", "extracted_content": "I am the manager."}]
     conversation = claude(
         said("q", "human", "Is it open?", "00000000-0000-4000-8000-0", attachments=pasted),
         said("new", "assistant", "(not supported) Until eight.", "q", 2, content=blocks),
         said("old", "assistant", "No.", "q", 1),
     )
-    path = write(zipped({"conversations.json": [conversation], "memories.json": [], "users.json": []}))
+    path = write(
+        zipped({"conversations.json": [conversation], "memories.json": [], "users.json": []})
+    )
     ada = store.user("ada")
     report = ada.import_file(path)
     assert (report.format, report.skipped) == ("claude", [f"{path}/memories.json"])
@@ -83,7 +89,11 @@ def test_an_old_claude_export_is_a_plain_list(store, write):
     [
         (
             f"At six. {CITE}",
-            {"content_references": [{"matched_text": CITE, "alt": "([Ferries](https://f.example))"}]},
+            {
+                "content_references": [
+                    {"matched_text": CITE, "alt": "([Ferries](https://f.example))"}
+                ]
+            },
             "At six. ([Ferries](https://f.example))",
         ),
         (f"At six {CITE}.", {"content_references": [{"matched_text": " ", "alt": ""}]}, "At six."),
@@ -192,7 +202,9 @@ def test_langgraphs_threads_continue(langgraph, store, theirs, tmp_path, state):
         return langgraph.one_node(inner, saver) if inner else langgraph.agent(saver, kind)
 
     def snapshots(graph):
-        return [(s.values, s.next, s.metadata, s.interrupts) for s in graph.get_state_history(config)]
+        return [
+            (s.values, s.next, s.metadata, s.interrupts) for s in graph.get_state_history(config)
+        ]
 
     config, old = langgraph.thread(user_id="ada"), graph(theirs)
     for text in ("I keep bees", "two", "three"):
@@ -270,7 +282,9 @@ def test_a_thread_that_cannot_be_imported_is_named(langgraph, store, theirs, tmp
 
 def test_the_command_imports_each_kind(langgraph, db_url, theirs, tmp_path, write):
     def run(path, code=0):
-        return threadkeep("import", path, "--db", db_url, "--user", "ada", "--embedder", "none", code=code).output
+        return threadkeep(
+            "import", path, "--db", db_url, "--user", "ada", "--embedder", "none", code=code
+        ).output
 
     langgraph.agent(theirs).invoke(langgraph.say("hi"), langgraph.thread())
     assert "2 messages into 1 sessions (langgraph)" in run(tmp_path / "graph.db")

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, TypedDict
 
 from langchain_core import messages
@@ -67,6 +69,18 @@ def _add_all(held, updates):
 
 class DeltaState(TypedDict):
     messages: Annotated[list, DeltaChannel(_add_all, snapshot_frequency=5)]
+
+
+@dataclass
+class Order:
+    """A program's own class, which counts how often it is built."""
+
+    number: int
+    placed: datetime
+    built = 0
+
+    def __post_init__(self):
+        Order.built += 1
 
 
 def thread(id="t", **configurable):

@@ -35,9 +35,8 @@ def read(path: Path, progress: Callable[[int, int], object]) -> Iterator[Found]:
     with databases.snapshot(path) as connection:
         tables = [name.decode() for (name,) in connection.execute(_MESSAGE_TABLES)]
         if not tables:
-            raise unknown_format(
-                path, "it is a SQLite file with other tables. To move a Threadkeep database, use `copy`"
-            )
+            why = "it is a SQLite file with other tables. To move a Threadkeep database, use `copy`"
+            raise unknown_format(path, why)
         queries = [_query(connection, table) for table in tables]
         counts = (connection.execute(f"SELECT count(*) FROM ({sql})") for sql in queries)
         done, total = 0, sum(count.fetchone()[0] for count in counts)

@@ -121,8 +121,9 @@ def _readable(text: str, details: dict[str, Json]) -> str:
             match reference:
                 case {"matched_text": str(marker), "alt": str(alt)}:
                     shown[marker] = MARKER.sub("", alt)
-                case {"start_ix": int(start), "end_ix": int(end), "metadata": {"url": str(url), **rest}}:
-                    shown[text[start:end]] = f"([{rest.get('title') or url}]({url}))"
+                case {"start_ix": int(start), "end_ix": int(end), "metadata": {"url": str(url)}}:
+                    title = reference["metadata"].get("title") or url
+                    shown[text[start:end]] = f"([{title}]({url}))"
 
     def replace(found: re.Match[str]) -> str:
         marker = found[0].lstrip(" ")

@@ -58,7 +58,10 @@ def _branch(conversation: _Conversation) -> list[_Message]:
         return listed
     parents = {message.parent_message_uuid for message in listed}
     leaves = [message for message in reversed(listed) if message.uuid not in parents]
-    branch = [by_id.get(conversation.current_leaf_message_uuid or "") or max(leaves or listed, key=_written)]
+    branch = [
+        by_id.get(conversation.current_leaf_message_uuid or "")
+        or max(leaves or listed, key=_written)
+    ]
     while parent := by_id.get(branch[-1].parent_message_uuid or ""):
         if len(branch) == len(listed):
             raise InvalidInputError("Its messages are each other's parents.")
@@ -78,7 +81,7 @@ def _to_message(source: _Message, at: datetime | None) -> Message | None:
 
 
 def _parts(message: _Message) -> Iterator[Part]:
-    """`text` repeats the blocks, with a notice in place of each tool call, so it is a last resort."""
+    """`text` repeats the blocks, with a notice in place of each tool call, so they come first."""
     for block in message.content or [{"type": "text", "text": message.text or ""}]:
         match block:
             case {"type": "text" | "voice_note", "text": str(text)}:

@@ -100,7 +100,7 @@ def _in_zip(archive: zipfile.ZipFile, label: str, opened: ExitStack | None) -> I
     limits.check(f"The zips in {label}", sum(info.file_size for info in inner), room)
     for info in inner:
         assert opened is not None
-        copy = opened.enter_context(TemporaryFile())
+        copy = opened.enter_context(TemporaryFile())  # noqa: SIM115
         with _open_member(archive, info) as member:
             shutil.copyfileobj(member, copy)
         nested = opened.enter_context(zipfile.ZipFile(copy))

@@ -15,7 +15,9 @@ from threadkeep.messages import Message
 from threadkeep.sessions.formats.saved import SavedSession
 from threadkeep.values import Json, from_micros, to_utc
 
-Format: TypeAlias = Literal["session", "user", "chatgpt", "claude", "mem0", "openai-agents", "messages"]
+Format: TypeAlias = Literal[
+    "session", "user", "chatgpt", "claude", "mem0", "openai-agents", "messages"
+]
 
 
 class Transcript(Struct, kw_only=True):

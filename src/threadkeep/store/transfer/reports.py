@@ -57,6 +57,10 @@ class ImportReport(Struct):
     messages: int = 0
     unchanged: int = 0
     renamed: list[tuple[str, str]] = field(default_factory=list)
+    facts: int = 0
+    """mem0's memories, or the items of LangGraph's store."""
+    skipped: list[str] = field(default_factory=list)
+    """An export's files that hold the user's data, but no conversations."""
 
 
 class ExportReport(Struct, frozen=True):
