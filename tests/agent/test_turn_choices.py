@@ -72,6 +72,11 @@ def test_wrong_recall_options_are_refused_before_the_turn_is_stored(store, recal
     assert store.sessions() == []
 
 
+def test_a_turn_that_turns_a_grounded_agents_recall_off_is_the_callers_mistake(store):
+    with pytest.raises(InvalidInputError, match="grounded"):
+        Agent(SHOWING, store=store, grounded=True).run(ASK, session="s", recall=False)
+
+
 def test_instructions_may_be_a_function_of_the_user_and_the_session(store):
     async def later(user, session):
         return f"{user and user.id} {session and session.id}"

@@ -145,3 +145,15 @@ def test_a_folder_that_is_added_by_hand_brings_back_what_was_deleted(store, tmp_
     store.knowledge.delete(str(docs / "refunds.md"))
     assert store.knowledge.add(docs).added == 1
     assert store.knowledge.add(docs, project=tmp_path).unchanged == 2
+
+
+@pytest.mark.parametrize("place", ["out/2027-01-0{}/docs", "docs-v{}"])
+@pytest.mark.parametrize("at_home", [True, False])
+def test_a_folder_is_never_doubled_in_silence(store, tmp_path, monkeypatch, place, at_home):
+    if at_home:
+        monkeypatch.chdir(tmp_path)
+    store.knowledge.add(first := folder(tmp_path / place.format(1), OLD))
+    report = store.knowledge.add(second := folder(tmp_path / place.format(2), NEW), sync=True)
+    [warning] = report.warnings
+    assert str(first) in warning and ("kept beside" in warning) == bool(report.added)
+    assert not store.knowledge.add(second, sync=True).warnings

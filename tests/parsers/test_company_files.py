@@ -1,6 +1,8 @@
+import io
 import json
 import os
 import shutil
+import zipfile
 from email.message import EmailMessage
 
 import pytest
@@ -160,3 +162,29 @@ def test_without_tesseract_a_scan_is_refused_with_how_to_get_it(monkeypatch, kin
     with pytest.raises(DocumentError, match="apt install tesseract-ocr") as caught:
         parse(scan("Text", kind), f"a.{kind}")
     assert caught.value.cause == "no_text_layer"
+
+
+def test_a_hidden_slide_is_left_out_with_its_notes_and_reported():
+    with zipfile.ZipFile(
+        io.BytesIO(pptx(("Draft", "Layoffs", "May"), ("Plan", "Grow", "")))
+    ) as deck:
+        files = {name: deck.read(name).decode() for name in deck.namelist()}
+    first = "ppt/slides/slide0.xml"
+    files[first] = files[first].replace("<p:sld ", '<p:sld show="0" ')
+    parsed = parse(zipped(files), "a.pptx")
+    assert not any(word in parsed.text for word in ("Draft", "Layoffs", "May"))
+    assert [part.slide for part in parsed.parts] == [2] and "Grow" in parsed.text
+    assert list(parsed.warnings) == ["The hidden slide 1 was left out."]
+
+
+def test_emails_can_be_filtered_by_their_date(store):
+    for day in ("Mon, 21 Dec 2026", "Fri, 01 Jan 2027"):
+        (message := mail("Closed"))["Date"] = f"{day} 10:00:00 +0100"
+        store.knowledge.add_bytes(message.as_bytes(), filename=f"{day[:3]}.eml")
+    hits = store.knowledge.search("closed", where={"date": {"$gte": "2027-01-01"}})
+    assert [hit.document_id for hit in hits] == ["Fri.eml"]
+
+
+def test_a_changelog_with_no_extension_has_its_sections(store):
+    log = "## 4.2.8\n\nFaster exports.\n\n## 2.8.4\n\nNew icons."
+    assert hit(store, log, "CHANGELOG", "What changed in v2.8.4?").heading == ("2.8.4",)

@@ -97,7 +97,7 @@ def test_spanning_cells_keep_the_other_cells_in_their_columns():
         "| Plan | Term | Price |",
         "| --- | --- | --- |",
         "| Team | Month | 9 |",
-        "| | Year | 90 |",
+        "| Team | Year | 90 |",
         r"| A\|B | | 0 |",
     ]
 
@@ -250,3 +250,12 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(data, name):
         damaged[data.draw(st.integers(0, len(damaged) - 1))] = data.draw(st.integers(0, 255))
     with contextlib.suppress(DocumentError):
         assert isinstance(parse(bytes(damaged), name).text, str)
+
+
+def test_a_word_cell_that_spans_rows_labels_each_of_them():
+    first = cell(paragraph("Team"), '<w:vMerge w:val="restart"/>')
+    rows = (
+        [first, cell(paragraph("Month"))],
+        [cell(paragraph(""), "<w:vMerge/>"), cell(paragraph("Year"))],
+    )
+    assert parse(docx(table(*rows)), "a.docx").text.endswith("| Team | Year |")

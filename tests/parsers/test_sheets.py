@@ -82,6 +82,10 @@ VALUES = [
     (0.1 + 0.2, "General", "0.3"),
     (date(2024, 5, 1), "mm-dd-yy", "2024-05-01"),
     (True, "General", "TRUE"),
+    (1.5625, "[h]:mm", "37:30:00"),
+    (12.5, '#,##0.00\\ "zł"', "12.5 zł"),
+    (3, '0" kg"', "3 kg"),
+    (5000, '0,"K"', "5000"),
 ]
 
 
@@ -89,7 +93,7 @@ def test_a_value_keeps_what_its_format_adds_to_its_meaning():
     def change(book):
         for cell, (_, form, _) in zip(book["S"][1], VALUES, strict=False):
             cell.number_format = form
-        book["S"]["G1"].font = Font(strike=True)
+        book["S"].cell(1, len(VALUES) + 1).font = Font(strike=True)
 
     old = [(value, xlwt.easyxf(num_format_str=form)) for value, form, _ in VALUES]
     files = [
@@ -138,3 +142,26 @@ CELLS = st.text('ab1,;" \n', min_size=1, max_size=6).filter(str.strip)
 def test_every_cell_stays_in_its_column_with_any_separator(rows, separator):
     lines = parse(as_csv([HEADER, *rows], separator), "a.csv").text.split("\n")
     assert lines[2:] == [f"| {' | '.join(' '.join(c.split()) for c in row)} |" for row in rows]
+
+
+def test_both_tiers_of_a_header_travel_with_the_rows(store):
+    rows = [["Region", "Standard", None, "Express"], [None, "Days", "Cost", "Days", "Cost"]]
+    rows += [[f"Zone-{n}", 3, 4.5, 1, 12] for n in range(200)]
+    store.knowledge.add_bytes(xlsx({"S": rows}), filename="a.xlsx")
+    [header] = store.knowledge.search("Zone-150")[0].heading
+    assert "Express" in header and "Days | Cost | Days | Cost" in header
+
+
+def test_a_label_that_spans_rows_is_in_each_of_them_and_a_figure_only_once():
+    rows = [["Team", "Name", "Budget"], ["Billing", "Ann", 90], [None, "Bo"], [None, "Cy"]]
+    new = xlsx({"S": rows}, lambda book: [book["S"].merge_cells(at) for at in ("A2:A3", "C2:C3")])
+    sheet = (old := xlwt.Workbook()).add_sheet("S")
+    for row, cells in enumerate(rows):
+        for column, value in enumerate(cells):
+            if value in ("Billing", 90):
+                sheet.write_merge(row, row + 1, column, column, value)
+            elif value:
+                sheet.write(row, column, value)
+    old.save(buffer := io.BytesIO())
+    for data in (new, buffer.getvalue()):
+        assert parse(data, "a.xls").text.endswith("Ann | 90 |\n| Billing | Bo |\n| | Cy |")

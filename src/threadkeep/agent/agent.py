@@ -309,7 +309,10 @@ class Agent:
         if (recall := options.get("recall")) is None:
             return Choices(withdraws=True) if withdraws else NO_CHOICES
         choices = Choices(recall=self._spec.recall_choice(recall), withdraws=withdraws)
-        self._spec.context_for(choices)  # A mistake is refused now, before the turn is stored.
+        try:
+            self._spec.context_for(choices)  # A mistake is refused now, before the turn is stored.
+        except ConfigError as error:  # The mistake is the caller's, not the agent's.
+            raise InvalidInputError(str(error)) from None
         return choices
 
     def _session(self, options: TurnOptions) -> Session | MessageLog:

@@ -126,14 +126,17 @@ class Recogniser:
         place, home = earlier.place, self._home
         gone = not any(files.exists(place / path) for path in earlier.shared)
         at_home = [len(home.parts) > 1 and path.is_relative_to(home) for path in (place, root)]
-        if all(at_home) and (known or not gone):
+        if all(at_home) and (known or not (gone or whole)):
             return False  # One project has both.
         # Each project has it at the same path, as `docs`.
         alike_path = at_home[1] and place.as_posix().endswith(_within(root, home))
-        if whole and place.name != root.name and not (gone or alike_path):
+        renamed = whole and place.name != root.name and not alike_path
+        if renamed and known and not gone:
             return False
         identical, similar = self._compare(earlier, sample)
         overlap = len(earlier.shared) / max(len(sample), earlier.size)
+        if not gone and (renamed or all(at_home)):  # It may still be a release of the other.
+            return None if similar * overlap >= 0.5 else False
         if alike_path:
             return (similar * overlap >= 0.5 or (gone and overlap >= 0.5)) or None
         if known:

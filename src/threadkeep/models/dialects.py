@@ -17,7 +17,7 @@ from threadkeep.limits import MB
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import ModelRequest
 from threadkeep.models.endpoints import Endpoint
-from threadkeep.values import Json
+from threadkeep.values import Json, encoding_of
 
 Api: TypeAlias = Literal["chat", "responses", "anthropic", "gemini", "bedrock"]
 
@@ -144,10 +144,7 @@ def attach(file: File, dialect: Dialect, beside: list[File]) -> File | Text:
     if file.data == b"":
         return note(file, "it is empty")
     if file.data and is_text(kind):
-        import chardet
-
-        encoding = chardet.detect(file.data, max_bytes=len(file.data))["encoding"]
-        text = file.data.decode(encoding or "utf-8", errors="replace")
+        text = file.data.decode(encoding_of(file.data) or "utf-8", errors="replace")
         return Text(f"[Attached file {_file_label(file)}]\n{text}\n[End of the file]")
     if kind not in dialect.file_types:
         return note(file, "this model cannot read its type")

@@ -75,6 +75,8 @@ def parse_email(data: bytes, read: Read) -> Parsed:
     metadata: dict[str, Json] = {
         "title" if name == "Subject" else name.lower(): value for name, value in headers.items()
     }
+    if sent := getattr(message["Date"], "datetime", None):
+        metadata["date"] = sent.isoformat()  # A filter's ranges can compare this form.
     return joiner.whole(metadata)
 
 

@@ -51,14 +51,14 @@ def _parse_email(data: bytes) -> Parsed:
 
 # Names with no dot are those of whole files.
 _BUILT_IN: dict[Parser, str] = {
-    text.parse_text: ".txt .text .adoc readme license licence notice changelog authors",
+    text.parse_text: ".txt .text .adoc readme license licence notice authors",
     text.parse_rst: ".rst",
     text.parse_lines: """.log .yaml .yml .toml .ini .cfg .conf .properties .xml .tex .diff .patch
         .py .pyi .js .mjs .cjs .jsx .ts .tsx .vue .svelte .css .scss .less .java .kt .kts .scala
         .groovy .gradle .c .h .cc .cpp .cxx .hpp .cs .fs .vb .go .rs .swift .m .mm .dart .zig .rb
         .php .pl .lua .r .jl .ex .exs .erl .hs .ml .clj .sol .sh .bash .zsh .ps1 .bat .cmd .sql
         .graphql .proto .tf .hcl .cmake .mk makefile dockerfile jenkinsfile gemfile""",
-    parse_markdown: ".md .markdown .mdx",
+    parse_markdown: ".md .markdown .mdx changelog",
     _parse_html: ".html .htm .xhtml",
     json_files.parse_json: ".json .jsonc .jsonl .ndjson",
     json_files.parse_notebook: ".ipynb",

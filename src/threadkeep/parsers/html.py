@@ -149,19 +149,22 @@ def _inner_markdown(element: Element) -> str:
 
 
 def _table(table: Element) -> str:
-    """A cell that spans others is written once, and they stay empty."""
+    """A cell that spans columns is written once. One that spans rows labels each of them."""
     grid: list[list[str]] = []
     covered: dict[int, int] = {}  # For a column, the row up to which a cell from above covers it.
+    labels: dict[int, str] = {}
     for number, row in enumerate(_rows(table)):
         cells: list[str] = []
         grid.append(cells)
         for cell in _children(row, "td", "th"):
             while covered.get(len(cells), 0) > number:
-                cells.append("")
+                cells.append(labels.get(len(cells), ""))
             width = min(max(_number(cell, "colspan", 1), 1), _WIDEST_SPAN)
+            spanned = [_inner_markdown(cell), *[""] * (width - 1)]
             if (height := _number(cell, "rowspan", 1)) > 1 and len(cells) < _WIDEST_SPAN:
+                labels |= dict(enumerate(map(tables.merged_label, spanned), len(cells)))
                 covered |= dict.fromkeys(range(len(cells), len(cells) + width), number + height)
-            cells += [_inner_markdown(cell), *[""] * (width - 1)]
+            cells += spanned
     captions = [_inner_markdown(caption) for caption in _children(table, "caption")]
     nested = table.closest("td, th") is not None
     return "\n\n".join([*captions, tables.inner_table(grid) if nested else tables.table(grid)])

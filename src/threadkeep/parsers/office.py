@@ -1,5 +1,6 @@
 """Word, PowerPoint, OpenDocument and RTF files. anydoc reads them, and this writes the Markdown."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
@@ -11,7 +12,7 @@ from threadkeep.extras import needs_extra
 from threadkeep.parsers import marks, ocr, tables
 from threadkeep.parsers.archives import locked
 from threadkeep.parsers.joining import Joiner
-from threadkeep.parsers.office_markup import SLIDE_MARK, rewritten
+from threadkeep.parsers.office_markup import HIDDEN_SLIDE_MARK, SLIDE_MARK, rewritten
 from threadkeep.parsers.parsed import Parsed, check_limit
 from threadkeep.parsers.text import tidy
 
@@ -36,16 +37,21 @@ def parse_rtf(data: bytes) -> Parsed:
 def parse_slides(data: bytes) -> Parsed:
     document = _read(data, "pptx")
     writer, slides = _Writer(document), list[list[str]]()
+    hidden = list[int]()
     for text in map(writer.block, document.blocks):
-        slides += [[] for _ in range(text.count(SLIDE_MARK))]
-        if SLIDE_MARK not in text:
+        for mark in re.findall(f"{HIDDEN_SLIDE_MARK}|{SLIDE_MARK}", text):
+            slides.append([])
+            if mark == HIDDEN_SLIDE_MARK:
+                hidden.append(len(slides))
+        if SLIDE_MARK not in text and len(slides) not in hidden[-1:]:
             slides[-1].append(text)
     check_limit(len(slides), limits.DOCUMENT_PAGES, "slides", "too_many_pages")
     joiner = Joiner()
+    joiner.warnings += [f"The hidden slide {number} was left out." for number in hidden]
     for number, texts in enumerate(slides, 1):
         joiner.add(Parsed(tidy("\n\n".join(filter(None, texts)))), slide=number)
     parsed = joiner.whole()
-    return parsed if parsed.text else _from_pictures(document)
+    return parsed if parsed.text or hidden else _from_pictures(document)
 
 
 def _as_text(document: "Document") -> Parsed:
@@ -127,6 +133,10 @@ class _Writer:
         if source.kind == "layout":
             return self.blocks((b for row in cells for cell in row for b in cell), in_cell=in_cell)
         rows = [[self.blocks(cell, " ", True) for cell in row] for row in cells]
+        for row, slots in zip(rows, source.grid, strict=True):
+            for column, slot in enumerate(slots):
+                if slot.origin_row is not None and slot.origin_col == column:
+                    row[column] = tables.merged_label(rows[slot.origin_row][column])
         return tables.inner_table(rows) if in_cell else tables.table(rows)
 
     def _inlines(self, inlines: Iterable["Inline"]) -> str:

@@ -15,6 +15,7 @@ from threadkeep.parsers.archives import is_markup, open_package
 
 SLIDE_MARK = "\ue000slide\ue000"
 """The text of the paragraph that opens each slide."""
+HIDDEN_SLIDE_MARK = f"{SLIDE_MARK}hidden"
 
 _Rule: TypeAlias = tuple[str, str | Callable[[re.Match[str]], str]]
 
@@ -129,7 +130,8 @@ def rewritten(data: bytes, kind: str) -> bytes:
 def _rewrite(kind: str, name: str, markup: bytes) -> bytes:
     rules = _RULES[kind]
     if kind == "pptx" and "/slides/" in name:
-        opener = _SLIDE_OPENER.format(SLIDE_MARK)
+        hidden = re.search(rb'<p:sld\s[^<>]*\bshow="(?:0|false)"', markup)
+        opener = _SLIDE_OPENER.format(HIDDEN_SLIDE_MARK if hidden else SLIDE_MARK)
         rules = [*rules, (r"<p:spTree(?:\s[^<>]*)?>", lambda match: match[0] + opener)]
     text = markup.decode(errors="surrogateescape")
     for pattern, replacement in rules:

@@ -4,9 +4,9 @@ import csv
 import io
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from functools import lru_cache, partial
 from itertools import islice, pairwise
 from typing import Any
@@ -28,6 +28,10 @@ _SAMPLE_ROWS = 200
 _NEAR_ROWS = 8
 _UNCALCULATED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 _LITERALS = re.compile(r'"[^"]*"|\\.|_.|\[[^\]]*\]')
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_DURATION = re.compile(r"\[(?:h+|m+|s+)\]", re.IGNORECASE)
+# After a comma, a word such as "K" stands for digits that are given here in full.
+_UNIT = re.compile(r'[0#](?:\\? )?" ?([^\W\d][^"]{0,15})"(?:_.|\\? )*$')
 _CURRENCY = re.compile(r"(?<=\[\$)[^-\]]+|(?<!\[)[$€£¥₹₩]")
 
 
@@ -89,18 +93,46 @@ _Sheets = Iterator[tuple[str, bool, Iterable[list[str]]]]
 
 def _xlsx_sheets(data: bytes, notes: list[str]) -> _Sheets:
     with needs_extra("documents", "Reading Excel files"):
-        import openpyxl
+        from openpyxl.reader.excel import ExcelReader
+        from openpyxl.utils import range_boundaries
     if _UNCALCULATED.search(data := rewritten(data, "xlsx")):  # The copy is not compressed.
         notes.append("Some formulas have no saved result. Open the file in Excel and save it.")
     # It warns of each feature that it could not write back, and nothing is written here.
     warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
-    book = openpyxl.load_workbook(
-        io.BytesIO(data), read_only=True, data_only=True, keep_links=False
-    )
-    for sheet in book.worksheets:
+    reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
+    reader.read()
+    paths = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+    for sheet in reader.wb.worksheets:
         sheet.reset_dimensions()  # Many programs declare a wrong size, which would hide rows.
         rows = ([_xlsx_cell(cell) for cell in row] for row in sheet.iter_rows())
-        yield sheet.title, sheet.sheet_state != "visible", rows
+        # A sheet that is read row by row does not tell of its merged cells.
+        ranges = _MERGED.findall(reader.archive.read(paths[sheet.title]))
+        bounds = (range_boundaries(cells.decode()) for cells in ranges)
+        merged = [(top - 1, bottom, left - 1) for left, top, _, bottom in bounds]
+        yield sheet.title, sheet.sheet_state != "visible", _with_merged(rows, merged)
+
+
+def _with_merged(
+    rows: Iterable[list[str]], merged: Iterable[tuple[int, int, int]]
+) -> Iterator[list[str]]:
+    """Repeat each cell that spans rows in all of them, since a chunk may hold only the later ones.
+
+    `merged` has each one's first row, the row after its last, and its column.
+    """
+    starts = defaultdict(list)
+    for top, end, column in merged:
+        starts[top].append((end, column))
+    labels: dict[int, tuple[int, str]] = {}
+    for number, row in enumerate(rows):
+        if labels and any(row):
+            labels = {column: label for column, label in labels.items() if number < label[0]}
+            for column, (_, text) in labels.items():
+                row += [""] * (column + 1 - len(row))
+                row[column] = row[column] or text
+        for end, column in starts.pop(number, ()):
+            if column < len(row):
+                labels[column] = end, tables.merged_label(row[column])
+        yield row
 
 
 def _xlsx_cell(cell: Any) -> str:
@@ -131,14 +163,18 @@ def _xls_sheets(data: bytes) -> _Sheets:
         if runs := sheet.rich_text_runlist_map.get((row, column)):
             runs = [(0, style.font_index), *runs, (len(value), 0)]
             return "".join(in_font(value[at:end], font) for (at, font), (end, _) in pairwise(runs))
-        if cell.ctype == xlrd.XL_CELL_DATE and 0 <= value < 2_958_466:  # Up to the year 9999.
+        number_format = book.format_map[style.format_key].format_str or ""
+        if cell.ctype in (xlrd.XL_CELL_DATE, xlrd.XL_CELL_NUMBER) and _DURATION.search(
+            number_format
+        ):
+            value = timedelta(days=value)
+        elif cell.ctype == xlrd.XL_CELL_DATE and 0 <= value < 2_958_466:  # Up to the year 9999.
             moment = xlrd.xldate_as_datetime(value, book.datemode)
             value = moment.time() if value < 1 else moment
         elif cell.ctype == xlrd.XL_CELL_BOOLEAN:
             value = bool(value)
         elif cell.ctype == xlrd.XL_CELL_ERROR:
             value = xlrd.error_text_from_code.get(value, "#ERROR")
-        number_format = book.format_map[style.format_key].format_str or ""
         return in_font(_shown(value, number_format), style.font_index)
 
     for sheet in book.sheets():
@@ -146,7 +182,8 @@ def _xls_sheets(data: bytes) -> _Sheets:
             [text_of(sheet, row, column) for column in range(sheet.row_len(row))]
             for row in range(sheet.nrows)
         )
-        yield sheet.name, bool(sheet.visibility), rows
+        merged = [(top, end, left) for top, end, left, _ in sheet.merged_cells]
+        yield sheet.name, bool(sheet.visibility), _with_merged(rows, merged)
 
 
 def _styled(text: str, struck: object, raised: bool = False) -> str:
@@ -159,20 +196,24 @@ def _shown(value: object, number_format: str) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        currency, percent, digits = _meaning(number_format)
-        return f"{value * 100:.15g}%" if percent else f"{currency}{value:0{digits}.15g}"
+        currency, unit, percent, digits = _meaning(number_format)
+        return f"{value * 100:.15g}%" if percent else f"{currency}{value:0{digits}.15g}{unit}"
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(round(abs(value).total_seconds()), 60)
+        return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     if isinstance(value, datetime):
         return str(value.date() if value.time() == time() else value.replace(microsecond=0))
     return str(value)
 
 
 @lru_cache(maxsize=256)
-def _meaning(number_format: str) -> tuple[str, bool, int]:
-    """A number format's currency, whether it is a percentage, and the digits that it pads to."""
+def _meaning(number_format: str) -> tuple[str, str, bool, int]:
+    """A number format's currency and unit, whether it is a percentage, and its least digits."""
     positive = number_format.partition(";")[0]
     currency, pattern = _CURRENCY.search(positive), _LITERALS.sub("", positive)
     digits = len(pattern) if re.fullmatch("0{2,20}", pattern) else 1
-    return currency[0] if currency else "", "%" in pattern, digits
+    unit = None if currency else _UNIT.search(positive)
+    return currency[0] if currency else "", f" {unit[1]}" if unit else "", "%" in pattern, digits
 
 
 class _Workbook:

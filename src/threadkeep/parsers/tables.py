@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import TypeAlias
 
 Row: TypeAlias = Sequence[str]
 
 # How far down a header is looked for.
 _TOP_ROWS = 20
+_LONGEST_LABEL = 200
 _NUMBER = re.compile(r"[(+\-−$€£¥ ]*\d[\d\s.,:/%)$€£¥-]*")
 
 
@@ -73,8 +75,22 @@ def _find_header(rows: Sequence[Row]) -> int:
         # The corner of a table with labels down its side is often empty.
         count = _count(row) + (not row[0].strip() and len(row) == most)
         if 2 * count > most:
+            if _has_second_tier(rows[index : index + 3]):
+                return index + 1
             return 0 if _is_data(row) and _count(rows[0]) > 2 else index
     return 0
+
+
+def _has_second_tier(rows: Sequence[Row]) -> bool:
+    """Whether the second row divides the first one's columns, as "Days, Cost" does "Express"."""
+    if len(rows) < 3 or _is_data(rows[0]) or _is_data(rows[1]) or not _is_data(rows[2]):
+        return False
+    return any(low.strip() and not top.strip() for top, low in zip_longest(*rows[:2], fillvalue=""))
+
+
+def merged_label(text: str) -> str:
+    """What the other rows of a merged cell repeat of it. A figure would be counted twice."""
+    return text if len(text) <= _LONGEST_LABEL and not is_figure(text) else ""
 
 
 def _is_data(row: Row) -> bool:

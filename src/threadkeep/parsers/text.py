@@ -5,12 +5,9 @@ from contextlib import suppress
 
 from threadkeep.errors import DocumentError
 from threadkeep.parsers.parsed import DocumentPart, Heading, Parsed
+from threadkeep.values import encoding_of
 
 _COLOUR_CODE = r"\x1b\[[0-9;]{0,32}m"
-# Nobody saves documents in these any more, and a short Western line fits them by chance.
-_DISUSED_ENCODINGS = """mac-cyrillic mac-greek mac-iceland mac-latin2 mac-turkish cp720 cp737 cp775
-    cp855 cp856 cp857 cp858 cp860 cp861 cp862 cp863 cp864 cp865 cp869 iso8859-3 iso8859-4 iso8859-5
-    iso8859-10 iso8859-14 iso8859-16""".split()  # noqa: SIM905
 _RST_TITLE = re.compile(
     r"(?:\A|(?<=\n\n))(?P<over>([!-/:-@\[-`{-~])\2{2,}+\n)?(?P<title>[^\n]{1,300})\n"
     r"(?P<under>[!-/:-@\[-`{-~])(?P=under){2,}+$",
@@ -20,21 +17,11 @@ _RST_TITLE = re.compile(
 
 def decode(data: bytes, declared: str | None = None) -> str:
     """The text of a file, with `\\n` for every kind of line end."""
-    import chardet
-
     data = re.sub(_COLOUR_CODE.encode(), b"", data)  # They would pass for binary data.
     if declared not in (None, "us-ascii", "iso-8859-1"):  # Those two are often said of others.
         with suppress(LookupError, UnicodeError):
             return _with_newlines(data.decode(str(declared)))
-    era = chardet.EncodingEra
-    encoding = chardet.detect(
-        data,
-        max_bytes=len(data) or 1,
-        prefer_superset=True,
-        encoding_era=era.MODERN_WEB | era.LEGACY_ISO | era.LEGACY_MAC | era.DOS,
-        exclude_encodings=_DISUSED_ENCODINGS,
-    )["encoding"]
-    if encoding is None:
+    if (encoding := encoding_of(data)) is None:
         raise DocumentError("it holds binary data, not text.", "corrupt")
     return _with_newlines(data.decode(encoding, "replace"))
 
