@@ -213,6 +213,6 @@ def test_a_callback_that_is_no_function_is_refused_before_any_work(store, tmp_pa
     (tmp_path / "note.txt").write_text("Hello")
     with pytest.raises(ThreadkeepError, match="`progress` .* must be a function"):
         store.knowledge.add(tmp_path / "note.txt", progress=True)
-    with pytest.raises(ThreadkeepError, match="reranker must be"):
+    with pytest.raises(ThreadkeepError, match="`reranker` .* must be a function"):
         store.knowledge.search("hello", reranker="bge")
     assert store.knowledge.list() == []

@@ -7,7 +7,7 @@ import pytest
 
 from tests.stored.write import WORD
 from tests.support import sample
-from threadkeep import Message, Store
+from threadkeep import Message, Price, Store, Usage
 from threadkeep.db.backup import advance_serial, tables
 from threadkeep.db.migrate import migrate
 from threadkeep.db.postgres import Postgres
@@ -31,11 +31,17 @@ def load_into_postgresql(file, version, url):
                 advance_serial(db, tx, name, last)
 
 
-def test_a_store_opens_whole(folder, tmp_path, db_url):
+@pytest.fixture
+def old_url(folder, tmp_path, db_url):
+    """A database as that version left it."""
     file = shutil.copy(folder / "store.sqlite", tmp_path / "store.db")
     if db_url != str(file):
         load_into_postgresql(file, int(folder.name), db_url)
-    with Store(db_url, embedder="hashing") as store:
+    return db_url
+
+
+def test_a_store_opens_whole(old_url):
+    with Store(old_url, embedder="hashing") as store:
         assert store.doctor(deep=True).ok
         assert [user.id for user in store.users()] == ["ada"]
         sample.check(store.user("ada"), WORD)
@@ -47,6 +53,32 @@ def test_a_store_opens_whole(folder, tmp_path, db_url):
         assert store.user("bob").session().append(Message("user", "Hello")) == 1
         assert store.user("ada").erase()
         assert store.doctor(deep=True).ok
+
+
+def test_usage_is_what_its_sessions_recorded_and_new_turns_add_to_it(old_url):
+    with Store(old_url, embedder="hashing", prices={"function": Price(input=1, output=4)}) as store:
+        recorded = sum((info.usage for info in store.sessions(archived=None)), Usage())
+        report = store.usage()
+        for part in (report, report.by_user["ada"], report.by_model["function"]):
+            assert (part.input_tokens, part.requests) == (recorded.input_tokens, recorded.requests)
+        assert report.output_tokens == recorded.output_tokens > 0
+        assert report.cost == pytest.approx((report.input_tokens + 4 * report.output_tokens) / 1e6)
+        assert store.usage(until=min(report.by_day)).requests == 0
+        sample.answering_agent().run("Hello", session=store.user("bob").session())
+    with Store(old_url, embedder="hashing") as store:
+        assert store.usage().requests == report.requests + 1
+
+
+def test_filters_see_the_metadata_that_it_stored(old_url):
+    passing = [WORD, {"$in": [WORD, 1]}, {"$ne": "x"}, {"$gte": "Q"}, {"$exists": True}]
+    failing = ["x", {"$in": ["x"]}, {"$ne": WORD}, {"$nin": [WORD]}, {"$lt": "Q"}]
+    with Store(old_url, embedder="hashing") as store:
+        ada = store.user("ada")
+        for test in passing + failing:
+            documents = ada.knowledge.search(WORD, where={"k": test})
+            facts = ada.memory.search(WORD, kind="fact", metadata={"k": test})
+            assert ("care" in [hit.document_id for hit in documents]) == (test in passing), test
+            assert (f"Vegan {WORD}" in [hit.text for hit in facts]) == (test in passing), test
 
 
 def test_a_users_export_restores_whole(folder, db_url):
