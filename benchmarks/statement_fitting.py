@@ -23,7 +23,7 @@ SHAPES = (
     *("{text} lol", "ugh {text}", "yeah so {text}", "{text} tbh", "oh and {text}", "Well, {text}."),
 )
 # The spread that is expected of a weight. A cue stands for many words, so it may weigh more.
-WORD_SPREAD, CUE_SPREAD, VECTOR_SPREAD = 0.55, 1.0, 2.8
+WORD_SPREAD, CUE_SPREAD, VECTOR_SPREAD = 0.7, 1.3, 4.0
 
 
 def sentences():

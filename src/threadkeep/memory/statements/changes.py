@@ -9,8 +9,10 @@ import numpy as np
 
 from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.table import Table
+from threadkeep.search.periods import DAY
 from threadkeep.search.ranking.calibration import Calibration
 from threadkeep.search.scan import Array
+from threadkeep.sessions.heads import SPAN
 
 # How far a new statement on a topic, by that alone, is likely to replace the one before.
 _EXCLUSIVE = {
@@ -42,6 +44,8 @@ W = {
     "most": 2,
     "full": 2.5,
     "blind": 0.45,
+    "same": 1.0,
+    "passing": 0.4,
 }
 
 
@@ -99,6 +103,11 @@ class Changes:
         likeness = self._likeness(row, rows, W["blind"] + words)
         strength = W["like"] * likeness + W["words"] * words + W["topic"] * np.minimum(topic, 1)
         strength += W["change"] * change
+        # Within a conversation people stay on a subject, so there only a change counts.
+        near = (entry[rows] // SPAN == entry[row] // SPAN) & (at[rows] - at[row] < DAY)
+        strength -= W["same"] * (near & (entry[rows] > 0)) * (1 - change)
+        lasting = chances[topics.LASTING]
+        strength -= W["passing"] * (1 - np.minimum(lasting[rows], lasting[row]))
         best = np.lexsort((at[rows], strength))[: -int(W["most"]) - 1 : -1]
         least = max(W["bar"], strength[best[0]] - W["near"])
         return [

@@ -1,7 +1,6 @@
 """Finds the statements in a user's message. It needs no model, and no embedder."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,16 +12,17 @@ from threadkeep.memory.statements.sentences import LONGEST, Sentence, all_senten
 from threadkeep.messages import Message
 from threadkeep.search.items import said
 
-LOOK_BACK = 12
-"""How many earlier messages `find_statements` can use."""
-
 # The bar is low, since a vector may later show that a sentence matters more than its words do.
-_LEAST_TELLS = -25
+_LEAST_TELLS, _LEAST_IN_QUESTION = -22, -8
 _SHORT_TOGETHER = 170
 _MOST_PER_MESSAGE = 100
 _SHORT_ANSWER = 14
-_LONGEST_LEAD = 160
-_PLAY_LASTS = timedelta(hours=2)
+_LONGEST_LEAD = 120
+_PLAY_CHARACTERS = 200
+_ONE_THOUGHT = 240
+_CONTINUED = [topics.TOPICS.index(name) for name in ("taste", "diet")]
+# A sentence that is judged apart from its neighbour counts this much less.
+_DOUBT = 8
 _SOMEONE = frozenset(("people", "partner", "pets"))
 _FELT = frozenset(("health", "body", "cannot", "taste", "distaste", "change"))
 
@@ -55,19 +55,23 @@ def find_statements(message: Message, earlier: Sequence[Message | None] = ()) ->
     """
     text = said(message)
     sentences = own_sentences(text)
-    if _in_play(message, earlier) and not any("stops_playing" in s.cued.cues for s in sentences):
-        return []
-    sentences = _without_secrets(sentences, earlier)
+    question = _last_question(earlier)
+    sentences = _without_secrets(sentences, question)
     sentences = sentences[:1] + [one for one in sentences[1:] if not one.cued.empty]
     found: list[Statement] = []
     for place, sentence in enumerate(sentences):
-        statement = _judge(sentence) if place else _judge_opening(sentence, earlier)
+        statement = _judge(sentence) if place else _judge_opening(sentence, question, earlier)
         if place and _leans(sentence, sentences[place - 1], text):
             statement = _joined(statement, sentence, sentences[place - 1], found)
-        least = (
-            _LEAST_TELLS * (not sentence.asks) if statement.lead or not sentence.cued.empty else 999
-        )
-        if statement.scores[topics.TELLS] >= least:
+        elif found and _continues(statement, found[-1], text):
+            statement = _merged(
+                found[-1], statement, [*map(max, found[-1].scores, statement.scores)]
+            )
+        elif sentence.cued.empty and not statement.lead:
+            continue
+        if statement.scores[topics.TELLS] >= (
+            _LEAST_IN_QUESTION if sentence.asks else _LEAST_TELLS
+        ):
             if found and found[-1].start == statement.start:
                 found.pop()
             found.append(statement)
@@ -97,13 +101,16 @@ def _judge(sentence: Sentence, question: Sentence | None = None) -> Statement:
     return Statement(sentence.start, sentence.end, scores, subjects, cued.language == "en")
 
 
-def _judge_opening(sentence: Sentence, earlier: Sequence[Message | None]) -> Statement:
+def _judge_opening(
+    sentence: Sentence, question: Sentence | None, earlier: Sequence[Message | None]
+) -> Statement:
     """A message's first sentence may answer a question, or go on from the user's last message."""
-    cued, question = sentence.cued, _last_question(earlier)
+    cued = sentence.cued
     if question and not sentence.asks and "orders" not in cued.opening:
         asked_for = question.cued.cues & topics.TOPIC_CUES or "asks_of_user" in question.cued.cues
         complete = "me" in cued.cues and cued.cues & topics.TOPIC_CUES and "thing" not in cued.cues
-        if asked_for and not complete and len(cued.words) <= _SHORT_ANSWER:
+        brief = len(cued.words) <= (_SHORT_ANSWER // 2 if "talk" in cued.cues else _SHORT_ANSWER)
+        if asked_for and brief and not complete:
             return replace(_judge(sentence, question), lead=Lead(1, question.start, question.end))
     statement = _judge(sentence)
     if _lacks_subject(sentence) and "talk" not in cued.cues:
@@ -131,7 +138,7 @@ def _last_question(earlier: Sequence[Message | None]) -> Sentence | None:
 
 def _antecedent(sentence: Sentence, message: Message, back: int) -> Lead | None:
     """The sentence of an earlier message that names whom or what a pronoun stands for."""
-    safe = _without_secrets(own_sentences(said(message)), ())
+    safe = _without_secrets(own_sentences(said(message)))
     short = [other for other in safe if other.end - other.start <= _LONGEST_LEAD]
     if "person" in sentence.cued.cues:
         short = [other for other in short if other.cued.cues & _SOMEONE] or short
@@ -144,7 +151,7 @@ def _lacks_subject(sentence: Sentence) -> bool:
         return "person" in cued.opening or len(cued.words) <= _SHORT_ANSWER
     brief = len(cued.words) <= 8 and "talk" not in cued.cues
     feels_about_it = "thing" in cued.cues and not cued.cues.isdisjoint(_FELT)
-    return brief and ("dangling" in cued.closing or feels_about_it)
+    return brief and (("dangling" in cued.closing and len(cued.words) <= 4) or feels_about_it)
 
 
 def _leans(sentence: Sentence, previous: Sentence, text: str) -> bool:
@@ -170,15 +177,23 @@ def _joined(
         return replace(statement, lead=Lead(0, previous.start, previous.end) if fits else None)
     text = f"{previous.text} {sentence.text}"
     both = _judge(Sentence(previous.start, sentence.end, text, read_cues(text)))
-    scores = list(map(max, first.scores, statement.scores, both.scores))
-    return replace(first, end=statement.end, scores=scores, subjects=first.subjects | both.subjects)
+    apart = (max(pair) - _DOUBT for pair in zip(first.scores, statement.scores, strict=True))
+    return _merged(first, statement, [*map(max, both.scores, apart)])
 
 
-def _without_secrets(
-    sentences: list[Sentence], earlier: Sequence[Message | None]
-) -> list[Sentence]:
+def _continues(statement: Statement, previous: Statement, text: str) -> bool:
+    """Whether it says more of the same taste or constraint: "I hate cruises. I prefer trains"."""
+    if text[previous.end : statement.start] != " " or statement.end - previous.start > _ONE_THOUGHT:
+        return False
+    return any(min(statement.scores[n], previous.scores[n]) > 0 for n in _CONTINUED)
+
+
+def _merged(first: Statement, second: Statement, scores: list[int]) -> Statement:
+    return replace(first, end=second.end, scores=scores, subjects=first.subjects | second.subjects)
+
+
+def _without_secrets(sentences: list[Sentence], question: Sentence | None = None) -> list[Sentence]:
     """Also without what follows a mention of one, as in "Here is my password. It's tulip"."""
-    question = _last_question(earlier)
     safe, announced = [], bool(question and "secret" in question.cued.cues)
     for sentence in sentences:
         cued = sentence.cued
@@ -189,14 +204,7 @@ def _without_secrets(
     return safe
 
 
-def _in_play(message: Message, earlier: Sequence[Message | None]) -> bool:
-    """Whether the user has lately begun a role-play, and not ended it."""
-    for other in reversed(earlier):
-        if other is None or other.role != "user":
-            continue
-        if message.at and other.at and message.at - other.at > _PLAY_LASTS:
-            break
-        cues = read_cues(said(other)[:LONGEST]).cues
-        if "stops_playing" in cues or "plays" in cues:
-            return "stops_playing" not in cues
-    return False
+def plays(message: Message) -> bool | None:
+    """True if a message begins a role-play, False if it ends one, and otherwise None."""
+    cues = read_cues(said(message)[:_PLAY_CHARACTERS]).cues
+    return False if "stops_playing" in cues else True if "plays" in cues else None

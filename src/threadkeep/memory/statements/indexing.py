@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from threadkeep.memory.statements import topics
-from threadkeep.memory.statements.finder import LOOK_BACK, Statement, find_statements
+from threadkeep.memory.statements.finder import Statement, find_statements, plays
 from threadkeep.messages import Message
 from threadkeep.search import Item
 from threadkeep.search.item_format import Part
@@ -13,8 +13,10 @@ from threadkeep.search.items import said
 from threadkeep.search.periods import named_period
 from threadkeep.values import to_micros, utc_offset_of
 
-__all__ = ["LOOK_BACK", "Notes", "notes_on", "statement_items"]
+LOOK_BACK = 24
+"""How many earlier entries bear on a turn's statements."""
 
+_PLAY_LASTS = 2 * 3_600_000_000
 _PLAN = topics.LABELS.index("plan")
 _MAY_BE_PLAN = -35
 
@@ -41,11 +43,17 @@ def notes_on(statement: Statement, text: str, at: int, utc_offset: int) -> Notes
 def statement_items(new: Mapping[int, Message], earlier: Mapping[int, Message]) -> Iterator[Item]:
     """The statements of the `new` turns of one session. Turns are given by their entries' ids."""
     known = {**earlier, **new}
-    for entry, message in new.items():
+    play_ends = (0, 0)
+    for entry, message in sorted(known.items()):
         if message.role != "user" or message.at is None:
             continue
         at, utc_offset = to_micros(message.at), utc_offset_of(message.at)
-        before = [known.get(id) for id in range(entry - LOOK_BACK, entry)]
+        # People seldom say that a role-play is over, so it lasts only a while.
+        if (begins := plays(message)) is not None:
+            play_ends = (entry + LOOK_BACK, at + _PLAY_LASTS) if begins else (0, 0)
+        if entry not in new or (not begins and entry <= play_ends[0] and at <= play_ends[1]):
+            continue
+        before = [known.get(entry - 2), known.get(entry - 1)]
         for statement in find_statements(message, before):
             parts = [Part(entry, statement.start, statement.end)]
             if lead := statement.lead:
