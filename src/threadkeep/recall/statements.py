@@ -19,13 +19,14 @@ from threadkeep.search.ranking import RELEVANT
 from threadkeep.search.scan import Array
 
 W = {
-    "total": 0.53,
+    "total": 0.505,
     "total_past": 0.71,
     "least": 0.4,
     "turns": 0.15,
+    "turns_advice": 0.0,
     "turns_past": 0.35,
     "turns_assistant": 0.75,
-    "replaced": 0.3,
+    "replaced": 0.5,
     "group": 5,
     "sample": 0.35,
     "excerpt": 700,
@@ -89,6 +90,7 @@ class Selection:
             ranked = [one for one in ranked if one.score >= min_relevance]
         share = "turns_past" if request.looks_back else "turns"
         share = "turns_assistant" if request.query.to_assistant else share
+        share = "turns_advice" if share == "turns" and "advice" in request.cued.cues else share
         wanted = sum(len(turn.hit.text) + _TURN_LABEL_CHARACTERS for turn in turns)
         ordered = self._current_first(ranked, request.looks_back)
         waiting = self._add_all(ordered, min_relevance, min(wanted, int(room * W[share])))
@@ -261,5 +263,6 @@ class Selection:
 
 def room_for(request: Request, max_characters: int, profile_size: int) -> int:
     """The characters for statements and turns. A question about the past gets more."""
-    total = max_characters * W["total_past" if request.looks_back else "total"]
+    searches = request.looks_back and not request.only_recaps
+    total = max_characters * W["total_past" if searches else "total"]
     return int(max(total - profile_size, total * W["least"]))

@@ -9,6 +9,7 @@ import numpy as np
 
 from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.table import Table
+from threadkeep.search import analyser
 from threadkeep.search.periods import DAY
 from threadkeep.search.ranking.calibration import Calibration
 from threadkeep.search.scan import Array
@@ -38,12 +39,15 @@ W = {
     "words": 1.3,
     "topic": 1.3,
     "change": 0.9,
-    "bar": 2.0,
+    "bar": 2.1,
     "sure": 2.6,
     "near": 0.35,
     "most": 2,
     "full": 2.5,
     "blind": 0.45,
+    "power": 2.0,
+    "crowd": 0.7,
+    "usual": 0.7,
     "same": 1.0,
     "passing": 0.4,
 }
@@ -51,6 +55,13 @@ W = {
 
 _HEALTH = topics.TOPICS.index("health")
 _SAME_WORDS = 0.8
+_CROWD = 10
+# Words that frame a statement, and that say nothing about its subject.
+_FRAME = analyser.term_counts(
+    """speaking actually really used like love enjoy prefer hate dislike anymore lately recently now
+    new thing think find bit lot kind way always never still got get go going make know want need
+    try good great well yeah btw lol honestly definitely remind change time day week today"""
+).keys()
 
 
 class Later(NamedTuple):
@@ -95,7 +106,8 @@ class Changes:
             later &= (speaker == speaker[row]) | (entry == 0)
         if not len(rows := (later & self._may_replace).nonzero()[0]):
             return []
-        shared, rarities = table.words.shared(table.words.of(row))
+        terms = [term for term in table.words.of(row).tolist() if term not in _FRAME]
+        shared, rarities = table.words.shared(np.array(terms, np.int64), power=W["power"])
         words = np.minimum(shared[rows] / max(min(rarities.sum(), W["full"]), 0.5), 1)
         on_topic = chances[: len(_BY_TOPIC), row] * _BY_TOPIC
         topic = (on_topic @ chances[: len(_BY_TOPIC)])[rows]
@@ -122,7 +134,10 @@ class Changes:
         if self._calibration is None or not table.scales[row]:
             return by_words
         scale = self._calibration.english if table["english"][row] else self._calibration.latin
-        closeness = scale.closeness(table.cosines(table.vectors[row].astype(np.float32))[rows])
+        closeness = scale.closeness(table.cosines(table.vectors[row].astype(np.float32)))
+        # Where many rows are close to this one, being close says less.
+        crowd = np.partition(closeness, -_CROWD)[-_CROWD] if len(table) > _CROWD else 0
+        closeness = closeness[rows] - W["crowd"] * max(crowd - W["usual"], 0)
         trust = scale.trust * (table.scales[rows] > 0)
         found: Array = closeness * trust + by_words * (1 - trust)
         return found

@@ -110,7 +110,7 @@ def _judge_opening(
         asked_for = question.cued.cues & topics.TOPIC_CUES or "asks_of_user" in question.cued.cues
         complete = "me" in cued.cues and cued.cues & topics.TOPIC_CUES and "thing" not in cued.cues
         brief = len(cued.words) <= (_SHORT_ANSWER // 2 if "talk" in cued.cues else _SHORT_ANSWER)
-        if asked_for and brief and not complete:
+        if asked_for and brief and not complete and "talk" not in cued.opening:
             return replace(_judge(sentence, question), lead=Lead(1, question.start, question.end))
     statement = _judge(sentence)
     if _lacks_subject(sentence) and "talk" not in cued.cues:

@@ -1,6 +1,7 @@
 """Chooses the statements and facts that every request carries, by what it costs to miss them."""
 
 import heapq
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -34,7 +35,18 @@ _WORTH = {
 }
 _FIRST, _KEPT = np.array([_WORTH[topic] for topic in topics.TOPICS], np.float32).T
 _HEALTH, _PLAN = topics.TOPICS.index("health"), topics.TOPICS.index("plan")
-W = {"lasting": 0.45, "least": 0.15, "replaced": 0.25, "floor": 0.0, "usual": 90.0, "group": 4}
+W = {
+    "lasting": 0.45,
+    "least": 0.15,
+    "replaced": 0.25,
+    "floor": 0.45,
+    "many": 30,
+    "tp": 1.5,
+    "lp": 2,
+    "f2": 1.0,
+    "usual": 90.0,
+    "group": 4,
+}
 _UNDATED_PLAN_DAYS = 30
 _MOST_TRIED = 150
 
@@ -42,7 +54,7 @@ _MOST_TRIED = 150
 def worth(table: Table, now: int) -> tuple[Array, Array]:
     """What each row is worth in a profile, or 0 if it has no place there; and its main topic."""
     chances, facts = table.chances, table["entry"] == 0
-    by_topic = chances[: len(topics.TOPICS)] ** 1.5 * _FIRST[:, None]
+    by_topic = chances[: len(topics.TOPICS)] ** W["tp"] * _FIRST[:, None]
     fresh = (table["due_end"] == 0) & (table["at"] > now - _UNDATED_PLAN_DAYS * DAY)
     over = (chances[_PLAN] > 0.5) & ~fresh & (table["due_end"] <= now) & ~facts
     by_topic[_PLAN] *= ~over
@@ -51,7 +63,7 @@ def worth(table: Table, now: int) -> tuple[Array, Array]:
     # A constraint that may be one is worth its few characters.
     belongs = (lasting >= W["lasting"]) | ((chances[_HEALTH] > 0.3) & (lasting > 0.2))
     belongs &= ~over | (topic == _HEALTH)
-    value = np.maximum(value, W["least"]) * lasting
+    value = np.maximum(value, W["least"]) * lasting ** W["lp"]
     value = np.where(facts, np.maximum(value, 2.5) * (0.5 + table["importance"] / 100), value)
     brevity = np.sqrt(W["usual"] / np.maximum(table.sizes + LABEL_CHARACTERS, W["usual"]))
     return value * brevity * (belongs | facts) * table["judged"], topic
@@ -81,7 +93,13 @@ def choose(
         for some in (rows[topic[rows] == n][:_MOST_TRIED] for n in range(len(topics.TOPICS)))
     ]
     chosen: dict[int, None] = {}
-    share = [1.0] * len(queues)
+    # Of three tastes, each matters. Of three hundred, the request must say which.
+    counts = np.bincount(topic[rows], table.chances[topic[rows], rows], len(queues))
+    share = np.minimum(W["many"] / np.maximum(counts, 1), 1).tolist()
+    share[_HEALTH] = 1.0
+    # The more there is to choose from, the more of it is mistaken for lasting.
+    crowding = (table.sizes[rows].sum() + LABEL_CHARACTERS * len(rows)) / max(room, 1)
+    floor = W["floor"] * math.log(max(crowding, 1))
     barred = {changes.newest(row) for row in excluded} | {*excluded}
 
     def add(group: list[int], at_any_cost: bool = False) -> bool:
@@ -101,7 +119,7 @@ def choose(
         )
     for _ in range(_MOST_TRIED):
         offers = [(queue[0][0] * share[n], n) for n, queue in enumerate(queues) if queue]
-        if not offers or room < 2 * LABEL_CHARACTERS or -min(offers)[0] < W["floor"]:
+        if not offers or room < 2 * LABEL_CHARACTERS or -min(offers)[0] < floor:
             break
         number = min(offers)[1]
         negative, age, row, demoted = heapq.heappop(queues[number])
@@ -113,6 +131,12 @@ def choose(
         group = changes.with_later(row, int(W["group"]))
         if group is None and number == _HEALTH:  # It must go, so only the nearest go with it.
             group = changes.with_nearest(row)
+        if (
+            group
+            and number != _HEALTH
+            and -negative * share[number] < floor * len(group) ** W["f2"]
+        ):
+            continue
         if group and add(group):
             share[number] *= float(_KEPT[number])
     return list(chosen)

@@ -13,6 +13,7 @@ from msgspec import Struct
 from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.cue_words import Cued, read_cues
 from threadkeep.memory.statements.table import Table
+from threadkeep.search import analyser
 from threadkeep.search.periods import DAY, Period, named_period
 from threadkeep.search.ranking import Query
 from threadkeep.search.ranking.calibration import Calibration
@@ -25,7 +26,7 @@ W = {
     "words_past": 0.9,
     "subject": 0.25,
     "topic": 0.35,
-    "lasting": 0.09,
+    "lasting": 0.2,
     "lasting_past": 0.02,
     "context": 0.75,
     "bar": 0.45,
@@ -33,11 +34,13 @@ W = {
     "date": 0.3,
     "lo": -3.0,
     "hi": 2.0,
-    "feedback": 0.0,
+    "taste": 0.2,
+    "both": 1.0,
 }
 _READ_CHARACTERS = 2_000
 _CONTEXT_CHARACTERS = 250
 _MOST = 120
+_TASTE = topics.TOPICS.index("taste")
 _SHORT_WORDS = 12
 # The topics of the statements that a request on a subject may need.
 _NEEDS = {
@@ -53,7 +56,10 @@ _RECAP_WORDS = Query.parse(
     summarize sort thing kind topic stuff remind remember day week weekend month year ago last past
     previous time today yesterday morning evening night earlier leave left january february march
     april may june july august september october november december monday tuesday wednesday
-    thursday friday saturday sunday twenty thirty couple two three four five six""",
+    thursday friday saturday sunday twenty thirty couple one two three four five six seven eight nine ten
+    first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth
+    fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth thirtieth give go work
+    session subject main summary everything anything""",
     0,
 ).keywords
 
@@ -113,9 +119,15 @@ class Request(Struct, frozen=True):
     @property
     def only_recaps(self) -> bool:
         """Whether it asks what was talked about at some time, and names no subject."""
-        own = self.query.keywords.keys() - _RECAP_WORDS.keys() - self.query.specific
         timed = "last_time" in self.cued.cues or (self.period and "recap" in self.cued.cues)
-        return bool(timed) and (len(own) <= 2 or self.query.language != "english")
+        return bool(timed) and self.names_no_subject
+
+    @property
+    def names_no_subject(self) -> bool:
+        if self.query.language != "english":
+            return len(self.cued.words) <= _SHORT_WORDS
+        words = [word for word in analyser.content_words(self.query.text) if word.isalpha()]
+        return all(analyser.terms_of(word)[0] in _RECAP_WORDS for word in words)
 
 
 class Ranked(NamedTuple):
@@ -148,7 +160,7 @@ def merits(
         around = match(Query.parse(request.context, 0), vectors[1] if vectors else None)[0]
         around = (around + _affinity(table, read_cues(request.context))) * W["context"]
         merit = np.maximum(merit, around) + 0.25 * np.minimum(merit, around)
-    lasting = np.clip(table.odds[:, topics.LASTING], W["lo"], W["hi"])
+    lasting = np.clip(table.lasting, W["lo"], W["hi"])
     merit += lasting * W["lasting_past" if back else "lasting"]
     if request.period:
         merit += W["date"] * nearness(request.period, table["at"])
@@ -169,6 +181,8 @@ def _coverage(table: Table, query: Query) -> Array:
 def _affinity(table: Table, cued: Cued) -> Array:
     """What a row gains by being on a request's subject or topic, whatever its words."""
     gain: Array = (table["subjects"] & topics.subjects(cued) != 0) * W["subject"]
+    if "advice" in cued.cues:
+        gain = gain + table.chances[_TASTE] * (W["taste"] + gain * W["both"])
     named = {*cued.cues, *(topic for cue in cued.cues for topic in _NEEDS.get(cue, ()))}
     named -= {"instruction", "routine", "plan"}  # Their cues are everyday words.
     if wanted := [number for number, topic in enumerate(topics.TOPICS) if topic in named]:
@@ -193,7 +207,7 @@ def sample(table: Table, request: Request, merit: Array, among: Array) -> list[i
         if len(rows) or not request.period:
             return [int(row) for row in rows[table["due"][rows].argsort(kind="stable")[:_MOST]]]
     among = among & (entry > 0) & (at <= request.now)
-    if request.period:
+    if request.period and ("recap" in request.cued.cues or request.names_no_subject):
         among &= (at >= request.period.start) & (at < request.period.end)
     elif "last_time" in request.cued.cues and among.any():
         latest = np.lexsort((entry, np.where(among, at, 0)))[-1]

@@ -112,6 +112,13 @@ class Table:
         return found
 
     @cached_property
+    def lasting(self) -> Array:
+        """The log odds that a row lasts, which one that is surely on a topic does."""
+        on_topic = self.odds[:, : len(topics.TOPICS)].max(axis=1, initial=-np.inf)
+        found: Array = np.maximum(self.odds[:, topics.LASTING], on_topic)
+        return found
+
+    @cached_property
     def sizes(self) -> Array:
         found: Array = self["end"] - self["start"] + self["lead_end"] - self["lead_start"]
         return found
@@ -151,7 +158,9 @@ class Words:
     def of(self, row: int) -> Array:
         return self._terms[self._starts[row] : self._starts[row + 1]]
 
-    def shared(self, terms: Array, weights: Array | float = 1.0) -> tuple[Array, Array]:
+    def shared(
+        self, terms: Array, weights: Array | float = 1.0, power: float = 1.0
+    ) -> tuple[Array, Array]:
         """For each row, the summed rarity of those of `terms` that it holds; and each rarity.
 
         Rarity runs from about 0 for a term that all rows hold, to 1 for one that none does.
@@ -159,7 +168,7 @@ class Words:
         first = self._pairs.searchsorted(terms << 32)
         holders = self._pairs.searchsorted((terms + 1) << 32) - first
         crowd = self._size + _PRIOR_ROWS
-        rarity = np.log(crowd / (holders + 1)) / np.log(crowd) * weights
+        rarity = (np.log(crowd / (holders + 1)) / np.log(crowd)) ** power * weights
         places = (first - holders.cumsum() + holders).repeat(holders) + np.arange(holders.sum())
         rows = self._pairs[places] & 0xFFFFFFFF
         return np.bincount(rows, rarity.repeat(holders), self._size), rarity
