@@ -23,7 +23,7 @@ SHAPES = (
     *("{text} lol", "ugh {text}", "yeah so {text}", "{text} tbh", "oh and {text}", "Well, {text}."),
 )
 # The spread that is expected of a weight. A cue stands for many words, so it may weigh more.
-WORD_SPREAD, CUE_SPREAD, VECTOR_SPREAD = 0.7, 1.3, 4.0
+WORD_SPREAD, CUE_SPREAD, VECTOR_SPREAD = 0.55, 1.1, 2.4
 
 
 def sentences():
@@ -102,7 +102,7 @@ def main():
     by_words = np.rint(regress(x, y, spread) * 100).astype(int)
     first, y, fold = held_out(x, y, spread, fold)[english], y[english], fold[english]
     vectors = LocalEmbedder().embed(texts)[english]
-    spread = np.array([VECTOR_SPREAD] * vectors.shape[1] + [0.5, 2.0])
+    spread = np.array([VECTOR_SPREAD] * vectors.shape[1] + [1.0, 2.0])
     by_vectors = []
     for column, label in enumerate(topics.LABELS):
         both, wanted = np.c_[vectors, first[:, column], np.ones(len(y))], y[:, [column]]

@@ -58,8 +58,8 @@ _RECAP_WORDS = Query.parse(
     april may june july august september october november december monday tuesday wednesday
     thursday friday saturday sunday twenty thirty couple one two three four five six seven eight nine ten
     first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth
-    fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth thirtieth give go work
-    session subject main summary everything anything""",
+    fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth
+    thirtieth give go work session subject main summary everything anything""",
     0,
 ).keywords
 

@@ -31,6 +31,7 @@ SUBJECTS = tuple(
 TOPIC_CUES = frozenset((*TOPICS, "body", "cannot", "style", "distaste"))
 WEIGHTS = Path(__file__).with_name("weights.json")
 _PAIRED = ("me", "my", "talk", "people", "pets", "instruction", "cannot", "change", "past")
+_PAIRED += ("on_food", "generic")
 
 
 class Weights(msgspec.Struct, frozen=True):
@@ -60,6 +61,7 @@ def features(cued: Cued, asks: bool, question: Cued | None = None) -> set[str]:
     found.update(f"opens:{name}" for name in cued.opening)
     topical = cues & TOPIC_CUES
     found.update(f"{kind}+{name}" for name in topical or ["nothing"])
+    found.update(f"{kind}+{name}" for name in cues & {"generic", "talk", "past"})
     found.update(f"{one}+{other}" for one in _PAIRED if one in cues for other in topical)
     found.update(map("{} {}".format, ["^", *words], words))
     return found
