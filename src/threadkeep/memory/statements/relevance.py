@@ -52,13 +52,13 @@ _NEEDS = {
     "distaste": ("taste",),
 }
 _RECAP_WORDS = Query.parse(
-    """discuss talk chat speak spoke conversation recap cover happen say tell ask mention summarise
-    summarize sort thing kind topic stuff remind remember day week weekend month year ago last past
-    previous time today yesterday morning evening night earlier leave left january february march
-    april may june july august september october november december monday tuesday wednesday
-    thursday friday saturday sunday twenty thirty couple one two three four five six seven eight nine ten
-    first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth
-    fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth
+    """discuss talk chat speak spoke conversation recap cover happen say tell ask mention
+    summarise summarize sort thing kind topic stuff remind remember day week weekend month year
+    ago last past previous time today yesterday morning evening night earlier leave left january
+    february march april may june july august september october november december monday tuesday
+    wednesday thursday friday saturday sunday twenty thirty couple one two three four five six
+    seven eight nine ten first second third fourth fifth sixth seventh eighth ninth tenth eleventh
+    twelfth thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth
     thirtieth give go work session subject main summary everything anything""",
     0,
 ).keywords
