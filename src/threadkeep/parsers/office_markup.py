@@ -110,7 +110,11 @@ _RTF: Sequence[_Rule] = (
 )
 
 
-_EXCEL: Sequence[_Rule] = ((r"(<r><rPr>(?:(?!</?rPr>).)*+</rPr><t\b[^<>]*>)([^<]*)", _excel_run),)
+_EXCEL: Sequence[_Rule] = (
+    (r"(<r><rPr>(?:(?!</?rPr>).)*+</rPr><t\b[^<>]*>)([^<]*)", _excel_run),
+    # A sheet that declares no size would be parsed twice, to find one that is never used.
+    ("<sheetData>", '<dimension ref="A1"/><sheetData>'),
+)
 _RULES = {"docx": _WORD, "pptx": _POWERPOINT, "xlsx": _EXCEL, "odt": _OPENDOCUMENT, "rtf": _RTF}
 
 
