@@ -13,7 +13,6 @@ vector given: it includes importing numpy and loading the index. Memory is what 
 
 import gc
 import itertools
-import os
 import random
 import re
 import subprocess
@@ -26,6 +25,7 @@ import numpy as np
 
 from benchmarks import datasets
 from benchmarks.harness import arguments, publish, side_by_side
+from benchmarks.peers import Lance
 from benchmarks.search_scale import PER_DOCUMENT, Synthetic, drawn, texts
 from threadkeep import Message, Store
 from threadkeep.models.embedders.local import LocalEmbedder
@@ -79,21 +79,10 @@ def fill(path, kind, lines):
 
 
 def lance(folder, lines):
-    os.environ["LANCEDB_LOG"] = "error"
-    import lancedb
-    import pyarrow as pa
-
     vectors = np.vstack([drawn(d)[1] for d in range(len(lines) // PER_DOCUMENT)])
-    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-    table = lancedb.connect(folder).create_table("t", pa.table({"text": lines, "vector": column}))
-    table.create_index(metric="cosine", index_type="IVF_HNSW_SQ", num_partitions=1)
-    table.create_fts_index("text")
-
-    def search(text, vector):
-        hybrid = table.search(query_type="hybrid").vector(vector).text(text)
-        return hybrid.distance_type("cosine").select(["text"]).limit(10).to_arrow()
-
-    return search
+    return Lance(
+        Path(folder, "lance"), [(lines, vectors)], index_type="IVF_HNSW_SQ", num_partitions=1
+    ).search
 
 
 def traced(call):

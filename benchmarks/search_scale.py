@@ -5,10 +5,19 @@ ones, and some of its topic's. Its 384-dimensional vector is a shared direction,
 fields, plus one of 2,000 topics, plus its own noise, all with variance that decays over the
 dimensions as a sentence model's does. A query is drawn like a new chunk, so its neighbours are
 only the tail of a crowd. Searches run in a new process with default settings and the query's vector
-given. "Of exact" is the share of the float32 top 10 that `mode="vector"` returns.
+given.
+
+"Of exact" is the share of the exact top 10 that a search returns. For vectors, with and without the
+filter, that is the ten nearest in float32. For hybrid search it is what the same ranker returns
+with the whole collection in memory, when it scans every vector and scores every posting.
+
+LanceDB has the same texts and vectors, a full-text index and an IVF_SQ index (its HNSW index takes
+too long to build at this size). It is shown with its defaults, and with the fewest probes that find
+99% of the ten nearest.
 
 The default is 100,000 chunks with a cache too small for them. `--full` takes the million, which
-needs about half an hour and 8 GB; `--keep DIR` keeps the data, so that the next run only searches.
+needs about a quarter of an hour and 10 GB; `--keep DIR` keeps the data, so that the next run only
+searches.
 """
 
 import json
@@ -16,23 +25,31 @@ import re
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from contextlib import ExitStack
-from functools import lru_cache
+from contextlib import closing
+from functools import lru_cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.harness import arguments, publish, seconds
+from benchmarks.harness import arguments, kept_folder, publish
+from benchmarks.peers import Lance
 from tests.support import postgres
 from tests.support.programs import free_port
 from threadkeep import Store
 from threadkeep.models.embedders.base import Embedder
+from threadkeep.search import first_pass
+from threadkeep.search.ranking import candidates
 
-DIMENSIONS, FIELDS, TOPICS, WORDS, PER_DOCUMENT, QUERIES = 384, 40, 2000, 100_000, 1000, 50
+DIMENSIONS, FIELDS, TOPICS, WORDS, PER_DOCUMENT, QUERIES = 384, 40, 2000, 100_000, 1000, 100
 SPECTRUM = (np.arange(DIMENSIONS, dtype=np.float32) + 10) ** -0.5
 SPECTRUM /= np.linalg.norm(SPECTRUM)
+CASES = {
+    "hybrid": {},
+    "vector": {"mode": "vector"},
+    "filtered": {"mode": "vector", "where": {"shelf": 7}},
+}
 
 
 @lru_cache
@@ -89,99 +106,125 @@ class KeptServer(postgres.Server):
         self.folder, self.url = found[0], f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
         self.start()
 
-    def stop(self):
+    def close(self):
         self._run("pg_ctl", "-w", "-t", "600", "-m", "fast", "stop")
 
 
-def load(url, size, cache):
-    """Add whatever is missing. The mirror is built once, at the end."""
-    began = time.perf_counter()
+def chunks(document):
+    parts = enumerate(texts(document, 40), document * PER_DOCUMENT)
+    return [f"Part {number}\n\n{body}" for number, body in parts]
+
+
+def load(url, size):
+    """Add whatever is missing. No mirror is built meanwhile."""
     with Store(url, embedder=Synthetic(), cache_bytes=2**40) as store:
         for document in range(size // PER_DOCUMENT):
-            if store.knowledge.versions(str(document)):
-                continue
-            parts = enumerate(texts(document, 40), document * PER_DOCUMENT)
-            text = "\n\n".join(f"## Part {number}\n\n{body}" for number, body in parts)
-            store.knowledge.add_text(text, id=str(document), metadata={"shelf": document % 100})
+            if not store.knowledge.versions(str(document)):
+                text = "\n\n".join(f"## {chunk}" for chunk in chunks(document))
+                store.knowledge.add_text(text, id=str(document), metadata={"shelf": document % 100})
         assert store.index_status().items == size
-    loaded = time.perf_counter()
-    with Store(url, embedder=Synthetic(), **cache) as store:
-        store.knowledge.add_text("", id="nothing")
-    print(f"loaded in {loaded - began:.0f} s, mirrored in {time.perf_counter() - loaded:.0f} s")
 
 
-def exact(size):
-    """Each query's ten nearest chunks: of all, and of one shelf in a hundred."""
-    queries = drawn(-1)[1][:QUERIES]
-    cosines = np.hstack([queries @ drawn(d)[1].T for d in range(size // PER_DOCUMENT)])
+def queries():
+    return list(zip(texts(-1, 6), drawn(-1)[1][:QUERIES].tolist(), strict=False))
+
+
+def timed(search, asked):
+    """The median milliseconds of a search, and the numbers of the chunks that it found."""
+    times, found = [], []
+    for text, vector in asked:
+        began = time.perf_counter()
+        titles = search(text, vector)
+        times.append(time.perf_counter() - began)
+        assert len(titles) == 10
+        found.append([int(str(title).split()[1]) for title in titles])
+    return statistics.median(times) * 1000, found
+
+
+def searcher(store, **options):
+    return lambda text, vector: [
+        hit.heading[-1] for hit in store.knowledge.search(text, vector=vector, **options)
+    ]
+
+
+def exact(path, size):
+    """For each case, each query's top 10."""
+    asked = drawn(-1)[1][:QUERIES]
+    cosines = np.hstack([asked @ drawn(d)[1].T for d in range(size // PER_DOCUMENT)])
     shelved = np.where(np.arange(size) // PER_DOCUMENT % 100 == 7, cosines, -1)
-    return [np.argpartition(-each, 10, axis=1)[:, :10].tolist() for each in (cosines, shelved)]
+    with (
+        Store(path, embedder=Synthetic(), cache_bytes=2**40) as store,
+        patch.object(first_pass, "SKETCHED_ROWS", 2**62),
+        patch.object(candidates, "_POSTINGS", 2**62),
+    ):
+        hybrid = timed(searcher(store), queries())[1]
+    nearest = ([row.argpartition(-10)[-10:].tolist() for row in c] for c in (cosines, shelved))
+    return dict(zip(CASES, (hybrid, *nearest), strict=True))
+
+
+def share(found, best):
+    return statistics.mean(len({*a} & {*b}) / 10 for a, b in zip(found, best, strict=True))
 
 
 def measure(url, cache):
     """Runs in a process of its own, and prints its figures as JSON."""
-    queries = json.load(sys.stdin)
-    cases = {
-        "hybrid": {},
-        "vector": {"mode": "vector"},
-        "filtered": {"mode": "vector", "where": {"shelf": 7}},
-    }
-    report = {name: {"seconds": [], "found": []} for name in cases}
+    asked = json.load(sys.stdin)
     with Store(url, embedder=Synthetic(), **cache) as store:
-        for name, options in cases.items():
-            for text, vector in queries:
-
-                def search(text=text, vector=vector, options=options, name=name):
-                    hits = store.knowledge.search(text, vector=vector, **options)
-                    assert len(hits) == 10
-                    report[name]["found"].append([int(h.heading[-1].split()[1]) for h in hits])
-
-                report[name]["seconds"].append(seconds(search))
+        report = {"first": timed(searcher(store), asked[-1:])[0]}
+        report |= {name: timed(searcher(store, **case), asked) for name, case in CASES.items()}
     status = Path("/proc/self/status").read_text()
     print(json.dumps({**report, "peak": int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024}))
 
 
-def row(name, url, size, cache):
-    load(url, size, cache)
-    queries = list(zip(texts(-1, 6), drawn(-1)[1][:QUERIES].tolist(), strict=False))
+def row(name, url, cache, best):
+    with Store(url, embedder=Synthetic(), **cache) as store:
+        store.knowledge.add_text("", id="nothing")  # This completes the mirror.
     code = f"from benchmarks.search_scale import measure; measure({url!r}, {cache!r})"
-    output = subprocess.check_output(
-        [sys.executable, "-c", code], input=json.dumps(queries).encode()
-    )
-    report = json.loads(output)
-    times = [
-        statistics.median(report[c]["seconds"]) * 1000 for c in ("hybrid", "vector", "filtered")
-    ]
-    shares = [
-        statistics.mean(
-            len({*a} & {*b}) / 10 for a, b in zip(report[c]["found"], best, strict=True)
-        )
-        for c, best in zip(("vector", "filtered"), exact(size), strict=True)
-    ]
-    return [name, size, *times, *shares, report["peak"]]
+    asked = json.dumps(queries()).encode()
+    report = json.loads(subprocess.check_output([sys.executable, "-c", code], input=asked))
+    times = [report[case][0] for case in CASES]
+    shares = [share(report[case][1], best[case]) for case in CASES]
+    return [name, *times, *shares, report["first"], report["peak"]]
+
+
+def lance(folder, size):
+    documents = ((chunks(d), drawn(d)[1]) for d in range(size // PER_DOCUMENT))
+    return Lance(folder / "lance", documents, index_type="IVF_SQ", num_partitions=size // 4000)
+
+
+def lance_rows(peer, best):
+    def with_settings(name, **settings):
+        timed(partial(peer.search, **settings), queries())  # This loads its indexes.
+        hybrid, _ = timed(partial(peer.search, **settings), queries())
+        vector, found = timed(lambda _, vector: peer.nearest(vector, **settings), queries())
+        return [name, hybrid, vector, None, None, share(found, best["vector"]), None, None, None]
+
+    for probes in (5, 10, 20, 40, 80, 160, 320):
+        tuned = with_settings(f"LanceDB, {probes} probes", nprobes=probes, refine_factor=2)
+        if tuned[5] >= 0.99:
+            break
+    return [with_settings("LanceDB, defaults"), tuned]
 
 
 def main():
-    parser = arguments(__doc__)
+    parser = arguments(__doc__, keeps=True)
     parser.add_argument("--full", action="store_true", help="1,000,000 chunks")
-    parser.add_argument("--keep", type=Path, help="a folder in which to keep the data")
-    parser.add_argument("--only", choices=["sqlite", "postgres"])
     options = parser.parse_args()
     size = 1_000_000 if options.full else 20_000 if options.quick else 100_000
-    cache, rows = {} if options.full else {"cache_bytes": 2**22}, []
-    with ExitStack() as stack:
-        folder = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (kept := folder.resolve() / str(size)).mkdir(parents=True, exist_ok=True)
-        folder.chmod(folder.stat().st_mode | 0o011)  # PostgreSQL may run as another user.
-        if options.only != "postgres":
-            rows.append(row("SQLite", str(kept / "store.db"), size, cache))
-        if options.only != "sqlite" and (binaries := postgres.find_binaries()):
-            server = KeptServer(binaries, kept)
-            stack.callback(server.stop)
-            rows.append(row("PostgreSQL", server.url, size, cache))
-    header = ["Database", "Chunks", "Hybrid, ms", "Vectors, ms", "1% filter, ms", "Of exact"]
+    cache = {} if options.full else {"cache_bytes": size * 268}
+    with kept_folder(options.keep, str(size)) as folder:
+        load(path := str(folder / "store.db"), size)
+        best = exact(path, size)
+        rows = [row("SQLite", path, cache, best)]
+        if binaries := postgres.find_binaries():
+            with closing(KeptServer(binaries, folder)) as server:
+                load(server.url, size)
+                rows.append(row("PostgreSQL", server.url, cache, best))
+        rows += lance_rows(lance(folder, size), best)
+    times = [f"{size:,} chunks", "Hybrid, ms", "Vectors, ms", "1% filter, ms"]
+    shares = ["Of exact: hybrid", "Vectors", "Filtered"]
     name = "search-million" if options.full else "search-beyond-cache"
-    publish(name, [*header, "Of exact, filtered", "Process, MB"], rows)
+    publish(name, [*times, *shares, "First search, ms", "Process, MB"], rows)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from threadkeep import pacing
 from threadkeep.aio import resolve
 from threadkeep.errors import InvalidInputError, MissingExtraError
 from threadkeep.knowledge import documents, files, moves, project_files
@@ -61,6 +62,7 @@ class Ingest:
         self._remove([copy + path.name for copy in copies])
         return self._finish()
 
+    @pacing.bulk()
     def folder(self, root: Path, id: str | None, sync: bool) -> IngestReport:
         prefix, copies = (id or "").rstrip("/") + "/", list[str]()
         if id is None:
@@ -128,6 +130,7 @@ class Ingest:
         known = self._writer.find([entry.name for entry in batch if isinstance(entry, Source)])
         for entry in batch:
             current_cancellation().check()
+            pacing.pace()
             outcome = entry if isinstance(entry, IngestFailure) else self._read(entry, known)
             if outcome is not None:
                 self._count(outcome)

@@ -123,7 +123,7 @@ class Cache:
                 self.nbytes -= self._entries.pop(key, (None, 0))[1]
                 self._entries[key] = new, 0
                 self._start_sweeping()
-            self._weigh(key, new)
+            self.weigh(key, new)
         return new
 
     def lock_entry(
@@ -137,7 +137,7 @@ class Cache:
                 if not entry.broken and entry.epoch >= head.epoch:
                     if entry.is_behind(head):
                         entry.catch_up(tx, head)
-                        self._weigh(key, entry)
+                        self.weigh(key, entry)
                     return entry
             except BaseException:
                 entry.lock.release()
@@ -162,7 +162,8 @@ class Cache:
             me = weakref.ref(self)
             self._sweeper = Task(lambda: _sweep_often(me))
 
-    def _weigh(self, key: _Key, entry: _Entry) -> None:
+    def weigh(self, key: _Key, entry: _Entry) -> None:
+        """Count an entry at its present size, and evict what no longer fits."""
         with self._lock:
             held, weight = self._entries.get(key, (None, 0))
             if held is entry:

@@ -13,11 +13,13 @@ from threadkeep.db import Tx
 from threadkeep.hits import Hits
 from threadkeep.search import items
 from threadkeep.search.cache import Cache
+from threadkeep.search.first_pass import LazyCosines
 from threadkeep.search.heads import Head
 from threadkeep.search.item_format import Collection, Filter
 from threadkeep.search.large.shortlist import Shortlist
 from threadkeep.search.pool import Pool
 from threadkeep.search.ranking import Calibration, Mode, Query, Ranked, match, rank
+from threadkeep.search.ranking.candidates import Cosines
 from threadkeep.search.scan import Array, Probe, Sieve
 from threadkeep.search.shard import Rankable, Shard
 from threadkeep.search.topic import Topic
@@ -171,16 +173,23 @@ class Search:
             self.scanned += count
             if not count:
                 return []
-            scan = shard.scan(probe, first) if probe else None
-            return self._best([head], shard, scan, allowed)
+            if probe is None:
+                return self._best([head], shard, None, allowed)
+            vectors = probe, shard.all_vectors, shard.column("scale")
+            near = None if first else shard.first_pass.pick(*vectors, allowed, self.k)
+            if near is None:
+                return self._best([head], shard, shard.scan(probe, first), allowed)
+            self.cache.weigh((collection, "shard"), shard)
+            return self._best([head], shard, lambda: LazyCosines(*vectors), allowed, near=near)
 
     def _best(
         self,
         heads: Sequence[Head],
         rows: Rankable,
-        scan: Callable[[], Array] | None,
+        scan: Callable[[], Cosines] | None,
         allowed: Array | None,
         frequency: Callable[[int], int] | None = None,
+        near: Array | None = None,
     ) -> list[tuple[int, Ranked]]:
         """The best rows, each with its item's id."""
         if not rows.size:
@@ -188,7 +197,7 @@ class Search:
         size, length = sum(head.size for head in heads), sum(head.length for head in heads)
         table = rows.table(size, length, self.query, allowed, frequency)
         matched = match(self.query, table, self.k)  # Meanwhile, other cores scan the vectors.
-        table = replace(table, cosines=scan()) if scan else replace(table, vectors=None)
+        table = replace(table, cosines=scan(), near=near) if scan else replace(table, vectors=None)
         if scan and self.topic_vector is not None:
             table = replace(table, parts=np.array((self.vector, self.topic_vector)))
         mode: Mode = self.mode if scan else "keywords"

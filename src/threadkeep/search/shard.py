@@ -8,6 +8,7 @@ import numpy as np
 
 from threadkeep.db import Tx
 from threadkeep.search import item_format, scan
+from threadkeep.search.first_pass import FirstPass
 from threadkeep.search.heads import Head
 from threadkeep.search.item_format import HAS_NAMES
 from threadkeep.search.ranking import Query, Table
@@ -214,6 +215,7 @@ class Shard(Rankable):
         self._vectors = np.empty((0, dimensions), np.int8)
         self.terms, self.tags = Postings(), Postings()
         self._group_numbers: dict[int, int] = {0: -1}
+        self.first_pass = FirstPass()
         self._current: tuple[Array | None, int, int] | None = None
 
     @property
@@ -221,7 +223,8 @@ class Shard(Rankable):
         # The mask of current rows takes one more byte each.
         arrays = len(self._vectors) * (_ROW_BYTES + 1 + self._dimensions)
         groups = _GROUP_BYTES * len(self._group_numbers)
-        return _OVERHEAD_BYTES + arrays + groups + self.terms.nbytes + self.tags.nbytes
+        indexes = self.terms.nbytes + self.tags.nbytes + self.first_pass.nbytes
+        return _OVERHEAD_BYTES + arrays + groups + indexes
 
     def column(self, name: str) -> Array:
         return self._views[name]
@@ -276,6 +279,7 @@ class Shard(Rankable):
                 vectors = [stored[id] for id in self.column("id")[places].tolist()]
                 values, scales = scan.unpack_vectors(vectors, self._dimensions)
                 self._vectors[places], self.column("scale")[places] = values, scales
+                self.first_pass.forget_from(int(places[0]))
 
     def _live_rows(self, ids: list[int]) -> Array:
         column = self.column("id")

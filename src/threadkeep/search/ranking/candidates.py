@@ -5,7 +5,7 @@ Nothing else passes over the whole table.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
 from msgspec import Struct
@@ -22,11 +22,17 @@ Integers: TypeAlias = NDArray[np.integer[Any]]
 TURN, FACT, ENTITY, DOCUMENT = range(4)
 
 
+class Cosines(Protocol):
+    def __getitem__(self, rows: Integers, /) -> Floats: ...
+
+
 class Table(Struct, frozen=True, kw_only=True):
     """A row for each turn, fact, entity or chunk. Every array has one value a row."""
 
-    cosines: Floats | None
+    cosines: Cosines | None
     """With the query; 0 for a row with no vector yet, and None with no vectors at all."""
+    near: Integers | None = None
+    """Allowed rows that include the nearest. Without it, `cosines` is an array of them all."""
     vectors: Callable[[Integers], NDArray[Any]] | None
     """The vectors of some rows, at any scale."""
     parts: Floats | None = None
@@ -236,7 +242,7 @@ def pick(
     """
     count = _seeds(k)
     cosines = table.cosines if vector_weight else None
-    near = _NONE if cosines is None else highest_allowed(cosines, table.allowed, count * _WIDER)
+    near = _NONE if cosines is None else _nearest(table, cosines, count * _WIDER)
     speakers = [] if plain else _speakers(query, table, near)
     if matched is None or matched.speakers != speakers:
         matched = match(query, table, k, speakers)
@@ -306,6 +312,13 @@ def _seeds(k: int) -> int:
     return max(SEEDS, k + k // 2)
 
 
+def _nearest(table: Table, cosines: Cosines, count: int) -> Integers:
+    """The `count` allowed rows with the highest cosines."""
+    if table.near is None:
+        return highest_allowed(cast(Floats, cosines), table.allowed, count)
+    return table.near[highest(cosines[table.near], count)]
+
+
 def _speakers(query: Query, table: Table, near: Integers) -> list[int]:
     if not query.capitalised:
         return []
@@ -323,7 +336,7 @@ def _named(query: Query, table: Table) -> Integers:
     return rows if table.allowed is None else rows[table.allowed[rows]]
 
 
-def _dated(period: Period, table: Table, cosines: Floats | None, count: int) -> Integers:
+def _dated(period: Period, table: Table, cosines: Cosines | None, count: int) -> Integers:
     """The best rows from the period and the week after it, whatever their words."""
     start, end, within = period.start, period.end + 7 * DAY, np.zeros(len(table.at), bool)
     for years_back in range(3 if period.yearly else 1):
