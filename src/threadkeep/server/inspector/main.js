@@ -1,122 +1,146 @@
-// Signs in, and draws the page that the address names: #/page?user=...
+// Signs in, and draws the page that the address names.
 
-import { dropStreams, dropToken, get, hasToken, keepToken } from "./api.js";
-import { approvals, runs, sessions, users } from "./browse.js";
-import { button, field, fill, form, go, h, href } from "./dom.js";
-import { artifacts, documents } from "./files.js";
+import { form } from "./actions.js";
+import { dropToken, get, hasToken, keepToken, randomId } from "./api.js";
+import { artifacts } from "./artifacts.js";
+import { documents } from "./documents.js";
+import { controlLike, empty, field, fill, focus, h } from "./dom.js";
+import { groups } from "./groups.js";
+import { drawHeader } from "./header.js";
+import { progressLine } from "./lists.js";
 import { memory } from "./memory.js";
+import { approvals } from "./pending.js";
+import { profile } from "./profile.js";
+import { runs } from "./runs.js";
 import { search } from "./search.js";
 import { session } from "./session.js";
+import { sessions } from "./sessions.js";
+import { forgetUploads } from "./uploads.js";
+import { usage } from "./usage.js";
+import { users } from "./users.js";
+import { View, href, leave, readAddress } from "./view.js";
 
-const PAGES = { sessions, users, runs, approvals, memory, documents, artifacts, search, session };
+// Each returns its element at once, and fills it in as answers come.
+const PAGES = { sessions, session, approvals, runs, search, users, groups, profile, memory, documents, artifacts, usage };
 const main = document.querySelector("main");
-const title = (name) => name[0].toUpperCase() + name.slice(1);
-let drawing = 0;
+// What was typed in each `data-draft` field, and where each entry of the history was left.
+const [drafts, places] = [new Map(), new Map()];
+let me, lastUser, entry;
 
-async function draw() {
+async function start() {
   const token = /^#token=(\w+)$/.exec(location.hash);
   if (token) {
     keepToken(token[1]);
     history.replaceState(null, "", href("sessions"));
   }
-  const [, asked, rest] = /^#\/(\w+)\??(.*)$/s.exec(location.hash) ?? [];
-  const name = Object.hasOwn(PAGES, asked) ? asked : "sessions";
-  const params = Object.fromEntries(new URLSearchParams(rest));
-  const mine = ++drawing;
-  let content;
-  try {
-    const me = await get("me");
-    params.user = me.user ?? params.user;
-    drawHeader(name, params, me);
-    content = await PAGES[name](params, me);
-  } catch (error) {
-    content =
-      error.status === 401 ? signIn() : h("p.empty.problem", { role: "alert" }, error.message);
+  if (me && !token) return draw();
+  const line = progressLine();
+  fill(main, h("div.page", line));
+  await line.run(identify);
+}
+
+async function identify() {
+  me = await get("me");
+  if (me.user !== lastUser) forgetWork();
+  lastUser = me.user;
+  draw();
+}
+
+function draw() {
+  keepPlace();
+  document.querySelector("dialog")?.close();
+  const { page = "sessions", params } = readAddress();
+  const view = new View(page, params, me);
+  if (!history.state) history.replaceState({ entry: randomId() }, "");
+  const [again, place] = [entry === history.state.entry, places.get(history.state.entry)];
+  entry = history.state.entry;
+  view.returning = !again && place !== undefined;
+  document.title = `${page[0].toUpperCase()}${page.slice(1)} · Threadkeep`;
+  drawHeader(view, { draw, signOut });
+  fill(main, Object.hasOwn(PAGES, page) ? PAGES[page](view) : empty("There is no such page."));
+  main.scrollTo(0, 0);
+  for (const input of main.querySelectorAll("[data-draft]"))
+    Object.assign(input, drafts.get(input.dataset.draft));
+  if (!document.activeElement.closest("#top nav, #account"))
+    focus(main.querySelector("[autofocus]") ?? main);
+  if (view.returning) view.loaded().then(() => view.signal.aborted || returnTo(place));
+}
+
+const scrollers = () => [main, ...main.querySelectorAll("[data-scrolls]")];
+
+function keepPlace() {
+  const followed = main.contains(document.activeElement) && document.activeElement.closest("a");
+  if (entry)
+    places.set(entry, {
+      scrolls: scrollers().map((element) => element.scrollTop),
+      followed: followed && { href: followed.hash, text: followed.textContent },
+    });
+  for (const input of main.querySelectorAll("[data-draft]")) {
+    const { files, value } = input;
+    drafts.set(input.dataset.draft, files ? { files } : { value });
   }
-  if (mine !== drawing) return;
-  document.title = `${title(name)} · Threadkeep`;
-  dropStreams();
-  const typed = main.querySelector("[data-keep]");
-  const chooser = document.activeElement.closest("select[id]")?.id;
-  fill(main, content);
-  const box = main.querySelector("[data-keep]");
-  if (box && box.dataset.keep === typed?.dataset.keep) box.value = typed.value;
-  (main.querySelector(chooser ? `#${chooser}` : "[autofocus]") ?? main).focus({
-    preventScroll: true,
-  });
-  main.firstElementChild.dispatchEvent(new Event("shown"));
 }
 
-function drawHeader(name, params, me) {
-  const current = name === "session" ? "sessions" : name;
-  const listed = Object.keys(PAGES).filter(
-    (page) => page !== "session" && (me.admin || page !== "users"),
-  );
-  const tab = (page) =>
-    h(
-      "a",
-      { href: href(page, { user: params.user }), "aria-current": page === current && "page" },
-      title(page),
-    );
-  fill(document.querySelector("nav"), listed.map(tab));
-  const choice = h("input", {
-    name: "user",
-    value: params.user,
-    placeholder: "the whole app",
-    autocomplete: "off",
-  });
-  fill(
-    document.getElementById("account"),
-    me.admin
-      ? form(
-          "form",
-          ({ user }) => go(current, { user }),
-          h("label.row", h("span.muted", "User"), choice),
-        )
-      : h("span.muted", me.user),
-    hasToken() && button("Sign out", () => (dropToken(), draw())),
-  );
+function returnTo({ scrolls, followed }) {
+  scrollers().forEach((element, index) => element.scrollTo(0, scrolls[index] ?? 0));
+  if (!followed) return;
+  const same = [...main.querySelectorAll("a")].find((each) => each.hash === followed.href);
+  focus(same ?? controlLike(followed.text, main) ?? main);
 }
 
-function signIn() {
-  const refused = hasToken();
+function forgetWork() {
+  drafts.clear();
+  forgetUploads();
+}
+
+function signOut() {
   dropToken();
-  fill(document.querySelector("nav"));
-  fill(document.getElementById("account"));
-  return form(
-    "form.card.stack.sign-in",
-    ({ token }) => (keepToken(encodeURIComponent(token.trim())), draw()),
-    h("h1", "Sign in"),
-    h("p.muted", "The server printed a token at its first start. For another, run:"),
-    h("pre", "threadkeep tokens create --admin"),
-    field(
-      "Token",
-      h("input", { name: "token", type: "password", required: true, autofocus: true }),
+  signIn();
+  forgetWork();
+}
+
+// It leaves the address alone, so signing in leads back to the same page.
+function signIn() {
+  const ended = hasToken() && me;
+  dropToken();
+  if (main.querySelector(".sign-in")) return;
+  keepPlace();
+  leave();
+  me = entry = undefined;
+  document.querySelector("dialog")?.close();
+  drawHeader(null);
+  async function submit({ token }) {
+    keepToken(encodeURIComponent(token.trim()));
+    await identify().catch((error) => {
+      throw error.status === 401 ? new Error("That token is unknown, expired or revoked.") : error;
+    });
+  }
+  const input = h("input", { name: "token", type: "password", required: true });
+  fill(
+    main,
+    form(
+      "form.card.stack.sign-in",
+      submit,
+      h("h1", "Sign in"),
+      ended && h("p.note", "Your token has expired or was revoked. Sign in to go on where you were."),
+      h("p.muted", "The server printed a token at its first start. For another, run:"),
+      h("pre", "threadkeep tokens create --admin"),
+      field("Token", input),
+      h("button.primary", "Sign in"),
     ),
-    refused && h("p.problem", { role: "alert" }, "That token is unknown, expired or revoked."),
-    h("button.primary", "Sign in"),
   );
+  input.focus();
 }
 
-function setTheme(theme) {
-  document.documentElement.dataset.theme = theme;
-  const toggle = document.getElementById("theme");
-  toggle.title = toggle.ariaLabel = `Theme: ${theme}`;
-  toggle.textContent = { dark: "●", light: "○" }[theme] ?? "◐";
-}
-
-setTheme(localStorage.getItem("threadkeep.theme") ?? "system");
-document.getElementById("theme").addEventListener("click", () => {
-  const next =
-    { system: "dark", dark: "light" }[document.documentElement.dataset.theme] ?? "system";
-  localStorage.setItem("threadkeep.theme", next);
-  setTheme(next);
+// A link to where one already is changes no address, so it has to be told to load again.
+addEventListener("click", (event) => {
+  const plain = !(event.ctrlKey || event.metaKey || event.shiftKey);
+  if (me && plain && event.target.closest("a")?.href === location.href) {
+    event.preventDefault();
+    draw();
+  }
 });
 document.getElementById("skip").addEventListener("click", () => main.focus());
-addEventListener("hashchange", () => {
-  document.querySelector("dialog")?.close();
-  main.scrollTo(0, 0);
-  draw();
-});
-addEventListener("refresh", draw);
-draw();
+addEventListener("hashchange", start);
+addEventListener("signed-out", signIn);
+start();

@@ -1,13 +1,14 @@
 // One part of a message: words, thinking, a tool call or its result, or a file.
 
-import { badge, h, pretty } from "./dom.js";
+import { badge, h, pretty, said } from "./dom.js";
 
-export function partView(part) {
+// `words` shows a text. By default it is shown as it is.
+export function partView(part, words = said) {
   const folded = (label, text, open) =>
     h("details.part", { open }, h("summary", label), h("pre", text));
   switch (part.kind) {
     case "text":
-      return h("p.said", { dir: "auto" }, part.text);
+      return words(part.text);
     case "thinking":
       return folded("Thinking", part.text);
     case "tool_call":

@@ -1,245 +1,159 @@
 // One session: its transcript and a chat on the left, and what the model saw on the right.
+// It reads the session every moment, and changes only what differs.
 
-import { call, events, get, randomId } from "./api.js";
+import { button, change, destroy } from "./actions.js";
+import { call, orNull } from "./api.js";
+import { chat } from "./chat.js";
 import { contextPanel } from "./context.js";
-import {
-  badge,
-  button,
-  count,
-  destroy,
-  dialog,
-  empty,
-  field,
-  fill,
-  form,
-  go,
-  h,
-  href,
-  link,
-  notify,
-  refresh,
-  select,
-  stateBadge,
-  time,
-} from "./dom.js";
-import { partView } from "./parts.js";
-import { pendingCard } from "./pending.js";
+import { badge, count, empty, facts, fill, h, keyed, named, reveal, stateBadge, tokensOf } from "./dom.js";
+import { finder } from "./finder.js";
+import { progressLine } from "./lists.js";
+import { board } from "./pending.js";
+import { transcript } from "./transcript.js";
+import { go, link, userLink } from "./view.js";
 
-let lastAgent;
-// A turn whose stream failed may have been taken, so sending it again must repeat its command id.
-let unconfirmed;
+const NONE = { items: [] };
 
-export async function session({ user, id, at }, me) {
-  const key = { user, session_id: id };
-  const detail = await get("session", key).catch((error) => {
-    if (error.status !== 404) throw error;
-  });
-  const none = { items: [], next: null };
-  const [page, forks, calls] = detail
-    ? await Promise.all([
-        get("session/messages", key),
-        get("session/forks", key),
-        me.admin ? get("session/calls", key) : none,
-      ])
-    : [none, none, none];
+export function session(view) {
+  const key = { user: view.user, session_id: view.params.id };
+  const [header, line, cards, none] = [h("header"), progressLine(), board(view, false), h("div.contents")];
+  const talk = chat(view, key, { update, reachEnd: () => jump(null), follow });
+  const messages = transcript(view, key, { choose, retry: talk.retry });
+  const panel = view.me.admin && contextPanel(view, key, jump);
+  const find = finder(view, key, jump);
+  const log = h(
+    "div.log",
+    { role: "log", "aria-label": "Transcript", tabindex: 0, "data-scrolls": true },
+    messages,
+    none,
+    talk.drafts,
+    cards,
+  );
+  talk.composer.hidden = find.hidden = !view.params.new;
+  let [seen, opened] = [undefined, false];
 
-  const log = h("div.log", { role: "log", "aria-label": "Transcript", tabindex: 0 });
-  const panel = contextPanel(key, calls, choose);
-  let chosen = page.items.some((m) => m.position === Number(at) && !m.model_call)
-    ? null
-    : Number(at);
-  chosen ||= calls.items[0]?.position;
+  // Makes a change, and stays at the end of the log if that is where the reader was.
+  function follow(redraw) {
+    const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40 && !view.params.at;
+    redraw();
+    if (atEnd) log.scrollTop = log.scrollHeight;
+  }
 
   function mark() {
-    for (const row of log.querySelectorAll("[data-position]"))
-      row.classList.toggle("chosen", Number(row.dataset.position) === chosen);
+    messages.mark();
+    return panel && panel.show(messages.callFor(Number(view.params.at)));
   }
-  async function choose(position) {
-    chosen = position;
-    history.replaceState(null, "", href("session", { user, id, at: position }));
-    mark();
-    log.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
-    await panel.show(position);
-  }
-  const rows = (messages) =>
-    messages.toReversed().map((message) => messageRow(message, key, me, choose));
-  let cursor = page.next;
-  const earlier = button("Show earlier messages", async () => {
-    const more = await get("session/messages", { ...key, after: cursor });
-    earlier.after(...rows(more.items));
-    earlier.hidden = !(cursor = more.next);
-    mark();
-  });
-  earlier.hidden = !cursor;
-  fill(
-    log,
-    earlier,
-    rows(page.items),
-    !page.items.length && empty("There are no messages yet. Say something below."),
-    detail?.status.pending.map((pending) => pendingCard(pending, me)),
-  );
-  mark();
-  if (chosen && me.admin) await panel.show(chosen);
 
-  async function onshown() {
-    log.scrollTop = log.scrollHeight;
-    if (at) log.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
-    if (["queued", "running"].includes(detail?.status.state))
-      await watch(log, events("GET", `runs/${detail.status.run_id}/stream`), key, true);
+  async function choose(position) {
+    view.set({ at: position, start: null, end: null, run: null });
+    await mark();
+    panel.scrollIntoView({ block: "nearest" }); // On a phone it is below the transcript.
   }
-  return h(
-    "div.session",
-    { onshown },
-    h(
-      "section.conversation",
-      summary(key, detail, forks),
-      log,
-      !detail?.info.archived && composer(key, me, log),
-    ),
-    me.admin && panel,
-  );
+
+  // Goes to a message, or with null to the end.
+  async function jump(position) {
+    view.set({ at: position, start: null, end: null, run: null });
+    await messages.open();
+    await Promise.all([mark(), showTarget()]);
+  }
+
+  function showTarget() {
+    const target = view.params.run && cards.querySelector("section");
+    target?.classList.add("target");
+    if (target || view.params.at) reveal(target || messages.querySelector(".target"));
+    else log.scrollTop = log.scrollHeight;
+  }
+
+  // A link to a run names its answer or its end, unless the run still waits.
+  async function locateRun() {
+    const run = await view.get(`runs/${view.params.run}`).catch(orNull);
+    if (!run) fill(none, empty("That turn is no longer stored."));
+    else if (run.finished_at && run.last_position) view.set({ at: run.last_position, run: null });
+    else if (run.finished_at) fill(none, messages.stoppedCard(run, true));
+  }
+
+  function update() {
+    return line.run(async (isLatest) => {
+      const asked = performance.now();
+      const detail = await view.get("session", key).catch(orNull);
+      if (!isLatest()) return;
+      if (!detail) return showAbsence();
+      const { info, status } = detail;
+      const state = JSON.stringify([info.revision, info.updated_at, status]);
+      const active = ["queued", "running"].includes(status.state);
+      if (!opened) fill(none);
+      if (!opened && view.params.run) await locateRun();
+      const [forks, stalled, showMessages] = await Promise.all([
+        view.get("session/forks", key),
+        active ? view.get("stalled", key) : NONE,
+        state !== seen && (opened ? messages.readLatest() : messages.open()),
+        state !== seen && panel && panel.read(),
+      ]);
+      if (!isLatest()) return;
+      if (view.params.new) view.set({ new: null });
+      keyed(header, [{ detail, forks }], () => "only", (found) => summary(view, key, found));
+      let following;
+      follow(() => {
+        if (showMessages) showMessages();
+        talk.show(detail, messages, stalled.items.length > 0);
+        if (status.pending.length || stalled.items.length)
+          following = cards.show(status.pending, stalled.items, asked);
+        else if (cards.clear()) talk.focus();
+      });
+      find.hidden = false;
+      if (!opened && !view.returning) showTarget();
+      [seen, opened] = [state, true];
+      await Promise.all([mark(), following]);
+    });
+  }
+
+  function showAbsence() {
+    const [{ id }, isNew] = [view.params, view.params.new];
+    const whose = view.user ? [" of ", named(view.user)] : " without a user";
+    keyed(header, [{}], () => "only", () => h("div", h("h1", isNew ? "New chat" : id), facts(userLink(view.user ?? null))));
+    messages.clear();
+    cards.clear();
+    talk.composer.hidden = !isNew;
+    find.hidden = true;
+    if (isNew) return fill(none, !talk.drafts.children.length && empty("There are no messages yet. Say something below."));
+    if (seen === null) return;
+    [seen, opened] = [null, false];
+    fill(none, empty("There is no session ", named(id), whose, ". It may have been deleted, or be another user's. ", link("Search all sessions", "sessions", { q: id })));
+  }
+
+  view.load(update);
+  view.poll(update);
+  return h("div.session", h("section.conversation", header, find, line, log, talk.composer), panel);
 }
 
-function summary(key, detail, forks) {
+function summary(view, key, { detail: { info, status, origin, title }, forks }) {
   const { user, session_id: id } = key;
-  const branch = ({ session_id, at }) => [
-    link(session_id, "session", { user, id: session_id }),
-    ` at ${at}`,
-  ];
-  const change = (values) => () => call("PATCH", "session", key, values).then(refresh);
-  const info = detail?.info;
+  const branch = ({ session_id, at }) => [link(session_id, "session", { user, id: session_id, at: at || null }), ` at ${at}`];
   return h(
-    "header",
+    "div",
     h(
       "div.row",
-      h("h1", id),
-      detail?.status.state && stateBadge(detail.status.state),
-      info?.private && badge("private"),
-      info?.archived && badge("archived"),
-      info &&
-        h(
-          "div.row.last.grows",
-          link("Artifacts", "artifacts", key),
-          button(info.archived ? "Unarchive" : "Archive", change({ archived: !info.archived })),
-          destroy("Delete", "This erases the session with its state, artifacts and runs.", () =>
-            call("DELETE", "session", key).then(() => go("sessions", { user })),
-          ),
+      h("h1.grows", { dir: "auto" }, title ?? id),
+      h(
+        "div.row",
+        link("Artifacts", "artifacts", key),
+        button(info.archived ? "Unarchive" : "Archive", change(() => call("PATCH", "session", key, { archived: !info.archived }))),
+        destroy("Delete", `the session ${id}`, "This erases it with its state, artifacts and runs.", () =>
+          call("DELETE", "session", key).then(() => go("sessions", { user })),
         ),
+      ),
     ),
-    h(
-      "p.muted.facts",
-      h("span", user ? link(user, "sessions", { user }) : "no user"),
-      info && [
-        h("span", count(info.usage.requests, "model call")),
-        h("span", count(info.usage.input_tokens + info.usage.output_tokens, "token")),
-      ],
-      detail?.origin && h("span", "forked from ", branch(detail.origin)),
-      forks.items.map((fork) => h("span", "fork ", branch(fork))),
-      forks.next && h("span", "and more forks"),
+    facts(
+      userLink(user ?? null),
+      named(id),
+      count(info.usage.requests, "model call"),
+      count(tokensOf(info.usage), "token"),
+      origin && ["forked from ", branch(origin)],
+      ...forks.items.map((fork) => ["fork ", branch(fork)]),
+      forks.next && "and more forks",
+      status.state && stateBadge(status.state),
+      info.private && badge("private"),
+      info.archived && badge("archived"),
     ),
   );
-}
-
-function messageRow(message, key, me, choose) {
-  const { position, role } = message;
-  async function fork({ id }) {
-    const made = await call("POST", "session/forks", key, { id: id || null, at: position });
-    go("session", { user: key.user, id: made.id });
-  }
-  const askToFork = () =>
-    dialog(
-      `Fork after message ${position}`,
-      field("The new session's id", h("input", { name: "id", placeholder: "any" })),
-      "Fork",
-      fork,
-    );
-  return h(
-    `article.message.${role}`,
-    { "data-position": position },
-    h(
-      "div.row.byline",
-      h("strong", message.name ?? role),
-      h("span.muted.grows", `#${position} `, time(message.at)),
-      message.model_call && me.admin && button("Why?", () => choose(position), "small"),
-      button("Fork here", askToFork, "small"),
-    ),
-    message.parts.map(partView),
-  );
-}
-
-function composer(key, me, log) {
-  function onkeydown(event) {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    event.target.form.requestSubmit();
-  }
-  const box = h("textarea.grows", {
-    name: "message",
-    rows: 2,
-    "data-keep": JSON.stringify(key),
-    required: true,
-    autofocus: true,
-    onkeydown,
-    "aria-label": "Message",
-    placeholder: "Send a message. Shift+Enter makes a new line.",
-  });
-  async function send({ message, agent }) {
-    const said = h(
-      "article.message.user",
-      h("div.row.byline", h("strong", "user")),
-      h("p.said", message),
-    );
-    log.querySelector(".empty")?.remove();
-    log.append(said);
-    box.value = "";
-    const body = { ...key, message, agent: (lastAgent = agent) };
-    const request = JSON.stringify(body);
-    if (unconfirmed?.request !== request) unconfirmed = { request, commandId: randomId() };
-    try {
-      await watch(log, events("POST", "chat", body, unconfirmed.commandId), key, false);
-      unconfirmed = undefined;
-    } catch (error) {
-      said.remove();
-      box.value ||= message;
-      throw error;
-    }
-  }
-  return form(
-    "form.row.composer",
-    send,
-    box,
-    me.agents.length > 1 && select({ name: "agent", "aria-label": "Agent" }, me.agents, lastAgent),
-    h("button.primary", "Send"),
-  );
-}
-
-// Shows a run as it goes, then draws the page again from what was stored.
-async function watch(log, stream, { user, session_id: id }, underWay) {
-  let said = h("p.said");
-  const byline = h("div.row.byline", h("strong", "assistant"), h("span.muted.grows", "working…"));
-  const draft = h("article.message.assistant", byline, said);
-  log.append(draft);
-  try {
-    for await (const event of stream) {
-      if (event.kind === "run")
-        byline.append(button("Stop", () => call("POST", `runs/${event.run_id}/cancel`), "small"));
-      else if (event.kind === "text") said.append(event.text);
-      else if (event.kind === "retry") fill(said);
-      // The transcript already shows the calls of a run that was under way.
-      else if ((event.call || event.result) && underWay) fill(said);
-      else if (event.call || event.result)
-        draft.append(partView(event.call ?? event.result), (said = h("p.said")));
-      else if (event.reply && !/^(succeeded|needs)/.test(event.reply.state))
-        notify(event.reply.text, true);
-      log.scrollTop = log.scrollHeight;
-    }
-  } catch (error) {
-    draft.remove();
-    throw error;
-  }
-  // The address may already name another page, which is still being fetched.
-  const asked = new URLSearchParams(location.hash.replace("#/session?", ""));
-  if (!log.isConnected || asked.get("id") !== id) return;
-  history.replaceState(null, "", href("session", { user, id }));
-  refresh();
 }

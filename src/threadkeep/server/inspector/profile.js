@@ -1,0 +1,77 @@
+// What every request of a user carries, with where each item was said.
+
+import { button, change } from "./actions.js";
+import { call } from "./api.js";
+import { badge, empty, h, heading, named, said, time } from "./dom.js";
+import { forgetButton } from "./forget.js";
+import { origin } from "./hits.js";
+import { progressLine, table, unknownUser } from "./lists.js";
+import { link } from "./view.js";
+
+export function profile(view) {
+  const { user } = view;
+  if (!user)
+    return h(
+      "div.page",
+      heading("Profile", "What every request of a user carries."),
+      empty("Type a user above, or choose one from ", link("Users", "users"), "."),
+    );
+  const keyOf = (hit) => hit.id ?? hit.ref;
+  // An item that is taken out keeps its row, so that it can be put back.
+  const removed = new Map();
+  const mark = (hit, action) =>
+    change(async () => {
+      await call("POST", "memory/profile", { user }, { ref: keyOf(hit), action });
+      if (action === "exclude") removed.set(keyOf(hit), hit);
+      else removed.delete(keyOf(hit));
+    });
+  const rows = table(
+    {
+      Item: (hit) => h(hit.removed ? "div.muted" : "div", said(hit.text)),
+      From: (hit) => [origin(hit, user, view.me), h("p.muted", time(hit.at))],
+      Status: (hit) => (hit.removed ? badge("removed", "warn") : hit.pinned && badge("pinned", "info")),
+      Actions: (hit) =>
+        !hit.shared &&
+        !hit.group &&
+        h(
+          "div.row.last",
+          { "data-guard": true },
+          hit.removed
+            ? button("Put back", mark(hit, "unpin"))
+            : [
+                hit.pinned ? button("Unpin", mark(hit, "unpin")) : button("Pin", mark(hit, "pin")),
+                button("Remove", mark(hit, "exclude")),
+                forgetButton(view, keyOf(hit)),
+              ],
+        ),
+    },
+    [],
+    keyOf,
+  );
+  const [line, none] = [progressLine(), empty("Nothing lasting is known of them yet.")];
+  rows.hidden = none.hidden = true;
+  // Rows keep the places that they first had, so that pinning one moves none.
+  const places = new Map();
+  view.load(() =>
+    line.run(async (isLatest) => {
+      const hits = await view.get("memory/profile", { user });
+      if (!isLatest()) return;
+      const all = [...hits.filter((hit) => !removed.has(keyOf(hit))), ...[...removed.values()].map((hit) => ({ ...hit, removed: true }))];
+      for (const hit of all) if (!places.has(keyOf(hit))) places.set(keyOf(hit), places.size);
+      rows.show(all.sort((a, b) => places.get(keyOf(a)) - places.get(keyOf(b))));
+      none.hidden = !(rows.hidden = !all.length);
+    }),
+  );
+  return h(
+    "div.page",
+    heading("Profile", [
+      "What every request of ",
+      named(user),
+      " carries. A pinned item always stays. A removed one is still recalled when it matters, and a forgotten one never.",
+    ]),
+    unknownUser(view),
+    rows,
+    none,
+    line,
+  );
+}
