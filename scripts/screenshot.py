@@ -1,13 +1,29 @@
-"""Draws images/inspector.png. With a folder, it also draws every page there, in both themes.
+"""Draws images/inspector.png. With a folder, it also draws every page there.
+
+Those are in both themes, and at the widths of a desktop and of a phone.
 
 Run it as `python -m scripts.screenshot [FOLDER]`. A script plays the model and its token counts.
 """
 
 import sys
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from tests.support.serving import chromium, serving
-from threadkeep import Agent, LastTurns, Message, ModelResponse, Store, Text, ToolCall, Usage, tool
+from threadkeep import (
+    Agent,
+    LastTurns,
+    Message,
+    ModelResponse,
+    Price,
+    RunError,
+    Store,
+    Text,
+    ToolCall,
+    Usage,
+    tool,
+)
 from threadkeep.server import create_app
 from threadkeep.testing import FunctionModel
 
@@ -20,7 +36,7 @@ An export times out after 60 seconds. For more than 100,000 rows, use a backgrou
 Exports are CSV by default. Parquet needs the Team plan.
 """
 TURNS = {
-    "Hello, I have some trouble with billing.": "I can help with that. What are you seeing?",
+    "I have some trouble with billing.": "I can help with that. What are you seeing?",
     "We were charged twice in March.": "I see two invoices for March. One was refunded on the 4th.",
     "Thanks. Can I add a second admin?": "Yes: open Settings, then Members, and choose Invite.",
     "Does that cost extra?": "No. Admins count as ordinary seats.",
@@ -30,11 +46,17 @@ TURNS = {
     "Please refund the 250 euros for April.": ToolCall("refund", {"euros": 250}),
 }
 PAGES = {
+    "waiting": "session?user=grace&id=ticket-907",
     "session": "session?user=ada&id=ticket-812",
+    "failed": "session?user=lin&id=ticket-911&find=export",
     "search": "search?user=ada&q=how+big+is+my+export",
-    **{name: f"{name}?user=ada" for name in ("memory", "artifacts")},
-    **{name: name for name in ("sessions", "users", "runs", "approvals", "documents")},
+    "found": "sessions?q=export",
+    "members": "groups?group=billing",
+    "document": "documents?id=exports.md&start=23&end=61",
+    **{name: f"{name}?user=ada" for name in ("profile", "memory", "artifacts")},
+    **{n: n for n in ("sessions", "users", "groups", "runs", "approvals", "documents", "usage")},
 }
+SCREENS = {"wide": {"width": 1360, "height": 860}, "phone": {"width": 390, "height": 844}}
 
 
 def export_status(job: str) -> str:
@@ -48,6 +70,10 @@ def refund(euros: int) -> str:
     return "Refunded."
 
 
+def guide_number(request):
+    return next(each.number for each in request.evidence if each.hit.kind == "document")
+
+
 def scripted_model():
     sent = [""]
 
@@ -55,8 +81,10 @@ def scripted_model():
         said = TURNS[request.question]
         if request.messages[-1].role == "tool":
             said = (
-                "Your export has 420,000 rows, and exports stop after 60 seconds. "
-                "Above 100,000 rows, use a background export [1]."
+                "Your export has **420,000 rows**, and exports stop after 60 seconds. "
+                f"Above 100,000 rows, use a background export [{guide_number(request)}]:\n\n"
+                "1. Open **Exports**, and choose the nightly one.\n"
+                "2. Set `mode` to `background`."
             )
         sent.append(request.instructions + "".join(m.text for m in request.messages))
         cached = sent[-2] if sent[-1].startswith(sent[-2]) else request.instructions
@@ -81,29 +109,41 @@ def fill(store):
     store.knowledge.add_text(GUIDE, id="exports.md", title="Exports")
     ada.memory.add("Her nightly export has about 400,000 rows.", key="export_size")
     ada.memory.add("Deploys from eu-west-1.", category="setup")
+    ada.memory.add("Reports to Lin.", entities=["Lin"])
+    ada.session("hello").append(Message("user", "I live in Lisbon. Please keep answers short."))
+    store.group("billing").add("ada", may_write=True)
+    store.group("billing").add("grace")
     ada.artifacts.save("april.csv", "id,total\n1,250\n")
     *questions, last = TURNS
     for question in questions:
         agent.run(question, session=ada.session("ticket-812"))
     ada.session("ticket-812").fork("what-if", at=4)
     agent.run(last, session=store.user("grace").session("ticket-907"))
+    with suppress(RunError):  # The script has no answer to this.
+        agent.run("Is the export API down?", session=store.user("lin").session("ticket-911"))
     return agent
 
 
 def main():
-    shots = [("light", "session", Path(__file__).parents[1] / "images" / "inspector.png")]
+    shots = [("light", "wide", "session", Path(__file__).parents[1] / "images" / "inspector.png")]
     for folder in map(Path, sys.argv[1:]):
-        themes = ("light", "dark")
-        shots += [(t, name, folder / f"{name}-{t}.png") for t in themes for name in PAGES]
-    with Store(":memory:") as store, serving(create_app(fill(store))) as url, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1360, "height": 820})
+        for theme, screen, name in product(("light", "dark"), SCREENS, PAGES):
+            shots.append((theme, screen, name, folder / f"{name}-{screen}-{theme}.png"))
+    with (
+        Store(":memory:", prices={"scripted": Price(input=3, output=15, cached=0.3)}) as store,
+        serving(create_app(fill(store))) as url,
+        chromium() as browser,
+    ):
+        page = browser.new_page()
         page.goto(f"{url}/#token={store.tokens.create(admin=True).secret}")
-        for theme, name, path in shots:
+        page.get_by_role("table").wait_for()
+        for theme, screen, name, path in shots:
             page.emulate_media(color_scheme=theme)
+            page.set_viewport_size(SCREENS[screen])
+            shown = page.locator("main > *").element_handle()
             page.goto(f"{url}/#/{PAGES[name]}")
-            page.wait_for_function(
-                "name => document.title.toLowerCase().startsWith(name + ' ')", arg=name
-            )
+            shown.wait_for_element_state("hidden")
+            page.locator(".progress:not(:empty)").first.wait_for(state="detached")
             page.screenshot(path=path)
 
 

@@ -67,8 +67,10 @@ from .knowledge import Reranker as Reranker
 from .memory import Entity as Entity
 from .memory import Extraction as Extraction
 from .memory import Fact as Fact
+from .memory import ForgetPreview as ForgetPreview
 from .memory import Forgetting as Forgetting
 from .memory import Forgotten as Forgotten
+from .memory import ForgottenWords as ForgottenWords
 from .memory import Memory as Memory
 from .memory import Mention as Mention
 from .memory import ModelMemory as ModelMemory

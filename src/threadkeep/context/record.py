@@ -119,6 +119,10 @@ class Tally(Struct, array_like=True):
     dropped_pins: int = 0
     dropped_quotes: int = 0
     dropped_tools: int = 0
+    earlier_profile: int = 0
+    """The part of `earlier_quotes` that is the profile."""
+    profile_position: int = 0
+    """The first message that it went with."""
 
     @property
     def sent(self) -> int:

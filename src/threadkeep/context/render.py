@@ -242,6 +242,10 @@ class Renderer:
         texts = [text_of(quote, hits[quote.ref]) for quote in quotes]
         costs, earlier = [*map(self.quote_tokens, texts)], len(quotes) - len(layout.quotes)
         tally.earlier_quotes, tally.quotes = sum(costs[:earlier]), costs[earlier:]
+        for quote, cost in zip(quotes[:earlier], costs, strict=False):
+            if is_profile(quote, hits[quote.ref]):
+                tally.earlier_profile += cost
+                tally.profile_position = tally.profile_position or quote.position
         blocks: dict[int, list[str]] = {}
         for quote, text in zip(quotes, texts, strict=True):
             blocks.setdefault(quote.position, []).append(text)
@@ -377,6 +381,11 @@ class Renderer:
 def is_aside(hit: Hit) -> bool:
     """Whether a hit that was sent without being relevant is a near miss or a tool's result."""
     return hit.kind == "document" or is_result(hit)
+
+
+def is_profile(quote: Quote, hit: Hit | None) -> bool:
+    """Whether a quote was sent as part of the profile, and not for its turn's question."""
+    return quote.pinned and hit is not None and not is_aside(hit)
 
 
 def citables(quotes: Iterable[Quote], hits: dict[str, Hit | None]) -> list[Citable]:

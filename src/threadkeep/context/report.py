@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.context.record import Prompt, Record, Summary, record_of
-from threadkeep.context.render import Renderer, citables, is_aside
+from threadkeep.context.render import Renderer, citables, is_aside, is_profile
 from threadkeep.context.tokens import estimate_tokens
 from threadkeep.context.transcript import Transcript
 from threadkeep.hits import Hit
@@ -20,7 +20,7 @@ from threadkeep.sessions.log import Entry
 from threadkeep.usage import Usage
 
 Kind: TypeAlias = Literal[
-    "instructions", "tools", "summary", "pinned", "history", "thinking", "recall", "turn"
+    "instructions", "tools", "summary", "pinned", "history", "thinking", "profile", "recall", "turn"
 ]
 Action: TypeAlias = Literal["kept", "recalled", "shrunk", "summarised", "dropped"]
 
@@ -116,6 +116,11 @@ def review_of(
     return Review(report, [s for s in sources if s.number not in record.stale], record.grounded)
 
 
+def has_report(entry: Entry) -> bool:
+    """Whether an entry is a model's response, or a refusal of version 1 with its own account."""
+    return bool(record_of(entry) or refusal_review(entry.message).report.rows)
+
+
 def refusal_review(message: Message) -> Review:
     """The account that version 1 stored in a refusal, for which it called no model."""
     try:
@@ -142,11 +147,14 @@ def _sent(
         rows.append(
             ContextRow("history", "kept", tally.history, reason, layout.start, layout.turn - 1)
         )
-    if tally.earlier_quotes:
+    if tally.earlier_profile:
+        reason, at = "sent with an earlier turn, and still in the window", tally.profile_position
+        rows.append(ContextRow("profile", "kept", tally.earlier_profile, reason, at, at))
+    if earlier := tally.earlier_quotes - tally.earlier_profile:
         reason = "recalled for earlier turns"
         if record.again:
             reason += f"; {', '.join(f'[{q.number}]' for q in record.again)} relevant again"
-        rows.append(ContextRow("recall", "kept", tally.earlier_quotes, reason))
+        rows.append(ContextRow("recall", "kept", earlier, reason))
     for item, tokens in zip(layout.quotes, tally.quotes, strict=False):
         hit = (found := hits.get(item.ref)) and replace(found, score=item.score)
         why = "pinned" if item.pinned else f"relevance {item.score:.2f}"
@@ -154,8 +162,10 @@ def _sent(
         if item.pinned and hit and is_aside(hit):
             why = "numbered, to be cited" if is_result(hit) else f"a near miss, at {item.score:.2f}"
         why = "an earlier quote that no longer holds" if item.outdated else why
+        kind: Kind = "profile" if is_profile(item, hit) else "recall"
+        why = "in the profile" if kind == "profile" and hit and not hit.pinned else why
         reason = f"{hit.source if hit else 'erased since'}; {why}"
-        rows.append(ContextRow("recall", "recalled", tokens, reason, None, None, item.number, hit))
+        rows.append(ContextRow(kind, "recalled", tokens, reason, None, None, item.number, hit))
     reason = "the current turn" + ", and a correction of its output" * bool(record.correction)
     tokens = tally.turn + tally.correction
     rows.append(ContextRow("turn", "kept", tokens, reason, layout.turn, record.revision))

@@ -35,6 +35,10 @@ _WORDS = {
     "skip_locked": "FOR UPDATE SKIP LOCKED",
     "use_open_runs_index": "",
     "message_contains": "position(? IN message) > 0",
+    "message_mentions": (
+        "strpos(lower(encode(message, 'escape') COLLATE \"C\"), "
+        "lower(encode(?, 'escape') COLLATE \"C\")) > 0"
+    ),
     "table_exists": "SELECT 1 FROM pg_tables "
     "WHERE schemaname = ANY (current_schemas(false)) AND tablename = ?",
 }

@@ -35,6 +35,7 @@ _WORDS = {
     # With no statistics, SQLite would rather scan all of a session's runs by id.
     "use_open_runs_index": "INDEXED BY tk_runs_open",
     "message_contains": "instr(message, ?) > 0",
+    "message_mentions": "CAST(message AS TEXT) LIKE '%' || CAST(? AS TEXT) || '%'",
     "table_exists": "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?",
 }
 

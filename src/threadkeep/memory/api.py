@@ -13,12 +13,13 @@ from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.hits import Hit, Hits
 from threadkeep.memory import entities, extraction, facts, profile, search, turn_index, versions
 from threadkeep.memory.facts import Editor, FactOptions, Fields
-from threadkeep.memory.forgetting import erase, journal, traces
+from threadkeep.memory.forgetting import erase, journal, preview, traces
 from threadkeep.memory.records import (
     Author,
     Entity,
     Extraction,
     Fact,
+    ForgetPreview,
     Forgetting,
     Forgotten,
     Status,
@@ -51,13 +52,15 @@ class Entities:
         description: str | None = None,
         attributes: dict[str, Json] | None = None,
         expected_version: int | None = None,
+        rename: str | None = None,
     ) -> Entity:
         """Make an entity, or change what is given of the one with this name or alias.
 
         `aliases` replaces the earlier ones. `attributes` is merged in, and None removes a key.
+        `rename` gives it another name, under which it keeps its facts.
         """
         with self._db.write() as tx:
-            given = (type, aliases, description, attributes, expected_version)
+            given = (type, aliases, description, attributes, expected_version, rename)
             return entities.declare(tx, self._scope, entities.save(tx, self._scope, name, *given))
 
     def get(self, name: str) -> Entity | None:
@@ -280,9 +283,11 @@ class Memory:
         The messages that said it and the answers that repeated it leave recall, and Threadkeep's
         own copies are erased. Transcripts stay: the result names those that still hold the words.
         """
-        if isinstance(id, Hit):
-            id = (id.ref if id.kind == "turn" else id.id) or ""
-        return erase.forget(self._db, self.scope, id, self._copies)
+        return erase.forget(self._db, self.scope, _id_of(id), self._copies)
+
+    def preview_forget(self, id: str | Hit) -> ForgetPreview:
+        """Say what `forget` would erase and take out of recall. Nothing changes."""
+        return preview.preview(self._db, self.scope, check_id(_id_of(id), "fact id"))
 
     def forget_turn(self, session_id: str, position: int) -> None:
         """Take one message out of recall for good. It stays in its transcript."""
@@ -343,11 +348,18 @@ class Memory:
     arestore = awaitable(restore)
     aundo = awaitable(undo)
     aforget = awaitable(forget)
+    apreview_forget = awaitable(preview_forget)
     aforgettings = awaitable(forgettings)
     aunforget = awaitable(unforget)
     aforget_turn = awaitable(forget_turn)
     aextractions = awaitable(extractions)
     acatch_up = awaitable(catch_up)
+
+
+def _id_of(item: str | Hit) -> str:
+    if isinstance(item, str):
+        return item
+    return (item.ref if item.kind == "turn" else item.id) or ""
 
 
 def _holding(as_of: datetime | None, status: Status | None, now: int) -> tuple[str, list[Any]]:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from threadkeep import limits
 from threadkeep.db import Tx
-from threadkeep.db.base import Params
+from threadkeep.db.base import Params, Row
 from threadkeep.errors import ConflictError
 from threadkeep.memory import versions
 from threadkeep.memory.records import Entity
@@ -78,6 +78,7 @@ def save(
     description: str | None = None,
     attributes: dict[str, Json] | None = None,
     expected_version: int | None = None,
+    rename: str | None = None,
 ) -> Entity:
     """Make an entity, or change what is given of the one with this name."""
     versions.lock(tx, scope)
@@ -103,6 +104,7 @@ def save(
     )
     new = msgspec.structs.replace(
         old,
+        name=old.name if rename is None else check_id(rename, "entity's name"),
         type=old.type if type is None else check_id(type, "entity's type"),
         **msgspec.structs.asdict(body),
     )
@@ -110,6 +112,9 @@ def save(
         return old
     new = msgspec.structs.replace(new, version=old.version + 1, updated_at=from_micros(tx.now))
     _write(tx, scope, new, body)
+    if new.name != old.name:
+        sql = f"SELECT fact, version FROM tk_fact_entities WHERE {OWNER} AND entity = ?"
+        _index_again(tx, scope, tx.all(sql, (scope.app, scope.user, new.id)))
     return new
 
 
@@ -207,8 +212,12 @@ def erase(tx: Tx, scope: Scope, id: str) -> None:
     links = tx.all(
         f"DELETE FROM tk_fact_entities WHERE {OWNER} AND entity = ? RETURNING fact, version", owned
     )
-    # Linked facts are indexed under its name, so they are erased there and indexed again.
-    keys = [f"{id}.{number}" for (number,) in rows] + [f"{fact}.{n}" for fact, n in links]
-    items.erase(tx, collection_of(scope), keys=keys)
+    items.erase(tx, collection_of(scope), keys=[f"{id}.{number}" for (number,) in rows])
+    _index_again(tx, scope, links)
+
+
+def _index_again(tx: Tx, scope: Scope, links: list[Row]) -> None:
+    """Facts are indexed under the names of their entities, so these follow a change of one."""
+    items.erase(tx, collection_of(scope), keys=[f"{fact}.{number}" for fact, number in links])
     for link in links:
         versions.index(tx, scope, versions.select(tx, scope, "id = ? AND version = ?", link))

@@ -92,6 +92,31 @@ class Forgotten(Struct, frozen=True):
         return [mention.session_id for mention in self.transcripts]
 
 
+class ForgottenWords(Struct, frozen=True):
+    """Words of a message, cut to 300 characters. `session_id` is None if only forks hold it."""
+
+    user: str | None
+    session_id: str | None
+    position: int
+    role: str
+    text: str
+
+
+class ForgetPreview(Struct, frozen=True, kw_only=True):
+    """What `Memory.forget` would do, as things stand."""
+
+    versions: tuple[Fact, ...]
+    """Erased: every version of the fact, and the proposals of the same words."""
+    entities: tuple[Entity, ...]
+    """Erased, because only this fact made them."""
+    retracted: tuple[Fact, ...]
+    """The unconfirmed facts that say the same."""
+    kept: tuple[Fact, ...]
+    """The confirmed facts that say the same, and stay."""
+    messages: tuple[ForgottenWords, ...]
+    """What leaves recall."""
+
+
 class Forgetting(Struct, frozen=True, kw_only=True):
     """Something that was taken out of recall, and that `Memory.unforget` can bring back."""
 

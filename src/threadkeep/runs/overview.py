@@ -1,5 +1,6 @@
 """Looks at runs without touching them, and prunes old ones."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -11,13 +12,14 @@ from threadkeep.messages import ToolCall
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.runs import actions, expiry, records
 from threadkeep.runs.actions import PendingAction
-from threadkeep.runs.records import Run, RunState
+from threadkeep.runs.records import Run, RunState, Signature
 from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.usage import Usage
 from threadkeep.values import from_micros
 
 _PRUNE_BATCH = 500
+_RUN_COLUMNS = ", ".join(f"r.{column}" for column in Run.__struct_fields__)
 
 
 class RunInfo(Struct, frozen=True):
@@ -36,6 +38,10 @@ class RunInfo(Struct, frozen=True):
     stranded: bool
     first_position: int | None
     last_position: int | None
+    note: str | None = None
+    """Why it ended, if it did not succeed."""
+    resumable: bool = False
+    """Whether it can be resumed although it has ended, while no other turn has followed it."""
 
 
 class SessionStatus(Struct, frozen=True):
@@ -67,6 +73,8 @@ def describe(run: Run, session_id: str, user: str, now: int) -> RunInfo:
         run.overdue(now),
         run.first or None,
         run.last or None,
+        (outcome and outcome.note) or None,
+        bool(outcome and outcome.resumable),
     )
 
 
@@ -95,7 +103,7 @@ class RunFilter(Struct, frozen=True):
 
 
 def list_runs(tx: Tx, wanted: RunFilter, limit: int | None, after: str | None) -> Page[RunInfo]:
-    """Runs by session, the newest session and the newest run first."""
+    """Runs, the newest first."""
     where: list[str] = ["s.app = ?", "r.pruned = 0"]
     params: list[object] = [wanted.app]
     is_open = wanted.unfinished or wanted.state in records.OPEN_STATES
@@ -110,23 +118,54 @@ def list_runs(tx: Tx, wanted: RunFilter, limit: int | None, after: str | None) -
         params += wanted.session.id_range
     elif wanted.user is not None and not is_open:
         where.append(f"r.id > s.id * {SPAN} AND r.id < (s.id + 1) * {SPAN}")
+    elif not is_open:
+        where.append("r.app = ?")
+        params.append(wanted.app)
     if after is not None:
-        where.append("r.id < ?")
-        params.append(read_cursor(after, int))
-    columns = ", ".join(f"r.{column}" for column in Run.__struct_fields__)
+        where.append("(r.created_at, r.id) < (?, ?)")
+        params += read_cursor(after, tuple[int, int])
+    # A session's runs are numbered in order of time, and its range of ids needs no sorting.
+    order = "r.id DESC" if wanted.session else "r.created_at DESC, r.id DESC"
     index = "{use_open_runs_index}" if is_open else ""
     rows = tx.all(
-        f"SELECT s.name, s.user_id, {columns} FROM tk_runs AS r {index} "
+        f"SELECT s.name, s.user_id, {_RUN_COLUMNS} FROM tk_runs AS r {index} "
         f"JOIN {SESSIONS} s ON s.id = r.id / {SPAN} WHERE {' AND '.join(where)} "
-        "ORDER BY r.id DESC LIMIT ?",
+        f"ORDER BY {order} LIMIT ?",
         (*params, fetch_size(limit)),
     )
     return page_of(
-        rows,
+        [(records.from_row(row[2:]), row[0], row[1]) for row in rows],
         limit,
-        lambda row: describe(records.from_row(row[2:]), row[0], row[1], tx.now),
-        lambda row: row[2],
+        lambda row: describe(row[0], row[1], row[2], tx.now),
+        lambda row: (row[0].created_at, row[0].id),
     )
+
+
+def stopped_short(tx: Tx, head: Head, numbers: Sequence[int]) -> list[RunInfo]:
+    """Those of a session's runs with these numbers that have ended without an answer."""
+    if not numbers:
+        return []
+    rows = tx.all(
+        f"SELECT {records.COLUMNS} FROM tk_runs WHERE id BETWEEN ? AND ? AND pruned = 0 "
+        "AND finished_at IS NOT NULL AND state <> 'succeeded'",
+        (head.row_id(min(numbers)), head.row_id(max(numbers))),
+    )
+    return [describe(records.from_row(row), head.name or "", head.user_id, tx.now) for row in rows]
+
+
+def unattended(tx: Tx, wanted: RunFilter) -> list[tuple[RunInfo, Signature | None]]:
+    """The runs that could go on and that no process holds, each with the agent that began it."""
+    rows = tx.all(
+        f"SELECT s.name, s.user_id, {_RUN_COLUMNS} FROM tk_runs AS r {{use_open_runs_index}} "
+        f"JOIN {SESSIONS} s ON s.id = r.id / {SPAN} WHERE r.finished_at IS NULL AND s.app = ? "
+        "AND r.state IN ('queued', 'running') AND (r.owner IS NULL OR r.due_at <= ?) ORDER BY r.id",
+        (wanted.app, tx.now),
+    )
+    return [
+        (describe(run, name, user, tx.now), run.details.signature)
+        for name, user, run in ((*row[:2], records.from_row(row[2:])) for row in rows)
+        if wanted.user in (None, user) and (not wanted.session or wanted.session.id == run.session)
+    ]
 
 
 def erase_text(tx: Tx, head: Head) -> None:

@@ -10,6 +10,14 @@ from threadkeep.server.bodies import RAW
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Words = Annotated[
+    str,
+    Query(
+        max_length=500,
+        description="Only what has all these words, in any letter case. A page may then be short, "
+        "or empty, and still have a `next`.",
+    ),
+]
 Version = Annotated[int | None, Query(ge=1, description="Defaults to the latest.")]
 Wait = Annotated[
     float, Query(ge=0, le=3600, description="The most seconds to wait. The run goes on after.")

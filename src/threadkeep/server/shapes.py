@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import PureWindowsPath
 from typing import Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
@@ -85,6 +85,9 @@ class ChatMessage(Struct, frozen=True):
     metadata: dict[str, Json]
     model_call: bool
     citations: list[Citation]
+    run_id: str | None = None
+    stopped: RunInfo | None = None
+    """On the last message of a run that ended without an answer: that run."""
 
 
 def listing(page: Page[T]) -> Listing[T]:
@@ -123,7 +126,9 @@ def document(stored: Document, caller: Caller) -> Document:
 
 
 def run(info: RunInfo, caller: Caller) -> RunInfo:
-    return info if caller.admin or not info.error else replace(info, error=_RUN_FAILED)
+    if caller.admin or not info.error:
+        return info
+    return replace(info, error=_RUN_FAILED, note=_RUN_FAILED)
 
 
 def citations(cited: Iterable[Citable], caller: Caller) -> list[Citation]:
@@ -158,6 +163,15 @@ def visible(stored: Message, caller: Caller) -> Message:
         if not isinstance(part, Thinking | Opaque):
             parts.append(replace(part, extra=None))
     return stored.with_parts(parts)
+
+
+def readable(stored: Message, caller: Caller) -> str:
+    """The text of a message in which a caller may search: no more than they can read."""
+    if stored.role == "system" and not caller.admin:
+        return ""
+    shown = visible(stored, caller)
+    calls = [f"{call.name} {json.encode(call.arguments).decode()}" for call in shown.tool_calls]
+    return "\n".join([shown.text, *calls])
 
 
 def message(

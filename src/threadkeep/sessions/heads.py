@@ -205,6 +205,14 @@ def list_sessions(
     tx: Tx, app: str, user: str | None, archived: bool | None, limit: int | None, after: str | None
 ) -> Page[SessionInfo]:
     """The sessions of a user, or of the whole app, most recently written first."""
+    page = list_heads(tx, app, user, archived, limit, after)
+    return Page((info for _, info in page), page.next)
+
+
+def list_heads(
+    tx: Tx, app: str, user: str | None, archived: bool | None, limit: int | None, after: str | None
+) -> Page[tuple[Head, SessionInfo]]:
+    """What `list_sessions` gives, each with its head."""
     where: list[str] = ["app = ?", "name IS NOT NULL"]
     params: list[object] = [app]
     if user is not None:
@@ -225,7 +233,7 @@ def list_sessions(
     return page_of(
         listed,
         limit,
-        lambda row: describe(row[0], msgspec.json.decode(row[1])),
+        lambda row: (row[0], describe(row[0], msgspec.json.decode(row[1]))),
         lambda row: (row[0].updated_at, row[0].id),
     )
 

@@ -52,6 +52,31 @@ def containing(tx: Tx, scope: Scope, needles: Sequence[bytes]) -> dict[int, byte
     return dict(rows)
 
 
+def sessions_mentioning(tx: Tx, sessions: Sequence[int], needle: bytes) -> set[int]:
+    """Those of these sessions that store a message with these letters, in either ASCII case."""
+    if not sessions:
+        return set()
+    rows = tx.all(
+        f"SELECT s.id FROM tk_sessions s WHERE s.id IN ({marks(sessions)}) AND "
+        f"(SELECT 1 FROM tk_entries e WHERE e.id > s.id * {SPAN} AND e.id < (s.id + 1) * {SPAN} "
+        "AND {message_mentions} LIMIT 1) = 1",
+        (*sessions, needle),
+    )
+    return {id for (id,) in rows}
+
+
+def messages_mentioning(tx: Tx, after: int, upto: int, needle: bytes) -> Iterator[Row]:
+    """The id and message of each entry in (after, upto] that has these letters, newest first."""
+    size = 1  # The first is often all that is wanted.
+    while rows := tx.all(
+        "SELECT id, message FROM tk_entries WHERE id > ? AND id <= ? AND {message_mentions} "
+        "ORDER BY id DESC LIMIT ?",
+        (after, upto, needle, size),
+    ):
+        yield from rows
+        upto, size = rows[-1][0] - 1, min(size * 8, _BATCH)
+
+
 def messages_by_id(tx: Tx, ids: Collection[int]) -> dict[int, bytes]:
     """Those of these entries that have not been erased."""
     listed, found = [*ids], dict[int, bytes]()

@@ -11,7 +11,7 @@ from threadkeep.arguments import checked
 from threadkeep.context import ContextReport, ContextSettings, HistoryPolicy, Window
 from threadkeep.context.builder import ContextBuilder, Prepared, Retry
 from threadkeep.context.record import Prompt, encode_record, record_of
-from threadkeep.context.report import rebuild, reviews
+from threadkeep.context.report import has_report, rebuild, reviews
 from threadkeep.context.summaries import ModelCall, SummaryJob
 from threadkeep.db import usage_totals
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
@@ -76,12 +76,12 @@ class SessionContext:
 
     def report(self, position: int | None = None) -> ContextReport:
         """The account of a model call: by default, the latest."""
-        history, entry = self._response(position)
+        history, entry = self._response(position, has_report)
         return reviews(history, [entry], self._references)[0].report
 
     def request(self, position: int | None = None) -> ModelRequest:
         """Exactly what a model call was sent, except that erased quotes are tombstones."""
-        history, entry = self._response(position)
+        history, entry = self._response(position, record_of)
         record = record_of(entry)
         assert record is not None
         return rebuild(history, record, self._references)
@@ -104,13 +104,15 @@ class SessionContext:
             raise NotFoundError(f"The session {self._key.name!r} is empty. Append a message first.")
         return StoredHistory(self._resources.db, head)
 
-    def _response(self, position: int | None) -> tuple[StoredHistory, Entry]:
+    def _response(
+        self, position: int | None, wanted: Callable[[Entry], object]
+    ) -> tuple[StoredHistory, Entry]:
         history = self._history()
         if position is None:
             entries = self._responses(history, 1, None)
         else:
             upto = min(check_count(position, "position", 1), history.revision)
-            entries = [e for e in log.standing(history.read(position - 1, upto)) if record_of(e)]
+            entries = [e for e in log.standing(history.read(position - 1, upto)) if wanted(e)]
         if not entries:
             where = "" if position is None else f" at position {position}"
             raise NotFoundError(f"The session {self._key.name!r} has no model call{where}.")

@@ -242,7 +242,7 @@ class Runs:
         limit: int | None = None,
         after: str | None = None,
     ) -> Page[RunInfo]:
-        """Runs by session, newest first. Those of one `state`, or only the `unfinished`."""
+        """Runs, the newest first. Those of one `state`, or only the `unfinished`."""
         if state is not None and state not in _STATES:
             raise InvalidInputError(f"Unknown state {state!r}. Use one of: {', '.join(_STATES)}.")
         with self._resources.db.read() as tx:

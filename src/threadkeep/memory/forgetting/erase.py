@@ -75,13 +75,18 @@ def remove_copies(db: Database) -> None:
     db.scrub()
 
 
-def _erase(db: Database, scope: Scope, id: str, copies: Copies) -> _Report:
+def locate(tx: Tx, scope: Scope, id: str) -> tuple[list[Version], Target, list[Scope]]:
+    """The versions that forgetting `id` erases, what they say, and whose logs may say it too."""
     own = bool(scope.user) and scope.group is None
+    erased = [] if is_ref(id) else _with_twins(tx, scope, id)
+    target = statement(tx, scope, id) if is_ref(id) else about(erased, own=own)
+    return erased, target, [scope] if own else scans.owners(tx, scope.app)
+
+
+def _erase(db: Database, scope: Scope, id: str, copies: Copies) -> _Report:
     with db.read() as tx:
-        erased = [] if is_ref(id) else _with_twins(tx, scope, id)
-        target = statement(tx, scope, id) if is_ref(id) else about(erased, own=own)
+        erased, target, users = locate(tx, scope, id)
         names = {entity.name for entity in entities.made_by(tx, scope, erased)}
-        users = [scope] if own else scans.owners(tx, scope.app)
     wording, report = Wording(set(target.texts)), _Report(sum(v.id == id for v in erased))
     topics = [Topic(text) for text in target.texts]
 

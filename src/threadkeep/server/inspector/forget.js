@@ -22,7 +22,6 @@ async function askToForget(view, id) {
     const sessions = transcripts.map((mention) => mention.session_id).join(", ");
     notify(sessions ? `Forgotten. These transcripts still hold its words: ${sessions}` : "Forgotten.");
   }
-  const unquoted = plan.message_count - plan.messages.length;
   dialog(
     latest ? `Forget this fact, with ${count(plan.versions.length, "version")}?` : "Forget this statement?",
     [
@@ -33,7 +32,6 @@ async function askToForget(view, id) {
         said(message.text),
         facts(message.role, named(message.session_id ?? "a deleted session"), `message ${message.position}`),
       ]),
-      unquoted > 0 && h("p", `And ${count(unquoted, "more message")}.`),
       section("These confirmed facts say the same, and stay", plan.kept, factView),
       h("p.muted", "Summaries and recalled copies of it are erased too. Transcripts keep their messages."),
     ],

@@ -53,12 +53,12 @@ function members(view, group) {
   const list = listing(view, {
     path: "group/members",
     params: () => ({ group, q: view.params.q }),
-    key: (member) => member.user,
+    key: (member) => member.id,
     nothing: "This group has no members. It exists once it has one, or any data.",
     columns: {
-      Member: ({ user }) => userLink(user),
+      Member: ({ id: user }) => userLink(user),
       Right: (member) => right(member.may_write),
-      Actions: ({ user, may_write }) =>
+      Actions: ({ id: user, may_write }) =>
         h(
           "div.row.last",
           button(may_write ? "Only read" : "Let write", change(() => put(user, !may_write))),

@@ -20,17 +20,17 @@ const OUTCOMES = {
 export function approvals(view) {
   const [cards, line, tally] = [board(view, true), progressLine(), h("p.muted", { "aria-live": "polite" })];
   const none = empty(view.me.admin && view.user ? ["Nothing is waiting for ", named(view.user), "."] : "Nothing is waiting.");
-  async function all(path) {
-    let page = await view.get(path, { user: view.user, limit: 1000 });
+  async function readAll() {
+    let page = await view.get("approvals", { user: view.user, limit: 1000 });
     const { items } = page;
     while (page.next)
-      items.push(...(page = await view.get(path, { user: view.user, limit: 1000, after: page.next })).items);
+      items.push(...(page = await view.get("approvals", { user: view.user, limit: 1000, after: page.next })).items);
     return items;
   }
   const update = () =>
     line.run(async (isLatest) => {
       const asked = performance.now();
-      const [waiting, stalled] = await Promise.all([all("approvals"), all("stalled")]);
+      const [waiting, { items: stalled }] = await Promise.all([readAll(), view.get("stalled", { user: view.user })]);
       if (!isLatest()) return;
       const calls = waiting.flatMap(({ calls, ...place }) => calls.map((each) => ({ ...each, ...place })));
       const room = Number(view.params.shown) || PAGE;

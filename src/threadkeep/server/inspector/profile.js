@@ -54,7 +54,7 @@ export function profile(view) {
   const places = new Map();
   view.load(() =>
     line.run(async (isLatest) => {
-      const hits = await view.get("memory/profile", { user });
+      const { hits } = await view.get("memory/profile", { user });
       if (!isLatest()) return;
       const all = [...hits.filter((hit) => !removed.has(keyOf(hit))), ...[...removed.values()].map((hit) => ({ ...hit, removed: true }))];
       for (const hit of all) if (!places.has(keyOf(hit))) places.set(keyOf(hit), places.size);

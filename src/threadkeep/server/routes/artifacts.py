@@ -8,10 +8,11 @@ from starlette.responses import Response
 from threadkeep.artifacts import ArtifactInfo, Artifacts
 from threadkeep.server import downloads, shapes
 from threadkeep.server.access import View
-from threadkeep.server.parameters import BYTES, PAGE, After, Limit, Upload, Version
+from threadkeep.server.parameters import BYTES, PAGE, After, Limit, Upload, Version, Words
 from threadkeep.server.problems import existing
 from threadkeep.server.records import RecordRoute
 from threadkeep.server.shapes import Listing
+from threadkeep.store.finding import filtered
 
 router = APIRouter(prefix="/api", tags=["artifacts"], route_class=RecordRoute)
 
@@ -28,10 +29,10 @@ Owned = Annotated[Artifacts, Depends(_artifacts)]
 
 @router.get("/artifacts")
 def list_artifacts(
-    artifacts: Owned, limit: Limit = PAGE, after: After = None
+    artifacts: Owned, q: Words = "", limit: Limit = PAGE, after: After = None
 ) -> Listing[ArtifactInfo]:
     """The latest version of each artifact, by name."""
-    return shapes.listing(artifacts.list(limit=limit, after=after))
+    return shapes.listing(filtered(artifacts.list, lambda file: [file.name], q, limit, after))
 
 
 @router.post("/artifacts", openapi_extra={"requestBody": BYTES})

@@ -20,11 +20,13 @@ from threadkeep.server.parameters import (
     Limit,
     Upload,
     Version,
+    Words,
 )
 from threadkeep.server.problems import existing
 from threadkeep.server.records import RecordRoute
 from threadkeep.server.routes.search import Search
 from threadkeep.server.shapes import Found, Listing
+from threadkeep.store.finding import filtered
 from threadkeep.store.group import Group
 from threadkeep.store.user import ScopedView
 
@@ -62,11 +64,13 @@ def list_documents(
     owner: Readable,
     caller: Who,
     namespace: str | None = None,
+    q: Words = "",
     limit: Limit = PAGE,
     after: After = None,
 ) -> Listing[Document]:
-    """Documents by id, without their text."""
-    page = owner.knowledge.list(namespace=namespace, limit=limit, after=after)
+    """Documents by id, without their text. `q` is looked for in their ids and titles."""
+    fetch = partial(owner.knowledge.list, namespace=namespace)
+    page = filtered(fetch, lambda d: [shapes.document_id(d.id, caller), d.title], q, limit, after)
     return shapes.listing_as(page, partial(shapes.document, caller=caller))
 
 

@@ -7,10 +7,11 @@ from starlette.responses import Response
 from threadkeep.pages import Page
 from threadkeep.server import downloads, shapes
 from threadkeep.server.access import ADMIN_ONLY, Serving, View
-from threadkeep.server.parameters import BYTES, PAGE, After, Body, Limit
+from threadkeep.server.parameters import BYTES, PAGE, After, Body, Limit, Words
 from threadkeep.server.problems import existing
 from threadkeep.server.records import RecordRoute
 from threadkeep.server.shapes import Listing
+from threadkeep.store.finding import filtered
 from threadkeep.store.group import Member
 from threadkeep.store.transfer.catalogue import has_data
 from threadkeep.store.user import User
@@ -32,20 +33,24 @@ class Membership(Body):
 
 
 @router.get("/groups")
-def list_groups(view: View, limit: Limit = PAGE, after: After = None) -> Listing[GroupInfo]:
+def list_groups(
+    view: View, q: Words = "", limit: Limit = PAGE, after: After = None
+) -> Listing[GroupInfo]:
     """A user's groups, on one page. For an admin who names no user, all of them."""
     if isinstance(view, User):
-        return shapes.listing(Page(GroupInfo(g.id, view.may_write(g.id)) for g in view.groups()))
-    page = view.store.groups(limit=limit, after=after)
+        page = filtered(lambda **_: Page(view.groups()), lambda g: [g.id], q, limit, None)
+        return shapes.listing_as(page, lambda group: GroupInfo(group.id, view.may_write(group.id)))
+    page = filtered(view.store.groups, lambda group: [group.id], q, limit, after)
     return shapes.listing_as(page, lambda group: GroupInfo(group.id, True))
 
 
 @router.get("/group/members", dependencies=ADMIN_ONLY)
 def list_members(
-    service: Serving, group: str, limit: Limit = PAGE, after: After = None
+    service: Serving, group: str, q: Words = "", limit: Limit = PAGE, after: After = None
 ) -> Listing[Member]:
     """A group's members, by id."""
-    return shapes.listing(service.store.group(group).members(limit=limit, after=after))
+    members = service.store.group(group).members
+    return shapes.listing(filtered(members, lambda member: [member.id], q, limit, after))
 
 
 @router.put("/group/members", dependencies=ADMIN_ONLY)

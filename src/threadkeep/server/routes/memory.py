@@ -1,21 +1,24 @@
 """Facts, entities and past turns."""
 
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
 from msgspec.structs import replace
 from pydantic import AwareDatetime, Field
 
+from threadkeep.errors import ConflictError
 from threadkeep.hits import Hits
 from threadkeep.memory import Entity, Fact, Forgotten
 from threadkeep.memory.records import Status
 from threadkeep.server import shapes
 from threadkeep.server.access import Readable, Who, Writable
-from threadkeep.server.parameters import PAGE, After, Body, Limit
+from threadkeep.server.parameters import PAGE, After, Body, Limit, Words
 from threadkeep.server.problems import existing
 from threadkeep.server.records import RecordRoute
 from threadkeep.server.routes.search import Search
 from threadkeep.server.shapes import Found, Listing
+from threadkeep.store.finding import filtered
 
 router = APIRouter(prefix="/api", tags=["memory"], route_class=RecordRoute)
 
@@ -40,6 +43,18 @@ class FactChange(_FactFields):
     """Only what is given changes, and null clears a field."""
 
     text: str | None = None
+    expected_version: int | None = None
+
+
+class EntityChange(Body):
+    """Only what is given changes."""
+
+    name: str | None = None
+    type: str | None = None
+    aliases: list[str] | None = None
+    description: str | None = None
+    attributes: dict[str, Any] | None = None
+    """Merged in. A value of null removes its key."""
     expected_version: int | None = None
 
 
@@ -88,12 +103,14 @@ def list_facts(
     owner: Readable,
     status: Literal[Status, "any"] = "active",
     category: str | None = None,
+    q: Words = "",
     limit: Limit = PAGE,
     after: After = None,
 ) -> Listing[Fact]:
-    """Facts, newest first."""
+    """Facts, newest first. `q` is looked for in their text, key, category and entities."""
     wanted = None if status == "any" else status
-    page = owner.memory.list(status=wanted, category=category, limit=limit, after=after)
+    fetch = partial(owner.memory.list, status=wanted, category=category)
+    page = filtered(fetch, lambda f: [f.text, f.key, f.category, *f.entities], q, limit, after)
     return shapes.listing(page)
 
 
@@ -116,8 +133,14 @@ def update_fact(owner: Writable, fact_id: str, body: FactChange) -> Fact:
 
 
 @router.delete("/memory/facts/{fact_id}")
-def forget_fact(owner: Writable, caller: Who, fact_id: str) -> Forgotten:
+def forget_fact(
+    owner: Writable, caller: Who, fact_id: str, expected_version: int | None = None
+) -> Forgotten:
     """Erase a fact with all its versions. The result names the transcripts that hold its words."""
+    if (fact := owner.memory.get(fact_id)) and expected_version not in (None, fact.version):
+        raise ConflictError(
+            f"The fact is at version {fact.version}, not {expected_version}. Read it again."
+        )
     forgotten = owner.memory.forget(fact_id)
     # A group's fact may be in other users' transcripts too.
     seen = (each for each in forgotten.transcripts if caller.admin or each.user == caller.user)
@@ -143,6 +166,30 @@ def review_fact(
 
 
 @router.get("/memory/entities")
-def list_entities(owner: Readable, limit: Limit = PAGE, after: After = None) -> Listing[Entity]:
+def list_entities(
+    owner: Readable, q: Words = "", limit: Limit = PAGE, after: After = None
+) -> Listing[Entity]:
     """Entities, by name."""
-    return shapes.listing(owner.memory.entities.list(limit=limit, after=after))
+    fetch = owner.memory.entities.list
+    page = filtered(fetch, lambda e: [e.name, e.type, e.description, *e.aliases], q, limit, after)
+    return shapes.listing(page)
+
+
+@router.get("/memory/entity")
+def get_entity(owner: Readable, name: str) -> Entity:
+    """The entity with this name, alias or id."""
+    return existing(owner.memory.entities.get(name), f"entity {name!r}")
+
+
+@router.patch("/memory/entity")
+def update_entity(owner: Writable, name: str, body: EntityChange) -> Entity:
+    """Correct an entity, as a new version."""
+    given = body.given()
+    renamed = given.pop("name", None)
+    return owner.memory.entities.add(get_entity(owner, name).name, rename=renamed, **given)
+
+
+@router.delete("/memory/entity", status_code=204)
+def erase_entity(owner: Writable, name: str) -> None:
+    """Erase an entity. Its facts stay, without the link."""
+    existing(owner.memory.entities.forget(name), f"entity {name!r}")

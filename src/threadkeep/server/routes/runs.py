@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from fastapi import APIRouter
+from msgspec import Struct
 
 from threadkeep.aio import awaitable
 from threadkeep.pages import page_of, read_cursor
@@ -23,6 +24,14 @@ from threadkeep.store.listings import Waiting
 from threadkeep.store.runs import RunHandle
 
 router = APIRouter(prefix="/api", tags=["runs"], route_class=RecordRoute)
+
+
+class Stalled(Struct, frozen=True):
+    """A run that this server cannot take up. If `resumable`, `allow_changes` lets it go on."""
+
+    run: RunInfo
+    reason: str
+    resumable: bool
 
 
 class Decision(Body):
@@ -57,7 +66,7 @@ def list_runs(
     limit: Limit = PAGE,
     after: After = None,
 ) -> Listing[RunInfo]:
-    """Runs by session, newest first. An admin who names no user or session gets everyone's."""
+    """Runs, the newest first. An admin who names no user or session gets everyone's."""
     runs = runs_of(service, caller, user)
     if session_id is not None:
         runs = caller.view(service.store, user).session(session_id).runs
@@ -92,6 +101,23 @@ def cancel_run(service: Serving, caller: Who, run_id: str) -> RunInfo:
 def list_approvals(view: View, limit: Limit = PAGE, after: After = None) -> Listing[Waiting]:
     """The calls that wait for an approval, an answer or reconciliation, by session."""
     return shapes.listing(listings.waiting(view, limit, after))
+
+
+@router.get("/stalled")
+def list_stalled(
+    service: Serving, caller: Who, view: View, session_id: str | None = None
+) -> Listing[Stalled]:
+    """The runs whose agent has changed since they began, or is not here. It is one page."""
+    found = []
+    for run, began_with in listings.unattended(view, session_id):
+        if (agent := service.agents.get(run.agent)) is None:
+            if run.stranded:
+                reason = f"Its agent, {run.agent}, is not on this server, and no worker took it."
+                found.append(Stalled(run, f"The turn has not gone on. {reason}", False))
+        elif began_with and (changes := agent._spec.signature.changes_since(began_with)):
+            what = " and ".join(changes) if caller.admin else "its agent changed"
+            found.append(Stalled(run, f"The turn has not gone on: since it began, {what}.", True))
+    return Listing(found, None)
 
 
 @router.post("/runs/{run_id}/approve")

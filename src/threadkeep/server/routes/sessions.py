@@ -1,6 +1,7 @@
 """Sessions: their transcripts, forks and state, and what their model calls were sent."""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 from msgspec import Struct
@@ -8,17 +9,19 @@ from msgspec.structs import replace
 
 from threadkeep import limits
 from threadkeep.context import ContextReport
+from threadkeep.context.report import has_report
 from threadkeep.models.base import ToolSpec
 from threadkeep.pages import page_of, read_cursor
 from threadkeep.runs.overview import SessionStatus
 from threadkeep.server import shapes
 from threadkeep.server.access import ADMIN_ONLY, Caller, Conversation, View, Who
-from threadkeep.server.parameters import PAGE, After, Body, Limit
+from threadkeep.server.parameters import PAGE, After, Body, Limit, Words
 from threadkeep.server.problems import existing
 from threadkeep.server.records import RecordRoute
 from threadkeep.server.shapes import ChatMessage, Listing
-from threadkeep.sessions.heads import SessionInfo
-from threadkeep.store import listings
+from threadkeep.sessions.heads import SPAN, SessionInfo
+from threadkeep.store import finding, listings
+from threadkeep.store.finding import Match, SessionSummary
 from threadkeep.store.listings import Branch
 from threadkeep.store.session import Session
 from threadkeep.values import Json
@@ -36,6 +39,10 @@ class SessionDetail(Struct, frozen=True):
     info: SessionInfo
     status: SessionStatus
     origin: Branch | None
+    title: str | None
+    """The "title" of its metadata, or the user's first words."""
+    agent: str | None
+    """That of its latest turn."""
 
 
 class ModelCall(Struct, frozen=True):
@@ -72,16 +79,27 @@ class StateChange(Body):
 
 @router.get("/sessions")
 def list_sessions(
-    view: View, archived: bool = False, limit: Limit = PAGE, after: After = None
-) -> Listing[SessionInfo]:
-    """Sessions, most recently written first. An admin who names no user gets everyone's."""
-    return shapes.listing(view.sessions(archived=archived, limit=limit, after=after))
+    view: View,
+    caller: Who,
+    q: Words = "",
+    archived: bool | Literal["any"] = False,
+    limit: Limit = PAGE,
+    after: After = None,
+) -> Listing[SessionSummary]:
+    """Sessions, most recently written first. An admin who names no user gets everyone's.
+
+    `q` is looked for in each one's id, user and title, and in each of its messages.
+    """
+    read, kind = partial(shapes.readable, caller=caller), None if archived == "any" else archived
+    return shapes.listing(finding.sessions(view, q, read, kind, limit, after))
 
 
 @router.get("/session")
 def get_session(session: Conversation) -> SessionDetail:
     """One session, with its pending calls."""
-    return SessionDetail(_info(session), session.status(), listings.origin(session))
+    info, status, origin = _info(session), session.status(), listings.origin(session)
+    title = finding.title(session, info)
+    return SessionDetail(info, status, origin, title, listings.agent(session))
 
 
 @router.patch("/session")
@@ -105,20 +123,34 @@ def delete_session(session: Conversation) -> None:
 
 @router.get("/session/messages")
 def list_messages(
-    session: Conversation, caller: Who, limit: Limit = PAGE, after: After = None
+    session: Conversation,
+    caller: Who,
+    upto: Annotated[int, Query(ge=1, description="Start at this position, not the end.")] = SPAN,
+    limit: Limit = PAGE,
+    after: After = None,
 ) -> Listing[ChatMessage]:
     """The transcript, newest first, with citations. System messages and thinking are an admin's."""
     _info(session)
-    page = listings.transcript(session, limit, after, limits.HTTP_BODY_BYTES)
-    cited = listings.citations(session, page)
-    shown = [
-        shapes.message(
-            entry.message, caller, entry.position, bool(entry.record), cited.get(entry.position, ())
-        )
-        for entry in page
-        if caller.admin or entry.message.role != "system"
-    ]
+    page = listings.transcript(session, limit, after, upto, limits.HTTP_BODY_BYTES)
+    cited, stopped = listings.citations(session, page), listings.stopped(session, page)
+    shown = []
+    for entry in page:
+        if caller.admin or entry.message.role != "system":
+            at, run = entry.position, stopped.get(entry.position)
+            said = shapes.message(entry.message, caller, at, has_report(entry), cited.get(at, ()))
+            run = run and shapes.run(run, caller)
+            shown.append(replace(said, run_id=listings.run_id(entry), stopped=run))
     return Listing(shown, page.next)
+
+
+@router.get("/session/matches")
+def list_matches(
+    session: Conversation, caller: Who, q: Words = "", limit: Limit = PAGE, after: After = None
+) -> Listing[Match]:
+    """The messages that have some words, newest first."""
+    _info(session)
+    read = partial(shapes.readable, caller=caller)
+    return shapes.listing(finding.in_session(session, q, read, limit, after))
 
 
 @router.get("/session/forks")

@@ -9,10 +9,11 @@ from starlette.responses import Response
 
 from threadkeep.server import downloads, shapes
 from threadkeep.server.access import ADMIN_ONLY, Serving, Who
-from threadkeep.server.parameters import BYTES, PAGE, After, Body, Limit
+from threadkeep.server.parameters import BYTES, PAGE, After, Body, Limit, Words
 from threadkeep.server.problems import existing
 from threadkeep.server.records import RecordRoute
 from threadkeep.server.shapes import Listing
+from threadkeep.store.finding import filtered
 from threadkeep.store.tokens import NewToken, TokenInfo
 from threadkeep.store.transfer.catalogue import has_data
 
@@ -65,10 +66,21 @@ async def get_identity(service: Serving, caller: Who) -> Identity:
 
 
 @router.get("/users", dependencies=ADMIN_ONLY)
-def list_users(service: Serving, limit: Limit = PAGE, after: After = None) -> Listing[UserInfo]:
+def list_users(
+    service: Serving, q: Words = "", limit: Limit = PAGE, after: After = None
+) -> Listing[UserInfo]:
     """The users who have any data, by id."""
-    page = service.store.users(limit=limit, after=after)
+    page = filtered(service.store.users, lambda user: [user.id], q, limit, after)
     return shapes.listing_as(page, lambda user: UserInfo(user.id))
+
+
+@router.get("/user", dependencies=ADMIN_ONLY)
+def get_user(service: Serving, user: str) -> UserInfo:
+    """A user, or a 404 if nothing is stored of them."""
+    scope = service.store.user(user).scope
+    with service.store._resources.db.read() as tx:
+        existing(has_data(tx, scope, mentions=True), f"user {user!r}")
+    return UserInfo(user)
 
 
 @router.get(
@@ -76,10 +88,8 @@ def list_users(service: Serving, limit: Limit = PAGE, after: After = None) -> Li
 )
 def export_user(service: Serving, user: str) -> Response:
     """Everything that a user has, as a zip file."""
-    owner = service.store.user(user)
-    with service.store._resources.db.read() as tx:
-        existing(has_data(tx, owner.scope, mentions=True), f"user {user!r}")
-    return downloads.written_by(owner.export, f"{user}.zip")
+    get_user(service, user)
+    return downloads.written_by(service.store.user(user).export, f"{user}.zip")
 
 
 @router.delete("/user", dependencies=ADMIN_ONLY, status_code=204)
