@@ -16,6 +16,7 @@ from threadkeep.testing import FunctionModel
 sqlite_only = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
 HELLO = {"message": "hello", "session_id": "s"}
 FIELDS = {
+    "action": "pin",
     "ref": "u:memory:4294967297",
     "days": 0,
     "message": "x",

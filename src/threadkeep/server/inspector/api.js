@@ -34,7 +34,7 @@ function failure(status, body = "") {
     problem = JSON.parse(body).error;
   } catch {} // It is a proxy's own page.
   if (status === 401) dispatchEvent(new Event("signed-out"));
-  return Object.assign(new Error(explain(status, problem)), { status });
+  return Object.assign(new Error(explain(status, problem)), { status, code: problem?.code });
 }
 
 function unreachable(error) {

@@ -1,6 +1,6 @@
 // Sends turns, and shows each answer while it is written. All that is stored is the transcript's.
 
-import { button, change, form, notify } from "./actions.js";
+import { button, change, dialog, form, notify } from "./actions.js";
 import { call, events, randomId } from "./api.js";
 import { fill, focus, h, named, said, select } from "./dom.js";
 import { markdown } from "./markdown.js";
@@ -8,6 +8,14 @@ import { markdown } from "./markdown.js";
 const DRAW_MILLISECONDS = 50;
 // A turn whose stream failed may have been taken, so sending it again must repeat its command id.
 let unconfirmed;
+
+async function resume(run) {
+  const go = (params) => call("POST", `runs/${run}/resume`, params);
+  await go().catch((error) => {
+    if (error.code !== "agent_changed") throw error;
+    dialog("Retry with the changed agent?", h("p", error.message), "Retry", () => go({ allow_changes: true }));
+  });
+}
 
 export function chat(view, key, { update, reachEnd, follow }) {
   const drafts = h("div.stack");
@@ -141,7 +149,7 @@ export function chat(view, key, { update, reachEnd, follow }) {
     // A turn that can be resumed goes on from its last step. Any other is asked anew.
     retry(run, asked) {
       if (run.resumable && view.me.admin)
-        return button("Retry", change(() => call("POST", `runs/${run.id}/resume`, { allow_changes: true })), "primary");
+        return button("Retry", change(() => resume(run.id)), "primary");
       const commandId = run.resumable ? run.command_id : null;
       return asked && button(commandId ? "Retry" : "Send again", () => send(asked.text, run.agent, commandId), "primary");
     },

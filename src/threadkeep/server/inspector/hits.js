@@ -7,6 +7,8 @@ function span(unit, [first, last] = []) {
   return first && (first === last ? `${unit} ${first}` : `${unit}s ${first}–${last}`);
 }
 
+const brief = (text) => text.replace(/^(.{48}).+$/su, "$1…");
+
 function passageName(hit) {
   const places = [
     ...["file", "page", "slide", "sheet"].map((unit) => hit[unit] && `${unit} ${hit[unit]}`),
@@ -18,8 +20,8 @@ function passageName(hit) {
   return [[name, ...headings].join(" › "), ...places].filter(Boolean).join(", ");
 }
 
-// `user` is the one for whom it was found.
-export function sourceOf(hit, user, me) {
+// `user` is the one for whom it was found. If its text is `quoted` nearby, the link leaves it out.
+export function sourceOf(hit, user, me, quoted = false) {
   const { kind, id, version, start, end } = hit;
   if (kind === "turn") {
     const label = `${hit.session_id ?? "a past session"}, message ${hit.position}`;
@@ -27,7 +29,7 @@ export function sourceOf(hit, user, me) {
     return hit.session_id ? link(label, "session", params) : named(hit.name ?? "a past session");
   }
   const owner = hit.group ? { group: hit.group } : { user: hit.shared ? null : user };
-  const label = kind === "document" ? passageName(hit) : `the ${kind}`;
+  const label = kind === "document" ? passageName(hit) : quoted ? `the stored ${kind}` : brief(hit.text);
   // A user may not open shared data, and a retriever's hit is stored elsewhere.
   if ((hit.shared && !me.admin) || !hit.ref) return named(label);
   if (kind !== "document") return link(label, "memory", { ...owner, [kind]: id, version });
@@ -40,4 +42,4 @@ export function ownerOf(hit, user) {
   return hit.ref && user && badge(["of ", named(user)]);
 }
 
-export const origin = (hit, user, me) => h("span.row.origin", sourceOf(hit, user, me), ownerOf(hit, user));
+export const origin = (hit, user, me, quoted = true) => h("span.row.origin", sourceOf(hit, user, me, quoted), ownerOf(hit, user));

@@ -139,8 +139,8 @@ export function filters(view, apply, ...fields) {
 
 export const searchBox = (view, label, name = "q") =>
   field(label, h("input", { name, type: "search", value: view.params[name], dir: "auto", autocomplete: "off" }));
-export const choice = (view, label, name, options) =>
-  field(label, select({ name }, options, view.params[name]));
+export const choice = (view, label, name, options, usual) =>
+  field(label, select({ name }, options, view.params[name] ?? usual));
 
 // Says that only one user's rows are shown, and leads to everyone's.
 export const userFilter = (view, page = view.page) =>

@@ -2,9 +2,9 @@
 
 import { button, change } from "./actions.js";
 import { call } from "./api.js";
-import { badge, empty, h, heading, named, said, time } from "./dom.js";
+import { badge, empty, facts, h, heading, named, said, time } from "./dom.js";
 import { forgetButton } from "./forget.js";
-import { origin } from "./hits.js";
+import { ownerOf, sourceOf } from "./hits.js";
 import { progressLine, table, unknownUser } from "./lists.js";
 import { link } from "./view.js";
 
@@ -28,7 +28,13 @@ export function profile(view) {
   const rows = table(
     {
       Item: (hit) => h(hit.removed ? "div.muted" : "div", said(hit.text)),
-      From: (hit) => [origin(hit, user, view.me), h("p.muted", time(hit.at))],
+      From: (hit) =>
+        facts(
+          sourceOf(hit, user, view.me, true),
+          hit.kind === "fact" && hit.session_id && sourceOf({ ...hit, kind: "turn" }, user, view.me),
+          time(hit.at),
+          ownerOf(hit),
+        ),
       Status: (hit) => (hit.removed ? badge("removed", "warn") : hit.pinned && badge("pinned", "info")),
       Actions: (hit) =>
         !hit.shared &&

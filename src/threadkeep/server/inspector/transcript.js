@@ -109,7 +109,7 @@ export function transcript(view, key, { choose, retry }) {
         h(
           "ul.sources",
           { "aria-label": "Sources" },
-          message.citations.map(({ number, hit }) => h("li.row", h("span.muted", `[${number}]`), origin(hit, key.user, view.me))),
+          message.citations.map(({ number, hit }) => h("li.row", h("span.muted", `[${number}]`), origin(hit, key.user, view.me, false))),
         ),
       message.stopped && stoppedCard(message.stopped, false, message.isLast),
     );

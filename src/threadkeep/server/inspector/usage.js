@@ -6,7 +6,7 @@ import { choice, filters, loaded, table, unknownUser, userFilter } from "./lists
 import { link } from "./view.js";
 
 const DAY = 86_400_000;
-const PERIODS = { "": "the last 30 days", 7: "the last 7 days", 90: "the last 90 days", 365: "the last year" };
+const PERIODS = { 7: "the last 7 days", 30: "the last 30 days", 90: "the last 90 days", 365: "the last year" };
 const MOST_ROWS = 100;
 const NOTHING = { requests: 0, input_tokens: 0, output_tokens: 0, cost: 0, known_cost: 0 };
 
@@ -19,7 +19,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
 
 export function usage(view) {
   async function read() {
-    const length = Object.hasOwn(PERIODS, view.params.days) ? Number(view.params.days) || 30 : 30;
+    const length = Object.hasOwn(PERIODS, view.params.days) ? Number(view.params.days) : 30;
     const days = Array.from({ length }, (_, index) =>
       new Date(Date.now() - (length - 1 - index) * DAY).toISOString().slice(0, 10),
     );
@@ -31,7 +31,7 @@ export function usage(view) {
       "Usage and cost",
       [view.user ? ["The model calls of ", named(view.user)] : "Everyone's model calls", ", by day in UTC."],
       userFilter(view),
-      filters(view, () => view.refresh(), choice(view, "Period", "days", PERIODS)),
+      filters(view, () => view.refresh(), choice(view, "Period", "days", PERIODS, "30")),
     ),
     unknownUser(view),
     loaded(view, read, (found) => reportView(view, found)),
