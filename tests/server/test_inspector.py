@@ -153,7 +153,7 @@ def test_the_approvals_tab_shows_all_that_wait_and_keeps_itself_current(page, si
     site.store.runs.get(mine.run_id).cancel()
     expect(cards(page)).to_have_text([re.compile(p, re.S) for p in ("no longer waits", "2", "3")])
     expect(button(cards(page).nth(1), "Approve")).to_be_focused()
-    page.get_by_label("User").fill("nobody")
+    page.get_by_label("User", exact=True).fill("nobody")
     expect(main(page)).to_contain_text("Nothing is waiting for nobody")
     follow(page, "Show everyone's")
     expect(cards(page)).to_have_count(2)
@@ -194,18 +194,18 @@ def test_a_user_who_is_only_typed_owns_the_fact_the_upload_and_the_chat(page, si
     visit(page, f"memory?user={ada.id}2")
     site.delay = SLOW
     page.get_by_label("New fact").fill("Likes tea")
-    page.get_by_label("User").fill(f"{ada.id} ")
+    page.get_by_label("User", exact=True).fill(f"{ada.id} ")
     expect(page.get_by_label(f"New fact for {ada.id}", exact=True)).to_have_value("Likes tea")
     press(page, "Add")
     expect(rows(page, "Likes tea")).to_be_visible()
     visit(page, "documents")
     choose_files(page, {"own.md": b"Only hers."}, "Files for all users")
-    page.get_by_label("User").press_sequentially(f"{ada.id} ")
-    expect(page.get_by_label("User")).to_have_value(f"{ada.id} ")
+    page.get_by_label("User", exact=True).press_sequentially(f"{ada.id} ")
+    expect(page.get_by_label("User", exact=True)).to_have_value(f"{ada.id} ")
     press(page, "Upload")
     expect(page.get_by_label("Uploads")).to_contain_text(re.compile(f"for {ada.id}.*Added"))
     visit(page, "sessions")
-    page.get_by_label("User").fill(f" {ada.id}")
+    page.get_by_label("User", exact=True).fill(f" {ada.id}")
     press(page, f"New chat as {ada.id}")
     expect(main(page)).to_contain_text(f"Sent as {ada.id}.")
     send(page, "hello")
@@ -750,7 +750,8 @@ def test_a_projects_document_is_corrected_deleted_or_erased_for_good(page, site,
     restart()
     expect(rows(page)).to_have_text([re.compile("hours.md")])
     knowledge = site.store.knowledge
-    assert knowledge.get((kept := knowledge.list()[0]).id).text == "Corrected again."
+    [kept] = knowledge.list()
+    assert knowledge.get(kept.id).text == "Corrected again."
     assert not knowledge.versions(kept.id.replace("hours", "secret"))
     knowledge.erase(kept.id)
 

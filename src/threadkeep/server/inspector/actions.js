@@ -11,7 +11,8 @@ addEventListener(
   "click",
   (event) => {
     if (!event.detail) return; // It came from the keyboard.
-    const near = actedAt && Math.hypot(event.x - actedAt.x, event.y - actedAt.y) < DOUBLE_CLICK.pixels;
+    const near =
+      actedAt && Math.hypot(event.x - actedAt.x, event.y - actedAt.y) < DOUBLE_CLICK.pixels;
     const soon = near && event.timeStamp - actedAt.timeStamp < DOUBLE_CLICK.milliseconds;
     if (soon || (near && event.detail > 1)) {
       event.preventDefault();
@@ -84,7 +85,11 @@ export function dialog(title, content, verb, action, kind = "primary") {
       await refresh();
     }
   }
-  const close = h("button", { type: "button", onclick: () => box.close() }, verb ? "Cancel" : "Close");
+  const close = h(
+    "button",
+    { type: "button", onclick: () => box.close() },
+    verb ? "Cancel" : "Close",
+  );
   const buttons = h("div.row.last", close, verb && h(`button.${kind}`, verb));
   const body = form("form.stack", submit, h("h2", title), h("div.stack.scrolls", content), buttons);
   const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, body);

@@ -66,7 +66,9 @@ export function orNull(error) {
 }
 
 export async function download(path, params, name) {
-  const url = URL.createObjectURL(await (await send("GET", path, params)).blob().catch(unreachable));
+  const url = URL.createObjectURL(
+    await (await send("GET", path, params)).blob().catch(unreachable),
+  );
   Object.assign(document.createElement("a"), { href: url, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }

@@ -11,15 +11,20 @@ export function artifacts(view) {
   const { user } = view;
   const { session_id } = view.params;
   const owner = { user, session_id };
-  const save = ({ name, version }) => button("Download", () => download("artifact", { ...owner, name, version }, name));
+  const save = ({ name, version }) =>
+    button("Download", () => download("artifact", { ...owner, name, version }, name));
   const details = {
     "#Version": (file) => file.version,
     "#Bytes": (file) => number(file.size),
     "#Stored": (file) => time(file.created_at),
   };
   const versions = async (name) =>
-    dialog(`The versions of ${name}`, table({ ...details, Actions: save }, await view.get("artifact/versions", { ...owner, name })));
-  const whose = () => (session_id ? ["the session ", named(session_id)] : user ? named(user) : "the app");
+    dialog(
+      `The versions of ${name}`,
+      table({ ...details, Actions: save }, await view.get("artifact/versions", { ...owner, name })),
+    );
+  const whose = () =>
+    session_id ? ["the session ", named(session_id)] : user ? named(user) : "the app";
   const list = listing(view, {
     path: "artifacts",
     params: () => ({ ...owner, q: view.params.q }),
@@ -34,7 +39,9 @@ export function artifacts(view) {
           "div.row.last",
           save(file),
           button("Versions", () => versions(file.name)),
-          destroy("Delete", file.name, "This erases every version of it.", () => call("DELETE", "artifact", { ...owner, name: file.name })),
+          destroy("Delete", file.name, "This erases every version of it.", () =>
+            call("DELETE", "artifact", { ...owner, name: file.name }),
+          ),
         ),
     },
   });

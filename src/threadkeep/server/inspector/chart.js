@@ -20,18 +20,31 @@ export function barChart(title, bars, series, format, choose) {
     }
     return h(
       "button.column",
-      { type: "button", "aria-label": bar.description, title: bar.description, onclick: () => choose(bar), onkeydown },
-      Object.keys(series).map((name) => h(`span.of-${name}`, { style: { height: `${(100 * bar[name]) / top}%` } })),
+      {
+        type: "button",
+        "aria-label": bar.description,
+        title: bar.description,
+        onclick: () => choose(bar),
+        onkeydown,
+      },
+      Object.keys(series).map((name) =>
+        h(`span.of-${name}`, { style: { height: `${(100 * bar[name]) / top}%` } }),
+      ),
       place % every === 0 && h("small", bar.label),
     );
   });
   const element = h(
     "div.chart",
-    h("div.axis", [top, top / 2, 0].map((amount) => h("small", format(amount)))),
+    h(
+      "div.axis",
+      [top, top / 2, 0].map((amount) => h("small", format(amount))),
+    ),
     h("div.plot", { role: "group", "aria-label": title }, columns),
     h(
       "div.row.muted.legend",
-      Object.entries(series).map(([name, text]) => h("span", h(`span.swatch.of-${name}`), ` ${text}`)),
+      Object.entries(series).map(([name, text]) =>
+        h("span", h(`span.swatch.of-${name}`), ` ${text}`),
+      ),
     ),
   );
   element.mark = (isChosen) => {

@@ -13,7 +13,9 @@ async function resume(run) {
   const go = (params) => call("POST", `runs/${run}/resume`, params);
   await go().catch((error) => {
     if (error.code !== "agent_changed") throw error;
-    dialog("Retry with the changed agent?", h("p", error.message), "Retry", () => go({ allow_changes: true }));
+    dialog("Retry with the changed agent?", h("p", error.message), "Retry", () =>
+      go({ allow_changes: true }),
+    );
   });
 }
 
@@ -26,12 +28,19 @@ export function chat(view, key, { update, reachEnd, follow }) {
     const stop = new AbortController();
     const [words, state] = [h("div"), h("span.muted.grows", "working…")];
     const cancel = change(() => call("POST", `runs/${turn.run}/cancel`));
-    const byline = h("div.row.byline", h("strong", "assistant"), state, button("Stop", cancel, "small"));
+    const byline = h(
+      "div.row.byline",
+      h("strong", "assistant"),
+      state,
+      button("Stop", cancel, "small"),
+    );
     const turn = {
       run,
       stop,
       state,
-      echo: message && h("article.message.user", h("div.row.byline", h("strong", "user")), said(message)),
+      echo:
+        message &&
+        h("article.message.user", h("div.row.byline", h("strong", "user")), said(message)),
       answer: h("article.message.assistant", { hidden: !run }, byline, words),
     };
     live.add(turn);
@@ -67,7 +76,8 @@ export function chat(view, key, { update, reachEnd, follow }) {
   async function send(message, agent, commandId) {
     const body = { ...key, message, agent };
     const request = JSON.stringify(body);
-    if (unconfirmed?.request !== request) unconfirmed = { request, commandId: commandId ?? randomId() };
+    if (unconfirmed?.request !== request)
+      unconfirmed = { request, commandId: commandId ?? randomId() };
     const { commandId: id } = unconfirmed;
     if (view.params.at) reachEnd();
     await new Promise((resolve, reject) => {
@@ -104,7 +114,11 @@ export function chat(view, key, { update, reachEnd, follow }) {
   agents.hidden = view.me.agents.length < 2;
   const speaker = h("p.muted.whole-row");
   const describe = (more) =>
-    fill(speaker, view.me.admin && (key.user ? ["Sent as ", named(key.user), ". "] : "Sent with no user. "), more);
+    fill(
+      speaker,
+      view.me.admin && (key.user ? ["Sent as ", named(key.user), ". "] : "Sent with no user. "),
+      more,
+    );
   describe();
   async function submit({ message, agent }) {
     box.value = "";
@@ -113,7 +127,14 @@ export function chat(view, key, { update, reachEnd, follow }) {
       throw error;
     });
   }
-  const composer = form("form.row.composer", submit, box, agents, h("button.primary", "Send"), speaker);
+  const composer = form(
+    "form.row.composer",
+    submit,
+    box,
+    agents,
+    h("button.primary", "Send"),
+    speaker,
+  );
 
   let lastAgent;
   return {
@@ -136,7 +157,10 @@ export function chat(view, key, { update, reachEnd, follow }) {
         const waits = current && (stalled || status.state.startsWith("needs"));
         if (stored) turn.echo?.remove();
         if (turn.run) turn.answer.hidden = waits || (stored && !current);
-        fill(turn.state, current && status.state === "running" ? "working…" : "waiting for its turn…");
+        fill(
+          turn.state,
+          current && status.state === "running" ? "working…" : "waiting for its turn…",
+        );
         if (current && stalled) turn.stop.abort();
       }
       const active = ["queued", "running"].includes(status.state) && !stalled;
@@ -149,9 +173,20 @@ export function chat(view, key, { update, reachEnd, follow }) {
     // A turn that can be resumed goes on from its last step. Any other is asked anew.
     retry(run, asked) {
       if (run.resumable && view.me.admin)
-        return button("Retry", change(() => resume(run.id)), "primary");
+        return button(
+          "Retry",
+          change(() => resume(run.id)),
+          "primary",
+        );
       const commandId = run.resumable ? run.command_id : null;
-      return asked && button(commandId ? "Retry" : "Send again", () => send(asked.text, run.agent, commandId), "primary");
+      return (
+        asked &&
+        button(
+          commandId ? "Retry" : "Send again",
+          () => send(asked.text, run.agent, commandId),
+          "primary",
+        )
+      );
     },
   };
 }

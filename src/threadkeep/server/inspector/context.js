@@ -17,10 +17,17 @@ export function contextPanel(view, key, jump) {
 
   async function read(after) {
     const page = await view.get("session/calls", { ...key, after, limit: 50 });
-    const older = after ? [] : calls.filter((call) => page.next && call.position < page.items.at(-1).position);
+    const older = after
+      ? []
+      : calls.filter((call) => page.next && call.position < page.items.at(-1).position);
     if (after || !older.length) earlier = page.next;
     calls = after ? [...calls, ...page.items] : [...page.items, ...older];
-    keyed(tokens, calls.length ? [calls.map((call) => call.position)] : [], () => "only", drawChart);
+    keyed(
+      tokens,
+      calls.length ? [calls.map((call) => call.position)] : [],
+      () => "only",
+      drawChart,
+    );
   }
 
   function drawChart() {
@@ -33,11 +40,22 @@ export function contextPanel(view, key, jump) {
     const note = calls.some((call) => call.report.usage)
       ? `${Math.round((100 * sum("cached")) / (sum("cached") + sum("fresh") || 1))}% of input was cached`
       : "estimated: the model gave no counts";
-    chart = barChart("Tokens for each call", bars, TOKEN_SERIES, (amount) => number(Math.round(amount)), (bar) => jump(bar.position));
+    chart = barChart(
+      "Tokens for each call",
+      bars,
+      TOKEN_SERIES,
+      (amount) => number(Math.round(amount)),
+      (bar) => jump(bar.position),
+    );
     chart.mark((bar) => bar.position === chosen);
     return h(
       "div.stack",
-      h("div.row", h("h2.grows", "Tokens for each call"), h("span.muted", note), earlier && button("Earlier calls", () => read(earlier), "small")),
+      h(
+        "div.row",
+        h("h2.grows", "Tokens for each call"),
+        h("span.muted", note),
+        earlier && button("Earlier calls", () => read(earlier), "small"),
+      ),
       chart,
     );
   }
@@ -46,22 +64,37 @@ export function contextPanel(view, key, jump) {
   const show = (position) =>
     line.run(async (isLatest) => {
       chosen = position;
-      let report = calls.find((call) => call.position === position)?.report ?? fetched.get(position);
-      if (position && !report) fetched.set(position, (report = await view.get("session/context", { ...key, position })));
+      let report =
+        calls.find((call) => call.position === position)?.report ?? fetched.get(position);
+      if (position && !report)
+        fetched.set(position, (report = await view.get("session/context", { ...key, position })));
       if (!isLatest()) return;
       const draw = () =>
-        h("section.stack", report ? reportView(view, key, position, report, jump) : empty("No model call has answered here."));
+        h(
+          "section.stack",
+          report
+            ? reportView(view, key, position, report, jump)
+            : empty("No model call has answered here."),
+        );
       keyed(account, [{ position, report }], () => "only", draw);
       chart?.mark((bar) => bar.position === position);
     });
 
-  const panel = h("aside.why", { "aria-label": "What the model saw", tabindex: 0, "data-scrolls": true }, line, account, tokens);
+  const panel = h(
+    "aside.why",
+    { "aria-label": "What the model saw", tabindex: 0, "data-scrolls": true },
+    line,
+    account,
+    tokens,
+  );
   return Object.assign(panel, { read: () => read(), show });
 }
 
 function reportView(view, key, position, report, jump) {
   const sent = report.rows.filter(wasSent);
-  const [profile, rest] = [true, false].map((is) => sent.filter((row) => (row.kind === "profile") === is));
+  const [profile, rest] = [true, false].map((is) =>
+    sent.filter((row) => (row.kind === "profile") === is),
+  );
   const leftOut = report.rows.filter((row) => !wasSent(row));
   const usage = report.usage;
   const notes = [
@@ -69,7 +102,11 @@ function reportView(view, key, position, report, jump) {
     ...(report.truncated ? ["The answer was cut off at the agent's limit of output tokens."] : []),
   ];
   const list = (name, rows) =>
-    h("ul.rows", { "aria-label": name }, rows.map((row) => rowView(row, key.user, view.me, jump)));
+    h(
+      "ul.rows",
+      { "aria-label": name },
+      rows.map((row) => rowView(row, key.user, view.me, jump)),
+    );
   return [
     h(
       "div.row",
@@ -127,8 +164,15 @@ const rowView = (row, user, me, jump) =>
       h("strong", label(row)),
       !wasSent(row) && badge(row.action, "warn"),
       h("span.muted.reason", row.hit ? row.reason.split("; ").at(-1) : row.reason),
-      row.kind === "profile" && row.first && button("See its items", () => jump(row.first), "small"),
-      row.hit && h("blockquote", h("p.said.brief", { dir: "auto" }, row.hit.text), origin(row.hit, user, me)),
+      row.kind === "profile" &&
+        row.first &&
+        button("See its items", () => jump(row.first), "small"),
+      row.hit &&
+        h(
+          "blockquote",
+          h("p.said.brief", { dir: "auto" }, row.hit.text),
+          origin(row.hit, user, me),
+        ),
     ),
     h("span.end", number(row.tokens)),
   );
@@ -146,6 +190,11 @@ async function showRequest(view, key, position) {
           h("details.part", h("summary", h("code", tool.name)), h("pre", pretty(tool))),
         ),
       ),
-    sent.messages.map((message) => block(message.role, message.parts.map((part) => partView(part)))),
+    sent.messages.map((message) =>
+      block(
+        message.role,
+        message.parts.map((part) => partView(part)),
+      ),
+    ),
   ]);
 }

@@ -2,13 +2,26 @@
 
 import { button, destroy, dialog } from "./actions.js";
 import { call, orNull } from "./api.js";
-import { count, empty, facts, field, h, heading, marked, named, number, reveal, time } from "./dom.js";
+import {
+  count,
+  empty,
+  facts,
+  field,
+  h,
+  heading,
+  marked,
+  named,
+  number,
+  reveal,
+  time,
+} from "./dom.js";
 import { filters, listing, loaded, searchBox, unknownUser } from "./lists.js";
 import { uploader } from "./uploads.js";
 import { go, link } from "./view.js";
 
 const RESULTS = { added: "Added", updated: "Updated", unchanged: "Unchanged" };
-const STAYS_GONE = "If it comes from the project's folder, it stays gone after a restart, until its file changes.";
+const STAYS_GONE =
+  "If it comes from the project's folder, it stays gone after a restart, until its file changes.";
 
 const keyOf = (view, { id, namespace }) => ({ ...view.owner, id, namespace });
 const titleOf = (doc) => doc.title ?? doc.id.split("/").pop();
@@ -20,7 +33,9 @@ export function documents(view) {
     path: "documents/upload",
     paramsOf: (file) => ({ ...view.owner, filename: file.name }),
     describe: ({ status, version, chunks, warnings }) =>
-      [`${RESULTS[status]}: version ${version}, ${count(chunks, "passage")}.`, ...warnings].join(" "),
+      [`${RESULTS[status]}: version ${version}, ${count(chunks, "passage")}.`, ...warnings].join(
+        " ",
+      ),
   });
   const replace = (doc) => () =>
     dialog(
@@ -37,12 +52,21 @@ export function documents(view) {
     columns: {
       Document: (doc) => [
         link(titleOf(doc), "documents", keyOf(view, doc)),
-        facts(titleOf(doc) !== doc.id && named(doc.id), doc.namespace !== "default" && `in ${doc.namespace}`),
+        facts(
+          titleOf(doc) !== doc.id && named(doc.id),
+          doc.namespace !== "default" && `in ${doc.namespace}`,
+        ),
       ],
       "#Version": (doc) => doc.version,
       "#Passages": (doc) => number(doc.chunks),
       "#Stored": (doc) => time(doc.created_at),
-      Actions: (doc) => h("div.row.last", button("Replace", replace(doc)), deleteButton(view, doc), eraseButton(view, doc)),
+      Actions: (doc) =>
+        h(
+          "div.row.last",
+          button("Replace", replace(doc)),
+          deleteButton(view, doc),
+          eraseButton(view, doc),
+        ),
     },
   });
   return h(
@@ -60,20 +84,29 @@ export function documents(view) {
 }
 
 const deleteButton = (view, doc) =>
-  destroy("Delete", titleOf(doc), `This takes it out of search. Old answers keep their citations. ${STAYS_GONE}`, () =>
-    call("DELETE", "document", keyOf(view, doc)),
+  destroy(
+    "Delete",
+    titleOf(doc),
+    `This takes it out of search. Old answers keep their citations. ${STAYS_GONE}`,
+    () => call("DELETE", "document", keyOf(view, doc)),
   );
 
 const eraseButton = (view, doc, then) =>
-  destroy("Erase", titleOf(doc), `This removes every version for good, also from what old turns recalled. ${STAYS_GONE}`, () =>
-    call("DELETE", "document", { ...keyOf(view, doc), erase: true }).then(then),
+  destroy(
+    "Erase",
+    titleOf(doc),
+    `This removes every version for good, also from what old turns recalled. ${STAYS_GONE}`,
+    () => call("DELETE", "document", { ...keyOf(view, doc), erase: true }).then(then),
   );
 
 function documentPage(view) {
   const { version, start, end } = view.params;
   const key = keyOf(view, view.params);
   const read = () =>
-    Promise.all([view.get("document", { ...key, version }), view.get("document/versions", key)]).catch(orNull);
+    Promise.all([
+      view.get("document", { ...key, version }),
+      view.get("document/versions", key),
+    ]).catch(orNull);
   function render([doc, versions]) {
     const other = ({ version }) =>
       version === doc.version
@@ -91,7 +124,9 @@ function documentPage(view) {
   }
   const page = h(
     "div.page",
-    loaded(view, read, (found) => (found ? render(found) : empty("There is no such document. It may have been erased."))),
+    loaded(view, read, (found) =>
+      found ? render(found) : empty("There is no such document. It may have been erased."),
+    ),
   );
   view.loaded().then(() => view.returning || reveal(page.querySelector("mark")));
   return page;

@@ -21,7 +21,10 @@ export function entityList(view) {
     target,
     nothing: "There are no entities.",
     columns: {
-      Name: ({ name, aliases }) => [named(name), facts(aliases.length > 0 && `also ${aliases.join(", ")}`)],
+      Name: ({ name, aliases }) => [
+        named(name),
+        facts(aliases.length > 0 && `also ${aliases.join(", ")}`),
+      ],
       Type: (entity) => entity.type,
       Description: ({ description, attributes }) => [
         description && said(description),
@@ -32,20 +35,34 @@ export function entityList(view) {
         h(
           "div.row.last",
           button("Correct", () => correct(view, entity)),
-          destroy("Erase", `the entity ${entity.name}`, "This erases it for good. Its facts stay, without the link.", () =>
-            call("DELETE", "memory/entity", { ...view.owner, name: entity.id }),
+          destroy(
+            "Erase",
+            `the entity ${entity.name}`,
+            "This erases it for good. Its facts stay, without the link.",
+            () => call("DELETE", "memory/entity", { ...view.owner, name: entity.id }),
           ),
         ),
     },
   });
-  return [h("div.heading", h("h2", "Entities"), filters(view, list.restart, searchBox(view, "Search entities", "named"))), note, list];
+  return [
+    h(
+      "div.heading",
+      h("h2", "Entities"),
+      filters(view, list.restart, searchBox(view, "Search entities", "named")),
+    ),
+    note,
+    list,
+  ];
 }
 
 function correct(view, entity) {
   const attributes = Object.entries(entity.attributes);
-  const input = (label, name, value, required) => field(label, h("input", { name, value, required, dir: "auto" }));
-  const lines = (label, name, text) => field(label, h("textarea", { name, rows: 2, dir: "auto" }, text));
-  const oneLine = (value) => (typeof value === "string" ? value.replace(/[\r\n]/g, "") : JSON.stringify(value));
+  const input = (label, name, value, required) =>
+    field(label, h("input", { name, value, required, dir: "auto" }));
+  const lines = (label, name, text) =>
+    field(label, h("textarea", { name, rows: 2, dir: "auto" }, text));
+  const oneLine = (value) =>
+    typeof value === "string" ? value.replace(/[\r\n]/g, "") : JSON.stringify(value);
   function save({ name, type, aliases, description, ...values }) {
     // Only the attributes that were edited are sent, so that the others keep their types.
     const edited = attributes.flatMap(([key, old], index) =>
@@ -54,7 +71,10 @@ function correct(view, entity) {
     const body = {
       name: name.trim(),
       type: type.trim() || null,
-      aliases: aliases.split("\n").map((alias) => alias.trim()).filter(Boolean),
+      aliases: aliases
+        .split("\n")
+        .map((alias) => alias.trim())
+        .filter(Boolean),
       description,
       attributes: Object.fromEntries(edited),
       expected_version: entity.version,
@@ -68,7 +88,9 @@ function correct(view, entity) {
       input("Type", "type", entity.type, entity.type !== null),
       lines("Other names, one on each line", "aliases", entity.aliases.join("\n")),
       lines("Description", "description", entity.description),
-      attributes.map(([key, value], index) => input(`${key} (empty to remove)`, String(index), oneLine(value))),
+      attributes.map(([key, value], index) =>
+        input(`${key} (empty to remove)`, String(index), oneLine(value)),
+      ),
     ],
     "Save",
     save,

@@ -5,11 +5,21 @@ import { call } from "./api.js";
 import { count, facts, h, named, said, stateBadge } from "./dom.js";
 
 const section = (title, items, show) =>
-  items.length > 0 && [h("h3", title), h("ul.quotes", items.map((item) => h("li", show(item))))];
-const factView = (fact) => [said(fact.text), facts(`version ${fact.version}`, stateBadge(fact.status))];
+  items.length > 0 && [
+    h("h3", title),
+    h(
+      "ul.quotes",
+      items.map((item) => h("li", show(item))),
+    ),
+  ];
+const factView = (fact) => [
+  said(fact.text),
+  facts(`version ${fact.version}`, stateBadge(fact.status)),
+];
 
 // `id` is that of a fact, or the `ref` of a statement.
-export const forgetButton = (view, id) => button("Forget", () => askToForget(view, id), "quiet.risky");
+export const forgetButton = (view, id) =>
+  button("Forget", () => askToForget(view, id), "quiet.risky");
 
 async function askToForget(view, id) {
   const plan = await view.get("memory/forget/preview", { ...view.owner, id });
@@ -20,20 +30,31 @@ async function askToForget(view, id) {
       ? await call("DELETE", path, { ...view.owner, expected_version: latest.version })
       : await call("POST", "memory/forget", view.owner, { ref: id });
     const sessions = transcripts.map((mention) => mention.session_id).join(", ");
-    notify(sessions ? `Forgotten. These transcripts still hold its words: ${sessions}` : "Forgotten.");
+    notify(
+      sessions ? `Forgotten. These transcripts still hold its words: ${sessions}` : "Forgotten.",
+    );
   }
   dialog(
-    latest ? `Forget this fact, with ${count(plan.versions.length, "version")}?` : "Forget this statement?",
+    latest
+      ? `Forget this fact, with ${count(plan.versions.length, "version")}?`
+      : "Forget this statement?",
     [
       section("Erased for good", plan.versions.toReversed(), factView),
       section("Entities that are erased with it", plan.entities, (entity) => said(entity.name)),
       section("Other facts that are retracted", plan.retracted, factView),
       section("Taken out of recall", plan.messages, (message) => [
         said(message.text),
-        facts(message.role, named(message.session_id ?? "a deleted session"), `message ${message.position}`),
+        facts(
+          message.role,
+          named(message.session_id ?? "a deleted session"),
+          `message ${message.position}`,
+        ),
       ]),
       section("These confirmed facts say the same, and stay", plan.kept, factView),
-      h("p.muted", "Summaries and recalled copies of it are erased too. Transcripts keep their messages."),
+      h(
+        "p.muted",
+        "Summaries and recalled copies of it are erased too. Transcripts keep their messages.",
+      ),
     ],
     "Forget",
     forget,

@@ -6,7 +6,8 @@ import { badge, facts, field, h, heading, named } from "./dom.js";
 import { filters, listing, searchBox, unknownUser, userFilter } from "./lists.js";
 import { go, link, userLink } from "./view.js";
 
-const dataOf = (group) => facts(...["memory", "documents", "search"].map((page) => link(page, page, { group })));
+const dataOf = (group) =>
+  facts(...["memory", "documents", "search"].map((page) => link(page, page, { group })));
 const right = (mayWrite) => (mayWrite ? badge("reads and writes", "info") : badge("reads"));
 
 export function groups(view) {
@@ -27,7 +28,9 @@ export function groups(view) {
     "div.page",
     heading(
       "Groups",
-      user ? ["The groups of ", named(user), "."] : "A group's facts and documents are recalled only by its members.",
+      user
+        ? ["The groups of ", named(user), "."]
+        : "A group's facts and documents are recalled only by its members.",
       userFilter(view),
     ),
     unknownUser(view),
@@ -61,9 +64,15 @@ function members(view, group) {
       Actions: ({ id: user, may_write }) =>
         h(
           "div.row.last",
-          button(may_write ? "Only read" : "Let write", change(() => put(user, !may_write))),
-          destroy("Remove", `${user} from ${group}`, "They stop recalling its data at once, also in open sessions.", () =>
-            call("DELETE", "group/members", { group, user }),
+          button(
+            may_write ? "Only read" : "Let write",
+            change(() => put(user, !may_write)),
+          ),
+          destroy(
+            "Remove",
+            `${user} from ${group}`,
+            "They stop recalling its data at once, also in open sessions.",
+            () => call("DELETE", "group/members", { group, user }),
           ),
         ),
     },
@@ -74,7 +83,12 @@ function members(view, group) {
       ["The group ", named(group)],
       dataOf(group),
       button("Export", () => download("group/export", { group }, `${group}.zip`)),
-      destroy("Erase", `the group ${group}`, "This removes its facts, documents and memberships, for good.", erase),
+      destroy(
+        "Erase",
+        `the group ${group}`,
+        "This removes its facts, documents and memberships, for good.",
+        erase,
+      ),
     ),
     form(
       "form.card.row.tools",

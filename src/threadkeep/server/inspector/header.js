@@ -24,7 +24,12 @@ const CHOICES = ["q", "state", "status", "archived", "within", "mode", "days"];
 const [nav, account, themeButton] = ["nav", "#account", "#theme"].map((selector) =>
   document.querySelector(`#top ${selector}`),
 );
-const userBox = h("input", { placeholder: "everyone", autocomplete: "off", autocapitalize: "off", dir: "auto" });
+const userBox = h("input", {
+  placeholder: "everyone",
+  autocomplete: "off",
+  autocapitalize: "off",
+  dir: "auto",
+});
 let signedIn;
 
 export function drawHeader(view, { draw, signOut } = {}) {
@@ -34,7 +39,8 @@ export function drawHeader(view, { draw, signOut } = {}) {
     signedIn = view?.me;
     fill(
       account,
-      view && (view.me.admin ? h("label.row", h("span.muted", "User"), userBox) : named(view.me.user)),
+      view &&
+        (view.me.admin ? h("label.row", h("span.muted", "User"), userBox) : named(view.me.user)),
       view && hasToken() && h("button.quiet", { onclick: signOut }, "Sign out"),
     );
   }

@@ -29,11 +29,19 @@ export function sourceOf(hit, user, me, quoted = false) {
     return hit.session_id ? link(label, "session", params) : named(hit.name ?? "a past session");
   }
   const owner = hit.group ? { group: hit.group } : { user: hit.shared ? null : user };
-  const label = kind === "document" ? passageName(hit) : quoted ? `the stored ${kind}` : brief(hit.text);
+  const label =
+    kind === "document" ? passageName(hit) : quoted ? `the stored ${kind}` : brief(hit.text);
   // A user may not open shared data, and a retriever's hit is stored elsewhere.
   if ((hit.shared && !me.admin) || !hit.ref) return named(label);
   if (kind !== "document") return link(label, "memory", { ...owner, [kind]: id, version });
-  return link(label, "documents", { ...owner, id: hit.document_id, namespace: hit.namespace, version, start, end });
+  return link(label, "documents", {
+    ...owner,
+    id: hit.document_id,
+    namespace: hit.namespace,
+    version,
+    start,
+    end,
+  });
 }
 
 export function ownerOf(hit, user) {
@@ -42,4 +50,5 @@ export function ownerOf(hit, user) {
   return hit.ref && user && badge(["of ", named(user)]);
 }
 
-export const origin = (hit, user, me, quoted = true) => h("span.row.origin", sourceOf(hit, user, me, quoted), ownerOf(hit, user));
+export const origin = (hit, user, me, quoted = true) =>
+  h("span.row.origin", sourceOf(hit, user, me, quoted), ownerOf(hit, user));

@@ -73,7 +73,8 @@ export function listing(view, { path, params, key, columns, nothing, target, nam
     if (first) shown.set(key(first), { ...first, isTarget: true });
     rows.show([...shown.values()]);
     rows.hidden = !shown.size;
-    if (more === document.activeElement && complete && !next) rows.querySelector("tr:last-child a")?.focus();
+    if (more === document.activeElement && complete && !next)
+      rows.querySelector("tr:last-child a")?.focus();
     more.hidden = !complete || !next;
     const query = params().q;
     const text = query ? ["Nothing here has “", named(query), "”."] : nothing;
@@ -126,7 +127,9 @@ export function filters(view, apply, ...fields) {
     event?.preventDefault();
     clearTimeout(timer);
     if (view.signal.aborted) return;
-    view.set(Object.fromEntries([...new FormData(form)].map(([name, text]) => [name, text.trim()])));
+    view.set(
+      Object.fromEntries([...new FormData(form)].map(([name, text]) => [name, text.trim()])),
+    );
     apply();
   }
   function oninput({ target }) {
@@ -138,13 +141,24 @@ export function filters(view, apply, ...fields) {
 }
 
 export const searchBox = (view, label, name = "q") =>
-  field(label, h("input", { name, type: "search", value: view.params[name], dir: "auto", autocomplete: "off" }));
+  field(
+    label,
+    h("input", {
+      name,
+      type: "search",
+      value: view.params[name],
+      dir: "auto",
+      autocomplete: "off",
+    }),
+  );
 export const choice = (view, label, name, options, usual) =>
   field(label, select({ name }, options, view.params[name] ?? usual));
 
 // Says that only one user's rows are shown, and leads to everyone's.
 export const userFilter = (view, page = view.page) =>
-  view.me.admin && view.user && link("Show everyone's", page, { ...view.params, user: null, shown: null });
+  view.me.admin &&
+  view.user &&
+  link("Show everyone's", page, { ...view.params, user: null, shown: null });
 
 // Says so if the user that the address names has no data, as after a slip of the finger.
 export const unknownUser = (view) =>
@@ -155,5 +169,10 @@ export const unknownUser = (view) =>
     () => view.get("user", { user: view.user }).catch(orNull),
     (known) =>
       !known &&
-      h("p.note", "There is no user named ", named(view.user), " yet. Check the spelling before you add anything."),
+      h(
+        "p.note",
+        "There is no user named ",
+        named(view.user),
+        " yet. Check the spelling before you add anything.",
+      ),
   );

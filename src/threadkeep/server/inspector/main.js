@@ -21,7 +21,20 @@ import { users } from "./users.js";
 import { View, href, leave, readAddress } from "./view.js";
 
 // Each returns its element at once, and fills it in as answers come.
-const PAGES = { sessions, session, approvals, runs, search, users, groups, profile, memory, documents, artifacts, usage };
+const PAGES = {
+  sessions,
+  session,
+  approvals,
+  runs,
+  search,
+  users,
+  groups,
+  profile,
+  memory,
+  documents,
+  artifacts,
+  usage,
+};
 const main = document.querySelector("main");
 // What was typed in each `data-draft` field, and where each entry of the history was left.
 const [drafts, places] = [new Map(), new Map()];
@@ -122,7 +135,8 @@ function signIn() {
       "form.card.stack.sign-in",
       submit,
       h("h1", "Sign in"),
-      ended && h("p.note", "Your token has expired or was revoked. Sign in to go on where you were."),
+      ended &&
+        h("p.note", "Your token has expired or was revoked. Sign in to go on where you were."),
       h("p.muted", "The server printed a token at its first start. For another, run:"),
       h("pre", "threadkeep tokens create --admin"),
       field("Token", input),

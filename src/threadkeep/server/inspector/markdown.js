@@ -26,7 +26,10 @@ const INLINE = new RegExp(
 const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;
 
 export const markdown = (text) =>
-  h("div.markdown", blocks(text.replace(/^\t+/gm, (tabs) => "    ".repeat(tabs.length)).split(/\r?\n/), 0));
+  h(
+    "div.markdown",
+    blocks(text.replace(/^\t+/gm, (tabs) => "    ".repeat(tabs.length)).split(/\r?\n/), 0),
+  );
 
 // That of the first letter outside code. `dir="auto"` would pass over children that have their own.
 function direction(lines) {
@@ -52,10 +55,23 @@ function blocks(lines, depth) {
     if (!line.trim()) at++;
     else if ((match = FENCE.exec(line))) {
       const closes = (next) => FENCE.test(next) && next.trim().startsWith(match[1]);
-      found.push(h("pre", { dir: "ltr" }, h("code", take((next) => !closes(next)).slice(1).join("\n"))));
+      found.push(
+        h(
+          "pre",
+          { dir: "ltr" },
+          h(
+            "code",
+            take((next) => !closes(next))
+              .slice(1)
+              .join("\n"),
+          ),
+        ),
+      );
       at++;
     } else if ((match = HEADING.exec(line)))
-      found.push(h(`h${Math.min(match[1].length + 3, 6)}`, direction(take(() => false)), inline(match[2])));
+      found.push(
+        h(`h${Math.min(match[1].length + 3, 6)}`, direction(take(() => false)), inline(match[2])),
+      );
     else if (RULE.test(line)) found.push(h("hr")) && at++;
     else if (QUOTE.test(line) && depth < DEEPEST) {
       const inner = take((next) => QUOTE.test(next)).map((each) => each.replace(QUOTE, ""));
@@ -64,7 +80,9 @@ function blocks(lines, depth) {
       const [indent, ordered] = [match[1].length, /\d/.test(match[2])];
       const sibling = (next = "") => {
         const item = ITEM.exec(next);
-        return item && item[1].length <= indent && /\d/.test(item[2]) === ordered && !RULE.test(next);
+        return (
+          item && item[1].length <= indent && /\d/.test(item[2]) === ordered && !RULE.test(next)
+        );
       };
       const items = [];
       while (sibling(lines[at])) {
@@ -99,7 +117,11 @@ function table([head, , ...body]) {
         .split(/(?<!\\)\|/)
         .map((text) => h(tag, direction([text]), inline(text.trim()))),
     );
-  return h("div.scrolls", direction([head]), h("table", h("thead", row("th")(head)), h("tbody", body.map(row("td")))));
+  return h(
+    "div.scrolls",
+    direction([head]),
+    h("table", h("thead", row("th")(head)), h("tbody", body.map(row("td")))),
+  );
 }
 
 function inline(text, depth = 0) {

@@ -22,9 +22,16 @@ export function memory(view) {
   async function target() {
     const { fact: id, version } = view.params;
     const versions = id && (await view.get(`${pathOf(id)}/history`, owner).catch(orNull));
-    const [linked, latest] = [versions?.find((each) => each.version === Number(version)), versions?.at(-1)];
+    const [linked, latest] = [
+      versions?.find((each) => each.version === Number(version)),
+      versions?.at(-1),
+    ];
     const changed = linked && linked.text !== latest.text;
-    fill(note, id && !versions && "That fact is not here. It may have been forgotten.", changed && ["The marked fact has changed. It then said: ", named(linked.text)]);
+    fill(
+      note,
+      id && !versions && "That fact is not here. It may have been forgotten.",
+      changed && ["The marked fact has changed. It then said: ", named(linked.text)],
+    );
     return latest;
   }
   const list = listing(view, {
@@ -42,7 +49,11 @@ export function memory(view) {
           entities.length > 0 && `about ${entities.join(", ")}`,
           source?.session_id && [
             "said in ",
-            link(source.session_id, "session", { user: owner.user, id: source.session_id, at: source.position }),
+            link(source.session_id, "session", {
+              user: owner.user,
+              id: source.session_id,
+              at: source.position,
+            }),
           ],
         ),
       ],
@@ -58,16 +69,35 @@ export function memory(view) {
   });
   return h(
     "div.page",
-    heading("Memory", owner.user || owner.group ? ["The facts of ", view.whose, "."] : "The facts that all users share. Type a user above to see theirs."),
+    heading(
+      "Memory",
+      owner.user || owner.group
+        ? ["The facts of ", view.whose, "."]
+        : "The facts that all users share. Type a user above to see theirs.",
+    ),
     unknownUser(view),
     form(
       "form.card.row.tools",
       change(add),
-      field(["New fact for ", view.whose], h("input", { name: "text", required: true, autocomplete: "off", dir: "auto", "data-draft": "fact" })),
+      field(
+        ["New fact for ", view.whose],
+        h("input", {
+          name: "text",
+          required: true,
+          autocomplete: "off",
+          dir: "auto",
+          "data-draft": "fact",
+        }),
+      ),
       field("Key", h("input", { name: "key", placeholder: "optional", "data-draft": "key" })),
       h("button.primary", "Add"),
     ),
-    filters(view, list.restart, searchBox(view, "Search facts"), choice(view, "Status", "status", STATUSES)),
+    filters(
+      view,
+      list.restart,
+      searchBox(view, "Search facts"),
+      choice(view, "Status", "status", STATUSES),
+    ),
     note,
     list,
     entityList(view),
@@ -76,17 +106,26 @@ export function memory(view) {
 
 function actions(view, fact) {
   const [{ owner }, path, expected_version] = [view, pathOf(fact.id), fact.version];
-  const review = (verb) => change(() => call("POST", `${path}/${verb}`, { ...owner, expected_version }));
+  const review = (verb) =>
+    change(() => call("POST", `${path}/${verb}`, { ...owner, expected_version }));
   const withdrawn = ["retracted", "rejected"].includes(fact.status);
   const edit = () =>
     dialog(
       "Edit the fact",
       [
-        field("Text", h("textarea", { name: "text", rows: 4, required: true, dir: "auto" }, fact.text)),
-        h("label.row", h("input", { type: "checkbox", name: "pinned", checked: fact.pinned }), "Pinned: sent with every turn"),
+        field(
+          "Text",
+          h("textarea", { name: "text", rows: 4, required: true, dir: "auto" }, fact.text),
+        ),
+        h(
+          "label.row",
+          h("input", { type: "checkbox", name: "pinned", checked: fact.pinned }),
+          "Pinned: sent with every turn",
+        ),
       ],
       "Save",
-      ({ text, pinned }) => call("PATCH", path, owner, { text, pinned: Boolean(pinned), expected_version }),
+      ({ text, pinned }) =>
+        call("PATCH", path, owner, { text, pinned: Boolean(pinned), expected_version }),
     );
   const columns = {
     Text: (version) => said(version.text),
@@ -95,7 +134,8 @@ function actions(view, fact) {
     By: (version) => version.changed_by,
     From: (version) => time(version.valid_from),
   };
-  const history = async () => dialog("The fact's versions", table(columns, await view.get(`${path}/history`, owner)));
+  const history = async () =>
+    dialog("The fact's versions", table(columns, await view.get(`${path}/history`, owner)));
   return h(
     "div.row.last",
     { "data-guard": true },

@@ -3,7 +3,20 @@
 
 import { button, change, destroy, dialog, form } from "./actions.js";
 import { call, orNull } from "./api.js";
-import { badge, count, empty, field, fill, focus, h, heading, named, pretty, said, time } from "./dom.js";
+import {
+  badge,
+  count,
+  empty,
+  field,
+  fill,
+  focus,
+  h,
+  heading,
+  named,
+  pretty,
+  said,
+  time,
+} from "./dom.js";
 import { progressLine, userFilter } from "./lists.js";
 import { link, userLink } from "./view.js";
 
@@ -18,21 +31,37 @@ const OUTCOMES = {
 };
 
 export function approvals(view) {
-  const [cards, line, tally] = [board(view, true), progressLine(), h("p.muted", { "aria-live": "polite" })];
-  const none = empty(view.me.admin && view.user ? ["Nothing is waiting for ", named(view.user), "."] : "Nothing is waiting.");
+  const [cards, line, tally] = [
+    board(view, true),
+    progressLine(),
+    h("p.muted", { "aria-live": "polite" }),
+  ];
+  const none = empty(
+    view.me.admin && view.user
+      ? ["Nothing is waiting for ", named(view.user), "."]
+      : "Nothing is waiting.",
+  );
   async function readAll() {
     let page = await view.get("approvals", { user: view.user, limit: 1000 });
     const { items } = page;
     while (page.next)
-      items.push(...(page = await view.get("approvals", { user: view.user, limit: 1000, after: page.next })).items);
+      items.push(
+        ...(page = await view.get("approvals", { user: view.user, limit: 1000, after: page.next }))
+          .items,
+      );
     return items;
   }
   const update = () =>
     line.run(async (isLatest) => {
       const asked = performance.now();
-      const [waiting, { items: stalled }] = await Promise.all([readAll(), view.get("stalled", { user: view.user })]);
+      const [waiting, { items: stalled }] = await Promise.all([
+        readAll(),
+        view.get("stalled", { user: view.user }),
+      ]);
       if (!isLatest()) return;
-      const calls = waiting.flatMap(({ calls, ...place }) => calls.map((each) => ({ ...each, ...place })));
+      const calls = waiting.flatMap(({ calls, ...place }) =>
+        calls.map((each) => ({ ...each, ...place })),
+      );
       const room = Number(view.params.shown) || PAGE;
       more.hidden = !(await cards.show(calls, stalled, asked, room));
       none.hidden = calls.length + stalled.length > 0;
@@ -94,7 +123,11 @@ export function board(view, placed) {
     if (stall) return card.tell(stall.reason, () => stallControls(stall, view.me));
     const run = await view.get(`runs/${card.run}`).catch(orNull);
     card.ended = !run || run.finished_at;
-    card.tell(run ? (OUTCOMES[run.state] ?? "The turn waits for another decision.") : "Its session is gone.");
+    card.tell(
+      run
+        ? (OUTCOMES[run.state] ?? "The turn waits for another decision.")
+        : "Its session is gone.",
+    );
   }
 
   // For a transcript, which says itself how they ended. It returns whether the focus was on one.
@@ -117,7 +150,12 @@ const placeOf = ({ user, session_id: id }, run) => [
 // The foot holds the controls, and later the decision and what followed.
 function card(run, label, ...content) {
   const [foot, decision, outcome] = [h("div.foot"), h("strong"), h("span.row")];
-  const element = h("section.card.stack.pending", { "aria-label": label, "data-guard": true }, content, foot);
+  const element = h(
+    "section.card.stack.pending",
+    { "aria-label": label, "data-guard": true },
+    content,
+    foot,
+  );
   let told;
   const made = {
     run,
@@ -143,7 +181,11 @@ function card(run, label, ...content) {
 }
 
 function runCard(run, placed) {
-  const title = h("div.row", badge("cannot go on", "bad"), h("span.muted.grows", placed && placeOf(run, run.id)));
+  const title = h(
+    "div.row",
+    badge("cannot go on", "bad"),
+    h("span.muted.grows", placed && placeOf(run, run.id)),
+  );
   const made = card(run.id, `The turn ${run.id}`, title);
   made.settle("");
   return made;
@@ -161,8 +203,11 @@ const stallControls = ({ run, resumable }, me) => [
 ];
 
 export const endRun = (id) =>
-  destroy("End run", id, "This cancels the turn and frees its session. A call that has not run never will.", () =>
-    call("POST", `runs/${id}/cancel`),
+  destroy(
+    "End run",
+    id,
+    "This cancels the turn and frees its session. A call that has not run never will.",
+    () => call("POST", `runs/${id}/cancel`),
   );
 
 function callCard(pending, me, placed) {
@@ -183,12 +228,19 @@ function callCard(pending, me, placed) {
   async function decide(verb, done, extra) {
     const body = { action: pending.id, digest: pending.digest, ...extra };
     await call("POST", `runs/${pending.run_id}/${verb}`, {}, body);
-    made.settle([`${done} ${pending.tool}`, placed && pending.user && [" for ", named(pending.user)], "."]);
+    made.settle([
+      `${done} ${pending.tool}`,
+      placed && pending.user && [" for ", named(pending.user)],
+      ".",
+    ]);
   }
   const ask = (title, name, label, verb, done) => () =>
     dialog(
       `${title}: ${pending.tool}`,
-      [h("pre", pretty(pending.arguments)), field(label, h("textarea", { name, rows: 3, autofocus: true }))],
+      [
+        h("pre", pretty(pending.arguments)),
+        field(label, h("textarea", { name, rows: 3, autofocus: true })),
+      ],
       title,
       async (values) => {
         await decide(verb, done, values);
@@ -200,7 +252,11 @@ function callCard(pending, me, placed) {
       h(
         "div.row",
         me.may_approve
-          ? button("Approve", change(() => decide("approve", "Approved")), "primary")
+          ? button(
+              "Approve",
+              change(() => decide("approve", "Approved")),
+              "primary",
+            )
           : h("span.muted", "An admin has to approve this."),
         button("Deny", ask("Deny the call", "reason", "What to tell the model", "deny", "Denied")),
       ),
@@ -208,7 +264,12 @@ function callCard(pending, me, placed) {
       form(
         "form.row",
         change((values) => decide("answer", "Answered", values)),
-        h("input.grows", { name: "text", required: true, dir: "auto", "aria-label": "Your answer" }),
+        h("input.grows", {
+          name: "text",
+          required: true,
+          dir: "auto",
+          "aria-label": "Your answer",
+        }),
         h("button.primary", "Answer"),
       ),
     reconciliation: () =>
@@ -216,8 +277,15 @@ function callCard(pending, me, placed) {
         "div.row",
         h("span.muted", "It may or may not have taken effect."),
         me.admin && [
-          button("It took effect", ask("Supply the result", "result", "What it returned", "reconcile", "Settled"), "primary"),
-          button("Run it again", change(() => decide("retry", "Allowed another run of"))),
+          button(
+            "It took effect",
+            ask("Supply the result", "result", "What it returned", "reconcile", "Settled"),
+            "primary",
+          ),
+          button(
+            "Run it again",
+            change(() => decide("retry", "Allowed another run of")),
+          ),
         ],
       ),
   };

@@ -1,7 +1,7 @@
 // What every request of a user carries, with where each item was said.
 
 import { button, change } from "./actions.js";
-import { call } from "./api.js";
+import { call, orNull } from "./api.js";
 import { badge, empty, facts, h, heading, named, said, time } from "./dom.js";
 import { forgetButton } from "./forget.js";
 import { ownerOf, sourceOf } from "./hits.js";
@@ -31,11 +31,12 @@ export function profile(view) {
       From: (hit) =>
         facts(
           sourceOf(hit, user, view.me, true),
-          hit.kind === "fact" && hit.session_id && sourceOf({ ...hit, kind: "turn" }, user, view.me),
+          hit.source?.session_id && sourceOf({ ...hit.source, kind: "turn" }, user, view.me),
           time(hit.at),
           ownerOf(hit),
         ),
-      Status: (hit) => (hit.removed ? badge("removed", "warn") : hit.pinned && badge("pinned", "info")),
+      Status: (hit) =>
+        hit.removed ? badge("removed", "warn") : hit.pinned && badge("pinned", "info"),
       Actions: (hit) =>
         !hit.shared &&
         !hit.group &&
@@ -56,13 +57,29 @@ export function profile(view) {
   );
   const [line, none] = [progressLine(), empty("Nothing lasting is known of them yet.")];
   rows.hidden = none.hidden = true;
+  // A fact's hit does not say in which message it was said.
+  const sources = new Map();
+  async function withSource(hit) {
+    if (hit.kind !== "fact" || hit.shared || hit.group) return hit;
+    if (!sources.has(hit.ref))
+      sources.set(
+        hit.ref,
+        (await view.get(`memory/facts/${hit.id}`, { user }).catch(orNull))?.source,
+      );
+    return { ...hit, source: sources.get(hit.ref) };
+  }
   // Rows keep the places that they first had, so that pinning one moves none.
   const places = new Map();
   view.load(() =>
     line.run(async (isLatest) => {
-      const { hits } = await view.get("memory/profile", { user });
+      const hits = await Promise.all(
+        (await view.get("memory/profile", { user })).hits.map(withSource),
+      );
       if (!isLatest()) return;
-      const all = [...hits.filter((hit) => !removed.has(keyOf(hit))), ...[...removed.values()].map((hit) => ({ ...hit, removed: true }))];
+      const all = [
+        ...hits.filter((hit) => !removed.has(keyOf(hit))),
+        ...[...removed.values()].map((hit) => ({ ...hit, removed: true })),
+      ];
       for (const hit of all) if (!places.has(keyOf(hit))) places.set(keyOf(hit), places.size);
       rows.show(all.sort((a, b) => places.get(keyOf(a)) - places.get(keyOf(b))));
       none.hidden = !(rows.hidden = !all.length);

@@ -6,7 +6,10 @@ import { choice, filters, listing, table, unknownUser, userFilter } from "./list
 import { endRun } from "./pending.js";
 import { link, userLink } from "./view.js";
 
-const STATES = "queued running needs_approval needs_input needs_reconciliation succeeded over_budget cancelled failed".split(" ");
+const STATES =
+  "queued running needs_approval needs_input needs_reconciliation succeeded over_budget cancelled failed".split(
+    " ",
+  );
 
 export function runs(view) {
   const list = listing(view, {
@@ -16,7 +19,11 @@ export function runs(view) {
     nothing: "There are no such runs.",
     columns: {
       Turn: ({ id, user, session_id, note }) => [
-        link([h("code", id), " in ", named(session_id)], "session", { user, id: session_id, run: id }),
+        link([h("code", id), " in ", named(session_id)], "session", {
+          user,
+          id: session_id,
+          run: id,
+        }),
         note && h("p.muted", note),
       ],
       State: (run) => [stateBadge(run.state), run.stranded && badge("unattended", "warn")],
@@ -52,5 +59,8 @@ async function showEvents(view, run) {
     Event: (event) => h("span.whole", `${event.sequence}. ${event.kind.replaceAll("_", " ")}`),
     Data: (event) => h("code", JSON.stringify(event.data)),
   };
-  dialog(`The audit of ${run}`, [table(columns, items), next && h("p.muted", "These are its first 1,000 events.")]);
+  dialog(`The audit of ${run}`, [
+    table(columns, items),
+    next && h("p.muted", "These are its first 1,000 events."),
+  ]);
 }

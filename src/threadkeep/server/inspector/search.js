@@ -52,7 +52,8 @@ export function search(view) {
     documents: "documents",
     ...(user && { conversations: "conversations, word for word" }),
   };
-  const within = () => (view.params.within in sources ? view.params.within : Object.keys(sources)[0]);
+  const within = () =>
+    view.params.within in sources ? view.params.within : Object.keys(sources)[0];
   const inConversations = () => within() === "conversations";
   const ranked = loaded(
     view,
@@ -114,7 +115,8 @@ function scoreInWords({ score, explanation = {} }) {
       ? `It bears on the query, so by default an agent recalls it: the bar is ${RECALLED_FROM}.`
       : `It is below ${RECALLED_FROM}, so by default an agent does not take it for an answer.`,
     covered !== undefined && `Its words cover ${Math.round(100 * covered)}% of the query.`,
-    closeness && `Its closeness in meaning is ${closeness.toFixed(2)}, where 1 is the same.`,
+    closeness &&
+      `Its closeness in meaning is ${closeness.toFixed(2)}, where 0 is unrelated and 1 is usual for an answer.`,
   ]
     .filter(Boolean)
     .join(" ");
@@ -129,7 +131,9 @@ function hitCard(hit, view) {
     h(
       "li",
       h("span", MEANINGS[name] ?? name),
-      h(value < 0 ? "span.meter.against" : "span.meter", { style: { width: `${(100 * Math.abs(value)) / most}%` } }),
+      h(value < 0 ? "span.meter.against" : "span.meter", {
+        style: { width: `${(100 * Math.abs(value)) / most}%` },
+      }),
       h("span.end", `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`),
     );
   return h(

@@ -5,7 +5,19 @@ import { button, change, destroy } from "./actions.js";
 import { call, orNull } from "./api.js";
 import { chat } from "./chat.js";
 import { contextPanel } from "./context.js";
-import { badge, count, empty, facts, fill, h, keyed, named, reveal, stateBadge, tokensOf } from "./dom.js";
+import {
+  badge,
+  count,
+  empty,
+  facts,
+  fill,
+  h,
+  keyed,
+  named,
+  reveal,
+  stateBadge,
+  tokensOf,
+} from "./dom.js";
 import { finder } from "./finder.js";
 import { progressLine } from "./lists.js";
 import { board } from "./pending.js";
@@ -16,7 +28,12 @@ const NONE = { items: [] };
 
 export function session(view) {
   const key = { user: view.user, session_id: view.params.id };
-  const [header, line, cards, none] = [h("header"), progressLine(), board(view, false), h("div.contents")];
+  const [header, line, cards, none] = [
+    h("header"),
+    progressLine(),
+    board(view, false),
+    h("div.contents"),
+  ];
   const talk = chat(view, key, { update, reachEnd: () => jump(null), follow });
   const messages = transcript(view, key, { choose, retry: talk.retry });
   const panel = view.me.admin && contextPanel(view, key, jump);
@@ -91,7 +108,12 @@ export function session(view) {
       ]);
       if (!isLatest()) return;
       if (view.params.new) view.set({ new: null });
-      keyed(header, [{ detail, forks }], () => "only", (found) => summary(view, key, found));
+      keyed(
+        header,
+        [{ detail, forks }],
+        () => "only",
+        (found) => summary(view, key, found),
+      );
       let following;
       follow(() => {
         if (showMessages) showMessages();
@@ -110,15 +132,33 @@ export function session(view) {
   function showAbsence() {
     const [{ id }, isNew] = [view.params, view.params.new];
     const whose = view.user ? [" of ", named(view.user)] : " without a user";
-    keyed(header, [{}], () => "only", () => h("div", h("h1", isNew ? "New chat" : id), facts(userLink(view.user ?? null))));
+    keyed(
+      header,
+      [{}],
+      () => "only",
+      () => h("div", h("h1", isNew ? "New chat" : id), facts(userLink(view.user ?? null))),
+    );
     messages.clear();
     cards.clear();
     talk.composer.hidden = !isNew;
     find.hidden = true;
-    if (isNew) return fill(none, !talk.drafts.children.length && empty("There are no messages yet. Say something below."));
+    if (isNew)
+      return fill(
+        none,
+        !talk.drafts.children.length && empty("There are no messages yet. Say something below."),
+      );
     if (seen === null) return;
     [seen, opened] = [null, false];
-    fill(none, empty("There is no session ", named(id), whose, ". It may have been deleted, or be another user's. ", link("Search all sessions", "sessions", { q: id })));
+    fill(
+      none,
+      empty(
+        "There is no session ",
+        named(id),
+        whose,
+        ". It may have been deleted, or be another user's. ",
+        link("Search all sessions", "sessions", { q: id }),
+      ),
+    );
   }
 
   view.load(update);
@@ -128,7 +168,10 @@ export function session(view) {
 
 function summary(view, key, { detail: { info, status, origin, title }, forks }) {
   const { user, session_id: id } = key;
-  const branch = ({ session_id, at }) => [link(session_id, "session", { user, id: session_id, at: at || null }), ` at ${at}`];
+  const branch = ({ session_id, at }) => [
+    link(session_id, "session", { user, id: session_id, at: at || null }),
+    ` at ${at}`,
+  ];
   return h(
     "div",
     h(
@@ -137,9 +180,15 @@ function summary(view, key, { detail: { info, status, origin, title }, forks }) 
       h(
         "div.row",
         link("Artifacts", "artifacts", key),
-        button(info.archived ? "Unarchive" : "Archive", change(() => call("PATCH", "session", key, { archived: !info.archived }))),
-        destroy("Delete", `the session ${id}`, "This erases it with its state, artifacts and runs.", () =>
-          call("DELETE", "session", key).then(() => go("sessions", { user })),
+        button(
+          info.archived ? "Unarchive" : "Archive",
+          change(() => call("PATCH", "session", key, { archived: !info.archived })),
+        ),
+        destroy(
+          "Delete",
+          `the session ${id}`,
+          "This erases it with its state, artifacts and runs.",
+          () => call("DELETE", "session", key).then(() => go("sessions", { user })),
         ),
       ),
     ),

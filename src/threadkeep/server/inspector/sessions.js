@@ -14,7 +14,9 @@ export function sessions(view) {
     "div.page",
     heading(
       "Sessions",
-      user ? ["The conversations of ", named(user), "."] : "Everyone's conversations, the latest first.",
+      user
+        ? ["The conversations of ", named(user), "."]
+        : "Everyone's conversations, the latest first.",
       userFilter(view),
       button(view.me.admin && user ? ["New chat as ", named(user)] : "New chat", start, "primary"),
     ),

@@ -26,7 +26,10 @@ export function transcript(view, key, { choose, retry }) {
   }
   // Reads up to a position. `upto` is null if nothing follows it.
   async function readUpTo(position) {
-    const [page, last] = await Promise.all([read({ upto: position }), position && read({ limit: 1 })]);
+    const [page, last] = await Promise.all([
+      read({ upto: position }),
+      position && read({ limit: 1 }),
+    ]);
     return { ...page, upto: position && last.items[0]?.position > position ? position : null };
   }
   function merge({ items, next }) {
@@ -44,7 +47,10 @@ export function transcript(view, key, { choose, retry }) {
       isLast: message.stopped ? upto === null && index === messages.length - 1 : undefined,
     }));
     keyed(rows, shown, (message) => message.position, row);
-    for (const [control, wanted, edge] of [[earlier, before, rows.firstChild], [later, upto, rows.lastChild]]) {
+    for (const [control, wanted, edge] of [
+      [earlier, before, rows.firstChild],
+      [later, upto, rows.lastChild],
+    ]) {
       if (!wanted && edge && control === document.activeElement) focus(edge);
       control.hidden = !wanted;
     }
@@ -54,7 +60,10 @@ export function transcript(view, key, { choose, retry }) {
       each.ariaCurrent = isTarget ? "true" : null;
     }
     const gone = at && messages.length && !rows.querySelector(".target");
-    fill(missing, gone && `There is no message ${at} to show. It may have been taken back or erased.`);
+    fill(
+      missing,
+      gone && `There is no message ${at} to show. It may have been taken back or erased.`,
+    );
   }
   const earlier = button("Show earlier messages", async () => {
     const [cursor, anchor] = [before, rows.firstChild];
@@ -79,7 +88,12 @@ export function transcript(view, key, { choose, retry }) {
     const asked = messages.find((message) => message.run_id === run.id && message.role === "user");
     return h(
       isTarget ? "div.card.stopped.target" : "div.stopped",
-      h("div.row", stateBadge(run.state), h("strong.grows", ENDINGS[run.state]), isLast && retry(run, asked)),
+      h(
+        "div.row",
+        stateBadge(run.state),
+        h("strong.grows", ENDINGS[run.state]),
+        isLast && retry(run, asked),
+      ),
       run.state !== "cancelled" && said(run.note),
     );
   }
@@ -87,13 +101,24 @@ export function transcript(view, key, { choose, retry }) {
   function row(message) {
     const { position, role, span } = message;
     async function fork({ id }) {
-      const made = await call("POST", "session/forks", key, { id: id.trim() || null, at: position });
+      const made = await call("POST", "session/forks", key, {
+        id: id.trim() || null,
+        at: position,
+      });
       go("session", { user: key.user, id: made.id });
     }
     const askToFork = () =>
-      dialog(`Fork after message ${position}`, field("The new session's id", h("input", { name: "id", placeholder: "any" })), "Fork", fork);
+      dialog(
+        `Fork after message ${position}`,
+        field("The new session's id", h("input", { name: "id", placeholder: "any" })),
+        "Fork",
+        fork,
+      );
     const oneText = message.parts.filter((part) => part.kind === "text").length === 1;
-    const words = role === "assistant" ? markdown : (text) => said(span && oneText ? marked(text, ...span) : text);
+    const words =
+      role === "assistant"
+        ? markdown
+        : (text) => said(span && oneText ? marked(text, ...span) : text);
     return h(
       `article.message.${role}`,
       { "data-position": position },
@@ -109,7 +134,9 @@ export function transcript(view, key, { choose, retry }) {
         h(
           "ul.sources",
           { "aria-label": "Sources" },
-          message.citations.map(({ number, hit }) => h("li.row", h("span.muted", `[${number}]`), origin(hit, key.user, view.me, false))),
+          message.citations.map(({ number, hit }) =>
+            h("li.row", h("span.muted", `[${number}]`), origin(hit, key.user, view.me, false)),
+          ),
         ),
       message.stopped && stoppedCard(message.stopped, false, message.isLast),
     );
@@ -124,7 +151,10 @@ export function transcript(view, key, { choose, retry }) {
     // Moves the window, if it lacks the message that the address names or, with none, the end.
     async open() {
       const [at, mine] = [Number(view.params.at), ++opening];
-      if (at ? messages.some((message) => message.position === at) : messages.length && upto === null) return show();
+      if (
+        at ? messages.some((message) => message.position === at) : messages.length && upto === null
+      )
+        return show();
       const page = await readUpTo(at > 0 ? at + PAGE / 2 : null);
       if (mine !== opening) return;
       [messages, before, upto] = [page.items, page.next, page.upto];
@@ -141,7 +171,8 @@ export function transcript(view, key, { choose, retry }) {
     // The model call that a message is or led to. With no message, the latest.
     callFor: (at) =>
       at
-        ? (messages.find((message) => message.model_call && message.position >= at)?.position ?? null)
+        ? (messages.find((message) => message.model_call && message.position >= at)?.position ??
+          null)
         : (messages.findLast((message) => message.model_call)?.position ?? null),
 
     clear() {

@@ -13,13 +13,18 @@ export const forgetUploads = () => lists.clear();
 
 // `whose()` names their owner, `paramsOf(file)` gives a file's query, and `describe(answer)` says what became of it.
 export function uploader({ whose, path, paramsOf, describe }) {
-  if (!lists.has(path)) lists.set(path, h("ul.uploads", { "aria-label": "Uploads", "aria-live": "polite" }));
+  if (!lists.has(path))
+    lists.set(path, h("ul.uploads", { "aria-label": "Uploads", "aria-live": "polite" }));
   const list = lists.get(path);
 
   function add(file, more) {
     const bar = h("progress", { max: 1, value: 0, "aria-label": file.name });
     const state = h("span.row", bar, "Waiting");
-    const row = h("li", h("span", h("strong", named(file.name)), h("span.muted", " for ", whose())), state);
+    const row = h(
+      "li",
+      h("span", h("strong", named(file.name)), h("span.muted", " for ", whose())),
+      state,
+    );
     list.append(row);
     function onprogress(share) {
       if (share < 1) bar.value = share;
@@ -32,7 +37,11 @@ export function uploader({ whose, path, paramsOf, describe }) {
         (answer) => h("span.good", describe(answer)),
         (error) => h("span.problem", "Not added. ", error.message),
       );
-      fill(state, result, button("Dismiss", () => row.remove(), "small"));
+      fill(
+        state,
+        result,
+        button("Dismiss", () => row.remove(), "small"),
+      );
       if (list.isConnected) refresh();
     });
   }
@@ -43,7 +52,16 @@ export function uploader({ whose, path, paramsOf, describe }) {
   const element = form(
     "form.row.tools",
     submit,
-    field(["Files for ", whose()], h("input", { type: "file", name: "files", multiple: true, required: true, "data-draft": path })),
+    field(
+      ["Files for ", whose()],
+      h("input", {
+        type: "file",
+        name: "files",
+        multiple: true,
+        required: true,
+        "data-draft": path,
+      }),
+    ),
     h("button.primary", "Upload"),
   );
   return Object.assign(h("div.card.stack", element, list), { add });

@@ -6,12 +6,21 @@ import { choice, filters, loaded, table, unknownUser, userFilter } from "./lists
 import { link } from "./view.js";
 
 const DAY = 86_400_000;
-const PERIODS = { 7: "the last 7 days", 30: "the last 30 days", 90: "the last 90 days", 365: "the last year" };
+const PERIODS = {
+  7: "the last 7 days",
+  30: "the last 30 days",
+  90: "the last 90 days",
+  365: "the last year",
+};
 const MOST_ROWS = 100;
 const NOTHING = { requests: 0, input_tokens: 0, output_tokens: 0, cost: 0, known_cost: 0 };
 
 const dollars = (amount) =>
-  amount.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits: amount < 1 ? 4 : 2 });
+  amount.toLocaleString("en", {
+    style: "currency",
+    currency: "USD",
+    maximumFractionDigits: amount < 1 ? 4 : 2,
+  });
 // An unknown price is never shown as zero.
 const costOf = ({ cost, known_cost }) =>
   cost !== null ? dollars(cost) : known_cost ? `at least ${dollars(known_cost)}` : "no price";
@@ -29,7 +38,10 @@ export function usage(view) {
     "div.page",
     heading(
       "Usage and cost",
-      [view.user ? ["The model calls of ", named(view.user)] : "Everyone's model calls", ", by day in UTC."],
+      [
+        view.user ? ["The model calls of ", named(view.user)] : "Everyone's model calls",
+        ", by day in UTC.",
+      ],
       userFilter(view),
       filters(view, () => view.refresh(), choice(view, "Period", "days", PERIODS, "30")),
     ),
@@ -46,19 +58,28 @@ function reportView(view, { days, report }) {
     const description = `${day}: ${count(used.requests, "call")}, ${count(tokensOf(used), "token")}, ${costOf(used)}`;
     return { label: day.slice(5), description, cost: used.known_cost, ...tokenAmounts(used) };
   });
-  const unpriced = Object.keys(report.by_model).filter((model) => report.by_model[model].cost === null);
+  const unpriced = Object.keys(report.by_model).filter(
+    (model) => report.by_model[model].cost === null,
+  );
   const modelName = (model) => model || "not recorded";
-  const userName = (user) => (user ? link(user, "usage", { user, days: view.params.days }) : "no user, or erased");
+  const userName = (user) =>
+    user ? link(user, "usage", { user, days: view.params.days }) : "no user, or erased";
   return [
     h(
       "div.figures",
       figure(costOf(report), "cost"),
       figure(number(report.requests), "model calls"),
       figure(number(tokensOf(report)), "tokens"),
-      figure(`${Math.round((100 * report.cached_tokens) / (report.input_tokens || 1))}%`, "of input was cached"),
+      figure(
+        `${Math.round((100 * report.cached_tokens) / (report.input_tokens || 1))}%`,
+        "of input was cached",
+      ),
     ),
     unpriced.length > 0 &&
-      h("p.note", `No price is known for ${unpriced.map(modelName).join(", ")}. Add one under [prices] in agent.toml.`),
+      h(
+        "p.note",
+        `No price is known for ${unpriced.map(modelName).join(", ")}. Add one under [prices] in agent.toml.`,
+      ),
     h(
       "div.pair",
       report.known_cost > 0 && dayChart("Cost for each day", bars, { cost: "US dollars" }, dollars),
@@ -94,6 +115,7 @@ function breakdown(what, parts, nameOf) {
   };
   return [
     table(columns, rows.slice(0, MOST_ROWS)),
-    rows.length > MOST_ROWS && h("p.muted", `These are the ${MOST_ROWS} that used most, of ${number(rows.length)}.`),
+    rows.length > MOST_ROWS &&
+      h("p.muted", `These are the ${MOST_ROWS} that used most, of ${number(rows.length)}.`),
   ];
 }

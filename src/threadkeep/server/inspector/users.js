@@ -21,8 +21,11 @@ export function users(view) {
         h(
           "div.row.last",
           button("Export", () => download("user/export", { user }, `${user}.zip`)),
-          destroy("Erase", user, "This removes everything that they have, and their tokens, for good.", () =>
-            call("DELETE", "user", { user }),
+          destroy(
+            "Erase",
+            user,
+            "This removes everything that they have, and their tokens, for good.",
+            () => call("DELETE", "user", { user }),
           ),
         ),
     },

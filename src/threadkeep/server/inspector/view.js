@@ -70,7 +70,7 @@ export class View {
 
   // Calls `update` for as long as the page is looked at, and less often if it is slow.
   async poll(update) {
-    for (let took = 0; ; ) {
+    for (let took = 0; ;) {
       await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS + 2 * took));
       if (this.signal.aborted) return;
       const began = performance.now();
