@@ -139,6 +139,16 @@ def test_an_entity_is_found_by_its_name_in_the_mirror(open_index):
     assert "named" in large.search([ADA], "Who is in IT?", explain=True)[0].explanation
 
 
+def test_a_collection_that_ends_with_a_block_is_searched_by_any_words(open_index):
+    large = open_index(cache_bytes=SOME)
+    put(large, *ITEMS[:640])
+    large.fill(ADA)
+    assert find(large, ITEMS[639].text)[0] == "639"
+    assert find(large, "?!", mode="keyword") == find(large, "zebra", mode="keyword") == []
+    put(large, "a zebra")
+    assert find(large, "zebra")[0] == "a zebra"
+
+
 def test_a_reindex_replaces_the_mirror(large, open_index):
     old, other = mirror_of(large), open_index(HashingEmbedder(96), cache_bytes=0)
     other.reindex("app")

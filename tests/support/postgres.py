@@ -1,4 +1,4 @@
-"""A throwaway PostgreSQL server with pgvector, and empty schemas in it."""
+"""A throwaway PostgreSQL server, and empty schemas in it."""
 
 import os
 import shutil
@@ -14,19 +14,14 @@ from tests.support.programs import free_port, from_conda
 
 
 def find_binaries():
-    """The folder of a local PostgreSQL that has pgvector, else conda-forge's, else any local."""
+    """The folder of a local PostgreSQL, else conda-forge's."""
     folders = [*Path("/usr/lib/postgresql").glob("*/bin")]
     if initdb := shutil.which("initdb"):
         folders.insert(0, Path(initdb).resolve().parent)
-    folders = [folder for folder in folders if (folder / "initdb").exists()]
-    for folder in folders:
-        if (folder / "pg_config").exists():
-            share = subprocess.check_output([folder / "pg_config", "--sharedir"], text=True)
-            if Path(share.strip(), "extension", "vector.control").exists():
-                return folder
-    if initdb := from_conda("postgres", "initdb", "postgresql", "pgvector"):
-        return initdb.parent
-    return folders[0] if folders else None
+    if folder := next((folder for folder in folders if (folder / "initdb").exists()), None):
+        return folder
+    initdb = from_conda("postgres", "initdb", "postgresql")
+    return initdb and initdb.parent
 
 
 class Server:

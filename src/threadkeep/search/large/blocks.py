@@ -215,14 +215,14 @@ class Mirrored:
         return np.concatenate([np.empty(0, np.intp), *(rows for rows, _ in found)])
 
     def postings(self, terms: Array) -> Iterator[tuple[int, Array, Array]]:
-        """For each term that may occur: its place in `terms`, its rows and their strengths."""
+        """For each term that may occur: the term, its rows and their strengths."""
         bytes_, bits = np.divmod(_bloom_places(terms).astype(np.intp), 8)
         found = np.array([block.bloom.take(bytes_) for block in self._blocks.values()])
         may_hold, numbers = (found >> bits & 1).all(axis=1), np.array(self._numbers)
         for place in may_hold.any(axis=0).nonzero()[0].tolist():
-            chosen = numbers[may_hold[:, place]].tolist()
-            rows, records = self._bucket("terms", _POSTING, [int(terms[place])], chosen)
-            yield place, rows, records["strength"]
+            term, chosen = int(terms[place]), numbers[may_hold[:, place]].tolist()
+            rows, records = self._bucket("terms", _POSTING, [term], chosen)
+            yield term, rows, records["strength"]
 
     def nearest(self, probe: Probe, allowed: Array | None, count: int) -> tuple[Array, Array]:
         """The allowed rows that seem nearest by their sketches, and their estimated cosines."""

@@ -8,7 +8,7 @@ from threadkeep.db import Row, Tx, marks
 from threadkeep.search import item_format, scan
 from threadkeep.search.cache import Cache
 from threadkeep.search.heads import Head, batches
-from threadkeep.search.item_format import Collection
+from threadkeep.search.item_format import HAS_NAMES, Collection
 from threadkeep.search.large import blocks, catalogue
 from threadkeep.search.large.blocks import KeptBlocks, Mirrored
 from threadkeep.search.large.catalogue import Mirror
@@ -69,6 +69,7 @@ class Shortlist:
         self._tx, self._head, self._probe, self._sieve, self._now = tx, head, probe, sieve, now
         space = head.space if probe else None
         self._space, self._dimensions = (space.id, space.dimensions) if space else (0, 0)
+        self._keywords = np.array([*{*query.terms} - {HAS_NAMES}], np.int32)
         self._terms = np.array(sorted({*query.terms, *query.names()}), np.int32)
         self._frequencies = np.zeros(len(self._terms), np.int64)
         self._counts = max(_NEAREST, _NEAREST_A_HIT * k), max(_MATCHING, _MATCHING_A_HIT * k)
@@ -133,7 +134,9 @@ class Shortlist:
         allowed = self._sieve.apply(mirrored, current)
         self.scanned += mirrored.size if allowed is None else int(np.count_nonzero(allowed))
         scores = np.zeros(mirrored.size, np.float32)
-        for place, rows, strengths in mirrored.postings(self._terms):
+        named = any(len(rows) for _, rows, _ in mirrored.postings(np.array([HAS_NAMES], np.int32)))
+        for term, rows, strengths in mirrored.postings(self._terms if named else self._keywords):
+            place = self._terms.searchsorted(term)
             self._frequencies[place] += len(rows)
             scores[rows] += strengths * self._weights()[place]
         rows = (scores > 0 if allowed is None else (scores > 0) & allowed).nonzero()[0]
