@@ -166,7 +166,8 @@ def _rule_for(hint: object, names: dict[str, Any]) -> _Rule:
         return _rule(_resolve(hint, names))
     except NameError:
         later = cache(lambda: _rule(_resolve_public(hint, names)))
-        return _ANYTHING._replace(later=later)
+        optional = isinstance(hint, str) and hint.endswith("| None")
+        return _ANYTHING._replace(later=later, exact=frozenset({NoneType} if optional else ()))
 
 
 def _resolve(hint: object, names: dict[str, Any]) -> Any:

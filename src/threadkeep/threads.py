@@ -390,7 +390,11 @@ class Job(Generic[T]):
         self._ticket = [True]  # Of those who wake the job, the one who takes this steps it.
         if pool is not None:
             self.cancellation._watchers[self] = self._wake
-        self._schedule()
+        try:
+            self._schedule()
+        except RuntimeError:  # It is in the queue still, and must not run once it has been refused.
+            if self._take_ticket():
+                raise
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until the end, and say whether it came."""
@@ -410,11 +414,15 @@ class Job(Generic[T]):
             self._running.release()
         return ended
 
+    def _take_ticket(self) -> bool:
+        try:
+            return self._ticket.pop()
+        except IndexError:
+            return False
+
     def _step(self) -> Callable[[], object] | None:
         """Run until the coroutine waits or ends."""
-        try:
-            self._ticket.pop()
-        except IndexError:
+        if not self._take_ticket():
             return None
         try:
             signal: Signal = self._context.run(self._advance)

@@ -1,9 +1,11 @@
 """No copy of a session repeats a call whose outcome is unknown."""
 
+import json
+
 import pytest
 
 from tests.support.agents import Gate, calling
-from threadkeep import Agent, Message, ToolCall, ToolContext, tool
+from threadkeep import Agent, LastTurns, Message, Store, ToolCall, ToolContext, to_openai, tool
 
 
 class Payments:
@@ -17,6 +19,7 @@ class Payments:
             self.paid.append(euros)
             return "paid" if len(self.paid) > 1 else self.gate()
 
+        self.tools = [pay]
         self.agent = Agent(calling(ToolCall("pay", {"euros": 5})), tools=[pay], recall=False)
 
 
@@ -111,3 +114,40 @@ def test_a_paused_run_keeps_its_callers_groups_but_its_export_does_not(store, tm
     for paused, expected in ((session, "1"), (copy, "0")):
         store.runs.get(run_id := paused.status().run_id).approve()
         assert agent.resume(run_id).text == expected
+
+
+@pytest.mark.parametrize("how", ["at once", "one by one", "imported", "no session"])
+def test_copied_messages_guard_a_call_that_has_left_the_window(store, tmp_path, how):
+    payments, source, copy = Payments(timeout=0.05), store.session("s"), store.session("copy")
+    Agent(calling(ToolCall("pay", {"euros": "5"})), tools=payments.tools).run("Pay", session=source)
+    payments.gate.open()
+    messages = [*source.messages(), Message("user", "Hm."), Message("assistant", "Yes?")]
+    if how == "imported":
+        (tmp_path / "copy.json").write_text(json.dumps(to_openai(messages)))
+        store.import_file(tmp_path / "copy.json")
+    for some in {"at once": [messages], "one by one": zip(messages)}.get(how, ()):
+        copy.append(*some)
+    model = calling(ToolCall("pay", {"euros": 5}))
+    agent = Agent(model, tools=payments.tools, history=LastTurns(1), recall=False)
+    where = {"messages": messages} if how == "no session" else {"session": copy}
+    assert "Not run" in agent.run("Pay again", **where).text
+    assert payments.paid == [5]
+    assert len(copy.status().pending) == (how != "no session") and store.doctor(deep=True).ok
+
+
+@pytest.mark.parametrize("how", ["copy", "backup"])
+def test_a_copy_of_the_database_does_not_carry_on_the_originals_runs(store, tmp_path, how):
+    payments = Payments()
+    running = payments.agent.submit("Pay", session=store.session("running"))
+    payments.gate.reached()
+    queued = payments.agent.submit("Pay", session=store.session("queued"), start=False)
+    report = getattr(store, how)(tmp_path / "copy.db")
+    payments.gate.open()
+    assert running.wait(30).text != "" and queued.status() == "queued"
+    assert report.cancelled_runs == (running.id, queued.id)
+    with Store(tmp_path / "copy.db", embedder=None) as copy:
+        agent = Agent(calling(ToolCall("pay", {"euros": 5})), tools=payments.tools, store=copy)
+        assert agent.work(until_idle=True) == 0
+        assert "Not run" in agent.run("Pay again", session="running").text
+        assert payments.paid == [5] and copy.doctor(deep=True).ok
+        assert agent.resume(queued.id).text == "paid"

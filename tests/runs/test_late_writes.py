@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -79,3 +80,26 @@ def test_a_tool_may_erase_its_own_user_and_record_that(store):
     agent.submit("go", session=store.user("ada").session())
     assert ended.wait(30)
     assert store.users() == []
+
+
+@pytest.mark.parametrize("erased", [True, False])
+def test_a_thread_that_a_tool_starts_cannot_write_for_an_erased_user(store, open_store, erased):
+    writes = [
+        lambda user: user.state.update({"k": 1}),
+        lambda user: user.memory.add("Likes tea"),
+        lambda user: user.memory.entities.add("Tea"),
+        lambda user: user.knowledge.add_text("Tea", id="tea"),
+        lambda user: user.artifacts.save("a.txt", b"tea"),
+        lambda user: user.session("other").append(Message("user", "tea")),
+        lambda user: user.session("third").artifacts.save("a.txt", b"tea"),
+    ]
+
+    def late(context):
+        with ThreadPoolExecutor(1) as pool:
+            return {type(pool.submit(write, context.user).exception()) for write in writes}
+
+    finish = in_flight(store.user("ada").session(), late)
+    if erased:
+        open_store().user("ada").erase()
+    assert finish() == {NotFoundError if erased else type(None)}
+    assert len(store.users()) == (not erased)

@@ -214,7 +214,7 @@ def test_a_run_that_nobody_took_up_is_closed_and_expires(open_store):
     assert session.verify_audit().ok and not session.status().run_id
 
 
-def test_a_turn_under_way_ends_well_and_its_summary_is_never_sent(store, ada):
+def test_a_turn_under_way_ends_well_and_its_summary_is_not_stored(store, ada):
     gate, session = Gate(), ada.session("s")
     policy = Summarize(max_messages=2, keep_recent=1, summarizer=lambda m, p: p + str(m))
     session.append(*(old(f"zqold {n}") for n in range(6)))
@@ -224,11 +224,10 @@ def test_a_turn_under_way_ends_well_and_its_summary_is_never_sent(store, ada):
     assert store.expire(QUARTER).messages == 6
     gate.open()
     assert handle.wait(60).text == "Done."
+    assert traces(store, "zq(?:old|new)") == {"zqnew"}
     agent, requests = recording(history=policy)
     agent.run("Next", session=session)
     assert "zqold" not in said(requests[-1])
-    store.expire(QUARTER)
-    assert traces(store, "zq(?:old|new)") == {"zqnew"}
 
 
 def test_an_interrupted_pass_leaves_a_valid_store_and_a_repeat_finishes(store, ada, monkeypatch):

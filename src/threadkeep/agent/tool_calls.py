@@ -64,7 +64,7 @@ class ToolCalls:
         """Save a response with the intent to run each of its calls, or the reason not to."""
         turn, journal = self._turn, self._journal
         calls = turn.own_calls(answer.message)
-        pending, shown = journal.unsettled(), unsettled.shown_in(sent)
+        pending, shown = journal.unsettled(), unsettled.shown_in(journal.foreign_messages() or sent)
         deadline = journal.now() + int(turn.spec.approval_timeout * 1e6)
         actions: list[Action] = []
         refusals: list[tuple[Action, Message]] = []
@@ -73,11 +73,14 @@ class ToolCalls:
             action = Action(id, journal.run_id, call, "", "ready")
             try:
                 tool, arguments = self._check(call)
-                fingerprint = b"%b:%b" % (tool.name.encode(), arguments.canonical)
+                fingerprint = unsettled.fingerprint(tool.name, arguments.canonical)
                 action = action.to(
                     "ready", digest=digest(journal.salt, fingerprint), repeatable=tool.repeatable
                 )
                 if any(a.digest == digest(a.salt or journal.salt, fingerprint) for a in pending):
+                    raise ToolError(_UNSETTLED)
+                # The digest of a call from copied messages is of its arguments as they were spelt.
+                if _same_call(tool, arguments, [a.call for a in pending if a.salt]):
                     raise ToolError(_UNSETTLED)
                 if not tool.repeatable and (earlier := _same_call(tool, arguments, shown)):
                     # It came with copied messages. From now on it is pending here too.

@@ -18,6 +18,7 @@ from threadkeep.agent.tools import Tool, user_of
 from threadkeep.aio import call
 from threadkeep.artifacts import Artifacts
 from threadkeep.context.builder import ContextBuilder
+from threadkeep.context.erasure import without_summary
 from threadkeep.context.record import Prompt
 from threadkeep.errors import ConfigError
 from threadkeep.messages import Message, Part, Text, Thinking, ToolCall
@@ -160,7 +161,7 @@ class Turn:
 
     def commit(self, step: Step) -> None:
         """Save a step, with the usage and the events since the last one."""
-        step.usage, step.notes = self._spent, self._notes
+        step.usage, step.notes, step.after_erasure = self._spent, self._notes, _without_summary
         self.journal.commit(step)
         self._spent, self._notes, self.streamed = None, [], []
 
@@ -177,6 +178,11 @@ class Turn:
             text = "".join(delta.text for delta in deltas)
             parts.append(Text(text) if kind == "text" else Thinking(text, complete=False))
         return Message("assistant", parts=parts, extra={"incomplete": True}) if parts else None
+
+
+def _without_summary(record: bytes) -> bytes:
+    """A summary that was written beside an erasure may tell what that erased."""
+    return without_summary(record, 0, lambda _: True) or record
 
 
 @cache

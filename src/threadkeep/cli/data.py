@@ -117,10 +117,14 @@ def import_file(
 
 
 def _show_copy(context: Context, report: CopyReport) -> None:
-    outside = f" {report.external_blobs} blobs stay in their blob store." * bool(
-        report.external_blobs
-    )
-    context.show(report, f"Copied and verified {report.rows:,} rows in {report.target}.{outside}")
+    lines = [f"Copied and verified {report.rows:,} rows in {report.target}."]
+    if report.external_blobs:
+        lines.append(f"{report.external_blobs} artifacts' bytes are in a blob store.")
+    if report.missing_blobs:
+        lines.append(f"{report.missing_blobs} artifacts' bytes were missing from the blob store.")
+    if report.cancelled_runs:
+        lines.append(f"Cancelled in the copy, until resumed: {', '.join(report.cancelled_runs)}.")
+    context.show(report, "\n".join(lines))
 
 
 @command(app, "backup")
@@ -133,10 +137,16 @@ def backup(context: Context, path: Path, yes: Yes = False) -> None:
 
 
 @command(app, "copy")
-def copy(context: Context, target: str) -> None:
+def copy(
+    context: Context,
+    target: str,
+    target_blobs: Annotated[
+        str | None, typer.Option("--target-blobs", help="The copy's blob store.", metavar="URL")
+    ] = None,
+) -> None:
     """Copy the whole database into an empty one, SQLite or PostgreSQL, and verify it."""
     with output.progress("Copying") as progress:
-        report = context.store.copy(target, progress=progress)
+        report = context.store.copy(target, blobs=target_blobs, progress=progress)
     _show_copy(context, report)
 
 

@@ -14,7 +14,7 @@ from threadkeep.runs.actions import Action
 from threadkeep.runs.ledger import Ledger, lock_run
 from threadkeep.runs.records import Choices, Outcome, Run
 from threadkeep.sessions import log
-from threadkeep.sessions.foreign import ForeignHistory, MessageLog, encode_item
+from threadkeep.sessions.foreign import ForeignHistory, ListLog, MessageLog, encode_item
 from threadkeep.sessions.heads import Head
 from threadkeep.sessions.history import History, StoredHistory
 from threadkeep.sessions.log import Entry
@@ -36,6 +36,8 @@ class Step(Struct, kw_only=True):
     notes: Sequence[audit.Note] = ()
     response: Message | None = None
     record: bytes | None = None
+    after_erasure: Callable[[bytes], bytes] | None = None
+    """Mends the record, if something in the session has been erased since the last commit."""
     results: Sequence[tuple[Action, Message]] = ()
     actions: Sequence[Action] = ()
     outcome: Outcome | None = None
@@ -86,6 +88,10 @@ class Journal(ABC):
     @abstractmethod
     def unsettled(self) -> list[Action]:
         """The calls whose outcome is unknown."""
+
+    def foreign_messages(self) -> list[Message]:
+        """The whole conversation, if it is a caller's list, which records no pending calls."""
+        return []
 
     @abstractmethod
     def pause(self) -> bool:
@@ -155,10 +161,12 @@ class DurableJournal(Journal):
             for kind, data in step.notes:
                 ledger.note(run, kind, **data)
             if step.response is not None:
-                context = step.record and audit.digest(self.salt, step.record)
-                note = ("model_responded", {"context": context})
-                ledger.write(run, step.response, note, step.record)
-                run.details.steps += step.record is not None
+                record = step.record
+                if record and step.after_erasure and ledger.head.epoch != self.head.epoch:
+                    record = step.after_erasure(record)
+                note = ("model_responded", {"context": record and audit.digest(self.salt, record)})
+                ledger.write(run, step.response, note, record)
+                run.details.steps += record is not None
             for action, result in step.results:
                 ledger.resolve(run, action, result, "tool_finished")
             for action in step.actions:
@@ -221,6 +229,10 @@ class PlainJournal(Journal):
 
     def unsettled(self) -> list[Action]:
         return [*self._unsettled]
+
+    def foreign_messages(self) -> list[Message]:
+        in_memory = isinstance(self._log, ListLog)
+        return [entry.message for entry in self.history.read(0, self._revision * in_memory)]
 
     def pause(self) -> bool:
         tools = ", ".join(repr(action.call.name) for action in self.actions.values())

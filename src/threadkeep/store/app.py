@@ -136,13 +136,22 @@ class Store(ScopedView):
         """Write a snapshot of the whole database, every app's data, to a SQLite file."""
         from threadkeep.store.transfer.copies import backup
 
-        return backup(self._resources.db, path, progress)
+        return backup(self._resources, path, progress)
 
-    def copy(self, url: str | os.PathLike[str], *, progress: Progress | None = None) -> CopyReport:
-        """Copy the whole database, every app's data, into an empty one, and verify the copy."""
+    def copy(
+        self,
+        url: str | os.PathLike[str],
+        *,
+        blobs: BlobStore | str | object | None = None,
+        progress: Progress | None = None,
+    ) -> CopyReport:
+        """Copy the whole database, every app's data, into an empty one, and verify the copy.
+
+        Artifacts that are in a blob store are copied to `blobs`, or else into the new database.
+        """
         from threadkeep.store.transfer.copies import copy
 
-        return copy(self._resources.db, url, progress)
+        return copy(self._resources, url, blobs, progress)
 
     def doctor(self, *, deep: bool = False, progress: Progress | None = None) -> DoctorReport:
         """Check the data, the search index and the runs. `deep` reads every stored byte."""

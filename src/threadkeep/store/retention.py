@@ -112,8 +112,7 @@ class Pass:
         if found.steps or found.strays:
             if not self._expire(head, found):
                 return False
-        elif head.floor and not self._dry_run:
-            # A turn that was under way at the last pass may have stored a summary since.
+        elif head.floor and not self._dry_run:  # The last pass may have been cut off.
             self._mend(head, start, RecordMender(head.floor, SPAN, lambda _: None))
         self._expire_copies(head, copies)
         later = (at for times in copies.values() for at in times if at >= self._cutoff)
@@ -158,6 +157,8 @@ class Pass:
                     erased = forks.raise_floor(tx, now, step)
                     hosted.erase_below_floor(tx, now)
                     memory.expire_turns(tx, now, erased)
+        # A turn that commits from now on sees the erasure, and stores no summary.
+        self._mend(self._reread(head), head.revision, mender)
         return True
 
     def _erase_copies(self, head: Head, floor: int, strays: list[int]) -> RecordMender:

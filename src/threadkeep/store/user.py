@@ -16,6 +16,7 @@ from threadkeep.sessions import heads
 from threadkeep.sessions.heads import SessionInfo
 from threadkeep.sessions.state import State
 from threadkeep.store.group import Group
+from threadkeep.store.resources import Resources
 from threadkeep.store.runs import Runs
 from threadkeep.store.session import Session
 from threadkeep.store.transfer.reports import ExportReport, ImportReport, Progress
@@ -33,13 +34,15 @@ if TYPE_CHECKING:
 class ScopedView:
     """The base of `User` and `Store`: the sessions, memory, documents and files of one owner."""
 
+    _resources: Resources
+
     def __init__(self, store: "Store", scope: Scope) -> None:
         self.store, self.scope = store, scope
 
     @property
     def state(self) -> State:
         """JSON values by key that belong to this user, or to the app, and to no session."""
-        return State(self.store._resources.db, self.scope)
+        return State(self._resources.db, self.scope)
 
     @property
     def memory(self) -> "Memory":
@@ -47,19 +50,19 @@ class ScopedView:
         from threadkeep.memory import Memory
         from threadkeep.store.derived import Derived
 
-        return Memory(self.store._resources.index, self.scope, Derived(self.store._resources))
+        return Memory(self._resources.index, self.scope, Derived(self._resources))
 
     @property
     def knowledge(self) -> "Knowledge":
         """Documents. Every user's agent can recall the app's."""
         from threadkeep.knowledge import Knowledge
 
-        return Knowledge(self.store._resources.index, self.scope)
+        return Knowledge(self._resources.index, self.scope)
 
     @property
     def artifacts(self) -> Artifacts:
         """Versioned files that belong to this user, or to the app, and to no session."""
-        return Artifacts(self.store._resources.blobs, self.scope)
+        return Artifacts(self._resources.blobs, self.scope)
 
     def session(self, id: str | None = None, *, private: bool = False) -> Session:
         """The session with this id, whether or not it exists yet. With none, a new one.
@@ -67,13 +70,13 @@ class ScopedView:
         With `private`, its first write marks it as never to be recalled in other sessions.
         """
         name = session_name(id)
-        return Session(self.store, SessionKey(self.scope, name, private))
+        return Session(self.store, SessionKey(self.scope, name, private), self._resources)
 
     def sessions(
         self, *, archived: bool | None = False, limit: int | None = None, after: str | None = None
     ) -> Page[SessionInfo]:
         """Sessions, most recently written first. `archived=None` lists both kinds."""
-        with self.store._resources.db.read() as tx:
+        with self._resources.db.read() as tx:
             user = self.scope.user or None
             return heads.list_sessions(tx, self.scope.app, user, archived, limit, after)
 
@@ -81,7 +84,8 @@ class ScopedView:
         """Make a session of a file from `Session.save`, under its saved id or a new one."""
         from threadkeep.store.transfer.session_files import load_session
 
-        return Session(self.store, load_session(self.store._resources, self.scope, path, id))
+        key = load_session(self._resources, self.scope, path, id)
+        return Session(self.store, key, self._resources)
 
     def import_file(
         self, path: str | os.PathLike[str], *, progress: Progress | None = None
@@ -94,7 +98,7 @@ class ScopedView:
         """
         from threadkeep.store.transfer.imports import import_file
 
-        return import_file(self.store._resources, self.scope, path, progress)
+        return import_file(self._resources, self.scope, path, progress)
 
     def usage(self, *, since: date | None = None, until: date | None = None) -> UsageReport:
         """The tokens and cost of a user's model calls, or on a store everyone's.
@@ -102,7 +106,7 @@ class ScopedView:
         The period runs from `since` up to `until`, which are times, or days that start in UTC.
         Totals are kept by the hour, so it is widened to whole hours.
         """
-        return report(self.store._resources, self.scope, since, until)
+        return report(self._resources, self.scope, since, until)
 
     ausage = awaitable(usage)
     asessions = awaitable(sessions)
@@ -116,7 +120,7 @@ class User(ScopedView):
 
     def __init__(self, store: "Store", scope: Scope, write_groups: tuple[str, ...] = ()) -> None:
         super().__init__(store, scope)
-        self._write_groups = write_groups
+        self._resources, self._write_groups = store._resources, write_groups
 
     def __repr__(self) -> str:
         return f"User({self.id!r})"
@@ -129,18 +133,18 @@ class User(ScopedView):
     @property
     def runs(self) -> Runs:
         """The runs of all this user's sessions."""
-        return Runs(self.store._resources, self.scope)
+        return Runs(self._resources, self.scope)
 
     def groups(self) -> list[Group]:
         """The groups whose facts and documents they recall, by id."""
-        resources = self.store._resources
+        resources = self._resources
         with resources.db.read() as tx:
             return [Group(resources, scope) for scope in owners.groups_of(tx, self.scope)]
 
     def may_write(self, group_id: str) -> bool:
         """Whether they have the right to change a group's facts and documents."""
         group = self.store.group(group_id)
-        with self.store._resources.db.read() as tx:
+        with self._resources.db.read() as tx:
             return group_id in self._write_groups or owners.may_write(tx, group.scope, self.id)
 
     def recall(
@@ -162,7 +166,7 @@ class User(ScopedView):
         from threadkeep.context.block import block_of
         from threadkeep.recall.gather import Recall, Recaller
 
-        resources, head = self.store._resources, None
+        resources, head = self._resources, None
         if session is not None:
             with resources.db.read() as tx:
                 head = heads.find(tx, SessionKey(self.scope, session_name(session)))
@@ -175,13 +179,13 @@ class User(ScopedView):
         """Write all the user's data to a zip file, which `import_file` restores."""
         from threadkeep.store.transfer.export import export_user
 
-        return export_user(self.store._resources, self.scope, path, progress)
+        return export_user(self._resources, self.scope, path, progress)
 
     def erase(self) -> bool:
         """Remove all the user's data for good, and say whether there was any."""
         from threadkeep.store.erasure import erase_user
 
-        return erase_user(self.store._resources, self.scope)
+        return erase_user(self._resources, self.scope)
 
     arecall = awaitable(recall)
     agroups = awaitable(groups)

@@ -265,6 +265,37 @@ def test_a_backup_says_what_it_leaves_in_a_blob_store(tmp_path):
         assert store.backup(tmp_path / "backup.db").external_blobs == 1
 
 
+@pytest.mark.parametrize("outside", [True, False], ids=["same blob store", "database"])
+def test_a_copy_and_its_original_cannot_delete_each_others_objects(db_url, tmp_path, outside):
+    objects = DictStore()
+    with Store(":memory:", embedder=None, blobs=objects) as store:
+        store.artifacts.save("lost", b"x")
+        objects.clear()
+        with pytest.raises(StorageError, match="none of the artifacts"):
+            store.copy(db_url)
+        for name in "ab":
+            store.artifacts.save(name, MEGABYTE * 5 + name.encode())
+        report = store.copy(db_url, blobs=objects if outside else None)
+        assert (report.external_blobs, report.missing_blobs) == (2 * outside, 1)
+        with Store(db_url, embedder=None, blobs=objects) as copy:
+            for one, other, name in ((store, copy, "a"), (copy, store, "b")):
+                one.artifacts.delete(name)
+                assert other.artifacts.load(name).data == MEGABYTE * 5 + name.encode()
+                other.artifacts.delete(name)
+    assert not objects
+
+
+def test_a_backup_never_sweeps_an_upload_that_was_under_way(tmp_path):
+    def chunks():
+        yield from [MEGABYTE] * 9
+        store.backup(tmp_path / "backup.db")
+
+    with Store(":memory:", embedder=None, blobs=DictStore()) as store:
+        store.artifacts.save("a", chunks())
+    with Store(tmp_path / "backup.db", embedder=None) as restored:
+        assert contents(restored)["tk_blobs"] == []
+
+
 def test_users_are_listed_in_pages_whatever_data_they_have(store, open_store):
     store.user("b").session("s").append(Message("user", "hi"))
     store.user("b").session("t").append(Message("user", "hi"))

@@ -238,6 +238,8 @@ class _Importer:
         new, transcript = pending.encoded[shared:], pending.transcript
         for start in range(0, len(new), limits.MESSAGES_PER_APPEND):
             log.append(tx, head, new[start : start + limits.MESSAGES_PER_APPEND])
+        if transcript.saved is None:  # A file of our own lists them.
+            unsettled.adopt(self._resources.runtime, tx, head, transcript.messages[shared:])
         ended = transcript.messages[-1].at
         heads.update(
             tx,

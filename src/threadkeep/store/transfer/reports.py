@@ -76,11 +76,15 @@ class ExportReport(Struct, frozen=True):
 
 
 class CopyReport(Struct, frozen=True):
-    """A verified copy or backup. `external_blobs` are in a blob store, and were not copied."""
+    """A verified copy or backup. `external_blobs` counts its objects in a blob store."""
 
     target: str
     tables: dict[str, int]
     external_blobs: int
+    cancelled_runs: tuple[str, ...] = ()
+    """The runs that were queued or running. In the copy they wait for `agent.resume`."""
+    missing_blobs: int = 0
+    """How many objects the blob store no longer had."""
 
     @property
     def rows(self) -> int:

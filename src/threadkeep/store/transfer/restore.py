@@ -24,9 +24,8 @@ from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError, S
 from threadkeep.memory import turn_index
 from threadkeep.messages import decode_message
 from threadkeep.recall import refs
-from threadkeep.runs import actions, records
+from threadkeep.runs import records, unsettled
 from threadkeep.runs.actions import Action
-from threadkeep.runs.ledger import Ledger, load_run
 from threadkeep.runs.records import Outcome
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.search import items
@@ -89,7 +88,6 @@ def decode(data: bytes, shape: type[T]) -> T:
 
 _LINE_BYTES = 1 * limits.GB
 _BATCH_BYTES = 4 * limits.MB
-# The original may have carried on with it, so going on here could repeat its side effects.
 _INTERRUPTED = Outcome("cancelled", "It was unfinished when its user's data was exported.")
 
 
@@ -181,7 +179,8 @@ class _Restore:
                 for name in list(OWNED)[1:]:
                     if name in self._tables:
                         self._insert(tx, self._tables[name])
-                self._cancel_active_runs(tx)
+                for id in self._active:
+                    unsettled.cancel_copied(self._resources.runtime, tx, id, _INTERRUPTED)
                 items.restore(tx, self._scope, self._search_items())
                 for blob in self._blobs.values():
                     blobs.settle(tx, blob)
@@ -257,16 +256,6 @@ class _Restore:
                 tx.many(table.insert, batch)
                 batch, size = [], 0
         tx.many(table.insert, batch)
-
-    def _cancel_active_runs(self, tx: Tx) -> None:
-        for id in self._active:
-            head, run = load_run(tx, id, lock=True)
-            ledger = Ledger(self._resources.runtime, tx, head)
-            for action in ledger.actions(run):
-                if action.may_take_effect:  # Even one that had not begun may have, since.
-                    actions.save(tx, head.id, action.to("started"))
-            ledger.finish(run, _INTERRUPTED)
-            ledger.flush()
 
     def _renumber(self, table: Table, row: dict[str, Json]) -> None:
         """No id in the file is used as it is: it could be that of someone else's session."""
