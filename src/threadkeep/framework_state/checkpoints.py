@@ -10,7 +10,7 @@ from msgspec import Struct
 from threadkeep.db import Database, Tx, marks
 from threadkeep.db.views import SESSIONS
 from threadkeep.errors import ConflictError
-from threadkeep.framework_state import values
+from threadkeep.framework_state import commits, values
 from threadkeep.framework_state.values import NewValue, StoredValue, Value
 from threadkeep.scope import Scope, SessionKey
 from threadkeep.sessions import forks, heads, log
@@ -72,8 +72,8 @@ _decode_write = msgspec.msgpack.Decoder(Write[StoredValue]).decode
 
 
 def put(db: Database, key: SessionKey, new: NewCheckpoint) -> None:
-    with db.write() as tx:
-        _put(tx, _lock(tx, key), new, tx.now)
+    # If it goes first, the writes that it shares a commit with find their messages in the log.
+    commits.commit(db, key, lambda tx, head: _put(tx, head, new, tx.now), first=True)
 
 
 def put_writes(
@@ -84,14 +84,14 @@ def put_writes(
     task: str,
     writes: Sequence[Write[NewValue]],
 ) -> None:
-    with db.write() as tx:
-        _put_writes(tx, _lock(tx, key), space, checkpoint, [(task, w) for w in writes], tx.now)
+    own = [(task, write) for write in writes]
+    commits.commit(db, key, lambda tx, head: _put_writes(tx, head, space, checkpoint, own, tx.now))
 
 
 def restore(db: Database, key: SessionKey, steps: Sequence[Restored]) -> int:
     """Store checkpoints, oldest first, and return how many messages the log gained."""
     with db.write() as tx:
-        head = _lock(tx, key)
+        head = commits.lock(tx, key)
         revision, created, updated = head.revision, head.created_at, head.updated_at
         held = names(tx, head)
         for step in steps:
@@ -109,12 +109,6 @@ def names(tx: Tx, head: Head) -> set[tuple[str, str]]:
     """The space and name of each of a session's checkpoints."""
     rows = tx.all("SELECT space, name FROM tk_checkpoints WHERE session = ?", (head.id,))
     return {(space, name) for space, name in rows}
-
-
-def _lock(tx: Tx, key: SessionKey) -> Head:
-    head = heads.lock(tx, key)
-    head.check_writable()
-    return head
 
 
 def _put(tx: Tx, head: Head, given: NewCheckpoint, at: int) -> None:

@@ -248,7 +248,7 @@ def test_a_threads_own_objects_come_back_and_are_never_built_by_the_import(
     store.user("ada").import_file(tmp_path / "graph.db")
     assert langgraph.Order.built == 0
     held = graph(langgraph.adapter.Checkpointer(store)).invoke(None, langgraph.thread())
-    assert held["order"] == held["messages"][0].artifact == order
+    assert held == graph(theirs).invoke(None, langgraph.thread()) and held["order"] == order
 
 
 def test_langgraphs_items_go_to_the_users_that_they_name(langgraph, store, theirs, tmp_path):
@@ -291,4 +291,4 @@ def test_the_command_imports_each_kind(langgraph, db_url, theirs, tmp_path, writ
     assert "Imported 1 facts (mem0)" in run(write([memory("1", "Likes tea")]))
     export = {"conversations.json": [claude(said("a", "human", "Hi"))], "projects.json": []}
     assert "Not imported" in run(write(zipped(export)))
-    assert "is unknown" in run(write(b"a,b"), code=1)
+    assert "is unknown" in run(write(b"a,b"), code=2)

@@ -10,6 +10,7 @@ from typing import Any
 
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
+from langgraph.types import Overwrite, Send
 
 from threadkeep.db import Row
 from threadkeep.errors import InvalidInputError
@@ -27,7 +28,6 @@ from threadkeep.values import Json, clean_json, to_micros
 
 _PER_COMMIT = 50
 _PACKED = ormsgpack.OPT_NON_STR_KEYS
-_WITH_MESSAGES = {("langgraph.types", "Send"), ("langgraph.types", "Overwrite")}
 _strict = jsonplus.JsonPlusSerializer(allowed_msgpack_modules=None)
 
 
@@ -44,12 +44,11 @@ def _revive(code: int, data: bytes) -> Any:
         return type(snapshot)(ormsgpack.unpackb(data, ext_hook=_revive, option=_PACKED))
     parts = ormsgpack.unpackb(data, ext_hook=ormsgpack.Ext, option=_PACKED)
     module, name = parts[:2]
-    if (module, name) in _WITH_MESSAGES:
-        held = _strict.loads_typed(("msgpack", ormsgpack.packb(kept)))
-        inner = ormsgpack.unpackb(data, ext_hook=_revive, option=_PACKED)[2]
-        if name == "Send":
-            held.arg = inner[1]
-        return held if name == "Send" else type(held)(**inner)
+    if (module, name) in (("langgraph.types", "Send"), ("langgraph.types", "Overwrite")):
+        given = ormsgpack.unpackb(data, ext_hook=_revive, option=_PACKED)[2]
+        if name == "Overwrite":
+            return Overwrite(**given)
+        return Send(*given) if len(given) == 2 else kept
     if not str(module).startswith("langchain_core.messages."):
         return kept
     message = _strict.loads_typed(("msgpack", ormsgpack.packb(kept)))
