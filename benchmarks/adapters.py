@@ -9,7 +9,8 @@ between turns, as is our OpenAI Agents session's copy of the history.
 Every store commits with WAL and synchronous=FULL, and PostgreSQL with fsync. ADK's file is put in
 WAL mode and kept open, and pydantic-ai's store (from pydantic-ai-harness) gets one lasting
 connection: their fastest durable settings. Disk is the size of the closed file after 1,000 turns,
-all of them run; the two stores fill at the same time, and LangGraph's needs over 1 GB.
+all of them run. LangGraph is at its best with its own `DeltaChannel`, and that is the figure to
+compare with; with its usual `MessagesState` it needs over 1 GB.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from contextlib import ExitStack, closing
 from itertools import repeat
 from pathlib import Path
 
-from benchmarks.frameworks import Adk, LangGraph, OpenAIAgents, PydanticAI, connection
+from benchmarks.frameworks import Adk, LangGraph, OpenAIAgents, PydanticAI, connection, delta_state
 from benchmarks.harness import arguments, publish, side_by_side
 from tests.support.postgres import durable_schema
 from threadkeep import HashingEmbedder, Store
@@ -62,19 +63,19 @@ def compare(kind, places, loop, count, last):
         ]
 
 
-def fill(place, turns):
-    driver = LangGraph(place, None, None)
+def fill(place, turns, delta=False):
+    driver = LangGraph(place, None, None, delta_state() if delta else None)
     for _ in range(turns):
         driver.turn("thread")
 
 
-def their_size(path, turns):
+def their_size(path, turns, delta):
     from langgraph.checkpoint.sqlite import SqliteSaver
 
     with closing(connection(path)) as db:
         # Nothing is timed here, and waiting for the disk does not change a file's size.
         db.execute("PRAGMA synchronous = OFF")
-        fill(SqliteSaver(db), turns)
+        fill(SqliteSaver(db), turns, delta)
     return path.stat().st_size
 
 
@@ -83,18 +84,20 @@ def disk(folder, turns):
     # Its vectors are the size of the default embedder's.
     embedder = HashingEmbedder(dimensions=384)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        theirs = pool.submit(their_size, folder / "disk-theirs.db", turns)
+        theirs = pool.submit(their_size, folder / "disk-theirs.db", turns, False)
         with Store(ours, embedder=embedder) as store:
             fill(store, turns)
         bare = ours.stat().st_size
         with Store(ours, embedder=embedder) as store:
             store.user("ada").memory.catch_up()
+        best = their_size(folder / "disk-delta.db", turns, True)
         sizes = {
             "SqliteSaver": theirs.result(),
+            "SqliteSaver, with DeltaChannel": best,
             "Checkpointer": bare,
             "Checkpointer, with the search index": ours.stat().st_size,
         }
-    return [[name, turns, size / 1e6, sizes["SqliteSaver"] / size] for name, size in sizes.items()]
+    return [[name, turns, size / 1e6, best / size] for name, size in sizes.items()]
 
 
 def main():
@@ -118,7 +121,7 @@ def main():
             header = ["Framework", "Work", "Loaded", "Messages", "Its own store", "Threadkeep"]
             publish("adapters", [*header, "Times faster", "On PostgreSQL"], rows)
         if "disk" in chosen:
-            header = ["LangGraph's store", "Turns", "MB", "Times smaller"]
+            header = ["LangGraph's store", "Turns", "MB", "Times smaller than with DeltaChannel"]
             publish("adapters-disk", header, disk(folder, 50 if options.quick else 1000))
 
 

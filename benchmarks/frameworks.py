@@ -7,6 +7,7 @@ A driver is given a path for the framework's store, or a `Store`. `seed` fills a
 
 import sqlite3
 import uuid
+from typing import Annotated, TypedDict
 
 from benchmarks import peers
 from benchmarks.peers import TEXT, chat
@@ -56,7 +57,7 @@ class LangGraph:
     name = "LangGraph"
     windows = (None,)
 
-    def __init__(self, place, loop, last):
+    def __init__(self, place, loop, last, state=None):
         from langchain_core.messages import AIMessage
         from langgraph.checkpoint.sqlite import SqliteSaver
         from langgraph.graph import START, MessagesState, StateGraph
@@ -67,7 +68,7 @@ class LangGraph:
             self.saver = Checkpointer(place, user="ada")
         else:
             self.saver = place if isinstance(place, SqliteSaver) else SqliteSaver(connection(place))
-        graph = StateGraph(MessagesState)
+        graph = StateGraph(state or MessagesState)
         graph.add_node("model", lambda state: {"messages": [AIMessage(TEXT)]})
         self._graph = graph.add_edge(START, "model").compile(self.saver)
 
@@ -87,6 +88,20 @@ class LangGraph:
                 self.saver.put_writes(config, [("messages", [message])], uuid.uuid4().hex)
                 checkpoint["channel_values"]["messages"].append(message)
             config = self.saver.put(config, checkpoint | {"id": str(uuid6())}, metadata, {})
+
+
+def delta_state():
+    """A state whose messages LangGraph stores as changes, with its default rate of snapshots."""
+    from langgraph.channels import DeltaChannel
+    from langgraph.graph import add_messages
+
+    def add_all(held, updates):
+        return add_messages(held, [message for update in updates for message in update])
+
+    class DeltaState(TypedDict):
+        messages: Annotated[list, DeltaChannel(add_all)]
+
+    return DeltaState
 
 
 class Adk:

@@ -1,7 +1,11 @@
 import asyncio
 import operator
+import os
 import random
 import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -9,7 +13,10 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from threadkeep import ConfigError, ConflictError, InvalidInputError, Store
+from threadkeep import ConfigError, ConflictError, InvalidInputError, Message, Store
+from threadkeep.framework_state import commits
+from threadkeep.messages import encode_message
+from threadkeep.sessions import heads, log
 
 
 def test_the_conformance_suite_passes_in_full(langgraph, store):
@@ -280,3 +287,38 @@ def test_a_serde_that_pickles_is_refused(langgraph, sqlite_url):
     serde = type(langgraph.InMemorySaver.serde)(pickle_fallback=True)
     with Store(sqlite_url, embedder=None) as store, pytest.raises(ConfigError, match="pickle"):
         langgraph.adapter.Checkpointer(store, serde=serde)
+
+
+def test_simultaneous_writes_share_a_commit_and_each_has_its_own_outcome(store):
+    db, key = store._resources.db, store.session("t")._key
+    transactions, began, release = {}, threading.Event(), threading.Event()
+
+    def save(name):
+        def write(tx, head):
+            log.append(tx, head, [encode_message(Message("user", name), tx.now)])
+            heads.save(tx, head)
+            transactions[name] = tx
+            if name == "first":
+                began.set()
+                release.wait(30)
+            if name == "bad":
+                raise InvalidInputError("Refused.")
+
+        commits.commit(db, key, write)
+
+    def behind_the_first(*names):
+        began.clear(), release.clear()
+        with ThreadPoolExecutor(4) as pool:
+            pool.submit(save, "first")
+            began.wait(30)
+            calls = [pool.submit(save, name) for name in names]
+            while len(commits._lines[os.getpid(), db, key].waiting) < len(names):
+                time.sleep(0.001)
+            release.set()
+        return [call.exception() is None for call in calls]
+
+    assert behind_the_first("a", "b") == [True, True]
+    assert transactions["a"] is transactions["b"]
+    assert behind_the_first("c", "bad", "d") == [True, False, True]
+    stored = sorted(message.text for message in store.session("t").messages())
+    assert stored == ["a", "b", "c", "d", "first", "first"]

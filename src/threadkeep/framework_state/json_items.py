@@ -96,7 +96,7 @@ class Shelf:
             self._erase_texts(tx, [digest for (digest,) in erased])
             current = items.keys_starting(tx, self._collection, list(values), hidden=False)
             if replaced := set(current) - {item.key for item in searchable}:
-                items.change(tx, self._collection, keys=replaced, hidden=True)
+                items.change(tx, self._collection, keys=replaced, hidden=True, until=tx.now)
             items.put(tx, self._collection, searchable)
         if erased:
             self._db.scrub()
