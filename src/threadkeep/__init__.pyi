@@ -114,6 +114,8 @@ from .runs.overview import RunInfo as RunInfo
 from .runs.overview import SessionStatus as SessionStatus
 from .search import IndexStatus as IndexStatus
 from .sessions.foreign import MessageLog as MessageLog
+from .sessions.formats.anthropic import from_anthropic as from_anthropic
+from .sessions.formats.anthropic import to_anthropic as to_anthropic
 from .sessions.formats.chat import from_openai as from_openai
 from .sessions.formats.chat import to_openai as to_openai
 from .sessions.heads import SessionInfo as SessionInfo
