@@ -14,19 +14,20 @@ from threadkeep.context.record import Prompt, encode_record, record_of
 from threadkeep.context.report import has_report, rebuild, reviews
 from threadkeep.context.summaries import ModelCall, SummaryJob
 from threadkeep.db import usage_totals
-from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
-from threadkeep.messages import Message, encode_message
-from threadkeep.models.base import ModelRequest, ModelResponse, ToolSpec, ask
+from threadkeep.errors import ConflictError, NotFoundError
+from threadkeep.messages import encode_message
+from threadkeep.models.base import ModelRequest, ModelResponse, ask
 from threadkeep.recall.gather import Recall
 from threadkeep.recall.refs import References
 from threadkeep.scope import SessionKey
 from threadkeep.sessions import heads, log
 from threadkeep.sessions.history import StoredHistory
 from threadkeep.sessions.log import Entry
+from threadkeep.store import sdk_calls
 from threadkeep.store.resources import Resources
 from threadkeep.threads import block_on, current_cancellation, time_limit
 from threadkeep.usage import Usage
-from threadkeep.values import check_count, check_seconds, clean_json, clean_text
+from threadkeep.values import Json, check_count, check_seconds, clean_text
 
 _BLOCK = 500
 _Call: TypeAlias = tuple[str, Usage]
@@ -45,7 +46,7 @@ class SessionContext:
         self,
         *,
         instructions: str = "",
-        tools: Iterable[ToolSpec] = (),
+        tools: Iterable[object] = (),
         history: HistoryPolicy | None = None,
         budget: int = 32_000,
         max_output_tokens: int | None = None,
@@ -55,7 +56,8 @@ class SessionContext:
     ) -> "NextRequest":
         """The request that answers the session's latest user message. Nothing is written.
 
-        The options are `Agent`'s. `Summarize()` with no summarizer uses `extractive_summary`.
+        The options are `Agent`'s, and `tools` may also be dicts as OpenAI or Anthropic takes them.
+        `Summarize()` with no summarizer uses `extractive_summary`.
         """
         settings = ContextSettings(
             history=Window() if history is None else history,
@@ -65,14 +67,16 @@ class SessionContext:
             recall=recall,
         )
         stored, spent = self._history(), list[_Call]()
-        prompt = Prompt(clean_text(instructions, "The instructions"), _checked(tools))
+        given = sdk_calls.read_tools(tools)
+        specs = tuple(tool.spec for tool in given)
+        prompt = Prompt(clean_text(instructions, "The instructions"), specs)
         builder = ContextBuilder(settings, prompt, None, self._references, stored.head)
         prepared = builder.prepare(stored, Retry())
         if isinstance(prepared, SummaryJob):
             spent = _summarize(prepared, check_seconds(model_timeout, "model_timeout"))
             prepared = builder.prepare(stored, Retry(), summarized=prepared)
         assert isinstance(prepared, Prepared)
-        return NextRequest(self._resources, stored, prepared, spent)
+        return NextRequest(self._resources, stored, prepared, spent, given)
 
     def report(self, position: int | None = None) -> ContextReport:
         """The account of a model call: by default, the latest."""
@@ -134,37 +138,42 @@ class SessionContext:
     areports = awaitable(reports)
 
 
-def _checked(tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
-    """Copies that equal what their record reads back as, or each request would seem to differ."""
-    try:
-        fields = clean_json([msgspec.structs.asdict(tool) for tool in tools], "A ToolSpec")
-        return msgspec.convert(fields, tuple[ToolSpec, ...])
-    except (TypeError, msgspec.ValidationError) as error:
-        raise InvalidInputError(
-            f"tools must be a list of ToolSpec, such as [tool(function).spec]: {error}."
-        ) from error
-
-
 @checked
 class NextRequest:
     """A request to send to your own model. Give the response to `save`, to store it."""
 
     def __init__(
-        self, resources: Resources, history: StoredHistory, prepared: Prepared, spent: list[_Call]
+        self,
+        resources: Resources,
+        history: StoredHistory,
+        prepared: Prepared,
+        spent: list[_Call],
+        tools: list[sdk_calls.GivenTool],
     ) -> None:
         self._db, self._history = resources.db, history
-        self._record, self._spent = prepared.record, spent
+        self._record, self._spent, self._tools = prepared.record, spent, tools
         self.request, self.messages = prepared.request, list(prepared.request.messages)
         seen = prepared.review()
         self.report, self.citations = seen.report, seen.citations
 
-    def save(self, response: Message | str, usage: Usage | None = None, *, model: str = "") -> int:
+    def for_openai(self) -> dict[str, Json]:
+        """The arguments for `chat.completions.create`, but for `model`."""
+        return sdk_calls.for_openai(self.request, self._tools)
+
+    def for_anthropic(self) -> dict[str, Json]:
+        """The arguments for Anthropic's `messages.create`, but for `model`."""
+        return sdk_calls.for_anthropic(self.request, self._tools, self._record.reserved)
+
+    def save(self, response: object, usage: Usage | None = None, *, model: str = "") -> int:
         """Append the response with the record of this request, and return the new revision.
 
-        `usage` counts towards the user's totals, and `model` is the name that it is priced by.
+        It is a text, a `Message`, or what OpenAI's or Anthropic's client returned. `usage` counts
+        towards the user's totals, and `model` is the name that it is priced by. By default both
+        are read from a client's response.
         Raises `ConflictError` if the session has changed since it was prepared.
         """
-        message = Message("assistant", response) if isinstance(response, str) else response
+        message, reported, named = sdk_calls.read_response(response)
+        usage, model = usage or reported, model or named
         ModelResponse(message, usage)  # It checks both.
         record = encode_record(msgspec.structs.replace(self._record, usage=usage))
         calls = [*self._spent, (clean_text(model), _one_call(usage))]
