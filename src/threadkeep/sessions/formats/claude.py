@@ -84,7 +84,7 @@ def _parts(message: _Message) -> Iterator[Part]:
     """`text` repeats the blocks, with a notice in place of each tool call, so they come first."""
     for block in message.content or [{"type": "text", "text": message.text or ""}]:
         match block:
-            case {"type": "text" | "voice_note", "text": str(text)}:
+            case {"text": str(text)}:
                 if text.strip():
                     yield Text(text)
             case {"type": "thinking", "thinking": str(text)}:
