@@ -64,7 +64,7 @@ def lancedb_hybrid(texts, embedder, folder):
 
 
 def open_mem0(embedder, folder):
-    """mem0 as a plain install gives it, on our embedder."""
+    """mem0 without its keyword extras, which makes it plain vector search, on our embedder."""
     os.environ["MEM0_DIR"] = str(folder / "mem0")
     from mem0 import Memory
 

@@ -7,12 +7,18 @@ at 0.1 of the input price, and the rest is written at 1.25. The sliding window s
 latest turns as fit the same budget, and recalls nothing. Recall has its defaults, except that
 it waits for vectors, which in a real chat are made while the user reads.
 
+The same requests are also billed with a cache that lasts five minutes after its last use, which is
+Anthropic's default. The pauses between turns are assumed, not observed: log-normal, with a median
+of a minute and one in seven over five minutes. Each new date in a chat starts with a cold cache.
+
 Each probing question is then asked on a fork of the finished chat. One of its evidence messages
 has arrived if the window holds it or a recalled item quotes from it. "Whole" counts only the share
 of its characters that were sent. Abstention and summarization questions have no such evidence.
 """
 
 import json
+import math
+import random
 import re
 import statistics
 from datetime import UTC, datetime
@@ -22,6 +28,7 @@ from threadkeep import Agent, LastTurns, Message, ModelResponse, Recall, Store, 
 from threadkeep.testing import FunctionModel
 
 READ, WRITE, LEAST_CACHED = 0.1, 1.25, 1024
+LIFETIME_SECONDS, MEDIAN_PAUSE_SECONDS, PAUSE_SPREAD = 300, 60, 1.5
 POLICIES = {
     "Sliding window": {
         "history": LastTurns(10**6),
@@ -34,10 +41,11 @@ POLICIES = {
 
 
 class Provider:
-    """Gives `answer`, and keeps the bill."""
+    """Gives `answer`, and keeps both bills. `pause` is the seconds since the last request."""
 
     def __init__(self):
         self.answer, self.previous, self.sent, self.cost = "", [], 0, 0.0
+        self.pause, self.expiring_cost = 0.0, 0.0
 
     def __call__(self, request):
         texts = [message.text for message in request.messages]
@@ -48,6 +56,8 @@ class Provider:
         self.previous = texts
         self.sent += sum(sizes)
         self.cost += READ * cached + WRITE * (sum(sizes) - cached)
+        alive = cached if self.pause <= LIFETIME_SECONDS else 0
+        self.expiring_cost += READ * alive + WRITE * (sum(sizes) - alive)
         usage = Usage(sum(sizes), len(self.answer) // 4, cached, sum(sizes) - cached)
         return ModelResponse(Message("assistant", self.answer), usage)
 
@@ -78,13 +88,15 @@ def flatten(value):
 
 
 def replay(session, options, messages, questions):
-    """The tokens sent, their cost, and for each question the share of evidence: any, and whole."""
-    provider = Provider()
+    """The tokens sent, their two costs, and each question's share of evidence: any, and whole."""
+    provider, pauses, day = Provider(), random.Random(len(messages)), None
     agent = Agent(FunctionModel(provider), context_budget=32_000, **options)
     for (_, asked), (_, answered) in zip(messages[::2], messages[1::2], strict=True):
-        provider.answer = answered.text
+        pause = MEDIAN_PAUSE_SECONDS * pauses.lognormvariate(0, PAUSE_SPREAD)
+        provider.answer, provider.pause = answered.text, pause if asked.at == day else math.inf
+        day = asked.at
         agent.run(asked, session=session)
-    sent, cost, shares = provider.sent, provider.cost, []
+    bill, shares = (provider.sent, provider.cost, provider.expiring_cost), []
     places = {id: (position, message.text) for position, (id, message) in enumerate(messages, 1)}
     provider.answer = "Noted."
     for question, ids in questions:
@@ -96,7 +108,7 @@ def replay(session, options, messages, questions):
         found = [share(*places[id], start, request) for id in ids if id in places]
         if found:
             shares.append((statistics.mean(s > 0 for s in found), statistics.mean(found)))
-    return sent, cost, shares
+    return *bill, shares
 
 
 def share(position, text, start, request):
@@ -128,12 +140,14 @@ def main():
                 replay(store.user(f"user {number}").session("chat"), policy, *chat)
                 for number, chat in enumerate(chats)
             ]
-        sent, cost = (sum(result[i] for result in results) for i in (0, 1))
-        shares = [share for result in results for share in result[2]]
-        lower = rows[0][3] / (cost / sent) if rows else 1.0
+        sent, *costs = (sum(result[i] for result in results) for i in range(3))
+        shares = [share for result in results for share in result[3]]
+        lasting, expiring = (cost / sent for cost in costs)
+        lower = (rows[0][2] / lasting, rows[0][4] / expiring) if rows else (1.0, 1.0)
         evidence = [statistics.mean(map(float, column)) for column in zip(*shares, strict=True)]
-        rows.append([name, sent, round(cost), cost / sent, lower, *evidence])
-    header = ["Policy", "Tokens sent", "Cost", "Cost per token", "Times lower", "Evidence", "Whole"]
+        rows.append([name, sent, lasting, lower[0], expiring, lower[1], *evidence])
+    header = ["Policy", "Tokens sent", "Cost per token, cache never expires", "Times lower"]
+    header += ["With a 5-minute cache", "Times lower", "Evidence", "Whole"]
     publish("context_cost", header, rows)
 
 

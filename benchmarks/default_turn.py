@@ -3,7 +3,8 @@
 Both sides hold 10,000 memories of one user, embed with the same local model, and talk to a model
 that answers at once. Threadkeep's turn recalls, and its messages become memories. The peer's turn
 is a mem0 search, an openai-agents turn with the last 20 messages, and a mem0 add of the two
-messages with `infer=False`. mem0 keeps its vectors in memory, which only favours it. Every question
+messages with `infer=False`. mem0 runs without its keyword extras, so as plain vector search, on
+Qdrant's in-process mode, which is much slower than a Qdrant server at this size. Every question
 is new, so no embedding comes from a cache.
 
 Imports are timed in new processes, with cached bytecode.
@@ -54,14 +55,17 @@ def turns(folder, size, rounds):
         loop.run_until_complete(agent.arun(next(said), session=session))
 
     calls = {
-        "openai-agents with mem0": peer_turn,
+        "openai-agents with mem0, vectors only": peer_turn,
         "Threadkeep, `run`": lambda: found.append(agent.run(next(said), session=session).sources),
         "Threadkeep, `arun`": arun,
         "Embedding two texts alone": lambda: embedder.embed([next(said), next(said)]),
     }
     times = side_by_side(calls, rounds, each=10)
     assert any(found), "nothing was ever recalled"
-    rows = [[name, ms, times["openai-agents with mem0"] / ms] for name, ms in times.items()]
+    rows = [
+        [name, ms, times["openai-agents with mem0, vectors only"] / ms]
+        for name, ms in times.items()
+    ]
     publish(
         "default_turn", [f"A turn with recall over {size:,} memories", "ms", "Times faster"], rows
     )

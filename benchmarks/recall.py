@@ -24,7 +24,7 @@ PEERS = {
     "Vectors": baselines.vectors,
     "BM25": baselines.bm25,
     "LanceDB hybrid": baselines.lancedb_hybrid,
-    "mem0": baselines.mem0,
+    "mem0, vectors only": baselines.mem0,
 }
 OURS = ("Threadkeep, held out", "Shipped weights", "No embedder, held out")
 
