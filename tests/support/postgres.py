@@ -14,14 +14,10 @@ from tests.support.programs import free_port, from_conda
 
 
 def find_binaries():
-    """The folder of a local PostgreSQL, else conda-forge's."""
-    folders = [*Path("/usr/lib/postgresql").glob("*/bin")]
-    if initdb := shutil.which("initdb"):
-        folders.insert(0, Path(initdb).resolve().parent)
-    if folder := next((folder for folder in folders if (folder / "initdb").exists()), None):
-        return folder
-    initdb = from_conda("postgres", "initdb", "postgresql")
-    return initdb and initdb.parent
+    """The folder of conda-forge's PostgreSQL, which is the newest, else of a local one."""
+    if initdb := from_conda("postgres", "initdb", "postgresql") or shutil.which("initdb"):
+        return Path(initdb).resolve().parent
+    return next((found.parent for found in Path("/usr/lib/postgresql").glob("*/bin/initdb")), None)
 
 
 class Server:
