@@ -72,8 +72,10 @@ function draw() {
   drawHeader(view, { draw, signOut });
   fill(main, Object.hasOwn(PAGES, page) ? PAGES[page](view) : empty("There is no such page."));
   main.scrollTo(0, 0);
-  for (const input of main.querySelectorAll("[data-draft]"))
+  for (const input of main.querySelectorAll("[data-draft]")) {
     Object.assign(input, drafts.get(input.dataset.draft));
+    drafts.delete(input.dataset.draft);
+  }
   if (!document.activeElement.closest("#top nav, #account"))
     focus(main.querySelector("[autofocus]") ?? main);
   if (view.returning) view.loaded().then(() => view.signal.aborted || returnTo(place));

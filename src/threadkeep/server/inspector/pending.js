@@ -1,7 +1,7 @@
 // The calls that wait for a decision, and the runs that cannot go on. A card never moves or goes
 // while it is looked at: once decided, it says what became of its call.
 
-import { button, change, destroy, dialog, form } from "./actions.js";
+import { button, change, destroy, dialog, form, notify } from "./actions.js";
 import { call, orNull } from "./api.js";
 import {
   badge,
@@ -228,6 +228,7 @@ function callCard(pending, me, placed) {
   async function decide(verb, done, extra) {
     const body = { action: pending.id, digest: pending.digest, ...extra };
     await call("POST", `runs/${pending.run_id}/${verb}`, {}, body);
+    if (!placed) notify(`${done} ${pending.tool}.`); // In a transcript the card soon goes.
     made.settle([
       `${done} ${pending.tool}`,
       placed && pending.user && [" for ", named(pending.user)],

@@ -59,9 +59,9 @@ export class View {
     this.#loading.push(loader());
   }
 
-  // Resolves once every part has loaded, also those that another part began.
-  async loaded() {
-    while (this.#loading.length) await this.#loading.pop();
+  // Resolves once every part has loaded for the first time.
+  loaded() {
+    return Promise.all(this.#loading);
   }
 
   refresh() {
