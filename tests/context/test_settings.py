@@ -42,7 +42,7 @@ def test_prepare_takes_tools_from_any_iterable_and_names_bad_ones(session):
     spec = ToolSpec("look", "Looks.", {"type": "object", "required": []})
     assert session.context.prepare(tools=iter([spec])).request.tools == [spec]
     for tools in (None, [len], [ToolSpec("look", "", {"a": object()})], [ToolSpec(1, "", {})]):
-        with pytest.raises(InvalidInputError, match="ToolSpec"):
+        with pytest.raises(InvalidInputError, match="ToolSpec" if tools else "must be a list"):
             session.context.prepare(tools=tools)
 
 

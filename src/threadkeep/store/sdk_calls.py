@@ -121,7 +121,10 @@ def read_response(response: object) -> Response:
 
 
 def _openai_message(message: Json) -> Message:
-    """Without the empty fields of a response, some of which a request must not have."""
+    """Without its empty fields, and what the SDK parsed for its caller: a request has neither."""
     fields = fields_of(message)
-    kept = {name: value for name, value in fields.items() if value not in (None, [])}
+    kept = {k: v for k, v in fields.items() if v not in (None, []) and k != "parsed"}
+    for call in kept.get("tool_calls", ()):
+        call.pop("index", None)
+        call.get("function", {}).pop("parsed_arguments", None)
     return chat.to_message({"content": None if kept.get("tool_calls") else ""} | kept)

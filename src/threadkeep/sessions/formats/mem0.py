@@ -34,7 +34,7 @@ def memories_in(record: Json) -> list[Json] | None:
         return [record]
     for name in ("results", "memories") if isinstance(record, dict) else ():
         listed = record.get(name)
-        if isinstance(listed, list) and (not listed or is_memory(listed[0])):
+        if isinstance(listed, list) and (not listed or any(map(is_memory, listed))):
             return listed
     return None
 
