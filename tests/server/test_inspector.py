@@ -22,8 +22,8 @@ from tests.support.inspector import (
     press,
     rows,
     settled,
+    signed_in,
     site_at,
-    tab,
     visit,
 )
 from tests.support.programs import skip_or_fail, wait_until
@@ -44,6 +44,13 @@ def browser():
 
 
 @pytest.fixture(scope="module")
+def tab(browser):
+    """One for all tests, because a new one costs more than most of them."""
+    with browser.new_context(has_touch=True) as context:
+        yield context.new_page()
+
+
+@pytest.fixture(scope="module")
 def sqlite_site(tmp_path_factory):
     with site_at(tmp_path_factory.mktemp("inspector") / "store.db") as site:
         yield site
@@ -61,14 +68,14 @@ def site(request):
 
 
 @pytest.fixture
-def page(browser, site):
-    with tab(browser, site) as page:
+def page(tab, site):
+    with signed_in(tab, site) as page:
         yield page
 
 
 @pytest.fixture
-def phone(browser, site):
-    with tab(browser, site, **PHONE) as page:
+def phone(tab, site):
+    with signed_in(tab, site, screen=PHONE) as page:
         yield page
 
 
@@ -238,10 +245,10 @@ def test_signing_in_needs_a_token_and_a_user_sees_only_their_own(page, site, ada
         expect(page.get_by_role("alert")).to_have_count(0)
 
 
-def test_an_ended_token_leads_to_sign_in_and_then_back_to_the_draft(browser, site, ada):
+def test_an_ended_token_leads_to_sign_in_and_then_back_to_the_draft(tab, site, ada):
     token = site.store.tokens.create(admin=True)
     site.say("hello", ada.id)
-    with tab(browser, site, token.secret) as page:
+    with signed_in(tab, site, token.secret) as page:
         visit(page, f"session?user={ada.id}&id=s")
         page.get_by_label("Message", exact=True).fill("half a thought")
         site.store.tokens.revoke(token.id)

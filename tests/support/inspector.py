@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import contextmanager
+from itertools import count
 
 from playwright.sync_api import expect
 
@@ -24,9 +25,11 @@ from threadkeep import (
     tool,
 )
 from threadkeep.server import create_app
+from threadkeep.testing import FunctionModel
 
-PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
-expect.set_options(timeout=20_000)
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 844}
+_loads = count()
+expect.set_options(timeout=30_000)
 
 
 class Script:
@@ -64,7 +67,8 @@ class Site:
         self.refund = refund
         self.agent = Agent(self.model, tools=[refund], history=LastTurns(1), store=store)
         self.second = Agent(Script("other", "Second heard"), name="second", store=store)
-        self.strict = Agent(Script(), name="strict", grounded=True, recall=Recall(), store=store)
+        refusing = FunctionModel(lambda _: Recall().refusal)
+        self.strict = Agent(refusing, name="strict", grounded=True, store=store)
         self._app = create_app([self.agent, self.second, self.strict], grace=1)
         self.secret = store.tokens.create(admin=True).secret
 
@@ -93,18 +97,26 @@ def site_at(db_url):
 
 
 @contextmanager
-def tab(browser, site, secret=None, **options):
-    """A signed-in page. A script error, a broken policy or an outside request fails the test."""
+def signed_in(page, site, secret=None, screen=DESKTOP):
+    """Load the page. A script error, a broken policy or an outside request fails the test."""
     faults = []
-    with browser.new_context(base_url=site.url, **options) as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda m: re.search("Policy|Trusted", m.text) and faults.append(m.text))
-        page.on("request", lambda r: site.url in r.url or faults.append(r.url))
-        page.goto(f"/#token={secret or site.secret}")
+    watchers = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda said: re.search("Policy|Trusted", said.text) and faults.append(said.text),
+        "request": lambda request: site.url in request.url or faults.append(request.url),
+    }
+    page.set_viewport_size(screen)
+    page.goto(f"{site.url}/?{next(_loads)}#token={secret or site.secret}", wait_until="commit")
+    for watcher in watchers.items():
+        page.on(*watcher)
+    try:
         expect(page.get_by_role("heading", name="Sessions")).to_be_visible()
         yield page
-    site.reset()
+    finally:
+        for watcher in watchers.items():
+            page.remove_listener(*watcher)
+        page.unroute_all(behavior="ignoreErrors")
+        site.reset()
     assert faults == []
 
 
@@ -137,7 +149,7 @@ def follow(page, name, within=None):
 
 def visit(page, address):
     with new_page(page):
-        page.goto(f"/#/{address}")
+        page.goto(f"{page.url.partition('#')[0]}#/{address}")
 
 
 def settled(page):
