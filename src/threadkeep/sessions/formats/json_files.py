@@ -11,6 +11,7 @@ import msgspec
 
 from threadkeep.errors import InvalidInputError
 from threadkeep.messages import Message
+from threadkeep.pacing import paced
 from threadkeep.sessions.formats import anthropic, chat, chatgpt, claude, mem0, responses, saved
 from threadkeep.sessions.formats.transcript import (
     Found,
@@ -42,7 +43,7 @@ def read(data: bytes, label: str, progress: Callable[[int, int], object]) -> Ite
     stem = PurePath(label).stem
     loose: dict[tuple[str | None, str], Transcript] = {}
     last_users: dict[str, str] = {}
-    for number, (place, array, record, end) in enumerate(_records(text, label), 1):
+    for number, (place, array, record, end) in enumerate(paced(_records(text, label)), 1):
         where = f"{label}, {place}"
         if isinstance(record, list):
             record = {"messages": record}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from threadkeep import limits
+from threadkeep import limits, pacing
 from threadkeep.db import Tx
 from threadkeep.errors import ConflictError, InvalidInputError
 from threadkeep.memory import facts
@@ -26,11 +26,13 @@ from threadkeep.store.transfer.reports import ImportReport, Progress, reporter
 from threadkeep.threads import current_cancellation
 from threadkeep.values import encode_metadata, to_micros
 
-_MESSAGES_PER_COMMIT = 2_000
+# When the import is alone in the process, and beside other calls.
+_MESSAGES_PER_COMMIT, _MESSAGES_PER_SHARED_COMMIT = 2_000, 100
 _NOTES_PER_COMMIT = 200
 _ERRORS_SHOWN = 5
 
 
+@pacing.bulk()
 def import_file(
     resources: Resources,
     scope: Scope,
@@ -50,7 +52,7 @@ def import_file(
         return _finish(threads.report, threads.errors)
     importer = _Importer(resources, scope)
     try:
-        for found in sources.read(source, report):
+        for found in pacing.paced(sources.read(source, report)):
             if isinstance(found, Transcript):
                 importer.add(found)
             elif isinstance(found, Note):
@@ -87,7 +89,9 @@ class _Pending:
         self.transcript = transcript
         self.key = SessionKey(scope, check_id(transcript.name, "session id"))
         self.metadata = encode_metadata(transcript.metadata)
-        self.encoded = [encode_message(message, now) for message in transcript.messages]
+        self.encoded = [
+            encode_message(message, now) for message in pacing.paced(transcript.messages)
+        ]
 
 
 class _Importer:
@@ -116,7 +120,8 @@ class _Importer:
             return
         self._pending.append(pending)
         self._size += 10 + sum(1 + len(data) // (4 * limits.KB) for data in pending.encoded)
-        if self._size >= _MESSAGES_PER_COMMIT:
+        most = _MESSAGES_PER_SHARED_COMMIT if pacing.has_company() else _MESSAGES_PER_COMMIT
+        if self._size >= most:
             self.flush()
 
     def add_note(self, note: Note) -> None:
