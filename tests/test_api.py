@@ -209,4 +209,5 @@ def test_an_editor_knows_what_a_call_takes_and_returns(editor, call, parameter, 
     )
     signatures = editor(start + call).get_signatures()
     assert parameter in [found.name for signature in signatures for found in signature.params]
+    assert all(found.name in call and found.docstring(raw=True) for found in signatures)
     assert result in [found.name for found in editor(f"{start}({call})).").complete()]

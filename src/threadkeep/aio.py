@@ -51,6 +51,11 @@ _CLIENT_LOOP = -1
 _loops: dict[int, "AbstractEventLoop"] = {}
 after_fork(_loops.clear)
 
+if TYPE_CHECKING:
+
+    def _returning(value: T) -> Callable[..., T]: ...
+    def _finished(value: T) -> Awaitable[T]: ...
+
 
 # From asyncio to the library.
 
@@ -58,17 +63,15 @@ after_fork(_loops.clear)
 def awaitable(call: "_Blocking[P, T]") -> "_Async[P, T]":
     """The awaitable form of a blocking call. It never blocks the loop, and ends as `run_async`."""
 
-    # Jedi shows the parameters of `call`, and its result, only if it is written just so.
     @wraps(call)
-    async def wrapper(*args, **kwargs) -> T:  # type: ignore[no-untyped-def]
-        if TYPE_CHECKING:
-            return call(*args, **kwargs)
-
+    async def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         async def steps() -> T:
             return call(*args, **kwargs)
 
         return await run_async(steps)
 
+    if TYPE_CHECKING:  # Jedi takes the signature and the docstring from one, the result from both.
+        return call if wrapper else _returning(_finished(call()))  # type: ignore
     _name_as_async(wrapper)
     return wrapper
 
@@ -109,11 +112,9 @@ def async_iterable(call: "_Blocking[P, Iterator[T]]") -> "_AsyncIterating[P, T]"
     """The `async for` form of a call that returns a blocking iterator. Closing it closes that."""
 
     @wraps(call)
-    async def wrapper(*args, **kwargs) -> AsyncGenerator[T, None]:  # type: ignore[no-untyped-def]
+    async def wrapper(*args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
         from itertools import islice
 
-        if TYPE_CHECKING:  # For Jedi, as above.
-            call(*args, **kwargs)
         items = await awaitable(call)(*args, **kwargs)
         take = awaitable(lambda: list(islice(items, 1)))
         try:
@@ -123,6 +124,8 @@ def async_iterable(call: "_Blocking[P, Iterator[T]]") -> "_AsyncIterating[P, T]"
             if close := getattr(items, "close", None):
                 await awaitable(close)()
 
+    if TYPE_CHECKING:  # For Jedi, as above.
+        return call if wrapper else _returning(wrapper())  # type: ignore
     _name_as_async(wrapper)
     return wrapper
 

@@ -81,3 +81,14 @@ def test_real_ollama_reads_every_message_that_is_recorded_as_sent(provider, text
             answer = httpx2.post(f"{url}/api/chat", json=whole, timeout=600).json()
             assert answer["prompt_eval_count"] == reply.usage.input_tokens
             assert len(sent) > 1
+
+
+@pytest.mark.parametrize(("kind", "name"), SERVERS)
+def test_a_server_that_once_fails_to_give_its_size_is_still_checked(kind, name):
+    with serve(kind, model_name=name) as server:
+        model = server.model()
+        model.respond(ModelRequest(messages=[Message("user", "Hello")]))
+        server.page = lambda path: None
+        with pytest.raises(ContextOverflowError):
+            model.respond(ModelRequest(messages=[*history(60), Message("user", "So?")]))
+    assert server.dropped == 0

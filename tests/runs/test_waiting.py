@@ -20,6 +20,7 @@ from threadkeep import (
     ModelResponse,
     Summarize,
     ToolCall,
+    threads,
     tool,
 )
 from threadkeep.testing import FunctionModel
@@ -234,3 +235,15 @@ def test_an_async_model_that_hangs_is_cancelled():
     with pytest.raises(ModelError, match="did not answer"):
         Agent(OwnModel(never), model_timeout=0.2).run("hi")
     assert stopped.wait(30)
+
+
+def test_work_that_was_refused_a_thread_never_runs_later(monkeypatch):
+    def refuse(work):
+        raise RuntimeError("can't start new thread")
+
+    pool, ran = threads.Pool(1), []
+    with monkeypatch.context() as patched, pytest.raises(RuntimeError):
+        patched.setattr(threads, "_start_thread", refuse)
+        threads.Task(lambda: ran.append("refused"), pool=pool)
+    threads.Task(lambda: ran.append("next"), pool=pool).result()
+    assert ran == ["next"]

@@ -134,6 +134,48 @@ def test_a_message_that_is_edited_in_place_is_what_the_model_sees(serve, place, 
     assert len(stored(server)) == 2 and words(history) in stored(server)
 
 
+def test_what_an_edit_corrects_is_not_remembered_until_its_branch_goes_on(serve):
+    server, old = serve((script := Counting("Hi.", "No peanuts, then.")).model), []
+
+    def remembered():
+        say(server.ada, [], "Suggest a snack, given what I am allergic to. What is my dog called?")
+        return {w for w in ("peanuts", "sesame", "shellfish", "Rex") if w in script.seen}
+
+    for text in ("hello", "I am allergic to peanuts.", "My dog is called Rex."):
+        say(server.ada, old, text)
+    say(server.ada, old[:2], "Plan a trip for me.")  # Another branch, and no correction.
+    assert remembered() == {"peanuts", "Rex"}
+    say(server.ada, old[:2], "I am allergic to sesame.")
+    assert remembered() == {"sesame", "Rex"}
+    say(server.ada, old[:2], "I am allergic to shellfish.")
+    assert remembered() == {"shellfish", "Rex"}
+    say(server.ada, old, "Back here.")
+    assert remembered() == {"peanuts", "shellfish", "Rex"}
+
+
+def test_regenerating_keeps_what_the_agents_tools_have_done(serve):
+    paid = []
+
+    def pay() -> str:
+        paid.append(5)
+        return "paid"
+
+    def answer(request):
+        last = request.messages[-1]
+        return ToolCall("pay") if last.text.endswith("Pay") else f"{last.text} {next(numbers)}"
+
+    numbers, history = iter(range(9)), []
+    server = serve(FunctionModel(answer), agent={"tools": [pay], "recall": False})
+    for text in ("Hi", "Pay"):
+        say(server.ada, history, text)
+    for expected in ("paid 2", "paid 3"):
+        history[-1] = ask(server.ada, history[:-1])["choices"][0]["message"]
+        assert history[-1]["content"] == expected
+    say(server.ada, history, "Thanks")
+    assert paid == [5] and len(stored(server)) == 3
+    assert ["Hi", "Hi 0", "Pay", "", "paid", "paid 3", "Thanks", "Thanks 4"] in stored(server)
+
+
 def test_regenerating_gives_another_answer_and_stores_the_question_once(serve):
     script, history = Counting(), []
     server, other = serve(script.model), serve(script.model)
@@ -358,8 +400,9 @@ def test_an_apps_chores_and_what_it_asks_not_to_store_leave_nothing(serve):
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "answer 5"
     assert stored(server) == []
     assert server.store.user("ada").usage().requests == 5
-    ask(server.ada, [user("Suggest a title for my novel.")])
-    assert len(stored(server)) == 1
+    for subject in ("my novel", "a post on starting a conversation", "my essay about this chat"):
+        ask(server.ada, [user(f"Suggest a title for {subject}.")])
+    assert len(stored(server)) == 3
 
 
 def test_a_header_names_the_session_and_the_client_may_send_only_what_is_new(serve):

@@ -104,7 +104,7 @@ class Failure(Exception):
             return "Check the model's name and the server's address."
         if self.status is None:
             return "" if self.final else "Check that the server is up, and try again."
-        if self.asked_wait:
+        if self.asked_wait and self.asked_wait >= 1:
             return f"Try again in {self.asked_wait:.0f} s."
         return "Try again later." if self.curable else ""
 

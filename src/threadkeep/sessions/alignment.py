@@ -123,8 +123,23 @@ def _compare(
         if end is None or not _same(sent[count], entries[end].message):
             break
         kept, count = kept + 1, count + 1
+    if count == len(sent):  # Another answer is wanted, and that must repeat no side effect.
+        kept += _own_steps(entries[kept:])
     position, anchor = entries[kept - 1].position, entries[0].position
     return Alignment(head, position, count, kept == len(entries), anchor, answered)
+
+
+def _own_steps(reply: list[Entry]) -> int:
+    """How many entries at the start of a reply are the agent's own calls and all their results."""
+    steps, unanswered = 0, set[str]()
+    for count, entry in enumerate(reply, 1):
+        if entry.run is None or entry.run != reply[0].run or entry.message.role == "user":
+            break
+        unanswered |= {call.id for call in entry.message.tool_calls}
+        unanswered -= {result.call_id for result in entry.message.tool_results}
+        if entry.message.role == "tool" and not unanswered:
+            steps = count
+    return steps
 
 
 def _may_be_cut_off(entries: list[Entry], sent: Sequence[Sent]) -> bool:

@@ -36,6 +36,10 @@ class Derived:
 
         for head in scans.sessions_of(self._db, scope):
             first, records, holders = self._first_of(head, entries), {}, []
+            if first < SPAN:  # A turn that is summarising them just now must not store that.
+                with self._db.write() as tx:
+                    forks.lock_family(tx, scope)
+                    forks.outdate(tx, head.id)
             for id, data, record in scans.messages_of(self._db, head):
                 if record and (mended := without_summary(record, first, tells)):
                     records[id] = mended

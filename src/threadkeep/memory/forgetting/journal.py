@@ -28,6 +28,8 @@ from threadkeep.values import from_micros, to_micros
 
 FOR_GOOD = ""
 """The cause of spans that nothing brings back."""
+EDIT = "edit_"
+"""Starts the id of a forgetting that an edited message has caused."""
 
 # A user's request reaches what was made from their words, but not what the host vouched for.
 _ACTS_AS: dict[Forgetter, Author] = {"host": "host", "model": "model", "user": "extraction"}
@@ -51,6 +53,7 @@ def record(
     found: Traces,
     request: int | None = None,
     retracted: Iterable[Version] = (),
+    prefix: str = "forgetting_",
 ) -> list[Version]:
     """Hide the spans and retract the facts, reversibly. Returns the facts that had to stay.
 
@@ -59,7 +62,7 @@ def record(
     lock(tx, scope)
     owner = (scope.app, scope.user)
     sql = f"SELECT id, undone, facts FROM tk_forgettings WHERE {OWNER} AND request = ?"
-    id, undone, stored = tx.one(sql, (*owner, request)) or (_new_id(), 0, b"{}")
+    id, undone, stored = tx.one(sql, (*owner, request)) or (prefix + os.urandom(8).hex(), 0, b"{}")
     if undone and by == "user":  # The log is being indexed again, as after an import.
         return []
     facts = msgspec.json.decode(stored, type=_Retracted) | {v.id: v.version for v in retracted}
@@ -87,6 +90,7 @@ def record(
 def hide(tx: Tx, scope: Scope, found: Traces, cause: str) -> bool:
     """Take spans out of recall, under `lock`. False if none of their messages is left."""
     sql = f"SELECT entry, start, stop FROM tk_forgotten_spans WHERE {OWNER} AND cause <> ?"
+    sql += f" AND substr(cause, 1, {len(EDIT)}) <> '{EDIT}'"  # An edit is undone by itself.
     # Repeated requests would each hide all the earlier ones again.
     hidden = set(tx.all(sql, (scope.app, scope.user, cause))) if cause != FOR_GOOD else set()
     rows = [
@@ -102,10 +106,6 @@ def hide(tx: Tx, scope: Scope, found: Traces, cause: str) -> bool:
     )
     remainders.refresh(tx, scope, {row[0] for row in rows})
     return bool(rows)
-
-
-def _new_id() -> str:
-    return "forgetting_" + os.urandom(8).hex()
 
 
 def undo(tx: Tx, scope: Scope, id: str) -> bool:

@@ -35,6 +35,7 @@ class FittingClient(httpx2.AsyncClient):
             headers={"authorization": f"Bearer {endpoint.key}"} if endpoint.key else None,
             timeout=httpx2.Timeout(3600, connect=10),  # Loading a model can take long.
         )
+        self._last_size: int | None = None
         self._ways_to_ask: list[Callable[[], Awaitable[int | None]]] = [
             self._ollama_size,
             self._lm_studio_size,
@@ -58,10 +59,16 @@ class FittingClient(httpx2.AsyncClient):
         return await super().send(fitted, **options)
 
     async def _size(self) -> int | None:
-        """The tokens that the server holds now. A kind of server that it is not is asked once."""
+        """The tokens that the server holds now. A kind of server that it is not is asked once.
+
+        If it does not say, as when it is busy or has just unloaded the model, the last size holds.
+        """
         for ask in self._ways_to_ask.copy():
             with suppress(*_OTHER_SHAPE):
-                return await ask()
+                self._last_size = await ask() or self._last_size
+                return self._last_size
+            if self._last_size or self._is_ollama:
+                return self._last_size
             if ask in self._ways_to_ask:
                 self._ways_to_ask.remove(ask)
         return None

@@ -16,6 +16,7 @@ from threadkeep.errors import (
     SessionArchivedError,
     SessionPausedError,
 )
+from threadkeep.memory.forgetting import edits, journal
 from threadkeep.messages import Message
 from threadkeep.runs import records
 from threadkeep.runs.commands import Command
@@ -67,7 +68,7 @@ class TurnRequest:
 
     def __post_init__(self) -> None:
         conversation, last = self.conversation, self.conversation.last
-        self._db = self.user.store._resources.db
+        self._db, self._edits_taken_back = self.user.store._resources.db, list[str]()
         if last > 1:  # Most often where the request before this one ended.
             conversation.history(last - 2)
         self._said, self._history = conversation.said(last), conversation.history(last)
@@ -84,6 +85,7 @@ class TurnRequest:
             with self._db.read() as tx:
                 step = self._decide(tx, delivered, named_by_key=attempt < _ATTEMPTS)
             try:
+                self._undo_edits()
                 return step if isinstance(step, Busy) else step(on_event)
             except ConflictError as error:  # Someone else has written meanwhile.
                 if attempt == _ATTEMPTS or isinstance(
@@ -117,6 +119,7 @@ class TurnRequest:
             return partial(self._submit, name, 0, None)
 
         head, unstored = found.head, conversation.messages[found.count :]
+        self._edits_taken_back = edits.taken_back(tx, head, found.position)
         current = next(iter(records.open_runs(tx, head)), None)
         has_reply = bool(unstored) and unstored[0]["role"] == "assistant"
         if (
@@ -134,6 +137,12 @@ class TurnRequest:
         if current and not current.overdue(tx.now):
             return Busy(current.public_id)
         return partial(self._submit, head.name or "", head.revision, found)
+
+    def _undo_edits(self) -> None:
+        """The user has gone back to a message that they had corrected, so it holds again."""
+        while self._edits_taken_back:
+            with self._db.write() as tx:
+                journal.undo(tx, self.user.scope, self._edits_taken_back.pop())
 
     def _same_requests(self, tx: Tx) -> list[tuple[Fingerprint, Head]]:
         scope = self.user.scope
@@ -173,6 +182,10 @@ class TurnRequest:
         command = self._command(found)  # A mistake in it is refused before anything is stored.
         if found.answered:
             # It takes that ending back, and so never recalls what was edited away.
+            new = next(iter(command.earlier), command.message)
+            if new is not None and new.role == "user":
+                with self._db.write() as tx:
+                    edits.hide_corrected(tx, found.head, found.position, new.text)
             fork = self._session(found.head.name or "").fork(name)
             with self._db.write() as tx:
                 head = heads.lock(tx, fork._key)

@@ -1,0 +1,69 @@
+"""Takes a message that its user has corrected out of recall, until they go back to it."""
+
+import re
+
+from threadkeep.db import Tx
+from threadkeep.memory import versions
+from threadkeep.memory.forgetting import journal
+from threadkeep.memory.forgetting.journal import EDIT
+from threadkeep.memory.forgetting.traces import WHOLE, Traces
+from threadkeep.memory.versions import OWNER
+from threadkeep.sessions import forks, log, ranges
+from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.sessions.log import Entry
+
+# Chinese and Japanese have no spaces, so there a character stands for a word.
+_WORD = re.compile(r"[^\W\u3040-\u9fff]+|\w")
+
+
+def hide_corrected(tx: Tx, head: Head, position: int, text: str) -> None:
+    """Hide the messages after `position` that `text` corrects, in a session and in its forks.
+
+    The answers that followed go with each, and the unconfirmed facts that were made of it.
+    """
+    journal.lock(tx, head.scope)
+    hidden = set(_edited(tx, head).values())
+    for first, *later in _endings(tx, head, position):
+        if first.id in hidden or first.message.role != "user":
+            continue
+        if _is_correction(first.message.text, text):
+            hidden.add(first.id)
+            answers = [entry.id for entry in later if entry.message.role != "user"]
+            made = "valid_to IS NULL AND status IN ('active', 'proposed') AND source_entry = ?"
+            found = Traces({id: [WHOLE] for id in (first.id, *answers)})
+            found.facts = versions.select(tx, head.scope, made, (first.id,))
+            journal.record(tx, head.scope, "user", found, prefix=EDIT)
+
+
+def taken_back(tx: Tx, head: Head, position: int) -> list[str]:
+    """The edits of messages that a session has up to `position`, from where it is to go on."""
+    if not (edited := _edited(tx, head)):
+        return []
+    kept = forks.at_positions(forks.standing(tx, head), [(0, position)])
+    return [id for id, entry in edited.items() if ranges.contains(kept, entry)]
+
+
+def _edited(tx: Tx, head: Head) -> dict[str, int]:
+    """By forgetting, the entry that was edited."""
+    sql = (
+        f"SELECT cause, min(entry) FROM tk_forgotten_spans WHERE {OWNER} "
+        f"AND substr(cause, 1, {len(EDIT)}) = ? GROUP BY cause"
+    )
+    return {row[0]: row[1] for row in tx.all(sql, (head.app, head.user_id, EDIT))}
+
+
+def _endings(tx: Tx, head: Head, position: int) -> list[list[Entry]]:
+    """What follows that very message in each session that shares it."""
+    shared = [entry.id for entry in log.read_last(tx, head, 1, position)]
+    endings = []
+    for relative in forks.family(tx, shared[0] // SPAN) if shared else ():
+        entries = log.standing(log.read(tx, relative, position - 1, relative.revision))
+        if relative.name is not None and entries[1:] and entries[0].id == shared[0]:
+            endings.append(entries[1:])
+    return endings
+
+
+def _is_correction(old: str, new: str) -> bool:
+    """A message that keeps little of the old one starts another branch, and both may be true."""
+    before, after = ({*_WORD.findall(text.casefold())} for text in (old, new))
+    return old.split() != new.split() and 2 * len(before & after) >= min(len(before), len(after))
