@@ -5,6 +5,7 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from types import SimpleNamespace
 
 import openai
 import pytest
@@ -14,6 +15,9 @@ from tests.support.agents import Gate, texts
 from tests.support.programs import wait_until
 from tests.support.serving import ok
 from threadkeep import Delta, File, Message, ModelError, ModelResponse, Question, ToolCall, tool
+from threadkeep.server import Caller
+from threadkeep.server.feeds import Draft
+from threadkeep.server.streams import Cursor, Narrator, Progress
 from threadkeep.testing import FunctionModel
 
 sqlite_only = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
@@ -330,6 +334,26 @@ def test_the_clients_calls_go_back_to_it_and_the_agents_own_do_not(serve, stream
     history[1:] = [{"role": "assistant", "content": "Done."}, user("b")]
     complete()
     assert (len(stored(server)), count_entries(server), ran) == (1, 10, [1, 1])
+
+
+@sqlite_only
+@pytest.mark.parametrize("kept", [True, False])
+def test_the_text_before_a_clients_call_is_streamed_once(serve, kept):
+    def own() -> str:
+        return "ours"
+
+    script = Counting(["Looking.", ToolCall("own"), ToolCall("look")])
+    chunks = sdk(serve(script.model, agent={"tools": [own]})).chat.completions.create(
+        model="agent", messages=[user("a")], tools=LOOK, store=kept, stream=True
+    )
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "Looking."
+
+
+def test_a_draft_that_has_been_stored_is_not_told_again_where_call_ids_repeat():
+    steps = [Message("assistant", text, parts=[ToolCall("look", id="0")]) for text in "ab"]
+    stored = SimpleNamespace(messages=steps, state="running")
+    told = Narrator(Cursor(""), Caller("ada")).tell(Progress(stored, Draft("0", "", "b")))
+    assert [event.text for event in told if event.kind == "text"] == ["a", "b"]
 
 
 @sqlite_only

@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import islice
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -47,7 +48,12 @@ async def report(run: Callable[[Emit], Steps[Reply]], emit: Emit) -> None:
         emit(event)
 
     reply = await run(forward)
-    if last != "text" and reply.text and reply.state in ("succeeded", "over_budget"):
+    # A run that ends by calling its client's tools has sent its text before the calls.
+    responses = (message for message in reversed(reply.messages) if message.role == "assistant")
+    sent = last == "text" or (
+        last and reply.state == "succeeded" and any(m.tool_calls for m in islice(responses, 1))
+    )
+    if not sent and reply.text and reply.state in ("succeeded", "over_budget"):
         emit(StreamEvent("text", reply.text))
     emit(StreamEvent("done", reply=reply))
 

@@ -193,15 +193,15 @@ class Narrator:
         draft = progress.draft
         last = next((m for m in reversed(messages) if m.role == "assistant"), None)
         follows = [None] if last is None else [call.id for call in last.tool_calls]
-        if not progress.settled and draft.follows in follows and (draft.text or draft.thinking):
+        thinking, text = _written(last) if last else ("", "")
+        # Some servers use one call id again, and then only its words show that a draft is old.
+        old = thinking.startswith(draft.thinking) and text.startswith(draft.text)
+        if not progress.settled and draft.follows in follows and not old:
             yield from self._pieces(draft.thinking, draft.text)
 
     def _message(self, message: Message) -> Iterator[ChatEvent]:
         if message.role == "assistant":
-            yield from self._pieces(
-                "".join(part.text for part in message.parts if isinstance(part, Thinking)),
-                "".join(part.text for part in message.parts if isinstance(part, Text)),
-            )
+            yield from self._pieces(*_written(message))
         events = [ChatEvent("tool_call", call=call) for call in message.tool_calls]
         events += [ChatEvent("tool_result", result=result) for result in message.tool_results]
         for event in events[self.cursor.calls :]:
@@ -225,6 +225,14 @@ class Narrator:
             cursor.text = len(text)
             cursor.checksum = checksum()
             yield ChatEvent("text", rest)
+
+
+def _written(response: Message) -> tuple[str, str]:
+    """Its thinking and its text."""
+    return (
+        "".join(part.text for part in response.parts if isinstance(part, Thinking)),
+        "".join(part.text for part in response.parts if isinstance(part, Text)),
+    )
 
 
 def stream(follower: Follower, caller: Caller, cursor: Cursor | None) -> StreamingResponse:
