@@ -219,7 +219,7 @@ function callCard(pending, me, placed) {
       badge(`needs ${pending.kind}`, "warn"),
       h("strong", h("code", pending.tool)),
       h("span.muted.grows", placed && placeOf(pending, pending.run_id)),
-      pending.expires_at && h("span.muted", "Counts as denied after ", time(pending.expires_at)),
+      pending.expires_at && h("span.muted.deadline", "Counts as denied after ", time(pending.expires_at)),
     ),
     pending.question && said(pending.question),
     h("pre", pretty(pending.arguments)),
