@@ -161,9 +161,10 @@ def unattended(tx: Tx, wanted: RunFilter) -> list[tuple[RunInfo, Signature | Non
         "AND r.state IN ('queued', 'running') AND (r.owner IS NULL OR r.due_at <= ?) ORDER BY r.id",
         (wanted.app, tx.now),
     )
+    found = ((row[0], row[1], records.from_row(row[2:])) for row in rows)
     return [
         (describe(run, name, user, tx.now), run.details.signature)
-        for name, user, run in ((*row[:2], records.from_row(row[2:])) for row in rows)
+        for name, user, run in found
         if wanted.user in (None, user) and (not wanted.session or wanted.session.id == run.session)
     ]
 
