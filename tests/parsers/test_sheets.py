@@ -152,6 +152,11 @@ def test_both_tiers_of_a_header_travel_with_the_rows(store):
     assert "Express" in header and "Days | Cost | Days | Cost" in header
 
 
+def test_a_row_of_units_is_part_of_the_header():
+    parsed = parse(as_csv([["Part", "Weight"], ["", "kg"], ["Nail", 3]]), "a.csv")
+    assert parsed.text == "| Part | Weight |\n| | kg |\n| --- | --- |\n| Nail | 3 |"
+
+
 def test_a_label_that_spans_rows_is_in_each_of_them_and_a_figure_only_once():
     rows = [["Team", "Name", "Budget"], ["Billing", "Ann", 90], [None, "Bo"], [None, "Cy"]]
     new = xlsx({"S": rows}, lambda book: [book["S"].merge_cells(at) for at in ("A2:A3", "C2:C3")])

@@ -82,10 +82,12 @@ def _find_header(rows: Sequence[Row]) -> int:
 
 
 def _has_second_tier(rows: Sequence[Row]) -> bool:
-    """Whether the second row divides the first one's columns, as "Days, Cost" does "Express"."""
+    """Whether the second row divides the first one's columns, or gives their units."""
     if len(rows) < 3 or _is_data(rows[0]) or _is_data(rows[1]) or not _is_data(rows[2]):
         return False
-    return any(low.strip() and not top.strip() for top, low in zip_longest(*rows[:2], fillvalue=""))
+    filled = [cells for cells in zip_longest(*rows, fillvalue="") if cells[1].strip()]
+    divides = any(not above.strip() for above, _, _ in filled)
+    return divides or (not rows[1][0].strip() and all(is_figure(below) for _, _, below in filled))
 
 
 def merged_label(text: str) -> str:

@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TypeAlias, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from threadkeep.db import Tx
+from threadkeep.limits import MB
 from threadkeep.messages import Message, decode_message
 from threadkeep.pages import Page, page_of, read_cursor
 from threadkeep.runs import records
@@ -28,6 +30,8 @@ Reader: TypeAlias = Callable[[Message], str]
 """Gives the text of a message that the person who searches may read."""
 
 _SECONDS_FOR_A_PAGE = 0.5
+# An item may hold 1 MB of metadata, so a listing reads few at a time, and ends once it is large.
+_STEP, _PAGE_BYTES = 32, 8 * MB
 _TITLE_CHARACTERS, _BEFORE, _AFTER = 80, 40, 100
 _OPENING_MESSAGES = 4
 
@@ -90,22 +94,30 @@ def filtered(
     """The items of a listing whose `texts` have the words. `fetch` takes `limit` and `after`."""
     words = Words(query)
 
-    def matching(after: str | None) -> Page[T]:
+    def matching(limit: int, after: str | None) -> Page[T]:
         page = fetch(limit=limit, after=after)
         return Page((item for item in page if words.are_in(*texts(item))), page.next)
 
-    return _collect(matching, limit, after) if words else fetch(limit=limit, after=after)
+    return _collect(matching, limit, after, searching=bool(words))
 
 
-def _collect(matching: Callable[[str | None], Page[T]], limit: int, after: str | None) -> Page[T]:
-    """Join whole pages while they fit and time remains. So a page may be short and not the last."""
-    deadline, found = time.monotonic() + _SECONDS_FOR_A_PAGE, matching(after)
-    while found.next and len(found) < limit and time.monotonic() < deadline:
-        more = matching(found.next)
-        if len(found) + len(more) > limit:
-            break
+def _collect(
+    matching: Callable[[int, str | None], Page[T]], limit: int, after: str | None, searching: bool
+) -> Page[T]:
+    """Join small pages while they fit, and while a search has time.
+
+    So a page may be short and not the last.
+    """
+    deadline, found, size = time.monotonic() + _SECONDS_FOR_A_PAGE, Page[T](next=after), 0
+    while True:
+        more = matching(min(_STEP, limit if searching else limit - len(found)), found.next)
+        if found and len(found) + len(more) > limit:
+            return found
         found = Page([*found, *more], more.next)
-    return found
+        size += len(msgspec.json.encode(list(more), enc_hook=str))
+        late = searching and time.monotonic() >= deadline
+        if late or not found.next or len(found) >= limit or size >= _PAGE_BYTES:
+            return found
 
 
 def sessions(
@@ -114,7 +126,7 @@ def sessions(
     """A user's or the app's sessions whose id, user, title or any message has the words."""
     words, scope = Words(query), view.scope
 
-    def matching(after: str | None) -> Page[SessionSummary]:
+    def matching(limit: int, after: str | None) -> Page[SessionSummary]:
         with view.store._resources.db.read() as tx:
             page = heads.list_heads(tx, scope.app, scope.user or None, archived, limit, after)
             ids = [head.id for head, _ in page]
@@ -128,7 +140,7 @@ def sessions(
                     found.append(_summary(tx, head, info, match))
         return Page(found, page.next)
 
-    return _collect(matching, limit, after)
+    return _collect(matching, limit, after, searching=bool(words))
 
 
 def in_session(
