@@ -7,9 +7,9 @@ dimensions as a sentence model's does. A query is drawn like a new chunk, so its
 only the tail of a crowd. Searches run in a new process with default settings and the query's vector
 given.
 
-"Of exact" is the share of the exact top 10 that a search returns. For vectors, with and without the
-filter, that is the ten nearest in float32. For hybrid search it is what the same ranker returns
-with the whole collection in memory, when it scans every vector and scores every posting.
+"Of exact" is the share of the top 10 that the same search gives with the whole collection in
+memory, when it scans every vector and scores every posting. Stored vectors are int8, so
+"Of float32" is the share of the truly nearest ten that the search by vector returns.
 
 LanceDB has the same texts and vectors, a full-text index and an IVF_SQ index (its HNSW index takes
 too long to build at this size). It is shown with its defaults, and with the fewest probes that find
@@ -126,7 +126,7 @@ def load(url, size):
 
 
 def queries():
-    return list(zip(texts(-1, 6), drawn(-1)[1][:QUERIES].tolist(), strict=False))
+    return list(zip(texts(-1, 6), drawn(-1)[1][:QUERIES], strict=False))
 
 
 def timed(search, asked):
@@ -148,18 +148,16 @@ def searcher(store, **options):
 
 
 def exact(path, size):
-    """For each case, each query's top 10."""
+    """Each query's top 10: for each case, and by the vectors as they were drawn."""
     asked = drawn(-1)[1][:QUERIES]
     cosines = np.hstack([asked @ drawn(d)[1].T for d in range(size // PER_DOCUMENT)])
-    shelved = np.where(np.arange(size) // PER_DOCUMENT % 100 == 7, cosines, -1)
+    best = {"float32": [row.argpartition(-10)[-10:].tolist() for row in cosines]}
     with (
         Store(path, embedder=Synthetic(), cache_bytes=2**40) as store,
         patch.object(first_pass, "SKETCHED_ROWS", 2**62),
         patch.object(candidates, "_POSTINGS", 2**62),
     ):
-        hybrid = timed(searcher(store), queries())[1]
-    nearest = ([row.argpartition(-10)[-10:].tolist() for row in c] for c in (cosines, shelved))
-    return dict(zip(CASES, (hybrid, *nearest), strict=True))
+        return best | {n: timed(searcher(store, **case), queries())[1] for n, case in CASES.items()}
 
 
 def share(found, best):
@@ -168,7 +166,7 @@ def share(found, best):
 
 def measure(url, cache):
     """Runs in a process of its own, and prints its figures as JSON."""
-    asked = json.load(sys.stdin)
+    asked = [(text, np.array(vector)) for text, vector in json.load(sys.stdin)]
     with Store(url, embedder=Synthetic(), **cache) as store:
         report = {"first": timed(searcher(store), asked[-1:])[0]}
         report |= {name: timed(searcher(store, **case), asked) for name, case in CASES.items()}
@@ -180,10 +178,11 @@ def row(name, url, cache, best):
     with Store(url, embedder=Synthetic(), **cache) as store:
         store.knowledge.add_text("", id="nothing")  # This completes the mirror.
     code = f"from benchmarks.search_scale import measure; measure({url!r}, {cache!r})"
-    asked = json.dumps(queries()).encode()
+    asked = json.dumps([(text, vector.tolist()) for text, vector in queries()]).encode()
     report = json.loads(subprocess.check_output([sys.executable, "-c", code], input=asked))
     times = [report[case][0] for case in CASES]
     shares = [share(report[case][1], best[case]) for case in CASES]
+    shares.append(share(report["vector"][1], best["float32"]))
     return [name, *times, *shares, report["first"], report["peak"]]
 
 
@@ -197,11 +196,11 @@ def lance_rows(peer, best):
         timed(partial(peer.search, **settings), queries())  # This loads its indexes.
         hybrid, _ = timed(partial(peer.search, **settings), queries())
         vector, found = timed(lambda _, vector: peer.nearest(vector, **settings), queries())
-        return [name, hybrid, vector, None, None, share(found, best["vector"]), None, None, None]
+        return [name, hybrid, vector, *[None] * 4, share(found, best["float32"]), None, None]
 
     for probes in (5, 10, 20, 40, 80, 160, 320):
         tuned = with_settings(f"LanceDB, {probes} probes", nprobes=probes, refine_factor=2)
-        if tuned[5] >= 0.99:
+        if tuned[-3] >= 0.99:
             break
     return [with_settings("LanceDB, defaults"), tuned]
 
@@ -210,7 +209,7 @@ def main():
     parser = arguments(__doc__, keeps=True)
     parser.add_argument("--full", action="store_true", help="1,000,000 chunks")
     options = parser.parse_args()
-    size = 1_000_000 if options.full else 20_000 if options.quick else 100_000
+    size = 1_000_000 if options.full else 10_000 if options.quick else 100_000
     cache = {} if options.full else {"cache_bytes": size * 268}
     with kept_folder(options.keep, str(size)) as folder:
         load(path := str(folder / "store.db"), size)
@@ -222,7 +221,7 @@ def main():
                 rows.append(row("PostgreSQL", server.url, cache, best))
         rows += lance_rows(lance(folder, size), best)
     times = [f"{size:,} chunks", "Hybrid, ms", "Vectors, ms", "1% filter, ms"]
-    shares = ["Of exact: hybrid", "Vectors", "Filtered"]
+    shares = ["Of exact: hybrid", "Vectors", "Filtered", "Of float32"]
     name = "search-million" if options.full else "search-beyond-cache"
     publish(name, [*times, *shares, "First search, ms", "Process, MB"], rows)
 

@@ -52,14 +52,12 @@ class FirstPass:
         if len(values) < SKETCHED_ROWS or (sketcher := self._extend(values, scales)) is None:
             return None
         sketch = sketcher.sketch(probe.values, np.array([probe.scale]))
-        agreements = np.empty((len(self._blocks), _BLOCK_ROWS), np.int16)
-        for block, out in zip(self._blocks, agreements, strict=True):
-            block.agreements(sketch, out)
+        agreements = np.concatenate([block.agreements(sketch) for block in self._blocks])
         end, count = agreements.size, max(len(values) // _PICKED_ONE_IN, max(k, 10) * _PICKED_A_HIT)
         first, rest = (None, None) if allowed is None else (allowed[:end], allowed[end:])
         cosines = probe.cosines(values[end:], scales[end:])
         later = highest_allowed(cosines, rest, count) + end
-        return np.concatenate([highest_allowed(agreements.ravel(), first, count), later])
+        return np.concatenate([highest_allowed(agreements, first, count), later])
 
     def _extend(self, values: Array, scales: Array) -> Sketcher | None:
         """Sketch one more block, if there is one. None while there are no sketches."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numkong
 import numpy as np
@@ -21,6 +21,7 @@ from threadkeep.search.refs import make_ref
 from threadkeep.threads import Task
 
 Array: TypeAlias = NDArray[Any]
+T = TypeVar("T")
 
 _CORES = min(os.cpu_count() or 1, 4)
 _IN_PROCESSOR_CACHE = 6 * 2**20
@@ -94,30 +95,38 @@ class Probe:
         return np.asarray(products).ravel()
 
     def _share(self, values: Array) -> Callable[[], Array]:
-        """A scan from main memory is bound by one core's bandwidth, so other cores take a share.
-
-        The caller never waits for them: it does any part that is not done when it gets there.
-        """
-        cores = max(min(_CORES, values.nbytes * 2 // (3 * _IN_PROCESSOR_CACHE)), 1)
+        cores = cores_for(values.nbytes)
         parts = _parts(len(values), _IN_PROCESSOR_CACHE // 6 // values.shape[1] + 1, cores)
-        unclaimed, done = deque(parts), dict[int, Array]()
+        finish = share(lambda part: self._from_memory(values[slice(*part)]), parts, cores)
+        return lambda: np.concatenate([np.empty(0, np.float32), *finish()])
 
-        def work() -> None:
-            with suppress(IndexError):
-                while True:
-                    start, end = unclaimed.popleft()
-                    done[start] = self._from_memory(values[start:end])
 
-        def finish() -> Array:
-            work()
-            found = np.empty(len(values), np.float32)
-            for a, z in parts:
-                found[a:z] = done[a] if a in done else self._from_memory(values[a:z])
-            return found
+def cores_for(size: int) -> int:
+    """How many cores a scan of this many bytes is worth."""
+    return max(min(_CORES, size * 2 // (3 * _IN_PROCESSOR_CACHE)), 1)
 
-        for _ in range(cores - 1):
-            Task(work)
-        return finish
+
+def share(scan: Callable[[T], Array], parts: Sequence[T], cores: int) -> Callable[[], list[Array]]:
+    """Start on the parts of a scan. Calling the result finishes them, and gives them in order.
+
+    A scan from main memory is bound by one core's bandwidth, so other cores take a share. The
+    caller never waits for them: it does any part that is not done when it gets there.
+    """
+    unclaimed, done = deque(enumerate(parts)), dict[int, Array]()
+
+    def work() -> None:
+        with suppress(IndexError):
+            while True:
+                number, part = unclaimed.popleft()
+                done[number] = scan(part)
+
+    def finish() -> list[Array]:
+        work()
+        return [done[n] if n in done else scan(part) for n, part in enumerate(parts)]
+
+    for _ in range(cores - 1):
+        Task(work)
+    return finish
 
 
 def _parts(size: int, least: int, cores: int) -> list[tuple[int, int]]:

@@ -69,7 +69,7 @@ class Sketches:
     def __init__(self, rows: Array) -> None:
         self.nbytes, self._packed = rows.nbytes, numkong.hammings_pack(rows)
 
-    def agreements(self, sketch: Array, out: Array) -> None:
-        """Fill `out` with how many bits each has in common with one row of `Sketcher.sketch`."""
+    def agreements(self, sketch: Array) -> Array:
+        """How many bits each has in common with one row of `Sketcher.sketch`."""
         # They agree with it wherever they differ from its opposite.
-        out[:] = np.asarray(numkong.hammings_packed(~sketch, self._packed))[0]
+        return np.asarray(numkong.hammings_packed(~sketch, self._packed))[0].astype(np.int16)

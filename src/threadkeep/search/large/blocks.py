@@ -6,7 +6,7 @@ rest for all blocks at once.
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -17,7 +17,7 @@ from threadkeep.search import item_format
 from threadkeep.search.heads import Head, batches
 from threadkeep.search.large import catalogue
 from threadkeep.search.large.catalogue import Mirror
-from threadkeep.search.scan import Array, Block, Probe, in_force
+from threadkeep.search.scan import Array, Block, Probe, cores_for, in_force, share
 from threadkeep.search.selection import highest, highest_allowed
 from threadkeep.search.sketches import Sketcher, Sketches
 
@@ -224,21 +224,34 @@ class Mirrored:
             rows, records = self._bucket("terms", _POSTING, [term], chosen)
             yield term, rows, records["strength"]
 
-    def nearest(self, probe: Probe, allowed: Array | None, count: int) -> tuple[Array, Array]:
-        """The allowed rows that seem nearest by their sketches, and their estimated cosines."""
-        sketcher = self._sketcher
+    def nearest(
+        self, probe: Probe, allowed: Array | None, count: int
+    ) -> Callable[[], tuple[Array, Array]]:
+        """Start to find the allowed rows that seem nearest by their sketches.
+
+        Calling the result finishes that, and gives them with their estimated cosines.
+        """
+        sketcher, vector = self._sketcher, (probe.values, np.array([probe.scale]))
         assert sketcher is not None
-        vector = probe.values, np.array([probe.scale])
-        sketch, agreements = sketcher.sketch(*vector), np.zeros(self.size, np.int16)
-        for number, block, span in self._spans():
-            if allowed is None or allowed[span].any():
-                sketches = block.sketches or _sketches(self._tx, self._mirror, number)
-                sketches.agreements(sketch, agreements[span])
-        rows = highest_allowed(agreements, allowed, count * _BY_BITS)
-        radii = np.concatenate([block.radii for block in self._blocks.values()])[rows]
-        cosines = sketcher.cosines(agreements[rows], float(sketcher.radii(*vector)[0]), radii)
-        best = highest(cosines, count)
-        return rows[best], cosines[best]
+        sketch, radius = sketcher.sketch(*vector), float(sketcher.radii(*vector)[0])
+        wanted = [one for one in self._spans() if allowed is None or allowed[one[2]].any()]
+        kept = {number: block.sketches for number, block, _ in wanted if block.sketches}
+        cores = cores_for(sum(sketches.nbytes for sketches in kept.values()))
+        compared = share(lambda sketches: sketches.agreements(sketch), [*kept.values()], cores)
+
+        def finish() -> tuple[Array, Array]:
+            done, agreements = dict(zip(kept, compared(), strict=True)), np.zeros(self.size, "i2")
+            for number, _, span in wanted:
+                if number not in done:
+                    done[number] = _sketches(self._tx, self._mirror, number).agreements(sketch)
+                agreements[span] = done[number]
+            rows = highest_allowed(agreements, allowed, count * _BY_BITS)
+            radii = np.concatenate([block.radii for block in self._blocks.values()])[rows]
+            cosines = sketcher.cosines(agreements[rows], radius, radii)
+            best = highest(cosines, count)
+            return rows[best], cosines[best]
+
+        return finish
 
     def ids(self, rows: Array) -> Array:
         columns = [block.ids for block in self._blocks.values()]

@@ -133,6 +133,8 @@ class Shortlist:
         current = mirrored.current(now) if as_of is None else in_force(mirrored, now, as_of)
         allowed = self._sieve.apply(mirrored, current)
         self.scanned += mirrored.size if allowed is None else int(np.count_nonzero(allowed))
+        # Other cores compare the sketches while this one reads the postings.
+        nearest = self._probe and mirrored.nearest(self._probe, allowed, self._counts[0])
         scores = np.zeros(mirrored.size, np.float32)
         named = any(len(rows) for _, rows, _ in mirrored.postings(np.array([HAS_NAMES], np.int32)))
         for term, rows, strengths in mirrored.postings(self._terms if named else self._keywords):
@@ -142,8 +144,8 @@ class Shortlist:
         rows = (scores > 0 if allowed is None else (scores > 0) & allowed).nonzero()[0]
         rows = rows[highest(scores[rows], self._counts[1])]
         self._matching.add(mirrored.ids(rows), scores[rows])
-        if self._probe is not None:
-            rows, cosines = mirrored.nearest(self._probe, allowed, self._counts[0])
+        if nearest is not None:
+            rows, cosines = nearest()
             self._nearest.add(mirrored.ids(rows), cosines)
 
     def _add_tail(self, cache: Cache, collection: Collection, after: int) -> bool:
