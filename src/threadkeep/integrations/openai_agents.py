@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import update_wrapper
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -174,12 +174,11 @@ def recall(
 
     Give the run's session in place of its user, so that its own turns are not sent twice.
     """
-    view, session = user, None
-    if isinstance(view, StoredSession):
-        view, session = ScopedView(view.store, view._key.scope), view.id
+    view = ScopedView(user.store, user._key.scope) if isinstance(user, StoredSession) else user
+    session = user.id if isinstance(user, StoredSession) else None
 
     def add_recall(data: CallModelData[Any]) -> ModelInputData:
-        items = cast(list[Any], list(data.model_data.input))
+        items: list[Any] = list(data.model_data.input)
         lines = [Line(responses.role_of(item), text_in(item.get("content"))) for item in items]
         for index, block in RequestRecall(view, session, lines, options).blocks().items():
             content = with_block(block, items[index]["content"], "input_text")

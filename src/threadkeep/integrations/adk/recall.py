@@ -3,7 +3,7 @@
 from functools import partial
 
 from google.adk.agents.callback_context import CallbackContext
-from google.adk.models import LlmRequest
+from google.adk.models.llm_request import LlmRequest
 from google.adk.plugins import BasePlugin
 from google.genai import types
 

@@ -150,7 +150,7 @@ class DatabaseImport:
             raise
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise InvalidInputError(f"the checkpoint {name} is not readable ({error})") from error
-        return checkpoints.Restored(new, writes, at and to_micros(at))
+        return checkpoints.Restored(new, writes, to_micros(at) if at else None)
 
     def _import_items(self, source: sqlite3.Connection, users: set[str]) -> None:
         """An item whose namespace or key has a thread's user id is theirs. None is overwritten."""

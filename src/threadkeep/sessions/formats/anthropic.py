@@ -83,7 +83,7 @@ def to_messages(
 
 
 def _part(block: Json) -> Part:
-    def kept(rest: dict[str, Json]) -> dict[str, Json] | None:
+    def kept(rest: Json) -> dict[str, Json] | None:
         rest = {name: value for name, value in rest.items() if value is not None}
         return {_SOURCE: rest} if rest else None
 

@@ -99,7 +99,7 @@ def _to_message(source: _Message, at: datetime | None) -> Message | None:
         return None
     if content.get("content_type") == "reasoning_recap":  # Only says how long it thought.
         return None
-    role = _ROLES.get(source.author.role, "tool")
+    role = _ROLES.get(source.author.role.strip().lower(), "tool")
     shown = (
         role != "tool"
         and source.recipient in (None, "all")

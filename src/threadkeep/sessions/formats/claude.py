@@ -92,7 +92,7 @@ def _parts(message: _Message) -> Iterator[Part]:
             case _:  # Claude's own tool traffic is kept, but never sent or recalled.
                 yield Opaque(_SOURCE, block)
     for attachment in message.attachments or ():
-        if text := attachment.get("extracted_content"):  # It is not the user speaking.
+        if content := attachment.get("extracted_content"):  # It is not the user speaking.
             name = str(attachment.get("file_name") or "") or None
-            yield File("text/plain", clean_text(str(text)).encode(), name=name)
+            yield File("text/plain", clean_text(str(content)).encode(), name=name)
     yield from (Opaque(_SOURCE, file) for file in message.files or ())

@@ -149,7 +149,7 @@ def _is_message(fields: dict[str, Json]) -> bool:
     return _key(fields, ("role",)) is not None or _is_responses_item(fields)
 
 
-def _is_responses_item(fields: dict[str, Json]) -> bool:
+def _is_responses_item(fields: Json) -> bool:
     kind = str(fields.get("type"))
     return kind == "reasoning" or kind.endswith(("_call", "_call_output"))
 
