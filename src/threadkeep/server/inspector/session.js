@@ -70,7 +70,7 @@ export function session(view) {
   // Goes to a message, or with null to the end.
   async function jump(position) {
     view.set({ at: position, start: null, end: null, run: null });
-    await messages.open();
+    await messages.reach();
     await Promise.all([mark(), showTarget()]);
   }
 

@@ -32,6 +32,14 @@ export function transcript(view, key, { choose, retry }) {
     ]);
     return { ...page, upto: position && last.items[0]?.position > position ? position : null };
   }
+  // Reads the window around the message that the address names or, with none, the end.
+  async function open() {
+    const [at, mine] = [Number(view.params.at), ++opening];
+    const page = await readUpTo(at > 0 ? at + PAGE / 2 : null);
+    if (mine !== opening) return;
+    [messages, before, upto] = [page.items, page.next, page.upto];
+    show();
+  }
   function merge({ items, next }) {
     const start = items[0]?.position ?? 0;
     const joins = next && messages.at(-1)?.position >= start - 1;
@@ -148,16 +156,13 @@ export function transcript(view, key, { choose, retry }) {
     mark: show,
     hasRun: (id) => messages.some((message) => message.run_id === id),
 
-    // Moves the window, if it lacks the message that the address names or, with none, the end.
-    async open() {
-      const [at, mine] = [Number(view.params.at), ++opening];
-      if (
-        at ? messages.some((message) => message.position === at) : messages.length && upto === null
-      )
-        return show();
-      const page = await readUpTo(at > 0 ? at + PAGE / 2 : null);
-      if (mine !== opening) return;
-      [messages, before, upto] = [page.items, page.next, page.upto];
+    open,
+
+    // Moves the window only if it lacks the message that the address names or, with none, the end.
+    async reach() {
+      const at = Number(view.params.at);
+      if (at ? messages.some((message) => message.position === at) : upto === null) opening++;
+      else await open();
       show();
     },
 
