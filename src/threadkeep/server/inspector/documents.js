@@ -2,19 +2,7 @@
 
 import { button, destroy, dialog } from "./actions.js";
 import { call, orNull } from "./api.js";
-import {
-  count,
-  empty,
-  facts,
-  field,
-  h,
-  heading,
-  marked,
-  named,
-  number,
-  reveal,
-  time,
-} from "./dom.js";
+import { count, empty, facts, field, h, heading, marked, named, number, time } from "./dom.js";
 import { filters, listing, loaded, searchBox, unknownUser } from "./lists.js";
 import { uploader } from "./uploads.js";
 import { go, link } from "./view.js";
@@ -128,6 +116,6 @@ function documentPage(view) {
       found ? render(found) : empty("There is no such document. It may have been erased."),
     ),
   );
-  view.loaded().then(() => view.returning || reveal(page.querySelector("mark")));
+  view.revealOnceLoaded(() => page.querySelector("mark"));
   return page;
 }

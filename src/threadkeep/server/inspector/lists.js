@@ -2,7 +2,7 @@
 
 import { button } from "./actions.js";
 import { orNull } from "./api.js";
-import { empty, field, fill, h, keyed, named, reveal, select } from "./dom.js";
+import { empty, field, fill, h, keyed, named, select } from "./dom.js";
 import { link } from "./view.js";
 
 const PAGE = 100;
@@ -104,12 +104,8 @@ export function listing(view, { path, params, key, columns, nothing, target, nam
     await read(items, next, items.length + PAGE);
   });
   rows.hidden = more.hidden = true;
-  let opened = false;
-  view.load(async () => {
-    await read([], null, Number(view.params[name]) || PAGE);
-    if (!opened && !view.returning) reveal(rows.querySelector(".target"));
-    opened = true;
-  });
+  view.load(() => read([], null, Number(view.params[name]) || PAGE));
+  if (target) view.revealOnceLoaded(() => rows.querySelector(".target"));
   const element = h("div.stack", rows, none, line, more);
   element.restart = () => {
     view.set({ [name]: null });

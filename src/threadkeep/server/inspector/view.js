@@ -1,7 +1,7 @@
 // One visit to a page. All that it shows follows from the address: #/page?user=...
 
 import { get, query } from "./api.js";
-import { h, named } from "./dom.js";
+import { h, named, reveal } from "./dom.js";
 
 const POLL_MILLISECONDS = 1500;
 
@@ -62,6 +62,11 @@ export class View {
   // Resolves once every part has loaded for the first time.
   loaded() {
     return Promise.all(this.#loading);
+  }
+
+  // Scrolls to what a link named, when no other part of the page can still push it away.
+  revealOnceLoaded(find) {
+    if (!this.returning) queueMicrotask(() => this.loaded().then(() => reveal(find())));
   }
 
   refresh() {
