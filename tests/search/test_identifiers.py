@@ -36,6 +36,15 @@ def test_an_id_is_told_from_those_with_the_same_parts(store, parts, written, ask
     assert found == [str(number) for number in range(len(orders))]
 
 
+@pytest.mark.parametrize("written", ["2.8.4", "v2.8.4"])
+def test_a_version_is_as_relevant_with_its_v_as_without(written):
+    with Store(":memory:", embedder=None) as store:
+        for text in (f"## {written}\n\nExports changed.", "Lunch is at noon."):
+            store.knowledge.add_text(text)
+        one, other = (store.knowledge.search(f"What changed in {v}2.8.4?")[0] for v in ("", "v"))
+    assert one.score == other.score > 0.5
+
+
 @pytest.mark.parametrize("written", ["maxRetryDelay", "max_retry_delay", "MAX_RETRY_DELAY"])
 @pytest.mark.parametrize("asked", ["the max retry delay", "maxRetryDelay", "max_retry_delay"])
 def test_a_name_in_code_is_found_in_any_spelling(written, asked):

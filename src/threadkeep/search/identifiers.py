@@ -66,15 +66,18 @@ class Identifiers(Struct, frozen=True):
     exact: set[int]
     """Those that are ids, as opposed to hyphenated words."""
     files: set[int]
+    unsure: set[int]
+    """The terms of words that are no keywords: "v2.8.4" starts with "v2", and "2.8.4" with "2"."""
 
 
 def query_identifiers(text: str, most: int = 16) -> Identifiers:
     text = _normalised(text)
-    found = Identifiers({}, {}, set(), set())
+    found = Identifiers({}, {}, set(), set(), set())
     for id in list(dict.fromkeys(_compounds(text)))[-most:]:
         term, is_id = _term(id), _is_id(id)
         if _VERSION.fullmatch(id.removeprefix("v")):
-            found.required[term] = 1.0
+            found.required[term] = 2.0  # It also stands for its first word.
+            found.unsure.update(analyser.terms_of(id.partition(".")[0]))
         else:
             found.optional[term] = 1.0 if is_id else 0.25
         if is_id:

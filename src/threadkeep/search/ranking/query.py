@@ -105,6 +105,7 @@ class Query(Struct, frozen=True, kw_only=True):
             if not word.isalpha() or not (uncased or word in read or word == words[0]):
                 specific.update(terms)
         identifiers = query_identifiers(read)
+        keywords = {term: w for term, w in keywords.items() if term not in identifiers.unsure}
         keywords = identifiers.required | keywords
         specific |= identifiers.exact
         period, wanted = named_period(read, now, utc_offset), _WANTED.search(lower)
