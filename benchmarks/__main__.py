@@ -28,7 +28,7 @@ SELF_CONTAINED = [
     "retention",
     "large_documents",
 ]
-NEED_DATA = ["recall", "retrieval", "documents", "context_cost", "tokens"]
+NEED_DATA = ["delivery", "recall", "retrieval", "documents", "context_cost", "tokens"]
 
 
 def refresh_page():

@@ -5,7 +5,7 @@ private session and on its own date, and what its model is sent is read. A need 
 sentences, and arrives if four fifths of the three-word runs of any of them are there. An old value
 that is sent must have its correction with it.
 
-Vector search ranks the user's own messages with the same embedder, and gets as many characters
+Vector search ranks the user's own messages, or their documents, with the same embedder, and gets as many characters
 as the agent sent on average, with no labels to pay for.
 
 The sets are `delivery/sets/*.jsonl.gz`, in or beside the data folder. The histories in
@@ -30,7 +30,7 @@ from benchmarks.harness import arguments, publish
 from threadkeep import Agent, LocalEmbedder, Message, Store
 from threadkeep.testing import FunctionModel
 
-SETS = ("preferences", "personas", "tastes", "times", "questions")
+SETS = ("preferences", "personas", "tastes", "times", "questions", "support")
 
 
 def plain(text):
@@ -56,6 +56,8 @@ def load(user, history):
     if not user.state.get("loaded"):
         for number, turns in enumerate(history["sessions"]):
             user.session(str(number)).append(*messages(turns))
+        for id, text in history.get("documents", {}).items():
+            user.knowledge.add_text(text, id=id)
         user.state["loaded"] = True
     user.memory.catch_up()
 
@@ -80,6 +82,7 @@ def by_vectors(history, characters, embedder):
     """What plain vector search would send for each question."""
     turns = (turn for session in history["sessions"] for turn in session)
     texts = list(dict.fromkeys(turn["text"] for turn in turns if turn["role"] == "user"))
+    texts += history.get("documents", {}).values()
     vectors = embedder.embed(texts)
     for question in history["questions"]:
         cosines, chosen, room = vectors @ embedder.embed([question["text"]])[0], [], characters

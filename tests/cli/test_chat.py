@@ -101,3 +101,12 @@ def test_bad_input_gets_one_line_that_names_the_cause(options, code, cause, monk
 def test_piped_lines_that_end_in_a_pause_exit_as_waiting():
     threadkeep("init . --template approval")
     assert "is waiting" in threadkeep("chat", input="refund 250\n", code=6).stderr
+
+
+def test_the_profile_is_shown_and_edited(default_db):
+    threadkeep("chat 'I am allergic to peanuts.' --user ada")
+    (hit,) = as_json("memory profile --user ada")
+    threadkeep(f"memory exclude {hit['ref']} --user ada")
+    assert as_json("memory profile --user ada") == []
+    threadkeep(f"memory pin {hit['ref']} --user ada")
+    assert as_json("memory profile --user ada")[0]["pinned"]

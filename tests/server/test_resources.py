@@ -143,3 +143,14 @@ def test_a_made_up_cursor_is_never_a_server_error(serve):
         for path in listings:
             response = server.admin.get(path, params={"after": after, "session_id": "s"})
             assert response.status_code in (200, 422), (path, key)
+
+
+def test_a_user_sees_and_edits_their_own_profile(serve):
+    server, path = serve(), "/api/memory/profile"
+    ok(server.ada.post("/api/chat", json={"message": "I am allergic to peanuts."}))
+    (hit,) = ok(server.ada.get(path))["hits"]
+    assert hit["text"] == "I am allergic to peanuts."
+    change = {"ref": hit["ref"], "action": "exclude"}
+    assert server.bob.post(path, json=change).status_code == 404
+    assert ok(server.ada.post(path, json=change))["hits"] == []
+    assert ok(server.ada.post(path, json=change | {"action": "pin"}))["hits"][0]["pinned"]

@@ -91,3 +91,12 @@ def test_a_users_export_restores_whole(folder, db_url):
 def test_a_session_file_loads_whole(folder, db_url):
     with Store(db_url, embedder=None) as store:
         sample.check_chat(store.load_session(folder / "session.json"), WORD)
+
+
+def test_its_turns_gain_statements_and_its_facts_are_found_by_their_keys(old_url):
+    with Store(old_url, embedder=None) as store:
+        ada = store.user("ada")
+        block = ada.recall("What is my otter called?")
+        assert any(hit.start == 0 and hit.text.startswith("My otter") for hit in block.hits)
+        assert ada.memory.search("diet")[0].text == f"Vegan {WORD}"
+        assert store.doctor(deep=True).ok

@@ -52,6 +52,7 @@ def fill(user, word):
     _fill_runs(user, word)
     _fill_frameworks(user, word)
     user.memory.catch_up()
+    user.memory.pin(user.memory.search("otter", kind="turn")[0])
     user.store.tokens.create(user.id)
 
 

@@ -45,6 +45,7 @@ W = {
     "most": 2,
     "full": 2.5,
     "blind": 0.45,
+    "boost": 1.8,
     "power": 2.0,
     "crowd": 0.7,
     "usual": 0.7,
@@ -109,11 +110,13 @@ class Changes:
         terms = [term for term in table.words.of(row).tolist() if term not in _FRAME]
         shared, rarities = table.words.shared(np.array(terms, np.int64), power=W["power"])
         words = np.minimum(shared[rows] / max(min(rarities.sum(), W["full"]), 0.5), 1)
-        on_topic = chances[: len(_BY_TOPIC), row] * _BY_TOPIC
-        topic = (on_topic @ chances[: len(_BY_TOPIC)])[rows]
+        topic = np.zeros(len(rows), np.float32)
+        for number in (chances[: len(_BY_TOPIC), row] * _BY_TOPIC > 0.1).nonzero()[0]:
+            both = np.minimum(chances[number, rows], chances[number, row]) * W["boost"]
+            np.maximum(topic, np.minimum(both, 1) * _BY_TOPIC[number], out=topic)
         change = chances[topics.CHANGE, rows]
         likeness = self._likeness(row, rows, W["blind"] + words)
-        strength = W["like"] * likeness + W["words"] * words + W["topic"] * np.minimum(topic, 1)
+        strength = W["like"] * likeness + W["words"] * words + W["topic"] * topic
         strength += W["change"] * change
         # Within a conversation people stay on a subject, so there only a change counts.
         near = (entry[rows] // SPAN == entry[row] // SPAN) & (at[rows] - at[row] < DAY)

@@ -162,6 +162,7 @@ def _leans(sentence: Sentence, previous: Sentence, text: str) -> bool:
     goes_on = "thing" in cued.opening and bool(cued.cues & _FELT) and "talk" not in cued.cues
     # "Shellfish. Can't have any." Neither half means much by itself.
     halves = "\n" not in between and sentence.end - previous.start <= _SHORT_TOGETHER
+    halves &= min(len(cued.words), len(previous.cued.words)) <= 4 or sentence.text[0].islower()
     plain = cued.opening.isdisjoint(("me", "my", "aside", "orders", "asks")) and not previous.asks
     plain &= "talk" not in cued.cues | previous.cued.cues and "orders" not in previous.cued.opening
     return _lacks_subject(sentence) or goes_on or (halves and plain and cued.language == "en")
@@ -194,8 +195,8 @@ def _merged(first: Statement, second: Statement, scores: list[int]) -> Statement
 
 def _without_secrets(sentences: list[Sentence], question: Sentence | None = None) -> list[Sentence]:
     """Also without what follows a mention of one, as in "Here is my password. It's tulip"."""
-    safe, announced = [], bool(question and "secret" in question.cued.cues)
-    for sentence in sentences:
+    safe, announced = [], False
+    for sentence in sentences[bool(question and "secret" in question.cued.cues) :]:
         cued = sentence.cued
         may_be_it = announced and ("thing" in cued.opening or not cued.cues & topics.TOPIC_CUES)
         if not may_be_it and not holds_secret(sentence.text, cued):

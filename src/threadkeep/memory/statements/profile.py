@@ -64,6 +64,9 @@ def worth(table: Table, now: int) -> tuple[Array, Array]:
     belongs = (lasting >= W["lasting"]) | ((chances[_HEALTH] > 0.3) & (lasting > 0.2))
     belongs &= ~over | (topic == _HEALTH)
     value = np.maximum(value, W["least"]) * lasting ** W["lp"] * chances[topics.TELLS]
+    value = np.where(
+        chances[_HEALTH] > 0.5, np.maximum(value, _FIRST[_HEALTH] * lasting / 3), value
+    )
     value = np.where(facts, np.maximum(value, 2.5) * (0.5 + table["importance"] / 100), value)
     brevity = np.sqrt(W["usual"] / np.maximum(table.sizes + LABEL_CHARACTERS, W["usual"]))
     return value * brevity * (belongs | facts) * table["judged"], topic

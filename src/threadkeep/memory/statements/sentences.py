@@ -5,6 +5,7 @@ Left out are code, quotations, pasted text, suppositions and play.
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import Struct
 
@@ -15,9 +16,10 @@ LONGEST = 320
 
 # Of a longer message, only the two ends are read.
 _READ_CHARACTERS = 400_000
+_MOST_SENTENCES = 10_000
 _RUN_ON = 160
 _BLOCK = re.compile(
-    r'(```|~~~|""").*?(?:\1|\Z)|<(\w{1,30})>.{0,20000}?</\2>|^[ \t]*>[^\n]*',
+    r'(```|~~~|""").*?(?:\1|\Z)|<(\w{1,30})>[^<]*</\2>|^[ \t]*>[^\n]*',
     re.DOTALL | re.MULTILINE,
 )
 _QUOTATION = re.compile(
@@ -71,7 +73,7 @@ def all_sentences(text: str) -> Iterator[Sentence]:
         text = f"{text[:half]}\n{' ' * (unread - 1)}{text[-half:]}"
     text = _BLOCK.sub(lambda block: "\n".ljust(len(block[0])), text)
     text = _QUOTATION.sub(_without_speech, text)
-    for whole in _with_lists(text, _spans(text)):
+    for whole in _with_lists(text, islice(_spans(text), _MOST_SENTENCES)):
         for start, end in _clauses(text, *whole):
             piece = text[start:end]
             start, end = start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())
@@ -148,7 +150,7 @@ def _clauses(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
 def _dialogue_lines(text: str) -> list[tuple[int, int]]:
     """The lines of a pasted chat, as against a form such as "Allergies: peanuts"."""
     lines = []
-    for label in _SPEAKER_LINE.finditer(text[:_READ_CHARACTERS]):
+    for label in islice(_SPEAKER_LINE.finditer(text), _MOST_SENTENCES):
         if not read_cues(label[1]).cues - {"people", "partner", "me"}:
             end = text.find("\n", label.end())
             lines.append((label.start(), len(text) if end < 0 else end))

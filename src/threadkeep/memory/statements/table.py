@@ -33,6 +33,7 @@ _SOURCES = """
 _FACT = item_format.KINDS.index("fact")
 _TERM = np.dtype(item_format.TERM_TYPE)
 _NEVER = [-99] * len(topics.LABELS)
+_HEALTH = topics.TOPICS.index("health")
 _SURE = 30
 _ROW_BYTES = 500
 
@@ -230,6 +231,9 @@ def _with_vectors(odds: Array, vectors: Array) -> Array:
     """The default embedder knows words that no list has, such as the name of an illness."""
     weights = np.array(topics.weights().vectors, np.float32)
     found: Array = vectors @ weights[:, :-2].T + odds * weights[:, -2] + weights[:, -1]
+    # A long sentence's vector hides an aside that its words show plainly.
+    plain = np.ix_(odds[:, _HEALTH] > 0, [_HEALTH, topics.LASTING, topics.TELLS])
+    found[plain] = np.maximum(found[plain], odds[plain] - 1)
     return found
 
 

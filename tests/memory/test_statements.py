@@ -1,0 +1,172 @@
+import time
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from threadkeep import Message, Store
+from threadkeep.memory.statements import find_statements
+from threadkeep.search.periods import named_period
+from threadkeep.values import from_micros, to_micros
+
+FILLER = "The warehouse migration slipped by two weeks. Finance wants the forecast redone. " * 40
+
+
+def profile_after(*said):
+    """Messages alternate between the assistant and the user, whose message is the last."""
+    roles = ["assistant", "user"] * len(said)
+    with Store(":memory:", embedder=None) as store:
+        user = store.user("ada")
+        user.session().append(*map(Message, roles[-len(said) :], said))
+        return [" ".join(h.text for h in (*hit.neighbours, hit)) for hit in user.memory.profile()]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "I am allergic to latex.",
+        "can't do stairs, bad hip",
+        "From now on, answer in bullet points.",
+        "The vet said our dog can't have lamb.",
+        "Ich bin allergisch gegen Sellerie.",
+        "Soy alérgico a las nueces.",
+        "Je suis allergique au sésame.",
+        "Tenho alergia a amendoim.",
+        "У меня аллергия на мёд.",
+        "我对海鲜过敏。",
+        "卵アレルギーがあります。",
+        "Wir wohnen in Bremen.",
+        "Vivo en Quito.",
+        "J'habite à Lille.",
+        "Moro em Salvador.",
+        "Я живу в Омске.",
+        "我住在南京。",
+        "札幌に住んでいます。",
+    ],
+)
+def test_a_lasting_statement_enters_the_profile(said):
+    assert profile_after(said) == [said]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Thanks, I'll try that!",
+        "What are the symptoms of asthma?",
+        "Where do I live?",
+        "Write a poem about the sea.",
+        "Vielen Dank, das hilft mir.",
+        "Proofread this: I am allergic to latex. I live in Oslo.",
+        "Translate this\n\nI am allergic to latex.",
+        "What does this do?\n```\n# I am allergic to latex\n```",
+        "> I am allergic to latex.\nIs that common?",
+        'Why would he write "I am allergic to latex. I live in Oslo."?',
+        "Who is right?\nBob: I am allergic to latex.\nEve: I live in Oslo.",
+        "Dear Sir,\nI am allergic to latex.",
+        "Suppose I am allergic to latex.",
+        "If I were diabetic, I would avoid cake.",
+        "Let's role-play. I am a knight and I live in a castle.",
+    ],
+)
+def test_what_is_not_the_user_telling_of_themselves_stays_out(said):
+    assert profile_after(said) == []
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "I always use the password tulip.",
+        "My API key is sk-proj-a1B2c3D4e5F6g7H8.",
+        "I use ghp_a1B2c3D4e5F6g7H8i9J0 for everything.",
+        "We always connect with postgres://ada:tulip@db/main.",
+        "I always pay with 4111 1111 1111 1111.",
+        "My door code is 4417.",
+        "Mein Passwort ist immer Tulpe.",
+        "I have a new password. It's always tulip.",
+    ],
+)
+def test_a_secret_never_enters_the_profile(said):
+    assert profile_after(f"I am vegan. {said}") == ["I am vegan."]
+
+
+def test_neither_does_the_answer_to_a_question_about_a_secret():
+    assert profile_after("What is your password?", "I love Tulips4Ever") == []
+
+
+def test_a_statement_is_found_at_any_depth():
+    aside = "By the way, my daughter is allergic to cashews."
+    assert aside in profile_after(f"{FILLER}{aside} {FILLER}")[0]
+
+
+def test_the_user_speaks_again_after_pasted_text():
+    said = "Proofread this: I live in Oslo.\nBy the way, I am dyslexic."
+    assert profile_after(said) == ["By the way, I am dyslexic."]
+
+
+def test_a_role_play_lasts_until_it_is_ended():
+    play = ("Let's role-play!", "Who goes there?", "I am allergic to dragons.", "Alas!")
+    assert "I am vegan." in profile_after(*play, "Out of character now. I am vegan.")
+    assert not any("dragons" in text for text in profile_after(*play, "I am vegan."))
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        (["Where do you live?", "Lisbon, since last week."], "Where do you live? Lisbon"),
+        (["I have a niece. Her birthday is in May."], "I have a niece. Her birthday"),
+        (["I have a niece.", "Nice.", "She is allergic to eggs."], "I have a niece. She is"),
+        (["My allergies:\n- peanuts\n- shellfish"], "My allergies:\n- peanuts\n- shellfish"),
+    ],
+)
+def test_a_statement_keeps_what_it_leans_on(said, expected):
+    assert any(text.startswith(expected) for text in profile_after(*said))
+
+
+@given(
+    st.lists(
+        st.sampled_from([*"I am vegan.?!\n\"'`>:-。我 ", "btw ", "She ", "```"]) | st.characters()
+    ).map("".join)
+)
+def test_statements_are_spans_in_order_whatever_the_text(text):
+    message, end = Message("user", text), 0
+    for statement in find_statements(message):
+        assert end <= statement.start < statement.end <= len(message.text)
+        end = statement.end
+
+
+@pytest.mark.parametrize("piece", ["<a>", '"', "“", "a", "I am. ", "A: b\n", "1 ", "'a ", ":\n- "])
+def test_finding_takes_no_more_than_linear_time(piece):
+    def seconds(count):
+        began = time.process_time()
+        find_statements(Message("user", piece * (count // len(piece))))
+        return time.process_time() - began
+
+    assert seconds(8_000) < 24 * seconds(1_000) + 0.05
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "days"),
+    [
+        ("August twenty-fifth", "2024-08-25", 1),
+        ("from December seventeenth through January first", "2024-12-17", 16),
+        ("between May 3rd and May 9th", "2025-05-03", 7),
+        ("May 3-7", "2025-05-03", 5),
+        ("over the last 3 days", "2025-06-08", 4),
+        ("since April", "2025-04-01", 72),
+        ("last weekend", "2025-06-07", 2),
+        ("on Monday", "2025-06-09", 1),
+        ("the day before yesterday", "2025-06-09", 1),
+        ("14.03.2024", "2024-03-14", 1),
+        ("letzte Woche", "2025-06-02", 7),
+        ("我们昨天聊了什么", "2025-06-10", 1),
+        ("in 2048 tokens", None, 0),
+        ("in 2000 words", None, 0),
+        ("march 3 miles", None, 0),
+        ("I read it in two days", None, 0),
+    ],
+)
+def test_periods_are_read_in_their_usual_spellings(text, first, days):
+    period = named_period(text, to_micros(datetime(2025, 6, 11, 15, tzinfo=UTC)))
+    start, end = (from_micros(period.start), from_micros(period.end)) if period else (None, None)
+    assert ((str(start.date()), (end - start).days) if period else (None, 0)) == (first, days)
