@@ -78,7 +78,7 @@ _BEFORE_MONTH = "in|during|early|late|mid|last|this|next|since|from|between|unti
 
 _VERB_MAY = re.compile(rf"\bmay(?= (?!{_SPELLED}|to\b|and\b|through\b)[a-zA-Z])")
 _HINT = re.compile(
-    rf"\d|day|last|ago|this|past|previous|next|tonight|tomorrow|week|month|year|\b(?:{_FULL})\b|\bin a"
+    rf"\d|day|night|tomorrow|week|month|year|this|\b(?:{'|'.join(month[:3] for month in _MONTHS)})"
 )
 _CALENDAR = tuple(
     re.compile(rf"(?<![a-z\d./]){pattern}(?![a-z\d])")
