@@ -5,8 +5,8 @@ private session and on its own date, and what its model is sent is read. A need 
 sentences, and arrives if four fifths of the three-word runs of any of them are there. An old value
 that is sent must have its correction with it.
 
-Vector search ranks the user's own messages, or their documents, with the same embedder, and gets as many characters
-as the agent sent on average, with no labels to pay for.
+Vector search ranks the user's own messages, or their documents, with the same embedder, and gets as
+many characters as the agent sent on average, with no labels to pay for.
 
 The sets are `delivery/sets/*.jsonl.gz`, in or beside the data folder. The histories in
 `histories/` are model-written and model-labelled, and need no data. `--keep` keeps the loaded

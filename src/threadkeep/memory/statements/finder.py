@@ -147,8 +147,10 @@ def _antecedent(sentence: Sentence, message: Message, back: int) -> Lead | None:
 
 def _lacks_subject(sentence: Sentence) -> bool:
     cued = sentence.cued
+    if "person" in cued.opening:
+        return True
     if "person" in cued.cues and cued.cues.isdisjoint(_SOMEONE):
-        return "person" in cued.opening or len(cued.words) <= _SHORT_ANSWER
+        return len(cued.words) <= _SHORT_ANSWER
     brief = len(cued.words) <= 8 and "talk" not in cued.cues
     feels_about_it = "thing" in cued.cues and not cued.cues.isdisjoint(_FELT)
     return brief and (("dangling" in cued.closing and len(cued.words) <= 4) or feels_about_it)
@@ -162,7 +164,7 @@ def _leans(sentence: Sentence, previous: Sentence, text: str) -> bool:
     goes_on = "thing" in cued.opening and bool(cued.cues & _FELT) and "talk" not in cued.cues
     # "Shellfish. Can't have any." Neither half means much by itself.
     halves = "\n" not in between and sentence.end - previous.start <= _SHORT_TOGETHER
-    halves &= min(len(cued.words), len(previous.cued.words)) <= 4 or sentence.text[0].islower()
+    halves &= min(len(cued.words), len(previous.cued.words)) <= 5 or sentence.text[0].islower()
     plain = cued.opening.isdisjoint(("me", "my", "aside", "orders", "asks")) and not previous.asks
     plain &= "talk" not in cued.cues | previous.cued.cues and "orders" not in previous.cued.opening
     return _lacks_subject(sentence) or goes_on or (halves and plain and cued.language == "en")

@@ -39,7 +39,8 @@ W = {
     "lasting": 0.45,
     "least": 0.15,
     "replaced": 0.25,
-    "floor": 0.45,
+    "floor": 0.65,
+    "roomy": 3,
     "many": 30,
     "tp": 1.5,
     "lp": 2,
@@ -47,6 +48,7 @@ W = {
     "usual": 90.0,
     "group": 4,
 }
+_CONSTRAINTS = [topics.TOPICS.index(name) for name in ("health", "diet", "instruction")]
 _UNDATED_PLAN_DAYS = 30
 _MOST_TRIED = 150
 
@@ -59,9 +61,10 @@ def worth(table: Table, now: int) -> tuple[Array, Array]:
     over = (chances[_PLAN] > 0.5) & ~fresh & (table["due_end"] <= now) & ~facts
     by_topic[_PLAN] *= ~over
     topic, value = by_topic.argmax(axis=0), by_topic.max(axis=0)
-    lasting = chances[topics.LASTING]
+    lasting = np.maximum(chances[topics.LASTING], chances[_CONSTRAINTS].max(axis=0))
     # A constraint that may be one is worth its few characters.
     belongs = (lasting >= W["lasting"]) | ((chances[_HEALTH] > 0.3) & (lasting > 0.2))
+    belongs |= chances[_CONSTRAINTS].max(axis=0) > 0.45
     belongs &= ~over | (topic == _HEALTH)
     value = np.maximum(value, W["least"]) * lasting ** W["lp"] * chances[topics.TELLS]
     value = np.where(
@@ -102,7 +105,7 @@ def choose(
     share[_HEALTH] = 1.0
     # The more there is to choose from, the more of it is mistaken for lasting.
     crowding = (table.sizes[rows].sum() + LABEL_CHARACTERS * len(rows)) / max(room, 1)
-    floor = W["floor"] * math.log(max(crowding, 1))
+    floor = W["floor"] * math.log(max(crowding / W["roomy"], 1))
     barred = {changes.newest(row) for row in excluded} | {*excluded}
 
     def add(group: list[int], at_any_cost: bool = False) -> bool:
