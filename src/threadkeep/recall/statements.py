@@ -4,7 +4,8 @@ Whatever may replace an item goes with it and before it, or the item stays home.
 """
 
 import heapq
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +13,6 @@ from msgspec.structs import replace
 from threadkeep.memory.known import Known
 from threadkeep.memory.statements import profile, relevance
 from threadkeep.memory.statements.profile import LABEL_CHARACTERS
-from threadkeep.memory.statements.refs import parts_of
 from threadkeep.memory.statements.relevance import Ranked, Request
 from threadkeep.recall.refs import Evidence, evidence_of, split_ref
 from threadkeep.search.ranking import RELEVANT
@@ -34,6 +34,7 @@ W = {
 }
 _TURN_LABEL_CHARACTERS = 48
 _SHORTEST_EXCERPT = 200
+_PREPARED = 24
 
 
 class _Pick(Struct):
@@ -50,7 +51,8 @@ class Selection:
         self._turns: list[Evidence] = []
         self._profile: set[int] = set()
         self._room = 0
-        self._held = held
+        self._held = dict.fromkeys(held)
+        self._shown: dict[str, list[int]] = {}
         self._quoted: dict[int, str] = {}
         """The rows that another item shows, and its reference."""
         for ref in held:
@@ -96,7 +98,7 @@ class Selection:
         waiting = self._add_all(ordered, min_relevance, min(wanted, int(room * W[share])))
         for turn in turns:
             self._add_turn(turn, request)
-        self._add_all([*waiting, *ordered], min_relevance)
+        self._add_all(chain(waiting, ordered), min_relevance)
 
     def add_turns(self, turns: Sequence[Evidence]) -> None:
         """Take turns that were searched for, whatever their size."""
@@ -104,12 +106,14 @@ class Selection:
             self._turns.append(turn)
             self._complete(turn)
 
-    def _current_first(self, ranked: list[Ranked], looks_back: bool) -> Iterable[Ranked]:
+    def _current_first(self, ranked: list[Ranked], looks_back: bool) -> Iterator[Ranked]:
         """A request needs what holds now, so repeats collapse and what was replaced comes late."""
         changes = self._known.changes
         queue = [(-one.merit, place, looks_back, one) for place, one in enumerate(ranked)]
         while queue:
             negative, place, checked, one = heapq.heappop(queue)
+            if place % _PREPARED == 0:
+                changes.prepare(other.row for other in ranked[place : place + _PREPARED])
             if not checked:
                 one = one._replace(row=changes.newest(one.row))
                 if any(later.sure for later in changes.after(one.row)):
@@ -147,14 +151,13 @@ class Selection:
             known.score, known.answers = max(known.score, pick.score), known.answers or pick.answers
 
     def _size(self, rows: Iterable[int], new: bool = False) -> int:
-        rows = [
-            row for row in rows if not (new and (row in self._picks or row in self._quoted_now))
-        ]
-        return int(self._table.sizes[rows].sum()) + LABEL_CHARACTERS * len(rows)
-
-    @property
-    def _quoted_now(self) -> set[int]:
-        return {row for row, ref in self._quoted.items() if ref not in self._held}
+        """With `new`, only of those rows that no item of this request has yet."""
+        sizes, size = self._table.sizes, 0
+        for row in rows:
+            in_turn = row in self._quoted and self._quoted[row] not in self._held
+            if not (new and (row in self._picks or in_turn)):
+                size += int(sizes[row]) + LABEL_CHARACTERS
+        return size
 
     def _add_turn(self, turn: Evidence, request: Request) -> None:
         """Add a turn, unless statements already say nearly all of it."""
@@ -184,8 +187,15 @@ class Selection:
 
     def _shown_by(self, ref: str) -> list[int]:
         """The rows whose words an item has."""
+        if ref not in self._shown:
+            self._shown[ref] = self._find_rows(ref)
+        return self._shown[ref]
+
+    def _find_rows(self, ref: str) -> list[int]:
+        if (row := self._table.rows_by_ref.get(ref)) is not None:
+            return [row]
         whole, span = split_ref(ref)
-        if (row := self._table.rows_by_ref.get(ref if parts_of(ref) else whole)) is not None:
+        if (row := self._table.rows_by_ref.get(whole)) is not None:
             return [row]
         if not whole.startswith("u:memory:") or not whole[9:].isdigit():
             return []
@@ -200,7 +210,7 @@ class Selection:
         for row in rows:
             group = changes.with_later(row, int(W["group"])) or changes.with_nearest(row)
             later.update(dict.fromkeys(group))
-        if (entry := split_ref(ref)[0].removeprefix("u:memory:")).isdigit():
+        if (entry := ref.rpartition("u:memory:")[2]).isdigit():
             later.update(dict.fromkeys(changes.facts_after(int(entry))))
         return [row for row in later if row not in rows]
 
@@ -209,6 +219,7 @@ class Selection:
 
         Pinned facts come first, then the profile, the others, statements and turns.
         """
+        self._known.changes.prepare((*self._quoted, *self._picks))
         for evidence in others:
             self._complete(evidence)
         for ref in self._held:
@@ -233,12 +244,11 @@ class Selection:
     def _linked(self, items: list[Evidence]) -> list[Evidence]:
         """The items once each, with their links, and each after those that may replace it."""
         by_ref, table = {evidence.ref: evidence for evidence in items}, self._table
+        changes = self._known.changes
         replaces: dict[str, list[str]] = {}
         later: dict[str, list[str]] = {}
         for ref in (*self._held, *by_ref):
-            rows = [
-                one.row for row in self._shown_by(ref) for one in self._known.changes.after(row)
-            ]
+            rows = [one for row in self._shown_by(ref) for one in changes.with_nearest(row)[:-1]]
             rows = [row for row in rows if not self._known.in_window[row]]
             refs = dict.fromkeys(self._quoted.get(row, table.refs[row]) for row in rows)
             later[ref] = [

@@ -1,10 +1,12 @@
-"""Finds the later statements that may replace an earlier one, however they are worded.
+"""Finds the later statements that repeat an earlier one, or that may replace it in other words.
 
 It can be wrong, so it never hides anything: it only says what must travel together.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+import numkong
 import numpy as np
 
 from threadkeep.memory.statements import topics
@@ -33,30 +35,22 @@ _EXCLUSIVE = {
     "people": 0.2,
     "taste": 0.0,
 }
-_BY_TOPIC = np.array([_EXCLUSIVE[topic] for topic in topics.TOPICS], np.float32)
-W = {
-    "like": 1.0,
-    "words": 1.3,
-    "topic": 1.3,
-    "change": 0.9,
-    "bar": 2.1,
-    "sure": 2.6,
-    "near": 0.35,
-    "most": 2,
-    "full": 2.5,
-    "blind": 0.45,
-    "boost": 1.8,
-    "power": 2.0,
-    "crowd": 0.7,
-    "usual": 0.7,
-    "same": 1.0,
-    "passing": 0.4,
-}
-
-
-_HEALTH = topics.TOPICS.index("health")
+_BY_TOPIC = np.array([_EXCLUSIVE[topic] for topic in topics.TOPICS], np.float32)[:, None]
+# A link's strength is the likeness of its two rows, plus these for sharing rare words and a topic,
+# and for the later speaking of a change.
+_WORDS, _TOPIC, _CHANGE = 1.3, 1.3, 0.9
+# It is less these if both are of one conversation, in which people stay on a subject, and if
+# either does not last.
+_ONE_CONVERSATION, _PASSING = 1.0, 0.4
+# The strength of a link and of a sure one. A second may be this much weaker than the first.
+_LINKED, _SURE, _RUNNER_UP = 2.1, 2.6, 0.35
+# Shared words count in full from this summed rarity on, and a topic from this chance.
+_FULL_WORDS, _FULL_TOPIC = 2.5, 0.55
+_LIKENESS_WITHOUT_VECTORS = 0.45
+# Where ten rows are closer to one than is usual, being close to it says less.
+_CROWD, _USUAL, _CROWD_WEIGHT = 10, 0.7, 0.7
 _SAME_WORDS = 0.8
-_CROWD = 10
+_PAIRS_AT_ONCE = 400_000
 # Words that frame a statement, and that say nothing about its subject.
 _FRAME = analyser.term_counts(
     """speaking actually really used like love enjoy prefer hate dislike anymore lately recently now
@@ -72,15 +66,15 @@ class Later(NamedTuple):
 
 
 class Changes:
-    """The links among the rows of a table that `visible` allows."""
+    """The links among the rows of a table that `visible` allows. Each is worked out once."""
 
     def __init__(self, table: Table, visible: Array, calibration: Calibration | None) -> None:
         self.table, self.visible, self._calibration = table, visible, calibration
-        self._may_replace = visible & (table["judged"] > 0)
-        self._known: dict[int, list[Later]] = {}
-        self._newest: dict[int, int] = {}
         self.last_profile: tuple[object, list[int]] | None = None
         """The profile that was last chosen among these rows, and what else it depended on."""
+        self._may_replace = visible & (table["judged"] > 0)
+        self._later: dict[int, list[Later]] = {}
+        self._newest: dict[int, int] = {}
         self._superseded: dict[int, list[int]] = {}
         for entry, fact, reworded, *_ in table.sources:
             if reworded and (row := table.fact_rows.get(fact)) is not None and visible[row]:
@@ -92,92 +86,120 @@ class Changes:
 
     def after(self, row: int) -> list[Later]:
         """The few rows that are likeliest to replace this one."""
-        if row not in self._known:
-            facts = self.facts_after(int(self.table["entry"][row]))
-            guessed = self._guess(row) if self.table["judged"][row] else []
-            guessed = [one._replace(row=self.newest(one.row)) for one in guessed]
-            self._known[row] = [*(Later(fact, True) for fact in facts), *guessed]
-        return self._known[row]
-
-    def _guess(self, row: int) -> list[Later]:
-        table, chances = self.table, self.table.chances
-        at, entry, speaker = table["at"], table["entry"], table["speaker"]
-        later = (at > at[row]) | ((at == at[row]) & (entry > entry[row]))
-        if entry[row]:
-            later &= (speaker == speaker[row]) | (entry == 0)
-        if not len(rows := (later & self._may_replace).nonzero()[0]):
-            return []
-        terms = [term for term in table.words.of(row).tolist() if term not in _FRAME]
-        shared, rarities = table.words.shared(np.array(terms, np.int64), power=W["power"])
-        words = np.minimum(shared[rows] / max(min(rarities.sum(), W["full"]), 0.5), 1)
-        topic = np.zeros(len(rows), np.float32)
-        for number in (chances[: len(_BY_TOPIC), row] * _BY_TOPIC > 0.1).nonzero()[0]:
-            both = np.minimum(chances[number, rows], chances[number, row]) * W["boost"]
-            np.maximum(topic, np.minimum(both, 1) * _BY_TOPIC[number], out=topic)
-        change = chances[topics.CHANGE, rows]
-        likeness = self._likeness(row, rows, W["blind"] + words)
-        strength = W["like"] * likeness + W["words"] * words + W["topic"] * topic
-        strength += W["change"] * change
-        # Within a conversation people stay on a subject, so there only a change counts.
-        near = (entry[rows] // SPAN == entry[row] // SPAN) & (at[rows] - at[row] < DAY)
-        strength -= W["same"] * (near & (entry[rows] > 0)) * (1 - change)
-        lasting = chances[topics.LASTING]
-        strength -= W["passing"] * (1 - np.minimum(lasting[rows], lasting[row]))
-        best = np.lexsort((at[rows], strength))[: -int(W["most"]) - 1 : -1]
-        least = max(W["bar"], strength[best[0]] - W["near"])
-        return [
-            Later(int(rows[place]), bool(strength[place] >= W["sure"] and change[place] > 0.5))
-            for place in best
-            if strength[place] >= least
-        ]
-
-    def _likeness(self, row: int, rows: Array, by_words: Array) -> Array:
-        """From 0 for unrelated rows to about 1 for close ones: by vectors, where they can tell."""
-        table = self.table
-        if self._calibration is None or not table.scales[row]:
-            return by_words
-        scale = self._calibration.english if table["english"][row] else self._calibration.latin
-        closeness = scale.closeness(table.cosines(table.vectors[row].astype(np.float32)))
-        # Where many rows are close to this one, being close says less.
-        crowd = np.partition(closeness, -_CROWD)[-_CROWD] if len(table) > _CROWD else 0
-        closeness = closeness[rows] - W["crowd"] * max(crowd - W["usual"], 0)
-        trust = scale.trust * (table.scales[rows] > 0)
-        found: Array = closeness * trust + by_words * (1 - trust)
-        return found
-
-    def with_later(self, row: int, most: int) -> list[int] | None:
-        """A row after all that must go with it, the latest first. None if that is over `most`."""
-        group = [row]
-        for one in group:
-            group += [later.row for later in self.after(one) if later.row not in group]
-            if len(group) > most:
-                return None
-        table = self.table
-        group = sorted(group[1:], key=lambda one: (-table["at"][one], -table["entry"][one]))
-        return [*group, row]
-
-    def with_nearest(self, row: int) -> list[int]:
-        """For a row that must go though too much hangs on it: only what directly follows it."""
-        return [*dict.fromkeys(later.row for later in self.after(row)), row]
+        if row not in self._later:
+            self.prepare([row])
+        return self._later[row]
 
     def newest(self, row: int) -> int:
         """The latest row that repeats this one. For health, only the very same words count."""
-        if row not in self._newest:
-            self._newest[row] = self._find_repeat(row) if self.table["entry"][row] else row
-        return self._newest[row]
+        if row not in self._later:
+            self.prepare([row])
+        return self._newest.get(row, row)
 
-    def _find_repeat(self, row: int) -> int:
-        table, terms = self.table, self.table.words.of(row)
-        shared, rarities = table.words.shared(terms)
-        rows = (shared >= rarities.sum() * _SAME_WORDS).nonzero()[0]
-        at, speaker = table["at"], table["speaker"]
-        rows = rows[
-            self._may_replace[rows] & (speaker[rows] == speaker[row]) & (at[rows] >= at[row])
-        ]
-        own = set(terms.tolist())
-        least = 1.0 if table.chances[_HEALTH, row] > 0.3 else _SAME_WORDS
-        for other in rows[np.lexsort((rows, at[rows]))[:-9:-1]].tolist():
-            theirs = set(table.words.of(other).tolist())
+    def with_later(self, row: int, most: int) -> list[int] | None:
+        """A row after all that must go with it, the latest first. None if that is over `most`."""
+        if not self.after(row):
+            return [row]
+        group = [row]
+        for one in group:
+            group += dict.fromkeys(new for new in self._nearest(one) if new not in group)
+            if len(group) > most:
+                return None
+        at, entry = self.table["at"], self.table["entry"]
+        return [*sorted(group[1:], key=lambda one: (-at[one], -entry[one])), row]
+
+    def with_nearest(self, row: int) -> list[int]:
+        """For a row that must go though too much hangs on it: only what directly follows it."""
+        return [*self._nearest(row), row]
+
+    def _nearest(self, row: int) -> list[int]:
+        return list(dict.fromkeys(self.newest(later.row) for later in self.after(row)))
+
+    def prepare(self, rows: Iterable[int]) -> None:
+        """Work out the links of many rows together, which is far quicker than one by one."""
+        new = [row for row in dict.fromkeys(rows) if row not in self._later]
+        step = max(_PAIRS_AT_ONCE // max(len(self.table), 1), 1)
+        for start in range(0, len(new), step):
+            self._later.update(self._link(np.array(new[start : start + step])))
+
+    def _link(self, rows: Array) -> dict[int, list[Later]]:
+        table, chances = self.table, self.table.chances
+        at, entry, speaker = table["at"], table["entry"], table["speaker"]
+        found = {
+            row: [Later(fact, True) for fact in self.facts_after(entry[row])]
+            for row in rows.tolist()
+        }
+        shared, whole = table.words.shared_with(rows, _FRAME)
+        words = np.minimum(shared / np.clip(whole, 0.5, _FULL_WORDS)[:, None], 1)
+        strength = self._likeness(rows, words) + _WORDS * words + _CHANGE * chances[topics.CHANGE]
+        # The rest is worked out only for the pairs that a shared topic could still link.
+        reach = _TOPIC * _on_topic(chances[: len(_BY_TOPIC), rows])
+        place, new = ((strength >= (_LINKED - reach)[:, None]) & self._may_replace).nonzero()
+        old = rows[place]
+        follows = (at[new] > at[old]) | ((at[new] == at[old]) & (entry[new] > entry[old]))
+        follows &= (speaker[new] == speaker[old]) | (entry[new] == 0) | (entry[old] == 0)
+        follows &= table["judged"][old] > 0
+        place, old, new = place[follows], old[follows], new[follows]
+        repeats = shared[place, new] >= _SAME_WORDS * np.maximum(whole[place], 1e-6)
+        self._note_repeats(old[repeats], new[repeats])
+        change = chances[topics.CHANGE, new]
+        both = np.minimum(chances[:, old], chances[:, new])
+        near = (entry[new] // SPAN == entry[old] // SPAN) & (at[new] - at[old] < DAY)
+        strength = strength[place, new] + _TOPIC * _on_topic(both[: len(_BY_TOPIC)])
+        strength -= _ONE_CONVERSATION * (near & (entry[new] > 0)) * (1 - change)
+        strength -= _PASSING * (1 - both[topics.LASTING])
+        linked = (strength >= _LINKED).nonzero()[0]
+        linked = linked[np.lexsort((at[new[linked]], strength[linked]))[::-1]]
+        best: dict[int, list[float]] = {}
+        pairs = (column[linked].tolist() for column in (old, new, strength, change))
+        for earlier, later, power, changed in zip(*pairs, strict=True):
+            powers = best.setdefault(earlier, [])
+            if not powers or (len(powers) == 1 and power >= powers[0] - _RUNNER_UP):
+                powers.append(power)
+                found[earlier].append(Later(later, power >= _SURE and changed > 0.5))
+        return found
+
+    def _likeness(self, rows: Array, words: Array) -> Array:
+        """From 0 for unrelated rows to about 1 for close ones: by vectors, where they can tell."""
+        table, calibration, by_words = (
+            self.table,
+            self._calibration,
+            words + _LIKENESS_WITHOUT_VECTORS,
+        )
+        if calibration is None:
+            return by_words
+        products = numkong.dots_packed(table.vectors, numkong.dots_pack(table.vectors[rows]))
+        closeness = np.asarray(products).T.astype(np.float32, order="C") * table.scales
+        english, other = calibration.english, calibration.latin
+        unrelated, span, trust = np.where(
+            table["english"][rows, None] > 0,
+            np.array([[english.unrelated, english.span, english.trust]], np.float32),
+            np.array([[other.unrelated, other.span, other.trust]], np.float32),
+        ).T[:, :, None]
+        closeness *= table.scales[rows, None] / span
+        closeness -= unrelated / span
+        if len(table) > _CROWD:
+            crowd = np.partition(closeness, -_CROWD, axis=1)[:, -_CROWD, None]
+            closeness -= _CROWD_WEIGHT * np.maximum(crowd - _USUAL, 0)
+        trust = trust * (table.scales[rows, None] > 0) * (table.scales > 0)
+        found: Array = by_words + (closeness - by_words) * trust
+        return found
+
+    def _note_repeats(self, old: Array, new: Array) -> None:
+        """Of pairs that share nearly all their rare words, those that have few others."""
+        table, tried = self.table, dict[int, int]()
+        order = np.lexsort((new, table["at"][new]))[::-1]
+        for earlier, later in zip(old[order].tolist(), new[order].tolist(), strict=True):
+            tried[earlier] = tried.get(earlier, 0) + 1
+            if earlier in self._newest or tried[earlier] > _CROWD or not table["entry"][earlier]:
+                continue
+            own, theirs = set(table.words.of(earlier)), set(table.words.of(later))
+            least = 1.0 if table.chances[topics.HEALTH, earlier] > 0.3 else _SAME_WORDS
             if len(own & theirs) >= least * len(own | theirs):
-                return int(other)
-        return row
+                self._newest[earlier] = later
+
+
+def _on_topic(chances: Array) -> Array:
+    """From 0 to 1 for each column: how surely it is on a topic that has one value at a time."""
+    found: Array = (np.minimum(chances / _FULL_TOPIC, 1) * _BY_TOPIC).max(axis=0, initial=0)
+    return found

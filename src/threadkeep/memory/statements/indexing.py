@@ -17,7 +17,6 @@ LOOK_BACK = 24
 """How many earlier entries bear on a turn's statements."""
 
 _PLAY_LASTS = 2 * 3_600_000_000
-_PLAN = topics.LABELS.index("plan")
 _MAY_BE_PLAN = -35
 
 
@@ -34,7 +33,7 @@ class Notes(Struct, frozen=True, array_like=True):
 
 def notes_on(statement: Statement, text: str, at: int, utc_offset: int) -> Notes:
     due = None
-    if statement.scores and statement.scores[_PLAN] >= _MAY_BE_PLAN:
+    if statement.scores and statement.scores[topics.PLAN] >= _MAY_BE_PLAN:
         period = named_period(text, at, utc_offset, ahead=True)
         due = (period.start, period.end) if period and period.end > at else None
     return Notes(statement.scores, statement.subjects, statement.english, utc_offset, due)

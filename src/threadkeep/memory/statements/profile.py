@@ -34,7 +34,6 @@ _WORTH = {
     "plan": (2.0, 0.7),
 }
 _FIRST, _KEPT = np.array([_WORTH[topic] for topic in topics.TOPICS], np.float32).T
-_HEALTH, _PLAN = topics.TOPICS.index("health"), topics.TOPICS.index("plan")
 W = {
     "lasting": 0.45,
     "least": 0.15,
@@ -51,6 +50,7 @@ W = {
 _CONSTRAINTS = [topics.TOPICS.index(name) for name in ("health", "diet", "instruction")]
 _UNDATED_PLAN_DAYS = 30
 _MOST_TRIED = 150
+_PREPARED = 6
 
 
 def worth(table: Table, now: int) -> tuple[Array, Array]:
@@ -58,17 +58,17 @@ def worth(table: Table, now: int) -> tuple[Array, Array]:
     chances, facts = table.chances, table["entry"] == 0
     by_topic = chances[: len(topics.TOPICS)] ** W["tp"] * _FIRST[:, None]
     fresh = (table["due_end"] == 0) & (table["at"] > now - _UNDATED_PLAN_DAYS * DAY)
-    over = (chances[_PLAN] > 0.5) & ~fresh & (table["due_end"] <= now) & ~facts
-    by_topic[_PLAN] *= ~over
+    over = (chances[topics.PLAN] > 0.5) & ~fresh & (table["due_end"] <= now) & ~facts
+    by_topic[topics.PLAN] *= ~over
     topic, value = by_topic.argmax(axis=0), by_topic.max(axis=0)
     lasting = np.maximum(chances[topics.LASTING], chances[_CONSTRAINTS].max(axis=0))
     # A constraint that may be one is worth its few characters.
-    belongs = (lasting >= W["lasting"]) | ((chances[_HEALTH] > 0.3) & (lasting > 0.2))
+    belongs = (lasting >= W["lasting"]) | ((chances[topics.HEALTH] > 0.3) & (lasting > 0.2))
     belongs |= chances[_CONSTRAINTS].max(axis=0) > 0.45
-    belongs &= ~over | (topic == _HEALTH)
+    belongs &= ~over | (topic == topics.HEALTH)
     value = np.maximum(value, W["least"]) * lasting ** W["lp"] * chances[topics.TELLS]
     value = np.where(
-        chances[_HEALTH] > 0.5, np.maximum(value, _FIRST[_HEALTH] * lasting / 3), value
+        chances[topics.HEALTH] > 0.5, np.maximum(value, _FIRST[topics.HEALTH] * lasting / 3), value
     )
     value = np.where(facts, np.maximum(value, 2.5) * (0.5 + table["importance"] / 100), value)
     brevity = np.sqrt(W["usual"] / np.maximum(table.sizes + LABEL_CHARACTERS, W["usual"]))
@@ -102,7 +102,7 @@ def choose(
     # Of three tastes, each matters. Of three hundred, the request must say which.
     counts = np.bincount(topic[rows], table.chances[topic[rows], rows], len(queues))
     share = np.minimum(W["many"] / np.maximum(counts, 1), 1).tolist()
-    share[_HEALTH] = 1.0
+    share[topics.HEALTH] = 1.0
     # The more there is to choose from, the more of it is mistaken for lasting.
     crowding = (table.sizes[rows].sum() + LABEL_CHARACTERS * len(rows)) / max(room, 1)
     floor = W["floor"] * math.log(max(crowding / W["roomy"], 1))
@@ -118,6 +118,7 @@ def choose(
         chosen.update(dict.fromkeys(new))
         return bool(new)
 
+    changes.prepare(queue[n][2] for queue in queues for n in range(min(len(queue), _PREPARED)))
     for row in pinned:
         add(
             changes.with_later(row, 2 * int(W["group"])) or changes.with_nearest(row),
@@ -131,15 +132,15 @@ def choose(
         negative, age, row, demoted = heapq.heappop(queues[number])
         if (row := changes.newest(row)) in chosen or table.sizes[row] > room:
             continue
-        if not demoted and number != _HEALTH and any(one.sure for one in changes.after(row)):
+        if not demoted and number != topics.HEALTH and any(one.sure for one in changes.after(row)):
             heapq.heappush(queues[number], (negative * W["replaced"], age, row, True))
             continue
         group = changes.with_later(row, int(W["group"]))
-        if group is None and number == _HEALTH:  # It must go, so only the nearest go with it.
+        if group is None and number == topics.HEALTH:  # It must go, so only the nearest go with it.
             group = changes.with_nearest(row)
         if (
             group
-            and number != _HEALTH
+            and number != topics.HEALTH
             and -negative * share[number] < floor * len(group) ** W["f2"]
         ):
             continue

@@ -40,7 +40,6 @@ W = {
 _READ_CHARACTERS = 2_000
 _CONTEXT_CHARACTERS = 250
 _MOST = 120
-_TASTE = topics.TOPICS.index("taste")
 _SHORT_WORDS = 12
 # The topics of the statements that a request on a subject may need.
 _NEEDS = {
@@ -171,9 +170,9 @@ def _coverage(table: Table, query: Query) -> Array:
     """The share of a query's words that each row holds. The rarer count more."""
     terms = np.fromiter(query.keywords, np.int64, len(query.keywords))
     shares = np.fromiter(query.keywords.values(), float, len(terms))
-    shared, rarities = table.words.shared(terms, shares)
+    shared, whole = table.words.held(terms, shares)
     # A long query is never covered in full, and a short one is by chance.
-    whole = rarities.sum() / max(shares.sum() / 5.5, 0.3) ** 0.25
+    whole /= max(shares.sum() / 5.5, 0.3) ** 0.25
     found: Array = shared / max(whole, 1e-6)
     return found
 
@@ -182,7 +181,7 @@ def _affinity(table: Table, cued: Cued) -> Array:
     """What a row gains by being on a request's subject or topic, whatever its words."""
     gain: Array = (table["subjects"] & topics.subjects(cued) != 0) * W["subject"]
     if "advice" in cued.cues:
-        gain = gain + table.chances[_TASTE] * (W["taste"] + gain * W["both"])
+        gain = gain + table.chances[topics.TASTE] * (W["taste"] + gain * W["both"])
     named = {*cued.cues, *(topic for cue in cued.cues for topic in _NEEDS.get(cue, ()))}
     named -= {"instruction", "routine", "plan"}  # Their cues are everyday words.
     if wanted := [number for number, topic in enumerate(topics.TOPICS) if topic in named]:

@@ -3,7 +3,6 @@
 A table never changes, so threads share it with no lock. New items make a new table.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +14,7 @@ from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.finder import judge_fact
 from threadkeep.memory.statements.indexing import Notes, notes_on
 from threadkeep.memory.statements.refs import statement_ref
+from threadkeep.memory.statements.words import Words
 from threadkeep.models.embedders.model_files import DEFAULT
 from threadkeep.scope import Scope
 from threadkeep.search import item_format, scan
@@ -31,9 +31,7 @@ _SOURCES = """
     WHERE old.app = ? AND old.user_id = ? AND old.source_entry IS NOT NULL
 """
 _FACT = item_format.KINDS.index("fact")
-_TERM = np.dtype(item_format.TERM_TYPE)
 _NEVER = [-99] * len(topics.LABELS)
-_HEALTH = topics.TOPICS.index("health")
 _SURE = 30
 _ROW_BYTES = 500
 
@@ -135,7 +133,7 @@ class Table:
         return {self.refs[row].rpartition(":")[2].partition(".")[0]: row for row in rows}
 
     @cached_property
-    def words(self) -> "Words":
+    def words(self) -> Words:
         return Words(self.packed_terms)
 
     def cosines(self, vector: Array) -> Array:
@@ -144,39 +142,6 @@ class Table:
 
 
 _COLUMNS = {name: place for place, name in enumerate(_Row._fields)}
-
-
-class Words:
-    """Which rows hold each term, and how rare it is among them."""
-
-    def __init__(self, packed: Sequence[bytes]) -> None:
-        self._size = len(packed)
-        counts = np.fromiter(map(len, packed), np.int64, self._size) // _TERM.itemsize
-        self._terms = np.frombuffer(b"".join(packed), _TERM)["term"].astype(np.int64)
-        self._starts = np.concatenate(([0], counts.cumsum()))
-        self._pairs = np.sort(self._terms << 32 | np.arange(self._size).repeat(counts))
-
-    def of(self, row: int) -> Array:
-        return self._terms[self._starts[row] : self._starts[row + 1]]
-
-    def shared(
-        self, terms: Array, weights: Array | float = 1.0, power: float = 1.0
-    ) -> tuple[Array, Array]:
-        """For each row, the summed rarity of those of `terms` that it holds; and each rarity.
-
-        Rarity runs from about 0 for a term that all rows hold, to 1 for one that none does.
-        """
-        first = self._pairs.searchsorted(terms << 32)
-        holders = self._pairs.searchsorted((terms + 1) << 32) - first
-        crowd = self._size + _PRIOR_ROWS
-        rarity = (np.log(crowd / (holders + 1)) / np.log(crowd)) ** power * weights
-        places = (first - holders.cumsum() + holders).repeat(holders) + np.arange(holders.sum())
-        rows = self._pairs[places] & 0xFFFFFFFF
-        return np.bincount(rows, rarity.repeat(holders), self._size), rarity
-
-
-# Rarity is judged as if this many other rows existed, so that it holds for a new user too.
-_PRIOR_ROWS = 30
 
 
 def updated(
@@ -232,7 +197,7 @@ def _with_vectors(odds: Array, vectors: Array) -> Array:
     weights = np.array(topics.weights().vectors, np.float32)
     found: Array = vectors @ weights[:, :-2].T + odds * weights[:, -2] + weights[:, -1]
     # A long sentence's vector hides an aside that its words show plainly.
-    plain = np.ix_(odds[:, _HEALTH] > 0, [_HEALTH, topics.LASTING, topics.TELLS])
+    plain = np.ix_(odds[:, topics.HEALTH] > 0, [topics.HEALTH, topics.LASTING, topics.TELLS])
     found[plain] = np.maximum(found[plain], odds[plain] - 1)
     return found
 

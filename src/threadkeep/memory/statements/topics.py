@@ -17,6 +17,7 @@ TOPICS = (
 )
 LABELS = (*TOPICS, "change", "lasting", "tells")
 """Scores are stored in this order. A sentence `tells` of its speaker even if that does not last."""
+HEALTH, TASTE, PLAN = map(TOPICS.index, ("health", "taste", "plan"))
 CHANGE, LASTING, TELLS = range(len(TOPICS), len(LABELS))
 
 SUBJECTS = tuple(
