@@ -29,7 +29,7 @@ W = {
     "lasting": 0.2,
     "lasting_past": 0.02,
     "context": 0.75,
-    "bar": 0.45,
+    "bar": 0.4,
     "bar_past": 0.5,
     "date": 0.3,
     "lo": -3.0,
