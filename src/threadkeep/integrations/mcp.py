@@ -94,7 +94,7 @@ def recall(query: str, limit: int = 5) -> str:
         query: A question, or a few words in any order.
         limit: The most results to return.
     """
-    return tools.as_text(_access.get().memory.search(query, limit))
+    return tools.as_text(_access.get().memory.search(query, check_count(limit, "limit", 1)))
 
 
 def list_facts(about: About, after: str | None = None) -> str:
