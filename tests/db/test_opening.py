@@ -130,6 +130,7 @@ def test_importing_the_library_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"asyncio", "numpy", "onnxruntime", "psycopg", "pydantic", "rich", "yaml"}
     assert not loaded & {"threadkeep.knowledge", "threadkeep.memory", "threadkeep.parsers"}
+    assert not loaded & {"threadkeep.models.extractive", "threadkeep.search.identifiers"}
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ def use(server, http, *calls, query="", **options):
     from mcp.client.streamable_http import streamable_http_client
 
     async def drive():
-        async with httpx2.AsyncClient(headers=http.headers, trust_env=False, verify=False) as web:
+        like = {"headers": http.headers, "timeout": http.timeout}  # The first call loads the SDK.
+        async with httpx2.AsyncClient(**like, trust_env=False, verify=False) as web:
             transport = streamable_http_client(f"{server.url}/mcp{query}", http_client=web)
             async with Client(transport, **options) as client:
                 return [await client.call_tool(name, arguments) for name, arguments in calls]

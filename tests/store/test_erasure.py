@@ -179,6 +179,9 @@ def test_a_run_in_flight_writes_nothing_after_an_erasure(open_store, stage, whol
             run.result(60)
     assert ended.wait(60)
     assert rows_left(store) == set()
+    if not whole_user:  # A user's totals of usage outlast their sessions.
+        assert not traces(store, "zq(?:late|ask)")
+        elsewhere.erase()
     assert not traces(store, "zq(?:late|ask|ada)")
 
 

@@ -4,7 +4,6 @@ import os
 
 from threadkeep.errors import ConfigError
 from threadkeep.models.base import Model
-from threadkeep.models.extractive import ExtractiveModel
 
 
 def resolve_model(model: Model | str | None) -> Model:
@@ -17,6 +16,8 @@ def resolve_model(model: Model | str | None) -> Model:
                 "'extractive', or set THREADKEEP_MODEL."
             )
     if isinstance(model, str):
+        from threadkeep.models.extractive import ExtractiveModel
+
         if model.strip().lower() == ExtractiveModel.name:
             return ExtractiveModel()
         from threadkeep.models.provider import ProviderModel

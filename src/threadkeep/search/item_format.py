@@ -17,7 +17,7 @@ from msgspec import Struct, field
 from threadkeep.filters import is_equality
 from threadkeep.hits import Kind
 from threadkeep.scope import Scope
-from threadkeep.search import analyser, identifiers
+from threadkeep.search import analyser
 from threadkeep.values import Json
 
 Span: TypeAlias = tuple[int, int]
@@ -376,6 +376,8 @@ def with_identifiers(
 
     Doing this twice adds nothing more.
     """
+    from threadkeep.search import identifiers  # Its patterns are slow to compile.
+
     named = (identifiers.file_terms(unquote(path)) for path in paths if isinstance(path, str))
     merged = dict(terms)
     ids = identifiers.text_terms(text) | identifiers.heading_terms(headings)
