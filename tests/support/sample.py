@@ -6,6 +6,8 @@ holds the given word, so that a scan for the word finds any piece that was left 
 
 import asyncio
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from threadkeep import Agent, File, Message, Opaque, Text, Thinking, ToolCall, ToolResult, tool
 from threadkeep.agent.extraction import Extractor
@@ -68,7 +70,7 @@ def _fill_sessions(user, word):
     user.state["plan"] = {"name": word}
     user.artifacts.save(f"{word}.txt", word, metadata={"k": word})
     chat = user.session("chat")
-    chat.append(*messages(word), Message("user", f"popped {word}"))
+    chat.append(*messages(word), Message("user", f"popped {word}"), command_id=word)
     chat.pop()
     chat.pin(1)
     chat.state[word] = [1, None]
@@ -122,6 +124,10 @@ def _fill_memory(user, word):
     ModelMemory(memory, "forgotten").forget(text="I keep a beluga")
     knowledge.add_text(f"Feed an otter mussels. {word}", id="care", command_id="first")
     knowledge.add_text(f"Feed an otter clams. {word}", id="care", metadata={"k": word})
+    with TemporaryDirectory() as folder:
+        Path(folder, "old.txt").write_text(f"A withdrawn guide. {word}")
+        knowledge.add(folder, project=folder)
+    knowledge.delete(next(doc.id for doc in knowledge.list() if doc.id != "care"))
 
 
 def _check_memory(user, word):
