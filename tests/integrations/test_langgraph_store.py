@@ -144,7 +144,8 @@ def test_an_item_grounds_nothing_and_is_quoted_as_it_was(langgraph, store, monke
     assert [hit.text for hit in store.user("ada").memory.search("euros", kind="fact")] == [
         "The refund limit is 50 euros"
     ]
-    assert "900" not in store.user("ada").recall("What is the refund limit?").text
+    recalled = store.user("ada").recall("What is the refund limit?").hits
+    assert [hit.text for hit in recalled if hit.kind == "fact"] == ["The refund limit is 50 euros"]
     agent.run("What is the refund limit now?", session=session)
     latest = session.context.request().messages[-1].text
     assert "[1] no longer holds" in latest and "50 euros" in latest
