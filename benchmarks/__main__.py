@@ -28,7 +28,15 @@ SELF_CONTAINED = [
     "retention",
     "large_documents",
 ]
-NEED_DATA = ["delivery", "recall", "retrieval", "documents", "context_cost", "tokens"]
+NEED_DATA = [
+    "memory_search",
+    "delivery",
+    "recall",
+    "retrieval",
+    "documents",
+    "context_cost",
+    "tokens",
+]
 
 
 def refresh_page():

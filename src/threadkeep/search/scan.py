@@ -186,17 +186,19 @@ def page(
     return tx.all(sql, (space, head.id, after, upto))
 
 
-class Columns(Protocol):
-    size: int
-
+class Fielded(Protocol):
     def column(self, name: str) -> Array:
         """One of `item_format.Fields`, or "id", for every item."""
+
+
+class Columns(Fielded, Protocol):
+    size: int
 
     def tagged(self, codes: Sequence[int]) -> Array:
         """The rows that have any of these tags."""
 
 
-def in_force(items: Columns, now: int, as_of: int | None) -> Array:
+def in_force(items: Fielded, now: int, as_of: int | None) -> Array:
     """Which items are neither expired nor superseded."""
     until, expires = items.column("until"), items.column("expires")
     if as_of is None:

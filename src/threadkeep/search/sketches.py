@@ -72,4 +72,4 @@ class Sketches:
     def agreements(self, sketch: Array) -> Array:
         """How many bits each has in common with one row of `Sketcher.sketch`."""
         # They agree with it wherever they differ from its opposite.
-        return np.asarray(numkong.hammings_packed(~sketch, self._packed))[0].astype(np.int16)
+        return np.asarray(numkong.hammings_packed(~sketch, self._packed)).ravel().astype(np.int16)

@@ -100,7 +100,7 @@ class _Kept:
             "SELECT part, data FROM tk_blocks WHERE mirror = ? AND number = ? "
             "AND part IN ('id', 'until', 'expires', 'radius', 'bloom')"
         )
-        parts = dict(tx.all(sql, (mirror.id, number)))
+        parts: dict[str, bytes] = dict(tx.all(sql, (mirror.id, number)))
         self.ids = np.frombuffer(parts["id"], "<i8")
         self.radii = np.frombuffer(parts.get("radius", b""), "<f2")
         self.bloom = np.frombuffer(parts["bloom"], np.uint8)

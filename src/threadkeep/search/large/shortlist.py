@@ -134,7 +134,7 @@ class Shortlist:
         allowed = self._sieve.apply(mirrored, current)
         self.scanned += mirrored.size if allowed is None else int(np.count_nonzero(allowed))
         # Other cores compare the sketches while this one reads the postings.
-        nearest = self._probe and mirrored.nearest(self._probe, allowed, self._counts[0])
+        nearest = mirrored.nearest(self._probe, allowed, self._counts[0]) if self._probe else None
         scores = np.zeros(mirrored.size, np.float32)
         named = any(len(rows) for _, rows, _ in mirrored.postings(np.array([HAS_NAMES], np.int32)))
         for term, rows, strengths in mirrored.postings(self._terms if named else self._keywords):
