@@ -163,7 +163,7 @@ function card(run, label, ...content) {
     foot,
     settle(text) {
       const focused = foot.contains(document.activeElement);
-      element.style.minHeight = `${element.offsetHeight}px`;
+      element.style.minHeight = `${element.getBoundingClientRect().height}px`;
       element.classList.add("settled");
       made.settledAt = performance.now();
       fill(foot, h("div.row", { "aria-live": "polite" }, fill(decision, text), outcome));
