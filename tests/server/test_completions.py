@@ -153,8 +153,12 @@ def test_what_an_edit_corrects_is_not_remembered_until_its_branch_goes_on(serve)
     assert remembered() == {"sesame", "Rex"}
     say(server.ada, old[:2], "I am allergic to shellfish.")
     assert remembered() == {"shellfish", "Rex"}
+    say(server.ada, old[:2], "I am allergic to peanuts.")
+    assert remembered() == {"peanuts", "Rex"}
+    say(server.ada, old[:2], "I am allergic to mustard.")
+    assert remembered() == {"Rex"}
     say(server.ada, old, "Back here.")
-    assert remembered() == {"peanuts", "shellfish", "Rex"}
+    assert remembered() == {"peanuts", "Rex"} and "mustard" not in script.seen
 
 
 def test_regenerating_keeps_what_the_agents_tools_have_done(serve):

@@ -1,6 +1,7 @@
 """Takes a message that its user has corrected out of recall, until they go back to it."""
 
 import re
+from itertools import pairwise
 
 from threadkeep.db import Tx
 from threadkeep.memory import versions
@@ -14,6 +15,7 @@ from threadkeep.sessions.log import Entry
 
 # Chinese and Japanese have no spaces, so there a character stands for a word.
 _WORD = re.compile(r"[^\W\u3040-\u9fff]+|\w")
+_LOOK_BACK = 64
 
 
 def hide_corrected(tx: Tx, head: Head, position: int, text: str) -> None:
@@ -41,6 +43,17 @@ def taken_back(tx: Tx, head: Head, position: int) -> list[str]:
         return []
     kept = forks.at_positions(forks.standing(tx, head), [(0, position)])
     return [id for id, entry in edited.items() if ranges.contains(kept, entry)]
+
+
+def restore(tx: Tx, head: Head, position: int, edits: list[str]) -> None:
+    """Undo these edits. A message that comes back corrects those that had replaced it."""
+    journal.lock(tx, head.scope)
+    restored = {entry for id, entry in _edited(tx, head).items() if id in edits}
+    for id in edits:
+        journal.undo(tx, head.scope, id)
+    for before, entry in pairwise(log.read_last(tx, head, _LOOK_BACK, position)):
+        if entry.id in restored:
+            hide_corrected(tx, head, before.position, entry.message.text)
 
 
 def _edited(tx: Tx, head: Head) -> dict[str, int]:

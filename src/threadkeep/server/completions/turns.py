@@ -16,7 +16,7 @@ from threadkeep.errors import (
     SessionArchivedError,
     SessionPausedError,
 )
-from threadkeep.memory.forgetting import edits, journal
+from threadkeep.memory.forgetting import edits
 from threadkeep.messages import Message
 from threadkeep.runs import records
 from threadkeep.runs.commands import Command
@@ -68,7 +68,8 @@ class TurnRequest:
 
     def __post_init__(self) -> None:
         conversation, last = self.conversation, self.conversation.last
-        self._db, self._edits_taken_back = self.user.store._resources.db, list[str]()
+        self._db = self.user.store._resources.db
+        self._restore: Callable[[Tx], None] | None = None
         if last > 1:  # Most often where the request before this one ended.
             conversation.history(last - 2)
         self._said, self._history = conversation.said(last), conversation.history(last)
@@ -119,7 +120,8 @@ class TurnRequest:
             return partial(self._submit, name, 0, None)
 
         head, unstored = found.head, conversation.messages[found.count :]
-        self._edits_taken_back = edits.taken_back(tx, head, found.position)
+        if undone := edits.taken_back(tx, head, found.position):
+            self._restore = partial(edits.restore, head=head, position=found.position, edits=undone)
         current = next(iter(records.open_runs(tx, head)), None)
         has_reply = bool(unstored) and unstored[0]["role"] == "assistant"
         if (
@@ -140,9 +142,10 @@ class TurnRequest:
 
     def _undo_edits(self) -> None:
         """The user has gone back to a message that they had corrected, so it holds again."""
-        while self._edits_taken_back:
+        restore, self._restore = self._restore, None
+        if restore is not None:
             with self._db.write() as tx:
-                journal.undo(tx, self.user.scope, self._edits_taken_back.pop())
+                restore(tx)
 
     def _same_requests(self, tx: Tx) -> list[tuple[Fingerprint, Head]]:
         scope = self.user.scope
