@@ -157,3 +157,34 @@ def test_a_folder_is_never_doubled_in_silence(store, tmp_path, monkeypatch, plac
     [warning] = report.warnings
     assert str(first) in warning and ("kept beside" in warning) == bool(report.added)
     assert not store.knowledge.add(second, sync=True).warnings
+
+
+@pytest.mark.parametrize("added", ["current/docs", "current/docs/refunds.md"])
+def test_a_link_that_is_pointed_at_a_new_copy_is_the_same_folder(
+    store, tmp_path, monkeypatch, added
+):
+    monkeypatch.chdir(tmp_path)
+    for name, contents in (("spring", OLD), ("summer", NEW)):
+        folder(tmp_path / name / "docs", contents)
+        (tmp_path / "current").unlink(missing_ok=True)
+        (tmp_path / "current").symlink_to(name)
+        store.knowledge.add(added)
+    assert [hit.text for hit in store.knowledge.search("refunds")] == [NEW["refunds.md"]]
+
+
+@pytest.mark.parametrize(
+    "places", [("out/2026-03-01", "out/2026-03-08"), ("app-3fa91c2", "app-b07e4d1")]
+)
+def test_a_copy_named_by_date_or_commit_is_the_same_folder(store, tmp_path, monkeypatch, places):
+    monkeypatch.chdir(tmp_path)
+    for place, contents in zip(places, (OLD, NEW), strict=True):
+        store.knowledge.add(folder(tmp_path / place / "docs", contents))
+    assert texts(store) == sorted(NEW.values())
+
+
+def test_each_days_reports_stay_apart(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for day in (1, 2):
+        report = {"sales.md": f"The shop sold {day}00 teapots and some cups."}
+        store.knowledge.add(folder(tmp_path / f"reports/2026-03-0{day}", report))
+    assert len(texts(store)) == 2

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from hashlib import sha256
+from pathlib import Path
 from typing import Literal, Unpack
 
 import msgspec
@@ -72,10 +73,10 @@ class Knowledge:
         checked, place = Options.check(options), files.locate(path)
         name = None if id is None else check_id(id, "document id")
         home = None if project is None else files.locate(project)
-        ingest = Ingest(self._writer(checked), checked, password, home, progress)
+        given = os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
+        ingest = Ingest(self._writer(checked), checked, password, home, Path(given), progress)
         if not place.is_dir():
             # A link's own name says what type it is: its target's may be a bare hash.
-            given = os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
             return ingest.file(place, str(place) if place.suffix else given, name)
         for option in _ONE_DOCUMENT_ONLY:
             if options.get(option) is not None:

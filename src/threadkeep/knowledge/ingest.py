@@ -38,11 +38,12 @@ class Ingest:
         options: Options,
         password: str | None,
         project: Path | None,
+        given: Path,
         progress: Callable[[IngestProgress], object] | None,
     ) -> None:
         self._writer, self._options = writer, options
         self._password, self._progress = password, progress
-        self._project = project
+        self._project, self._given = project, given
         self._report = IngestReport()
         self._done, self._total = 0, 1
         self._drafts: list[Draft] = []
@@ -85,7 +86,7 @@ class Ingest:
         writer, warnings = self._writer, self._report.warnings
         home = self._project or Path.cwd()
         verdict = moves.Recogniser(
-            writer.index.db, writer.scope, writer.namespace, home, self._password
+            writer.index.db, writer.scope, writer.namespace, home, self._given, self._password
         ).recognise(root, sample, whole)
         name = "" if whole else next(iter(sample))
         for earlier in verdict.same:

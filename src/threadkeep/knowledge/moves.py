@@ -27,6 +27,7 @@ SAMPLE = 200
 _COMPARED_FILES, _COMPARED_FOLDERS, _COMPARED_CHARACTERS = 12, 8, 20_000
 _RELEASE = re.compile(r"(release|deploy|deployment|build|rev)[-_.]?v?[\d.a-f_-]+")
 _RELEASES = re.compile(r"(release|deploy|deployment|build|revision)s?|_?revs?")
+_STAMPED = re.compile(r".*(20\d\d[-_.]?[01]\d[-_.]?[0-3]\d|(?=[a-f]*\d)[\da-f]{7}).*")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
@@ -57,9 +58,19 @@ class Recogniser:
     """Compares a folder, or a single file in it, with those of a scope's namespace."""
 
     def __init__(
-        self, db: Database, scope: Scope, namespace: str, home: Path, password: str | None
+        self,
+        db: Database,
+        scope: Scope,
+        namespace: str,
+        home: Path,
+        given: Path,
+        password: str | None,
     ) -> None:
-        """`home` is the project's folder, or else the working directory."""
+        """`home` is the project's folder, or else the working directory.
+
+        `given` is the path as the caller wrote it, with its links still in it.
+        """
+        self._linked = {path.resolve() for path in (given, *given.parents) if path.is_symlink()}
         self._db, self._scope, self._namespace, self._home = db, scope, namespace, home
 
         @cache
@@ -124,6 +135,14 @@ class Recogniser:
         A `known` folder already has documents of its own, so it takes more to merge another in.
         """
         place, home = earlier.place, self._home
+        if (swapped := _swapped(place, root)) is not None:
+            # A link such as `current` was pointed elsewhere, or a copy was named by date or commit.
+            stamped = all(_STAMPED.fullmatch(path.name) for path in swapped)
+            if swapped[1] in self._linked or (stamped and whole):
+                identical, similar = self._compare(earlier, sample)
+                overlap = len(earlier.shared) / max(len(sample), earlier.size)
+                if (similar if swapped[1] in self._linked else identical) * overlap >= 0.5:
+                    return True
         gone = not any(files.exists(place / path) for path in earlier.shared)
         at_home = [len(home.parts) > 1 and path.is_relative_to(home) for path in (place, root)]
         if all(at_home) and (known or not (gone or whole)):
@@ -176,6 +195,13 @@ def _common_end(first: str, second: str) -> int:
     ends = (reversed(PurePosixPath(path).parts) for path in (first, second))
     pairs = enumerate(zip(*ends, strict=False))
     return next((count for count, (a, b) in pairs if a != b), 0)
+
+
+def _swapped(first: Path, second: Path) -> tuple[Path, Path] | None:
+    """If two paths differ in one folder's name alone, those two folders."""
+    pairs = list(zip((first, *first.parents), (second, *second.parents), strict=False))
+    differing = [(a, b) for a, b in pairs if a.name != b.name]
+    return differing[0] if len(first.parts) == len(second.parts) and len(differing) == 1 else None
 
 
 def _are_releases(first: Path, second: Path) -> bool:
