@@ -111,6 +111,8 @@ def test_a_preview_changes_nothing_and_names_what_forgetting_then_takes(serve):
         ("s", 1, "I work at Acme")
     ]
     assert {hit.kind for hit in ada.memory.search("Acme")} == {"fact", "entity", "turn"}
+    [statement] = (hit for hit in ada.memory.profile() if hit.kind == "turn")
+    assert [m.text for m in ada.memory.preview_forget(statement).messages] == [statement.text]
     ada.memory.forget(fact.id)
     assert not ada.memory.search("Acme")
 

@@ -8,7 +8,7 @@ from threadkeep.memory.records import ForgetPreview, ForgottenWords
 from threadkeep.messages import decode_message
 from threadkeep.scope import Scope
 from threadkeep.search.items import said
-from threadkeep.sessions import heads, scans
+from threadkeep.sessions import heads, ranges, scans
 from threadkeep.sessions.heads import SPAN
 
 _EXCERPT_CHARACTERS = 300
@@ -36,7 +36,7 @@ def _excerpts(tx: Tx, spans: dict[int, list[Span]]) -> tuple[ForgottenWords, ...
     found = []
     for entry, stored in sorted(scans.messages_by_id(tx, spans).items()):
         message, head = decode_message(stored), homes[entry // SPAN]
-        text = " … ".join(said(message)[start:stop] for start, stop in spans[entry])
+        text = " … ".join(said(message)[start:stop] for start, stop in ranges.union(spans[entry]))
         if head and text:
             text = text[:_EXCERPT_CHARACTERS] + "…" * (len(text) > _EXCERPT_CHARACTERS)
             found.append(
