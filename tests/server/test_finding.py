@@ -104,6 +104,8 @@ def test_a_preview_changes_nothing_and_names_what_forgetting_then_takes(serve):
     server = serve()
     ada, team = server.store.user("ada"), server.store.group("team")
     ada.session("s").append(Message("user", "Hello. I work at Acme."))
+    [statement] = ada.memory.profile()
+    assert [m.text for m in ada.memory.preview_forget(statement).messages] == [statement.text]
     fact = ada.memory.add("Works at Acme", entities=["Acme"])
     plan = ada.memory.preview_forget(fact.id)
     assert (plan.versions, [entity.name for entity in plan.entities]) == ((fact,), ["Acme"])
@@ -111,8 +113,6 @@ def test_a_preview_changes_nothing_and_names_what_forgetting_then_takes(serve):
         ("s", 1, "I work at Acme")
     ]
     assert {hit.kind for hit in ada.memory.search("Acme")} == {"fact", "entity", "turn"}
-    [statement] = (hit for hit in ada.memory.profile() if hit.kind == "turn")
-    assert [m.text for m in ada.memory.preview_forget(statement).messages] == [statement.text]
     ada.memory.forget(fact.id)
     assert not ada.memory.search("Acme")
 
