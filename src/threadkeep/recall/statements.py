@@ -18,20 +18,16 @@ from threadkeep.recall.refs import Evidence, evidence_of, split_ref
 from threadkeep.search.ranking import RELEVANT
 from threadkeep.search.scan import Array
 
-W = {
-    "total": 0.505,
-    "total_past": 0.71,
-    "least": 0.4,
-    "turns": 0.15,
-    "turns_advice": 0.0,
-    "turns_past": 0.35,
-    "turns_assistant": 0.75,
-    "replaced": 0.5,
-    "group": 5,
-    "sample": 0.35,
-    "excerpt": 700,
-    "covered": 40,
-}
+# Of `max_characters`: for the profile, statements and turns together. However large the profile,
+# the others keep a share of that.
+_SHARE, _SHARE_LOOKING_BACK, _BESIDE_PROFILE = 0.505, 0.71, 0.4
+# Of their room: for the sample of a period, when the request also names a subject.
+_SAMPLE_SHARE = 0.35
+# In merit: how far a statement falls behind if it has surely been replaced.
+_REPLACED = 0.5
+_LARGEST_GROUP = 5
+# In characters: the most of each turn but the first, and the least that it must add to statements.
+_LONGEST_EXCERPT, _LEAST_NEW = 700, 40
 _TURN_LABEL_CHARACTERS = 48
 _SHORTEST_EXCERPT = 200
 _PREPARED = 24
@@ -50,7 +46,7 @@ class Selection:
         self._picks: dict[int, _Pick] = {}
         self._turns: list[Evidence] = []
         self._profile: set[int] = set()
-        self._room = 0
+        self._room, self._has_profile = 0, False
         self._held = dict.fromkeys(held)
         self._shown: dict[str, list[int]] = {}
         self._quoted: dict[int, str] = {}
@@ -61,7 +57,7 @@ class Selection:
     def add_profile(self, room: int) -> int:
         """Returns its size, whether or not the request holds some of it already."""
         rows = self._known.profile(room)
-        self._profile = set(rows)
+        self._profile, self._has_profile = set(rows), True
         # Pinned facts are sent with or without a profile, so they come with the others.
         self._picks.update((row, _Pick()) for row in rows if not self._table["pinned"][row])
         return self._size(rows)
@@ -86,16 +82,22 @@ class Selection:
         if request.only_recaps or request.about_the_user:
             self._add_all(sample, RELEVANT)
             return
-        self._add_all(sample, RELEVANT, keep=int(room * (1 - W["sample"])))
-        ranked = relevance.best(table, request, merit, score, among)
+        self._add_all(sample, RELEVANT, keep=int(room * (1 - _SAMPLE_SHARE)))
+        ranked = relevance.best(table, request, merit, score, among, self._has_profile)
         if min_relevance > RELEVANT:
             ranked = [one for one in ranked if one.score >= min_relevance]
-        share = "turns_past" if request.looks_back else "turns"
-        share = "turns_assistant" if request.query.to_assistant else share
-        share = "turns_advice" if share == "turns" and "advice" in request.cued.cues else share
+        elif excluded := {known.changes.newest(row) for row in known.marked(pinned=False)}:
+            # What was taken out of the profile must not come back under the low bar.
+            ranked = [
+                one
+                for one in ranked
+                if one.score >= min_relevance or known.changes.newest(one.row) not in excluded
+            ]
         wanted = sum(len(turn.hit.text) + _TURN_LABEL_CHARACTERS for turn in turns)
         ordered = self._current_first(ranked, request.looks_back)
-        waiting = self._add_all(ordered, min_relevance, min(wanted, int(room * W[share])))
+        waiting = self._add_all(
+            ordered, min_relevance, min(wanted, int(room * _share_of_turns(request)))
+        )
         for turn in turns:
             self._add_turn(turn, request)
         self._add_all(chain(waiting, ordered), min_relevance)
@@ -117,7 +119,7 @@ class Selection:
             if not checked:
                 one = one._replace(row=changes.newest(one.row))
                 if any(later.sure for later in changes.after(one.row)):
-                    heapq.heappush(queue, (negative + W["replaced"], place, True, one))
+                    heapq.heappush(queue, (negative + _REPLACED, place, True, one))
                     continue
             yield one
 
@@ -134,7 +136,7 @@ class Selection:
     def _add(self, row: int, pick: _Pick, keep: int) -> bool:
         """False if there is no room. What the request holds takes room too, or each turn on a
         subject would dig deeper than the last."""
-        if (group := self._known.changes.with_later(row, int(W["group"]))) is None:
+        if (group := self._known.changes.with_later(row, _LARGEST_GROUP)) is None:
             if not pick.answers:
                 return True
             group = self._known.changes.with_nearest(row)
@@ -163,14 +165,14 @@ class Selection:
         """Add a turn, unless statements already say nearly all of it."""
         inside = [row for row in self._shown_by(turn.ref) if row in self._picks]
         said = int((self._table["end"][inside] - self._table["start"][inside]).sum())
-        if inside and len(turn.hit.text) - said <= W["covered"]:
+        if inside and len(turn.hit.text) - said <= _LEAST_NEW:
             for row in inside:
                 self._pick(self._known.changes.with_nearest(row), _Pick(turn.hit.score, True))
             return
         room = self._room - _TURN_LABEL_CHARACTERS - self._size(self._later(turn.ref), new=True)
         freed = self._size(row for row in inside if row not in self._profile)
         if self._turns and not request.query.to_assistant:
-            room = min(room, int(W["excerpt"]))
+            room = min(room, _LONGEST_EXCERPT)
         if len(turn.hit.text) > room + freed:
             if inside or room < _SHORTEST_EXCERPT or turn.whole is None:
                 return
@@ -208,7 +210,7 @@ class Selection:
         changes, rows = self._known.changes, self._shown_by(ref)
         later: dict[int, None] = {}
         for row in rows:
-            group = changes.with_later(row, int(W["group"])) or changes.with_nearest(row)
+            group = changes.with_later(row, _LARGEST_GROUP) or changes.with_nearest(row)
             later.update(dict.fromkeys(group))
         if (entry := ref.rpartition("u:memory:")[2]).isdigit():
             later.update(dict.fromkeys(changes.facts_after(int(entry))))
@@ -271,8 +273,15 @@ class Selection:
         return list(ordered.values())
 
 
+def _share_of_turns(request: Request) -> float:
+    """How much of the room is kept for whole turns. They also get what statements leave."""
+    if request.query.to_assistant:
+        return 0.75
+    return 0.35 if request.looks_back else 0.0 if "advice" in request.cued.cues else 0.15
+
+
 def room_for(request: Request, max_characters: int, profile_size: int) -> int:
     """The characters for statements and turns. A question about the past gets more."""
     searches = request.looks_back and not request.only_recaps
-    total = max_characters * W["total_past" if searches else "total"]
-    return int(max(total - profile_size, total * W["least"]))
+    total = max_characters * (_SHARE_LOOKING_BACK if searches else _SHARE)
+    return int(max(total - profile_size, total * _BESIDE_PROFILE))

@@ -34,19 +34,15 @@ _WORTH = {
     "plan": (2.0, 0.7),
 }
 _FIRST, _KEPT = np.array([_WORTH[topic] for topic in topics.TOPICS], np.float32).T
-W = {
-    "lasting": 0.45,
-    "least": 0.15,
-    "replaced": 0.25,
-    "floor": 0.65,
-    "roomy": 3,
-    "many": 30,
-    "tp": 1.5,
-    "lp": 2,
-    "f2": 1.0,
-    "usual": 90.0,
-    "group": 4,
-}
+# The chance of lasting from which a statement may enter, and the least that one is worth.
+_LASTS, _LEAST_WORTH = 0.45, 0.15
+# The share of its worth that a statement keeps once it has surely been replaced.
+_REPLACED = 0.25
+# From this many rooms full of candidates on, an item must be worth this much for each further
+# factor of e. From this many items of one topic on, each is worth less.
+_CROWDED, _FLOOR, _MANY = 3, 0.65, 30
+_USUAL_CHARACTERS = 90
+_LARGEST_GROUP = 4
 _CONSTRAINTS = [topics.TOPICS.index(name) for name in ("health", "diet", "instruction")]
 _UNDATED_PLAN_DAYS = 30
 _MOST_TRIED = 150
@@ -56,22 +52,24 @@ _PREPARED = 6
 def worth(table: Table, now: int) -> tuple[Array, Array]:
     """What each row is worth in a profile, or 0 if it has no place there; and its main topic."""
     chances, facts = table.chances, table["entry"] == 0
-    by_topic = chances[: len(topics.TOPICS)] ** W["tp"] * _FIRST[:, None]
+    by_topic = chances[: len(topics.TOPICS)] ** 1.5 * _FIRST[:, None]
     fresh = (table["due_end"] == 0) & (table["at"] > now - _UNDATED_PLAN_DAYS * DAY)
     over = (chances[topics.PLAN] > 0.5) & ~fresh & (table["due_end"] <= now) & ~facts
     by_topic[topics.PLAN] *= ~over
     topic, value = by_topic.argmax(axis=0), by_topic.max(axis=0)
     lasting = np.maximum(chances[topics.LASTING], chances[_CONSTRAINTS].max(axis=0))
     # A constraint that may be one is worth its few characters.
-    belongs = (lasting >= W["lasting"]) | ((chances[topics.HEALTH] > 0.3) & (lasting > 0.2))
+    belongs = (lasting >= _LASTS) | ((chances[topics.HEALTH] > 0.3) & (lasting > 0.2))
     belongs |= chances[_CONSTRAINTS].max(axis=0) > 0.45
     belongs &= ~over | (topic == topics.HEALTH)
-    value = np.maximum(value, W["least"]) * lasting ** W["lp"] * chances[topics.TELLS]
+    value = np.maximum(value, _LEAST_WORTH) * lasting**2 * chances[topics.TELLS]
     value = np.where(
         chances[topics.HEALTH] > 0.5, np.maximum(value, _FIRST[topics.HEALTH] * lasting / 3), value
     )
     value = np.where(facts, np.maximum(value, 2.5) * (0.5 + table["importance"] / 100), value)
-    brevity = np.sqrt(W["usual"] / np.maximum(table.sizes + LABEL_CHARACTERS, W["usual"]))
+    brevity = np.sqrt(
+        _USUAL_CHARACTERS / np.maximum(table.sizes + LABEL_CHARACTERS, _USUAL_CHARACTERS)
+    )
     return value * brevity * (belongs | facts) * table["judged"], topic
 
 
@@ -101,11 +99,11 @@ def choose(
     chosen: dict[int, None] = {}
     # Of three tastes, each matters. Of three hundred, the request must say which.
     counts = np.bincount(topic[rows], table.chances[topic[rows], rows], len(queues))
-    share = np.minimum(W["many"] / np.maximum(counts, 1), 1).tolist()
+    share = np.minimum(_MANY / np.maximum(counts, 1), 1).tolist()
     share[topics.HEALTH] = 1.0
     # The more there is to choose from, the more of it is mistaken for lasting.
     crowding = (table.sizes[rows].sum() + LABEL_CHARACTERS * len(rows)) / max(room, 1)
-    floor = W["floor"] * math.log(max(crowding / W["roomy"], 1))
+    floor = _FLOOR * math.log(max(crowding / _CROWDED, 1))
     barred = {changes.newest(row) for row in excluded} | {*excluded}
 
     def add(group: list[int], at_any_cost: bool = False) -> bool:
@@ -121,7 +119,7 @@ def choose(
     changes.prepare(queue[n][2] for queue in queues for n in range(min(len(queue), _PREPARED)))
     for row in pinned:
         add(
-            changes.with_later(row, 2 * int(W["group"])) or changes.with_nearest(row),
+            changes.with_later(row, 2 * _LARGEST_GROUP) or changes.with_nearest(row),
             at_any_cost=True,
         )
     for _ in range(_MOST_TRIED):
@@ -133,16 +131,12 @@ def choose(
         if (row := changes.newest(row)) in chosen or table.sizes[row] > room:
             continue
         if not demoted and number != topics.HEALTH and any(one.sure for one in changes.after(row)):
-            heapq.heappush(queues[number], (negative * W["replaced"], age, row, True))
+            heapq.heappush(queues[number], (negative * _REPLACED, age, row, True))
             continue
-        group = changes.with_later(row, int(W["group"]))
+        group = changes.with_later(row, _LARGEST_GROUP)
         if group is None and number == topics.HEALTH:  # It must go, so only the nearest go with it.
             group = changes.with_nearest(row)
-        if (
-            group
-            and number != topics.HEALTH
-            and -negative * share[number] < floor * len(group) ** W["f2"]
-        ):
+        if group and number != topics.HEALTH and -negative * share[number] < floor * len(group):
             continue
         if group and add(group):
             share[number] *= float(_KEPT[number])

@@ -21,22 +21,23 @@ from threadkeep.search.ranking.candidates import nearness
 from threadkeep.search.scan import Array
 from threadkeep.sessions.heads import SPAN
 
-W = {
-    "words": 0.6,
-    "words_past": 0.9,
-    "subject": 0.25,
-    "topic": 0.35,
-    "lasting": 0.2,
-    "lasting_past": 0.02,
-    "context": 0.75,
-    "bar": 0.4,
-    "bar_past": 0.5,
-    "date": 0.3,
-    "lo": -3.0,
-    "hi": 2.0,
-    "taste": 0.2,
-    "both": 1.0,
-}
+
+class _Weights(NamedTuple):
+    """In merit, of which a usual answer's vector gives 1."""
+
+    words: float
+    lasting: float
+    bar: float
+
+
+_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.2, 0.4), _Weights(0.9, 0.02, 0.5)
+_STRICT_BAR = 0.4
+# The log odds of lasting count within these bounds.
+_LASTING = (-3.0, 2.0)
+# For sharing a request's subject or topic, for a taste when advice is asked, and for the period.
+_SUBJECT, _TOPIC, _TASTE, _DATE = 0.25, 0.35, 0.2, 0.3
+# What a match with the conversation counts, beside one with the message.
+_CONTEXT = 0.75
 _READ_CHARACTERS = 2_000
 _CONTEXT_CHARACTERS = 250
 _MOST = 120
@@ -140,7 +141,7 @@ def merits(
     table: Table, request: Request, vectors: Sequence[Array], calibration: Calibration | None
 ) -> tuple[Array, Array]:
     """Each row's merit and score. `vectors` are those of the message and its context, if any."""
-    query, back = request.query, request.looks_back
+    query, way = request.query, _LOOKING_BACK if request.looks_back else _REQUESTING
     scale = getattr(calibration, query.language) if calibration and vectors else None
     trust = (table.scales > 0) * scale.trust if scale else 0.0
     if scale and query.language == "english" and calibration:
@@ -149,7 +150,7 @@ def merits(
     def match(query: Query, vector: Array | None) -> tuple[Array, Array, Array]:
         coverage = _coverage(table, query)
         closeness = scale.closeness(table.cosines(vector)) if scale and vector is not None else 0
-        weight = W["words_past" if back else "words"]
+        weight = way.words
         return closeness * trust + coverage * (weight + 1.2 * (1 - trust)), closeness, coverage
 
     merit, closeness, coverage = match(query, vectors[0] if vectors else None)
@@ -157,12 +158,12 @@ def merits(
     merit = merit + _affinity(table, request.cued) * (2 - trust)
     if request.context:
         around = match(Query.parse(request.context, 0), vectors[1] if vectors else None)[0]
-        around = (around + _affinity(table, read_cues(request.context))) * W["context"]
+        around = (around + _affinity(table, read_cues(request.context))) * _CONTEXT
         merit = np.maximum(merit, around) + 0.25 * np.minimum(merit, around)
-    lasting = np.clip(table.lasting, W["lo"], W["hi"])
-    merit += lasting * W["lasting_past" if back else "lasting"]
+    lasting = np.clip(table.lasting, *_LASTING)
+    merit += lasting * way.lasting
     if request.period:
-        merit += W["date"] * nearness(request.period, table["at"])
+        merit += _DATE * nearness(request.period, table["at"])
     return merit, 1 / (1 + np.exp(-odds / 2))
 
 
@@ -179,19 +180,22 @@ def _coverage(table: Table, query: Query) -> Array:
 
 def _affinity(table: Table, cued: Cued) -> Array:
     """What a row gains by being on a request's subject or topic, whatever its words."""
-    gain: Array = (table["subjects"] & topics.subjects(cued) != 0) * W["subject"]
+    gain: Array = (table["subjects"] & topics.subjects(cued) != 0) * _SUBJECT
     if "advice" in cued.cues:
-        gain = gain + table.chances[topics.TASTE] * (W["taste"] + gain * W["both"])
+        gain = gain + table.chances[topics.TASTE] * (_TASTE + gain)
     named = {*cued.cues, *(topic for cue in cued.cues for topic in _NEEDS.get(cue, ()))}
     named -= {"instruction", "routine", "plan"}  # Their cues are everyday words.
     if wanted := [number for number, topic in enumerate(topics.TOPICS) if topic in named]:
-        gain = gain + table.chances[wanted].max(axis=0) * W["topic"]
+        gain = gain + table.chances[wanted].max(axis=0) * _TOPIC
     return gain
 
 
-def best(table: Table, request: Request, merit: Array, score: Array, among: Array) -> list[Ranked]:
-    """The rows that pass the bar, best first."""
-    bar = W["bar_past" if request.looks_back else "bar"]
+def best(
+    table: Table, request: Request, merit: Array, score: Array, among: Array, widely: bool
+) -> list[Ranked]:
+    """The rows that pass the bar, best first. Unless `widely`, lasting alone is not enough."""
+    way = _LOOKING_BACK if request.looks_back else _REQUESTING
+    bar = way.bar if widely else max(way.bar, _STRICT_BAR + way.lasting * _LASTING[1])
     rows = (among & (merit >= bar) & (table["judged"] > 0)).nonzero()[0]
     rows = rows[np.lexsort((table["at"][rows], merit[rows]))[: -_MOST - 1 : -1]]
     return list(map(Ranked, rows.tolist(), merit[rows].tolist(), score[rows].tolist()))
