@@ -20,13 +20,14 @@ import statistics
 import tempfile
 from collections import defaultdict
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import time_machine
 
 from benchmarks import messy
-from benchmarks.harness import arguments, publish
+from benchmarks.harness import arguments, publish, seconds
 from threadkeep import Agent, LocalEmbedder, Message, Store
 from threadkeep.testing import FunctionModel
 
@@ -135,6 +136,22 @@ def measure(name, histories, folder, misses=False, baseline=True, embedder="loca
     return rows
 
 
+def indexing(histories):
+    """How long `catch_up` takes over real chats, beside embedding each of their messages once."""
+    embedder, ours, floor = LocalEmbedder(), 0, 0
+    embedder.load()
+    with tempfile.TemporaryDirectory() as folder, Store(Path(folder, "store.db")) as store:
+        for number, history in enumerate(histories):
+            user = store.user(str(number))
+            for turns in history["sessions"]:
+                user.session().append(*messages(turns))
+            texts = [turn["text"] for turns in history["sessions"] for turn in turns]
+            floor += seconds(partial(embedder.embed, texts))
+            ours += seconds(user.memory.catch_up)
+    header = ["Embedding each message once, s", "Indexing, s", "Times faster"]
+    publish("indexing_chats", header, [[floor, ours, floor / ours]])
+
+
 def crowd(histories, personas):
     """Add 150 conversations of idle talk from `personas`, less what was planted in them."""
     planted = [
@@ -172,12 +189,14 @@ def main():
     parser.add_argument("--misses", action="store_true", help="print what did not arrive")
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
-        for name, histories in read_sets(options.data).items():
+        for name, histories in (sets := read_sets(options.data)).items():
             if histories and (name in options.names or not options.names):
                 some = histories[:1] if options.quick else histories
                 rows += measure(name, some, options.keep or Path(scratch), options.misses)
     header = ["Set", "Requests", "Characters", "Needs that arrive", "By vector search"]
     publish("delivery", [*header, "Old values alone", "By vector search"], rows)
+    if "questions" in sets and not options.names:
+        indexing(sets["questions"][: 1 if options.quick else 5])
 
 
 if __name__ == "__main__":

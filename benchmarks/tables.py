@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from threadkeep.memory.turn_index import gets_vector
 from threadkeep.search import item_format, ranking
 from threadkeep.values import to_micros
 
@@ -17,6 +18,7 @@ class TurnTable:
             [embed(item_format.passages(t.text, "turn", t.role)).sum(0) for t in turns]
         )
         self.vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        self.vectors[[not gets_vector(turn.role, turn.text) for turn in turns]] = 0
         postings = defaultdict(list)
         for row, description in enumerate(described):
             for term, count in description.terms.items():

@@ -179,8 +179,6 @@ def _offered(tx: Tx, head: Head) -> tuple[Ranges, set[tuple[int, int]]]:
 _LARGE_BATCH = 1_000, 1 * limits.MB
 _SMALL_BATCH = 200, 64 * limits.KB
 _SHARED_BATCH = 50, 32 * limits.KB
-# Longer replies are most of a chat's text and seldom its evidence. They get no vector, and are
-# found by their words and by the message that they answer.
 _EMBEDDED_REPLY = 800
 # A larger message could overrun a deadline by itself.
 HEAVY_BYTES = 512 * limits.KB
@@ -407,6 +405,14 @@ def spoken_in(rows: Sequence[Row]) -> dict[int, Message]:
     return found
 
 
+def gets_vector(role: str, text: str) -> bool:
+    """Long replies are most of a chat's text, and seldom its evidence.
+
+    They are found by their words, and by the message that they answer.
+    """
+    return role != "assistant" or len(text) <= _EMBEDDED_REPLY
+
+
 def _turns(spoken: dict[int, Message]) -> list[Item]:
     return [
         Item(
@@ -421,7 +427,7 @@ def _turns(spoken: dict[int, Message]) -> list[Item]:
             role=message.role,
             speaker=message.name,
             metadata=message.metadata,
-            embed=message.role != "assistant" or len(message.text) <= _EMBEDDED_REPLY,
+            embed=gets_vector(message.role, message.text),
         )
         for id, message in spoken.items()
     ]

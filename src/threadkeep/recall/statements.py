@@ -55,12 +55,13 @@ class Selection:
             self._quoted.update(dict.fromkeys(self._shown_by(ref), ref))
 
     def add_profile(self, room: int) -> int:
-        """Returns its size, whether or not the request holds some of it already."""
+        """Returns the size of what the request does not hold already."""
         rows = self._known.profile(room)
         self._profile, self._has_profile = set(rows), True
         # Pinned facts are sent with or without a profile, so they come with the others.
         self._picks.update((row, _Pick()) for row in rows if not self._table["pinned"][row])
-        return self._size(rows)
+        held = self._known.in_window
+        return self._size(row for row in rows if row not in self._quoted and not held[row])
 
     def add_relevant(
         self,

@@ -205,8 +205,8 @@ def passages(text: str, kind: Kind, role: str | None = None) -> list[str]:
     """The texts to embed for an item, whose vector is the normalised sum of theirs.
 
     A document's chunk is cut to fit already. Of a very long turn, passages are taken at even
-    steps, which bounds the cost; its keywords still cover all of it. Replies are most of a chat's
-    text and seldom its evidence, so only their start is embedded.
+    steps, which bounds the cost; its keywords still cover all of it. A reply's start says what
+    it is about, so only that is embedded.
     """
     if role == "assistant":
         return [text[:REPLY_CHARACTERS]]

@@ -13,7 +13,8 @@ from threadkeep.messages import Message
 from threadkeep.search.items import said
 
 # The bar is low, since a vector may later show that a sentence matters more than its words do.
-_LEAST_TELLS, _LEAST_IN_QUESTION = -22, -8
+# Words tell more surely in a question or a full sentence than in a fragment.
+_LEAST_TELLS, _LEAST_IN_PROSE = -22, -8
 _SHORT_TOGETHER = 170
 _MOST_PER_MESSAGE = 100
 _SHORT_ANSWER = 14
@@ -69,9 +70,8 @@ def find_statements(message: Message, earlier: Sequence[Message | None] = ()) ->
             )
         elif sentence.cued.empty and not statement.lead:
             continue
-        if statement.scores[topics.TELLS] >= (
-            _LEAST_IN_QUESTION if sentence.asks else _LEAST_TELLS
-        ):
+        doubtful = sentence.asks or (len(sentence.cued.words) > 10 and sentence.text[0].isupper())
+        if statement.scores[topics.TELLS] >= (_LEAST_IN_PROSE if doubtful else _LEAST_TELLS):
             if found and found[-1].start == statement.start:
                 found.pop()
             found.append(statement)

@@ -137,6 +137,10 @@ def measure(query: Query, table: Table, found: Candidates, scale: Scale | None) 
     closeness = np.zeros(around.shape, np.float32)
     if scale and table.cosines is not None:
         cosines = table.cosines[around]
+        if not found.alone and not cosines.all():
+            # A long reply has no vector, and is taken to be as close as what it answers.
+            replies = (cosines == 0) & (table.traits[around] & item_format.ASSISTANT != 0)
+            cosines[replies] = table.cosines[step(table, table.previous, around[replies])]
         # A row whose vector is still to come is taken to be as close as its words suggest.
         closeness = np.where(cosines == 0, covered * 1.2, scale.closeness(cosines))
         signals["vectors"] = closeness[0]
