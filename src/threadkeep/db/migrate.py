@@ -25,8 +25,8 @@ def migrate(database: Database, create: bool, target: int = VERSION) -> None:
     with database.write() as tx:
         tx.lock("migrate")
         for version in range(_stored_version(tx, database) + 1, target + 1):
-            if version == 2:
-                _drop_pgvector_tables(tx)
+            if version == 2 and database.dialect == "postgres":
+                _leave_pgvector(tx)
             for statement in statements(version):
                 tx.run(statement)
             if version == 2:
@@ -40,8 +40,10 @@ def statements(version: int) -> list[str]:
     return [statement for statement in script.split(";") if statement.strip()]
 
 
-def _drop_pgvector_tables(tx: Tx) -> None:
-    """Version 1 made two for each large collection. Erasure would no longer reach them."""
+def _leave_pgvector(tx: Tx) -> None:
+    """Drop version 1's two tables for each large collection, which erasure no longer reaches."""
+    # Blocks take their place. A search reads hundreds of parts, which is quicker from whole rows.
+    tx.run("ALTER TABLE tk_blocks SET (toast_tuple_target = 8160)")
     for (mirror,) in tx.all("SELECT id FROM tk_mirrors WHERE pgvector = 1"):
         tx.run(f"DROP TABLE IF EXISTS tk_mirror_{mirror}, tk_mirror_{mirror}_terms")
 
