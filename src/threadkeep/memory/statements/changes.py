@@ -37,8 +37,8 @@ _EXCLUSIVE = {
 }
 _BY_TOPIC = np.array([_EXCLUSIVE[topic] for topic in topics.TOPICS], np.float32)[:, None]
 # A link's strength is the likeness of its two rows, plus these for sharing rare words and a topic,
-# and for the later speaking of a change.
-_WORDS, _TOPIC, _CHANGE = 1.3, 1.3, 0.9
+# for the later speaking of a change, and for the last two together.
+_WORDS, _TOPIC, _CHANGE, _CHANGE_OF_TOPIC = 1.3, 1.3, 0.9, 0.7
 # It is less these if both are of one conversation, in which people stay on a subject, and if
 # either does not last.
 _ONE_CONVERSATION, _PASSING = 1.0, 0.4
@@ -133,7 +133,7 @@ class Changes:
         words = np.minimum(shared / np.clip(whole, 0.5, _FULL_WORDS)[:, None], 1)
         strength = self._likeness(rows, words) + _WORDS * words + _CHANGE * chances[topics.CHANGE]
         # The rest is worked out only for the pairs that a shared topic could still link.
-        reach = _TOPIC * _on_topic(chances[: len(_BY_TOPIC), rows])
+        reach = (_TOPIC + _CHANGE_OF_TOPIC) * _on_topic(chances[: len(_BY_TOPIC), rows])
         place, new = ((strength >= (_LINKED - reach)[:, None]) & self._may_replace).nonzero()
         old = rows[place]
         follows = (at[new] > at[old]) | ((at[new] == at[old]) & (entry[new] > entry[old]))
@@ -145,7 +145,8 @@ class Changes:
         change = chances[topics.CHANGE, new]
         both = np.minimum(chances[:, old], chances[:, new])
         near = (entry[new] // SPAN == entry[old] // SPAN) & (at[new] - at[old] < DAY)
-        strength = strength[place, new] + _TOPIC * _on_topic(both[: len(_BY_TOPIC)])
+        topic = _on_topic(both[: len(_BY_TOPIC)])
+        strength = strength[place, new] + topic * (_TOPIC + _CHANGE_OF_TOPIC * change)
         strength -= _ONE_CONVERSATION * (near & (entry[new] > 0)) * (1 - change)
         strength -= _PASSING * (1 - both[topics.LASTING])
         linked = (strength >= _LINKED).nonzero()[0]

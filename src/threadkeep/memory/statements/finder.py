@@ -165,7 +165,9 @@ def _leans(sentence: Sentence, previous: Sentence, text: str) -> bool:
     # "Shellfish. Can't have any." Neither half means much by itself.
     halves = "\n" not in between and sentence.end - previous.start <= _SHORT_TOGETHER
     halves &= min(len(cued.words), len(previous.cued.words)) <= 5 or sentence.text[0].islower()
-    plain = cued.opening.isdisjoint(("me", "my", "aside", "orders", "asks")) and not previous.asks
+    news = len(previous.cued.words) <= 7 and "change" in previous.cued.cues
+    plain = cued.opening.isdisjoint(("aside", "orders", "asks")) and not previous.asks
+    plain &= news or cued.opening.isdisjoint(("me", "my"))
     plain &= "talk" not in cued.cues | previous.cued.cues and "orders" not in previous.cued.opening
     return _lacks_subject(sentence) or goes_on or (halves and plain and cued.language == "en")
 

@@ -169,8 +169,8 @@ def _introduces_text(text: str, sentence: Sentence) -> int | None:
         return None
     if colon := _COLON.search(text, sentence.start, sentence.end):
         before = read_cues(text[sentence.start : colon.start()])
-        # "The doctor said: no more salt" is the writer's own news.
-        introduces = "pastes" in before.cues and "body" not in before.cues
+        # "The doctor said: no more salt" and "In every draft: no jargon" are the writer's own.
+        introduces = "pastes" in before.cues and before.cues.isdisjoint(("body", "rule"))
         return colon.end() if introduces else None
     points = not sentence.cued.cues.isdisjoint(("thing", "orders"))
     opens = sentence.start < 200 and text[sentence.end : sentence.end + 2] == "\n\n"
