@@ -10,6 +10,7 @@ from threadkeep.errors import EmbedderError
 from threadkeep.hits import Hit
 from threadkeep.memory import marks, recall
 from threadkeep.memory.marks import Mark
+from threadkeep.memory.search import entry_of
 from threadkeep.memory.sight import Sight
 from threadkeep.memory.statements import profile
 from threadkeep.memory.statements.changes import Changes
@@ -148,6 +149,10 @@ class Known:
         starts, ends = self.table["start"], self.table["end"]
         rows = (self.table["entry"] == entry).nonzero()[0].tolist()
         return [row for row in rows if starts[row] < end and ends[row] > start]
+
+    def is_own(self, turn: Hit) -> bool:
+        """Whether a turn is of the asking session."""
+        return ranges.contains(self._sight.own, entry_of(turn))
 
     def utc_offset(self) -> int:
         """That of the user's latest message that had one."""

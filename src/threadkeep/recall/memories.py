@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from threadkeep.hits import Hit, Hits
 from threadkeep.memory import recall, search
 from threadkeep.memory.sight import Asker, caught_up
+from threadkeep.memory.turn_index import collection_of
 from threadkeep.messages import Message
 from threadkeep.recall.followups import FollowUp, is_courtesy
 from threadkeep.recall.refs import Evidence
 from threadkeep.scope import Scope
-from threadkeep.search import Index
+from threadkeep.search import Index, heads
 from threadkeep.search.items import said
 from threadkeep.values import utc_offset_of
 
@@ -52,6 +53,11 @@ class Memories:
     def _open(self) -> "Known | None":
         if not self._scope.user or self._scope.group is not None:
             return None
+        # Looking first spares an empty store the imports.
+        if (collection := collection_of(self._scope)) not in self._index.cache:
+            with self._index.db.read() as tx:
+                if heads.find(tx, collection) is None:
+                    return None
         from threadkeep.memory.known import Known
 
         return Known.open(self._index, self._scope, self._sight, self._wait(), self._turns)
@@ -109,7 +115,8 @@ class Memories:
         if self._request is not None:
             left = options.max_characters - sum(len(item.hit.text) for item in others)
             room = min(room_for(self._request, options.max_characters, size), left)
-            selection.add_relevant(self._request, self._vectors, turns, room, options.min_relevance)
+            bounds = (room, left - room, options.min_relevance)
+            selection.add_relevant(self._request, self._vectors, turns, *bounds)
         return selection.finish(others)
 
     def with_changes(self, found: list[Evidence]) -> list[Evidence]:

@@ -69,9 +69,13 @@ class Selection:
         vectors: Sequence[Array],
         turns: Sequence[Evidence],
         room: int,
+        spare: int,
         min_relevance: float,
     ) -> None:
-        """Share `room` between the statements for a request and the `turns` found for it."""
+        """Share `room` between the statements for a request and the `turns` found for it.
+
+        The conversation's own turns, which have left its window, may also use `spare`.
+        """
         known, table = self._known, self._table
         among = known.visible & ~known.in_window
         merit, score = relevance.merits(table, request, vectors, known.calibration)
@@ -100,14 +104,16 @@ class Selection:
             ordered, min_relevance, min(wanted, int(room * _share_of_turns(request)))
         )
         for turn in turns:
-            self._add_turn(turn, request)
+            if known.is_own(turn.hit) and (size := len(turn.hit.text)) <= spare:
+                spare -= size
+                self._take_turn(turn)
+            else:
+                self._add_turn(turn, request)
         self._add_all(chain(waiting, ordered), min_relevance)
 
-    def add_turns(self, turns: Sequence[Evidence]) -> None:
-        """Take turns that were searched for, whatever their size."""
-        for turn in turns:
-            self._turns.append(turn)
-            self._complete(turn)
+    def _take_turn(self, turn: Evidence) -> None:
+        self._turns.append(turn)
+        self._complete(turn)
 
     def _current_first(self, ranked: list[Ranked], looks_back: bool) -> Iterator[Ranked]:
         """A request needs what holds now, so repeats collapse and what was replaced comes late."""
@@ -180,7 +186,7 @@ class Selection:
             turn, freed = evidence_of(turn.whole, request.query.text, room), 0
         self._room += freed - len(turn.hit.text) - _TURN_LABEL_CHARACTERS
         self._room -= self._size(self._later(turn.ref), new=True)
-        self.add_turns([turn])
+        self._take_turn(turn)
 
     def _complete(self, evidence: Evidence) -> None:
         pick = _Pick(evidence.hit.score, not evidence.pinned)

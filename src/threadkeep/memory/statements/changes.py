@@ -115,12 +115,18 @@ class Changes:
     def _nearest(self, row: int) -> list[int]:
         return list(dict.fromkeys(self.newest(later.row) for later in self.after(row)))
 
+    def is_prepared(self, row: int) -> bool:
+        return row in self._later
+
     def prepare(self, rows: Iterable[int]) -> None:
         """Work out the links of many rows together, which is far quicker than one by one."""
         new = [row for row in dict.fromkeys(rows) if row not in self._later]
         step = max(_PAIRS_AT_ONCE // max(len(self.table), 1), 1)
-        for start in range(0, len(new), step):
-            self._later.update(self._link(np.array(new[start : start + step])))
+        for _ in range(2):  # What follows them is nearly always asked for next.
+            for start in range(0, len(new), step):
+                self._later.update(self._link(np.array(new[start : start + step])))
+            following = {later.row for row in new for later in self._later[row]}
+            new = [row for row in following if row not in self._later]
 
     def _link(self, rows: Array) -> dict[int, list[Later]]:
         table, chances = self.table, self.table.chances

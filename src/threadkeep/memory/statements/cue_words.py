@@ -86,9 +86,9 @@ def read_cues(text: str) -> Cued:
     lexicon, nothing = _lexicon(language), frozenset[str]()
     if language in _UNSPACED:
         found = {entry: names for entry, names in lexicon.entries.items() if entry in text}
-        opening = [names for entry, names in found.items() if text.startswith(entry)]
+        starts = [names for entry, names in found.items() if text.startswith(entry)]
         return Cued(
-            language, list(found), nothing.union(*found.values()), nothing.union(*opening), nothing
+            language, list(found), nothing.union(*found.values()), nothing.union(*starts), nothing
         )
     each = [lexicon.at(words, place) for place in range(len(words))] or [nothing]
     opening = next((cues for cues in each if "filler" not in cues), None)

@@ -62,7 +62,7 @@ def find_statements(message: Message, earlier: Sequence[Message | None] = ()) ->
     found: list[Statement] = []
     for place, sentence in enumerate(sentences):
         statement = _judge(sentence) if place else _judge_opening(sentence, question, earlier)
-        if place and _leans(sentence, sentences[place - 1], text):
+        if place and _leans(sentence, sentences[place - 1], found, text):
             statement = _joined(statement, sentence, sentences[place - 1], found)
         elif found and _continues(statement, found[-1], text):
             statement = _merged(
@@ -96,7 +96,9 @@ def judge_fact(text: str) -> Statement | None:
 
 def _judge(sentence: Sentence, question: Sentence | None = None) -> Statement:
     cued = sentence.cued
-    scores = topics.scores(topics.features(cued, sentence.asks, question and question.cued))
+    scores = topics.scores(
+        topics.features(cued, sentence.asks, question.cued if question else None)
+    )
     subjects = topics.subjects(cued) | (topics.subjects(question.cued) if question else 0)
     return Statement(sentence.start, sentence.end, scores, subjects, cued.language == "en")
 
@@ -156,14 +158,15 @@ def _lacks_subject(sentence: Sentence) -> bool:
     return brief and (("dangling" in cued.closing and len(cued.words) <= 4) or feels_about_it)
 
 
-def _leans(sentence: Sentence, previous: Sentence, text: str) -> bool:
+def _leans(sentence: Sentence, previous: Sentence, found: list[Statement], text: str) -> bool:
     between = text[previous.end : sentence.start]
     if between.strip() or len(between) > 2 or sentence.asks or previous.cued.empty:
         return False
     cued = sentence.cued
     goes_on = "thing" in cued.opening and bool(cued.cues & _FELT) and "talk" not in cued.cues
     # "Shellfish. Can't have any." Neither half means much by itself.
-    halves = "\n" not in between and sentence.end - previous.start <= _SHORT_TOGETHER
+    start = found[-1].start if found and found[-1].end == previous.end else previous.start
+    halves = "\n" not in between and sentence.end - start <= _SHORT_TOGETHER
     halves &= min(len(cued.words), len(previous.cued.words)) <= 5 or sentence.text[0].islower()
     news = len(previous.cued.words) <= 7 and "change" in previous.cued.cues
     plain = cued.opening.isdisjoint(("aside", "orders", "asks")) and not previous.asks

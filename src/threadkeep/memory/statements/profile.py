@@ -46,7 +46,7 @@ _LARGEST_GROUP = 4
 _CONSTRAINTS = [topics.TOPICS.index(name) for name in ("health", "diet", "instruction")]
 _UNDATED_PLAN_DAYS = 30
 _MOST_TRIED = 150
-_PREPARED = 6
+_PREPARED = 4
 
 
 def worth(table: Table, now: int) -> tuple[Array, Array]:
@@ -116,7 +116,6 @@ def choose(
         chosen.update(dict.fromkeys(new))
         return bool(new)
 
-    changes.prepare(queue[n][2] for queue in queues for n in range(min(len(queue), _PREPARED)))
     for row in pinned:
         add(
             changes.with_later(row, 2 * _LARGEST_GROUP) or changes.with_nearest(row),
@@ -128,7 +127,11 @@ def choose(
             break
         number = min(offers)[1]
         negative, age, row, demoted = heapq.heappop(queues[number])
-        if (row := changes.newest(row)) in chosen or table.sizes[row] > room:
+        if table.sizes[row] + LABEL_CHARACTERS > room:
+            continue
+        if not changes.is_prepared(row):
+            changes.prepare([row, *(one[2] for queue in queues for one in queue[:_PREPARED])])
+        if (row := changes.newest(row)) in chosen:
             continue
         if not demoted and number != topics.HEALTH and any(one.sure for one in changes.after(row)):
             heapq.heappush(queues[number], (negative * _REPLACED, age, row, True))

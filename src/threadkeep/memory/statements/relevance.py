@@ -149,7 +149,9 @@ def merits(
 
     def match(query: Query, vector: Array | None) -> tuple[Array, Array, Array]:
         coverage = _coverage(table, query)
-        closeness = scale.closeness(table.cosines(vector)) if scale and vector is not None else 0
+        closeness: Array = np.zeros(len(table))
+        if scale and vector is not None:
+            closeness = scale.closeness(table.cosines(vector))
         weight = way.words
         return closeness * trust + coverage * (weight + 1.2 * (1 - trust)), closeness, coverage
 

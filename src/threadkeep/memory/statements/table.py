@@ -32,6 +32,7 @@ _SOURCES = """
 """
 _FACT = item_format.KINDS.index("fact")
 _NEVER = [-99] * len(topics.LABELS)
+_PLAIN = [topics.HEALTH, topics.LASTING, topics.TELLS]
 _SURE = 30
 _ROW_BYTES = 500
 
@@ -171,7 +172,7 @@ def _extend(new: Table, old: Table, items: list[Row], owner: str) -> None:
     read = [(item, found) for item in items if (found := _read(item, owner))]
     rows = np.array([row for _, (row, _, _) in read], np.int64).reshape(-1, len(_Row._fields))
     odds = np.array([scores for _, (_, scores, _) in read], np.float32)
-    odds = odds.reshape(-1, len(topics.LABELS)) / 10
+    odds = odds.reshape(-1, len(topics.LABELS)) / np.float32(10)
     vectors, scales = scan.unpack_vectors([item[6] for item, _ in read], new.vectors.shape[1])
     if new.space is not None and new.space.model == DEFAULT:
         judged = rows[:, _COLUMNS["english"]] & rows[:, _COLUMNS["judged"]] & (scales > 0) > 0
@@ -197,7 +198,7 @@ def _with_vectors(odds: Array, vectors: Array) -> Array:
     weights = np.array(topics.weights().vectors, np.float32)
     found: Array = vectors @ weights[:, :-2].T + odds * weights[:, -2] + weights[:, -1]
     # A long sentence's vector hides an aside that its words show plainly.
-    plain = np.ix_(odds[:, topics.HEALTH] > 0, [topics.HEALTH, topics.LASTING, topics.TELLS])
+    plain = (odds[:, topics.HEALTH] > 0).nonzero()[0][:, None], _PLAIN
     found[plain] = np.maximum(found[plain], odds[plain] - 1)
     return found
 

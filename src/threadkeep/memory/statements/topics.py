@@ -31,8 +31,8 @@ SUBJECTS = tuple(
 
 TOPIC_CUES = frozenset((*TOPICS, "body", "cannot", "style", "distaste"))
 WEIGHTS = Path(__file__).with_name("weights.json")
-_PAIRED = ("me", "my", "talk", "people", "pets", "instruction", "cannot", "change", "past")
-_PAIRED += ("on_food", "generic")
+_PAIRED = ["me", "my", "talk", "people", "pets", "instruction", "cannot", "change", "past"]
+_PAIRED += ["on_food", "generic"]
 
 
 class Weights(msgspec.Struct, frozen=True):
