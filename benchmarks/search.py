@@ -75,7 +75,8 @@ def fill(path, kind, lines):
             for start in range(0, len(lines), 100):
                 text = "\n\n".join(f"## {line}" for line in lines[start : start + 100])
                 store.knowledge.add_text(text, id=str(start))
-        assert store.index_status().items == len(lines)
+        view = store.user("ada").memory if kind == "turns" else store.knowledge
+        assert view.search("Part 0").scanned == len(lines)
 
 
 def lance(folder, lines):
