@@ -220,3 +220,11 @@ def test_a_follow_up_recalls_by_its_conversation(anyone):
     block = anyone.recall("Which is best for me?", earlier=earlier, options=Recall(profile=0))
     assert "thin walls" in block.text
     assert anyone.recall("Thanks!", earlier=earlier, options=Recall(profile=0)).text == ""
+
+
+def test_a_turn_with_a_card_number_is_sent_only_when_asked_for(ada):
+    say(ada, "My card number is 4539 1488 0343 6467, is it safe to give over the phone?")
+    assert "4539" not in ada.recall("A card for Joan").text
+    assert "4539" not in ada.recall("Birthday card").text
+    assert "4539" not in ada.recall("They want me to have an MRI. What happens?").text
+    assert "4539" in ada.recall("What is my card number?").text

@@ -14,7 +14,9 @@ from threadkeep.memory.known import Known
 from threadkeep.memory.statements import profile, relevance
 from threadkeep.memory.statements.profile import LABEL_CHARACTERS
 from threadkeep.memory.statements.relevance import Ranked, Request
+from threadkeep.memory.statements.secrets import spells_out_secret
 from threadkeep.recall.refs import Evidence, evidence_of, split_ref
+from threadkeep.search.analyser import content_words, term
 from threadkeep.search.ranking import RELEVANT
 from threadkeep.search.scan import Array
 
@@ -98,6 +100,7 @@ class Selection:
                 for one in ranked
                 if one.score >= min_relevance or known.changes.newest(one.row) not in excluded
             ]
+        turns = [turn for turn in turns if not _leaks(turn.hit.text, request)]
         wanted = sum(len(turn.hit.text) + _TURN_LABEL_CHARACTERS for turn in turns)
         ordered = self._current_first(ranked, request.looks_back)
         waiting = self._add_all(
@@ -278,6 +281,14 @@ class Selection:
         for evidence in items:
             place(evidence.ref)
         return list(ordered.values())
+
+
+def _leaks(text: str, request: Request) -> bool:
+    """Whether a turn would show a secret to a request that only chances to resemble it."""
+    if "secret" in request.cued.cues or not spells_out_secret(text):
+        return False
+    asked, said = ({*map(term, content_words(words))} for words in (request.query.text, text))
+    return len(asked & said) < (1 if request.looks_back else 2)
 
 
 def _share_of_turns(request: Request) -> float:

@@ -27,7 +27,12 @@ _NAMED_VALUE = re.compile(
 )
 
 
+def spells_out_secret(text: str) -> bool:
+    """Whether it has something in the shape of a key, or of a card or account number."""
+    return _SHAPES.search(text) is not None
+
+
 def holds_secret(text: str, cued: Cued) -> bool:
-    if "secret" in cued.cues or _SHAPES.search(text) or _NAMED_VALUE.search(text):
+    if "secret" in cued.cues or spells_out_secret(text) or _NAMED_VALUE.search(text):
         return True
     return any(len(_CLASS_CHANGE.findall(run)) >= 4 for run in _LONG_RUN.findall(text))
