@@ -106,7 +106,7 @@ def test_the_user_speaks_again_after_pasted_text():
 
 def test_a_role_play_lasts_until_it_is_ended():
     play = ("Let's role-play!", "Who goes there?", "I am allergic to dragons.", "Alas!")
-    assert "I am vegan." in profile_after(*play, "Out of character now. I am vegan.")
+    assert "I am vegan." in profile_after(*play, "Out of character now. I am vegan.")[0]
     assert not any("dragons" in text for text in profile_after(*play, "I am vegan."))
 
 

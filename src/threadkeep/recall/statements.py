@@ -22,15 +22,18 @@ from threadkeep.search.scan import Array
 
 # Of `max_characters`: for the profile, statements and turns together. However large the profile,
 # the others keep a share of that.
-_SHARE, _SHARE_LOOKING_BACK, _BESIDE_PROFILE = 0.505, 0.71, 0.4
+_SHARE, _SHARE_LOOKING_BACK, _BESIDE_PROFILE = 0.525, 0.71, 0.4
 # Of their room: for the sample of a period, when the request also names a subject.
 _SAMPLE_SHARE = 0.35
 # In merit: how far a statement falls behind if it has surely been replaced.
-_REPLACED = 0.5
+_REPLACED = 0.6
+# The merit that a statement needs once a window has had its first, wide choice; and with the
+# profile off, when it is not enough that it lasts.
+_LEAST_LATER, _LEAST_WITHOUT_PROFILE = 0.55, 0.8
 _LARGEST_GROUP = 5
 # In characters: the most of each turn but the first, and the least that it must add to statements.
 _LONGEST_EXCERPT, _LEAST_NEW = 700, 40
-_TURN_LABEL_CHARACTERS = 48
+_TURN_LABEL_CHARACTERS, _LINK_CHARACTERS = 48, 16
 _SHORTEST_EXCERPT = 200
 _PREPARED = 24
 
@@ -48,7 +51,7 @@ class Selection:
         self._picks: dict[int, _Pick] = {}
         self._turns: list[Evidence] = []
         self._profile: set[int] = set()
-        self._room, self._has_profile = 0, False
+        self._room, self._least = 0, _LEAST_WITHOUT_PROFILE
         self._held = dict.fromkeys(held)
         self._shown: dict[str, list[int]] = {}
         self._quoted: dict[int, str] = {}
@@ -59,7 +62,7 @@ class Selection:
     def add_profile(self, room: int) -> int:
         """Returns the size of what the request does not hold already."""
         rows = self._known.profile(room)
-        self._profile, self._has_profile = set(rows), True
+        self._profile, self._least = set(rows), _LEAST_LATER if self._held else 0.0
         # Pinned facts are sent with or without a profile, so they come with the others.
         self._picks.update((row, _Pick()) for row in rows if not self._table["pinned"][row])
         held = self._known.in_window
@@ -87,10 +90,10 @@ class Selection:
         sample = [Ranked(row, 0.0, max(float(score[row]), RELEVANT)) for row in sampled]
         self._room = room
         if request.only_recaps or request.about_the_user:
-            self._add_all(sample, RELEVANT)
+            self._add_all(sample, RELEVANT, keep=room // 10)  # For the speakers' names.
             return
         self._add_all(sample, RELEVANT, keep=int(room * (1 - _SAMPLE_SHARE)))
-        ranked = relevance.best(table, request, merit, score, among, self._has_profile)
+        ranked = relevance.best(table, request, merit, score, among, self._least)
         if min_relevance > RELEVANT:
             ranked = [one for one in ranked if one.score >= min_relevance]
         elif excluded := {known.changes.newest(row) for row in known.marked(pinned=False)}:
@@ -147,10 +150,11 @@ class Selection:
         """False if there is no room. What the request holds takes room too, or each turn on a
         subject would dig deeper than the last."""
         if (group := self._known.changes.with_later(row, _LARGEST_GROUP)) is None:
-            if not pick.answers:
+            if not pick.answers and any(later.sure for later in self._known.changes.after(row)):
                 return True
             group = self._known.changes.with_nearest(row)
-        if (cost := self._size(group, new=True)) > self._room - keep:
+        cost = self._size(group, new=True) + _LINK_CHARACTERS * (len(group) - 1)
+        if cost > self._room - keep:
             return False
         self._room -= cost
         self._pick(group, pick)

@@ -30,7 +30,7 @@ _WORTH = {
     "gear": (1.6, 0.75),
     "money": (2.0, 0.6),
     "routine": (1.5, 0.85),
-    "taste": (2.0, 0.93),
+    "taste": (2.8, 0.97),
     "plan": (2.0, 0.7),
 }
 _FIRST, _KEPT = np.array([_WORTH[topic] for topic in topics.TOPICS], np.float32).T
@@ -40,10 +40,17 @@ _LASTS, _LEAST_WORTH = 0.45, 0.15
 _REPLACED = 0.25
 # From this many rooms full of candidates on, an item must be worth this much for each further
 # factor of e. From this many items of one topic on, each is worth less.
-_CROWDED, _FLOOR, _MANY = 3, 0.65, 30
+_CROWDED, _FLOOR, _MANY = 3, 2.0, 45
 _USUAL_CHARACTERS = 90
 _LARGEST_GROUP = 4
 _CONSTRAINTS = [topics.TOPICS.index(name) for name in ("health", "diet", "instruction")]
+# However crowded a history, a sure constraint gets in, and the surest word on who and where.
+_HIGHEST_FLOORS = [
+    {"health": 6.0, "diet": 3.5, "instruction": 2.8, "identity": 2.2, "home": 2.4, "work": 2.4}.get(
+        topic, math.inf
+    )
+    for topic in topics.TOPICS
+]
 _UNDATED_PLAN_DAYS = 30
 _MOST_TRIED = 150
 _PREPARED = 4
@@ -104,6 +111,7 @@ def choose(
     # The more there is to choose from, the more of it is mistaken for lasting.
     crowding = (table.sizes[rows].sum() + LABEL_CHARACTERS * len(rows)) / max(room, 1)
     floor = _FLOOR * math.log(max(crowding / _CROWDED, 1))
+    floors = np.minimum(floor, _HIGHEST_FLOORS).tolist()
     barred = {changes.newest(row) for row in excluded} | {*excluded}
 
     def add(group: list[int], at_any_cost: bool = False) -> bool:
@@ -123,7 +131,8 @@ def choose(
         )
     for _ in range(_MOST_TRIED):
         offers = [(queue[0][0] * share[n], n) for n, queue in enumerate(queues) if queue]
-        if not offers or room < 2 * LABEL_CHARACTERS or -min(offers)[0] < floor:
+        offers = [(negative, n) for negative, n in offers if -negative >= floors[n]]
+        if not offers or room < 2 * LABEL_CHARACTERS:
             break
         number = min(offers)[1]
         negative, age, row, demoted = heapq.heappop(queues[number])
@@ -139,7 +148,11 @@ def choose(
         group = changes.with_later(row, _LARGEST_GROUP)
         if group is None and number == topics.HEALTH:  # It must go, so only the nearest go with it.
             group = changes.with_nearest(row)
-        if group and number != topics.HEALTH and -negative * share[number] < floor * len(group):
+        if (
+            group
+            and number != topics.HEALTH
+            and -negative * share[number] < floors[number] * len(group) ** 0.5
+        ):
             continue
         if group and add(group):
             share[number] *= float(_KEPT[number])

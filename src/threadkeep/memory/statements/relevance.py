@@ -30,12 +30,11 @@ class _Weights(NamedTuple):
     bar: float
 
 
-_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.2, 0.4), _Weights(0.9, 0.02, 0.5)
-_STRICT_BAR = 0.4
+_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.2, 0.1), _Weights(0.9, 0.02, 0.5)
 # The log odds of lasting count within these bounds.
 _LASTING = (-3.0, 2.0)
 # For sharing a request's subject or topic, for a taste when advice is asked, and for the period.
-_SUBJECT, _TOPIC, _TASTE, _DATE = 0.25, 0.35, 0.2, 0.3
+_SUBJECT, _TOPIC, _TASTE, _DATE = 0.25, 0.35, 0.45, 0.3
 # What a match with the conversation counts, beside one with the message.
 _CONTEXT = 0.75
 _READ_CHARACTERS = 2_000
@@ -193,11 +192,11 @@ def _affinity(table: Table, cued: Cued) -> Array:
 
 
 def best(
-    table: Table, request: Request, merit: Array, score: Array, among: Array, widely: bool
+    table: Table, request: Request, merit: Array, score: Array, among: Array, least: float
 ) -> list[Ranked]:
-    """The rows that pass the bar, best first. Unless `widely`, lasting alone is not enough."""
+    """The rows that pass the bar, best first. A row's merit must also reach `least`."""
     way = _LOOKING_BACK if request.looks_back else _REQUESTING
-    bar = way.bar if widely else max(way.bar, _STRICT_BAR + way.lasting * _LASTING[1])
+    bar = max(way.bar, least)
     rows = (among & (merit >= bar) & (table["judged"] > 0)).nonzero()[0]
     rows = rows[np.lexsort((table["at"][rows], merit[rows]))[: -_MOST - 1 : -1]]
     return list(map(Ranked, rows.tolist(), merit[rows].tolist(), score[rows].tolist()))

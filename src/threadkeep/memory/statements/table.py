@@ -32,7 +32,6 @@ _SOURCES = """
 """
 _FACT = item_format.KINDS.index("fact")
 _NEVER = [-99] * len(topics.LABELS)
-_PLAIN = [topics.HEALTH, topics.LASTING, topics.TELLS]
 _SURE = 30
 _ROW_BYTES = 500
 
@@ -197,9 +196,10 @@ def _with_vectors(odds: Array, vectors: Array) -> Array:
     """The default embedder knows words that no list has, such as the name of an illness."""
     weights = np.array(topics.weights().vectors, np.float32)
     found: Array = vectors @ weights[:, :-2].T + odds * weights[:, -2] + weights[:, -1]
-    # A long sentence's vector hides an aside that its words show plainly.
-    plain = (odds[:, topics.HEALTH] > 0).nonzero()[0][:, None], _PLAIN
-    found[plain] = np.maximum(found[plain], odds[plain] - 1)
+    # A vector mostly shows the subject, and can hide what the words say plainly.
+    for topic in (topics.HEALTH, topics.TASTE):
+        plain = (odds[:, topic] > 0).nonzero()[0][:, None], [topic, topics.LASTING, topics.TELLS]
+        found[plain] = np.maximum(found[plain], odds[plain] - 0.5)
     return found
 
 
