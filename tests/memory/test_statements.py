@@ -66,6 +66,7 @@ def test_a_lasting_statement_enters_the_profile(said):
         "Dear Sir,\nI am allergic to latex.",
         "Suppose I am allergic to latex.",
         "If I were diabetic, I would avoid cake.",
+        "Pretend you are Mr Darcy. I am Elizabeth and I live at Longbourn.",
         "Let's role-play. I am a knight and I live in a castle.",
     ],
 )
@@ -102,6 +103,10 @@ def test_a_statement_is_found_at_any_depth():
 def test_the_user_speaks_again_after_pasted_text():
     said = "Proofread this: I live in Oslo.\nBy the way, I am dyslexic."
     assert profile_after(said) == ["By the way, I am dyslexic."]
+
+
+def test_asking_for_an_adviser_is_no_role_play():
+    assert profile_after("Pretend you are my coach. I have asthma.") == ["I have asthma."]
 
 
 def test_a_role_play_lasts_until_it_is_ended():

@@ -8,7 +8,13 @@ from msgspec.structs import replace
 from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.cue_words import read_cues
 from threadkeep.memory.statements.secrets import holds_secret
-from threadkeep.memory.statements.sentences import LONGEST, Sentence, all_sentences, own_sentences
+from threadkeep.memory.statements.sentences import (
+    LONGEST,
+    Sentence,
+    all_sentences,
+    begins_play,
+    own_sentences,
+)
 from threadkeep.messages import Message
 from threadkeep.search.items import said
 
@@ -214,5 +220,5 @@ def _without_secrets(sentences: list[Sentence], question: Sentence | None = None
 
 def plays(message: Message) -> bool | None:
     """True if a message begins a role-play, False if it ends one, and otherwise None."""
-    cues = read_cues(said(message)[:_PLAY_CHARACTERS]).cues
-    return False if "stops_playing" in cues else True if "plays" in cues else None
+    cued = read_cues(said(message)[:_PLAY_CHARACTERS])
+    return False if "stops_playing" in cued.cues else begins_play(cued) or None

@@ -50,6 +50,7 @@ _SPEAKER_LINE = re.compile(r"^(?:\[[^\]\n]{1,30}\] ?)?([A-Z][\w .]{1,24}): +(?=\
 _SALUTATION = re.compile(r"(?:hi|hello|hey) [\w ]{2,25},$", re.IGNORECASE)
 _COLON = re.compile(r":(?=\s|$)|：")
 _OWN_TEXT = re.compile(r"\b(?:my notes|about me|about myself)\b", re.IGNORECASE)
+_PLAYS_SOMEONE = re.compile(r"\bpretend (?:that )?(?:you are|you're|to be) (?!(?:an?|my|our) )")
 _MASK = "\ufffc"
 
 
@@ -93,7 +94,7 @@ def own_sentences(text: str) -> list[Sentence]:
             continue
         if any(start <= sentence.start < end for start, end in dialogue):
             continue
-        if "plays" in cued.cues or _opens_letter(sentence, bool(own)):
+        if begins_play(cued) or _opens_letter(sentence, bool(own)):
             borrowed = "stops_playing" not in cued.cues
         elif (colon := _introduces_text(text, sentence)) is not None:
             borrowed = not _is_delimited(text, colon)
@@ -102,6 +103,11 @@ def own_sentences(text: str) -> list[Sentence]:
         elif "supposes" not in cued.cues:
             own.append(sentence)
     return own
+
+
+def begins_play(cued: Cued) -> bool:
+    """To "pretend you are Mr Darcy" is play. To "pretend you are my coach" asks for real advice."""
+    return "plays" in cued.cues or bool(_PLAYS_SOMEONE.search(" ".join(cued.words)))
 
 
 def _without_speech(quotation: re.Match[str]) -> str:
