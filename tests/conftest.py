@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -45,6 +45,12 @@ def postgres_server_url():
         yield url or skip_or_fail("PostgreSQL")
 
 
+@pytest.fixture(scope="session")
+def recycled_schema(postgres_server_url):
+    with closing(postgres.RecycledSchema(postgres_server_url)) as schema:
+        yield schema
+
+
 @pytest.fixture
 def postgres_url(postgres_server_url):
     with postgres.empty_schema(postgres_server_url) as url:
@@ -58,7 +64,13 @@ def sqlite_url(tmp_path):
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def db_url(request):
-    return request.getfixturevalue(f"{request.param}_url")
+    """An empty database. One that `store` opens at once may already have its tables."""
+    asked = set(request.fixturenames)
+    if request.param == "postgres" and "store" in asked and "postgres_url" not in asked:
+        with request.getfixturevalue("recycled_schema").lend() as url:
+            yield url
+    else:
+        yield request.getfixturevalue(f"{request.param}_url")
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support.programs import free_port, from_conda
+from threadkeep import Store
 
 
 def find_binaries():
@@ -78,9 +79,63 @@ def empty_schema(url):
     with psycopg.connect(url, autocommit=True) as admin:
         admin.execute(f"CREATE SCHEMA {name}")
         try:
-            yield f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{name},public"
+            yield _with_schema(url, name)
         finally:
             admin.execute(f"DROP SCHEMA {name} CASCADE")
+
+
+def _with_schema(url, name):
+    return f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{name},public"
+
+
+class RecycledSchema:
+    """Lends one migrated schema to test after test, since making its tables is slow.
+
+    In between it is emptied and renamed, so nothing that a test left running can reach it. If a
+    test changed a table, the next one gets a new schema.
+    """
+
+    _SHAPE = (
+        "SELECT c.oid, c.relname, c.relkind::text, c.relnatts, c.relchecks, c.relhastriggers "
+        "FROM pg_class c WHERE c.relnamespace = %s::regnamespace ORDER BY c.oid"
+    )
+
+    def __init__(self, url):
+        self._url, self._name, self._shape = url, None, None
+        self._admin = psycopg.connect(url, autocommit=True)
+
+    @contextmanager
+    def lend(self):
+        name = f"test_{uuid.uuid4().hex}"
+        if self._name is None:
+            self._admin.execute(f"CREATE SCHEMA {name}")
+            Store(_with_schema(self._url, name), embedder=None).close()
+            self._shape = self._admin.execute(self._SHAPE, [name]).fetchall()
+        else:
+            self._admin.execute(f"ALTER SCHEMA {self._name} RENAME TO {name}")
+            self._admin.execute(";".join(self._emptying(name)))
+        self._name = name
+        try:
+            yield _with_schema(self._url, name)
+        finally:
+            if self._admin.execute(self._SHAPE, [name]).fetchall() != self._shape:
+                self._drop()
+
+    def _emptying(self, name):
+        for _, relation, kind, *_ in self._shape:
+            if kind == "S":
+                yield f"SELECT setval('{name}.{relation}', 1, false)"
+            elif kind == "r" and relation != "tk_schema":
+                yield f"DELETE FROM {name}.{relation}"
+
+    def _drop(self):
+        if self._name is not None:
+            self._admin.execute(f"DROP SCHEMA {self._name} CASCADE")
+        self._name = None
+
+    def close(self):
+        self._drop()
+        self._admin.close()
 
 
 @contextmanager
