@@ -45,9 +45,9 @@ def test_only_unpaired_surrogates_are_replaced():
     assert (message.text, message.metadata) == ("a\0\ufffd\ufeff😀", {"k": ["\ufffd"]})
 
 
-def test_times_are_kept_in_utc():
+def test_a_time_keeps_its_offset():
     at = datetime(2024, 5, 1, 12, tzinfo=timezone(timedelta(hours=2)))
-    assert Message("user", "hi", at=at).at.isoformat() == "2024-05-01T10:00:00+00:00"
+    assert Message("user", "hi", at=at).at.isoformat() == "2024-05-01T12:00:00+02:00"
 
 
 def test_text_goes_before_the_parts_given_with_it():

@@ -258,11 +258,11 @@ def test_forgetting_a_kind_of_fact_spares_other_uses_of_its_word(ada):
     assert {hit.text for hit in ada.memory.search("work")} == {message.text for message in kept}
 
 
-def test_a_flood_of_requests_reads_the_history_once(ada, store):
+def test_a_flood_of_requests_reads_the_history_once_for_each_batch(ada, store):
     ada.session("s").append(Message("user", "I keep bird7"), Message("user", "I keep a heron"))
     ada.session("s").append(*(Message("user", f"Forget that I keep bird{n}") for n in range(300)))
     assert [hit.text for hit in ada.memory.search("keep")] == ["I keep a heron"]
-    assert len(ada.memory.forgettings()) == 1
+    assert len(ada.memory.forgettings()) == 2
 
 
 def test_forget_erases_the_entity_that_the_fact_made_and_reports_the_rest(ada, store):

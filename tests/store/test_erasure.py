@@ -71,7 +71,8 @@ def test_deleting_every_session_leaves_only_what_is_the_users_own(open_store):
 
 
 def test_random_work_by_many_users_leaves_no_trace_of_the_erased(store):
-    rng, agent = random.Random(7), Agent(echo())
+    # It repeats the question alone: an answer that repeats another session's words keeps them.
+    rng, agent = random.Random(7), Agent(FunctionModel(lambda request: request.question))
     users = {f"u{n}x": {} for n in range(24)}  # Each session's words, which forks share.
     serial = iter(range(10**6))
 

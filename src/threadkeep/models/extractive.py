@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 
 from threadkeep.errors import ModelError
+from threadkeep.hits import Hit
 from threadkeep.messages import Message
 from threadkeep.models.base import Citable, Delta, ModelRequest, ModelResponse
 from threadkeep.usage import Usage
@@ -87,7 +88,10 @@ def _best_sentences(question: str, evidence: Sequence[Citable]) -> list[_Sentenc
         return shared / (1 + _PER_RANK * sentence.rank)
 
     # With no word in common, search matched by meaning. The profile need not have matched at all.
-    relevant = [s for s in found.values() if score(s) or s.source.hit.score >= _MATCHED]
+    def matched(hit: Hit) -> bool:
+        return hit.score >= _MATCHED and not hit.pinned
+
+    relevant = [s for s in found.values() if score(s) or matched(s.source.hit)]
     best = sorted(relevant, key=score, reverse=True)[:_MOST_QUOTES]
     return best[:1] + [s for s in best[1:] if score(s) > _RUNNER_UP * score(best[0])]
 

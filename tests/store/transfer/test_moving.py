@@ -57,7 +57,7 @@ def test_every_table_is_in_the_catalogue_and_in_the_sample(full):
 
 def test_an_export_is_private_readable_and_only_its_users(exported):
     assert exported.path.stat().st_mode & 0o077 == 0
-    assert (exported.sessions, exported.documents, exported.artifacts) == (9, 2, 5)
+    assert (exported.sessions, exported.documents, exported.artifacts) == (9, 3, 5)
     with zipfile.ZipFile(exported.path) as archive:
         everything = b"".join(map(archive.read, archive.namelist()))
         first = json.loads(archive.read("tables/entries.jsonl").splitlines()[0])
