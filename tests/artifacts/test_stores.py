@@ -32,13 +32,13 @@ class DictStore(dict):
         self.pop(key, None)
 
 
-def s3(endpoint, **options):
+def s3(endpoint, retries=0, **options):
     return S3Store(
         "bucket",
         endpoint=endpoint,
         region="us-east-1",
         client_options={"allow_http": True},
-        retry_config={"max_retries": 0},
+        retry_config={"max_retries": retries},
         **{**KEYS, **options},
     )
 
@@ -91,7 +91,8 @@ def endpoint(tmp_path_factory):
 
 @pytest.fixture
 def bucket(endpoint):
-    return s3(endpoint, prefix=uuid.uuid4().hex)
+    """It retries, as clients do by default: a SeaweedFS that has just started may answer 500."""
+    return s3(endpoint, retries=5, prefix=uuid.uuid4().hex)
 
 
 def objects(bucket):
