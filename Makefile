@@ -1,15 +1,17 @@
 # Each target sets up its own virtual environment. Only Python 3.11+ and make are needed.
 PYTHON ?= python3
-INSTALL = -m pip install --quiet --disable-pip-version-check
+INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
 # Without cached bytecode, every process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint compatibility bench
+.PHONY: demo test pytest lint compatibility bench
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python scripts/demo.py
 
-test: lint
+test: lint pytest
+
+pytest: .venv/ready
 	.venv/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/ready

@@ -12,21 +12,8 @@ from benchmarks.harness import RESULTS, arguments, markdown
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 SELF_CONTAINED = [
     *("turns", "long_history", "default_turn", "search", "search_scale", "ingest", "adapters"),
-    *(
-        "interfaces",
-        "growth",
-        "postgres",
-        "serving",
-        "crowding",
-        "endpoint",
-        "faults",
-        "at_the_limits",
-    ),
-    "interference",
-    "waiting",
-    "groups",
-    "retention",
-    "large_documents",
+    *("interfaces", "growth", "postgres", "serving", "crowding", "endpoint", "faults"),
+    *("at_the_limits", "interference", "waiting", "groups", "retention", "large_documents"),
 ]
 NEED_DATA = [
     "memory_search",

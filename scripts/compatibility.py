@@ -14,10 +14,15 @@ ROOT = Path(__file__).parents[1]
 LOWEST = ROOT / "build" / "lowest"
 NEIGHBOURS = ("transformers", "sentence-transformers", "litellm", "llama-index", "crewai")
 EXTRAS = "postgres,documents,server,metrics,prices"
-TEST_TOOLS = ("hypothesis", "onnx", "pytest", "pytest-timeout", "pytest-xdist", "safetensors")
+TEST_TOOLS = ("hypothesis", "pytest", "pytest-timeout", "xlwt")
 CORE_TESTS = [
-    *(f"tests/{name}" for name in ("agent", "cli", "context", "db", "knowledge", "memory")),
-    *(f"tests/{name}" for name in ("parsers", "search", "sessions", "stored")),
+    *(f"tests/{name}" for name in ("knowledge", "parsers", "search/ranking", "sessions", "stored")),
+    *(f"tests/agent/test_{name}.py" for name in ("config", "grounded", "loop")),
+    *(f"tests/context/test_{name}.py" for name in ("condense", "recall")),
+    *(f"tests/memory/test_{name}.py" for name in ("facts", "profile")),
+    *(f"tests/search/test_{name}.py" for name in ("analyser", "finding", "vectors")),
+    "tests/cli/test_commands.py",
+    "tests/db/test_transactions.py",
     "tests/models/embedders/test_local.py",
     "tests/server/test_resources.py",
 ]
@@ -56,9 +61,9 @@ def check_lowest():
     python = LOWEST / "bin" / "python"
     uv("venv", "--allow-existing", "--python", sys.executable, LOWEST)
     uv("pip", "sync", "--python", python, "-", given=f"{pins}\n-e .")
-    # PostgreSQL's driver is tested by tests/db. The other tests would only repeat themselves.
-    chosen = "(not postgres or db) and not provider and not sdk"
-    command = [python, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", "-k", chosen]
+    # PostgreSQL's driver is tested with transactions. The other tests would only repeat themselves.
+    chosen = "(not postgres or test_transactions) and not provider and not sdk"
+    command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen]
     sys.exit(subprocess.run([*command, *sys.argv[1:], *CORE_TESTS], cwd=ROOT).returncode)
 
 
