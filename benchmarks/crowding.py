@@ -62,7 +62,8 @@ LOADS = {
     "1 MB of empty files": lambda t, run: (4, chat(t, files=[{}] * 330_000)),
     "4 MB of empty files": lambda t, run: (4, chat(t, files=[{}] * 1_330_000)),
     "31 MB of [] in metadata": lambda t, run: (2, chat(t, metadata={"a": [[]] * 10_800_000})),
-    "Metadata just within the limit": lambda t, run: (8, chat(t, metadata={"a": [[]] * 99_000})),
+    "300 KB of [] in metadata": lambda t, run: (8, chat(t, metadata={"a": [[]] * 99_000})),
+    "Metadata just within the limit": lambda t, run: (8, chat(t, metadata={"a": [[]] * 2_490})),
     "1,000 half-sent requests": lambda t, run: (1000, b"GET /api/health HTTP/1.1\r\nHo"),
     "50 stalled uploads": lambda t, run: (
         50,

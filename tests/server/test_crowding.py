@@ -55,6 +55,14 @@ def test_a_body_that_would_swell_when_parsed_is_refused_unparsed(serve, db_url):
     assert "files has more than 10,000 items" in too_many.text
 
 
+def test_metadata_that_would_slow_every_later_turn_is_refused(serve, db_url):
+    ada = serve().ada
+    for path, body in (("/api/chat", HELLO), ("/api/memory/facts", {"text": "Keeps bees"})):
+        swollen = ada.post(path, json=body | {"metadata": {"a": [[]] * 3_000}})
+        assert "metadata has more than 5,000 JSON values" in swollen.text
+        assert ada.post(path, json=body | {"metadata": {"a": [1] * 4_000}}).is_success
+
+
 def test_commas_in_text_and_uploaded_json_are_not_held_against_a_body(serve, db_url):
     ada, text = serve().ada, '[{"\\",' * 100_000
     ok(ada.post("/api/chat", json=HELLO | {"metadata": {"text": text}}))

@@ -1,12 +1,13 @@
 """The parameters and bodies that routes have in common."""
 
+import json
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Request
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from threadkeep import limits
-from threadkeep.server.bodies import RAW
+from threadkeep.server.bodies import RAW, ValueCounter
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
@@ -54,6 +55,14 @@ class Body(BaseModel):
                 raise ValueError(f"there is no field {name[:100]!r}. The fields are: {known}")
             if isinstance(value, list) and len(value) > limits.HTTP_LIST_ITEMS:
                 raise ValueError(f"{name} has more than {limits.HTTP_LIST_ITEMS:,} items")
+        # Metadata is decoded again whenever its item is recalled, on every later turn.
+        if (metadata := data.get("metadata")) is not None:
+            count, limit = (
+                ValueCounter().add(json.dumps(metadata).encode()),
+                limits.HTTP_METADATA_VALUES,
+            )
+            if count > limit:
+                raise ValueError(f"metadata has more than {limit:,} JSON values")
         return data
 
     def given(self) -> dict[str, Any]:
