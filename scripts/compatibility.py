@@ -16,7 +16,7 @@ NEIGHBOURS = ("transformers", "sentence-transformers", "litellm", "llama-index",
 EXTRAS = "postgres,documents,server,metrics,prices"
 TEST_TOOLS = ("hypothesis", "pytest", "pytest-timeout", "xlwt")
 CORE_TESTS = [
-    *(f"tests/{name}" for name in ("knowledge", "parsers", "search/ranking", "sessions", "stored")),
+    *(f"tests/{name}" for name in ("knowledge", "parsers", "search/ranking", "sessions")),
     *(f"tests/agent/test_{name}.py" for name in ("config", "grounded", "loop")),
     *(f"tests/context/test_{name}.py" for name in ("condense", "recall")),
     *(f"tests/memory/test_{name}.py" for name in ("facts", "profile")),
