@@ -1,5 +1,6 @@
 """One suite runs on both databases: ask for `store`, `open_store` or `db_url`."""
 
+import gc
 import os
 from collections import Counter
 from contextlib import ExitStack, closing
@@ -31,6 +32,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # The frameworks' modules stay to the end, and each full collection would walk them again.
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

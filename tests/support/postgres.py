@@ -12,6 +12,7 @@ import psycopg
 
 from tests.support.programs import free_port, from_conda
 from threadkeep import Store
+from threadkeep.db.migrate import VERSION
 
 
 def find_binaries():
@@ -127,6 +128,7 @@ class RecycledSchema:
                 yield f"SELECT setval('{name}.{relation}', 1, false)"
             elif kind == "r" and relation != "tk_schema":
                 yield f"DELETE FROM {name}.{relation}"
+        yield f"DELETE FROM {name}.tk_schema WHERE version > {VERSION}"
 
     def _drop(self):
         if self._name is not None:
