@@ -1,4 +1,5 @@
 import time
+import timeit
 from datetime import UTC, datetime
 
 import pytest
@@ -143,9 +144,9 @@ def test_statements_are_spans_in_order_whatever_the_text(text):
 @pytest.mark.parametrize("piece", ["<a>", '"', "“", "a", "I am. ", "A: b\n", "1 ", "'a ", ":\n- "])
 def test_finding_takes_no_more_than_linear_time(piece):
     def seconds(count):
-        began = time.process_time()
-        find_statements(Message("user", piece * (count // len(piece))))
-        return time.process_time() - began
+        # The best of three, on this thread alone, with the collector off.
+        message = Message("user", piece * (count // len(piece)))
+        return min(timeit.repeat(lambda: find_statements(message), "pass", time.thread_time, 3, 1))
 
     assert seconds(8_000) < 24 * seconds(1_000) + 0.05
 
