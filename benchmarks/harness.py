@@ -4,9 +4,12 @@ Each benchmark is a module with a `main()`, run as `python -m benchmarks.NAME [-
 """
 
 import argparse
+import hashlib
 import json
 import os
+import shutil
 import statistics
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, nullcontext
@@ -14,7 +17,9 @@ from pathlib import Path
 
 from tests.support.offline import OFFLINE
 
-RESULTS = Path(__file__).parents[1] / "build" / "bench"
+ROOT = Path(__file__).parents[1]
+RESULTS, CACHE = ROOT / "build" / "bench", ROOT / "build" / "cache"
+PACKAGE = ROOT / "src" / "threadkeep"
 
 # Set before any peer is imported.
 os.environ.update(OFFLINE)
@@ -37,6 +42,28 @@ def kept_folder(keep, name):
         (folder := Path(parent, name).resolve()).mkdir(parents=True, exist_ok=True)
         folder.parent.chmod(folder.parent.stat().st_mode | 0o011)  # PostgreSQL is another user.
         yield folder
+
+
+def cached_folder(name, *inputs):
+    """A folder that outlives the run, for data whose filling no figure times.
+
+    `inputs` are what decides its content: values, and the paths of source files or folders. When
+    one of them differs from the last time, the folder is emptied.
+    """
+    digest = hashlib.sha256()
+    for one in inputs:
+        if not isinstance(one, Path):
+            digest.update(repr(one).encode())
+            continue
+        for path in sorted(one.rglob("*")) if one.is_dir() else [one]:
+            if path.is_file() and path.suffix != ".pyc":
+                digest.update(path.read_bytes())
+    folder = (CACHE / name).resolve()
+    if not (stamp := folder / f"inputs-{digest.hexdigest()[:16]}").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        stamp.touch()
+    return folder
 
 
 def seconds(call):
@@ -70,5 +97,6 @@ def markdown(header, rows):
 def publish(name, header, rows):
     """Print a table, and keep it for the block of that name in docs/performance.md."""
     print(f"\n{name}\n\n{markdown(header, rows)}", flush=True)
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps({"header": header, "rows": rows}))
+    if "--quick" not in sys.argv:
+        RESULTS.mkdir(parents=True, exist_ok=True)
+        (RESULTS / f"{name}.json").write_text(json.dumps({"header": header, "rows": rows}))
