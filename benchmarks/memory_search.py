@@ -9,7 +9,7 @@ turn in eight occurs twice in those sets themselves. The queries are LongMemEval
 Both sides hold the same texts and the default model's vectors, are given the query's vector, and
 return the top 10 with their text. LanceDB's time is that of the faster of two vector indexes.
 "Of exact" is the share of the top 10 that `user.memory.search` also returns when every vector is
-scanned. `--keep DIR` keeps the stores, so that the next run only searches.
+scanned. The first run fills the stores, which takes about half an hour. Later runs only search.
 """
 
 import itertools
@@ -20,8 +20,9 @@ from unittest.mock import patch
 from benchmarks import datasets
 from benchmarks.delivery import read_sets
 from benchmarks.embedding import RememberingEmbedder
-from benchmarks.harness import arguments, kept_folder, publish, side_by_side
+from benchmarks.harness import arguments, cached_folder, publish, side_by_side
 from benchmarks.peers import Lance
+from benchmarks.search_scale import stored_form
 from threadkeep import Message, Store
 from threadkeep.search import first_pass
 from threadkeep.search.item_format import passages
@@ -64,17 +65,29 @@ def first_turns(data, size):
     raise SystemExit(f"The data is {size} turns short.")
 
 
-def fill(folder, data, size, embedder):
-    if (filled := folder / "filled").exists():
-        return
-    with Store(folder / "store.db", embedder=embedder) as store:
-        ada = store.user("ada")
-        ada.erase()
-        for number, turns in enumerate(first_turns(data, size)):
-            messages = (Message(role, text, at=at) for role, text, at in turns)
-            ada.session(f"s{number}").append(*messages)
-        assert ada.memory.search("anything").scanned == size
-    filled.touch()
+def filled(data, size, embedder):
+    """A folder whose store.db holds that many turns of the user "ada"."""
+    role, text, _ = next(first_turns(data, size))[0]
+    folder = cached_folder(f"turns-{size}", stored_form(text), passages(text * 99, "turn", role))
+    if not (done := folder / "filled").exists():
+        with Store(folder / "store.db", embedder=embedder) as store:
+            ada = store.user("ada")
+            ada.erase()
+            for number, turns in enumerate(first_turns(data, size)):
+                messages = (Message(role, text, at=at) for role, text, at in turns)
+                ada.session(f"s{number}").append(*messages)
+            assert ada.memory.search("anything").scanned == size
+        done.touch()
+    return folder
+
+
+def questions(data):
+    asked = [question.text for question in evidence(data).questions]
+    return sorted(asked, key=lambda text: text[::-1])[:QUERIES]  # This mixes their kinds.
+
+
+def sizes(options):
+    return [2000] if options.quick else [10_000, 100_000]
 
 
 def embedded(data, size, embedder):
@@ -83,8 +96,8 @@ def embedded(data, size, embedder):
     yield [text for _, text, _ in turns], embed_items(embedder, cut)
 
 
-def compare(folder, data, size, embedder, queries):
-    fill(folder, data, size, embedder)
+def compare(data, size, embedder, queries):
+    folder = filled(data, size, embedder)
     peers = {
         index: Lance(folder / index, embedded(data, size, embedder), index_type=index, **settings)
         for index, settings in (("IVF_HNSW_SQ", {"num_partitions": 1}), ("IVF_SQ", {}))
@@ -113,20 +126,17 @@ def compare(folder, data, size, embedder, queries):
         times = side_by_side(calls, rounds=len(queries) // 20)
     agreement = statistics.mean(len(a & b) / 10 for a, b in zip(exact, given, strict=True))
     peer = min(times[index] for index in peers)
-    return [size, times["ours"], peer, f"{peer / times['ours']:.1f}x", agreement]
+    return [size, times["ours"], peer, peer / times["ours"], agreement]
 
 
 def main():
-    options = arguments(__doc__, keeps=True).parse_args()
-    questions = [question.text for question in evidence(options.data).questions]
-    asked = sorted(questions, key=lambda text: text[::-1])[:QUERIES]  # This mixes their kinds.
-    rows = []
+    options = arguments(__doc__).parse_args()
+    asked = questions(options.data)
     with RememberingEmbedder() as embedder:
         queries = list(zip(asked, embedder.embed(asked, query=True), strict=True))
-        for size in [2000] if options.quick else [10_000, 100_000]:
-            with kept_folder(options.keep, f"turns-{size}") as folder:
-                rows.append(compare(folder, options.data, size, embedder, queries))
-    publish("memory-search", ["Turns", "Threadkeep, ms", "LanceDB, ms", "Faster", "Of exact"], rows)
+        rows = [compare(options.data, size, embedder, queries) for size in sizes(options)]
+    header = ["Turns", "Threadkeep, ms", "LanceDB, ms", "Times faster", "Of exact"]
+    publish("memory-search", header, rows)
 
 
 if __name__ == "__main__":

@@ -11,13 +11,11 @@ given.
 memory, when it scans every vector and scores every posting. Stored vectors are int8, so
 "Of float32" is the share of the truly nearest ten that the search by vector returns.
 
-LanceDB has the same texts and vectors, a full-text index and an IVF_SQ index (its HNSW index takes
-too long to build at this size). It is shown with its defaults, and with the fewest probes that find
-99% of the ten nearest.
+LanceDB has the same texts and vectors, a full-text index and an IVF_SQ index of 1,000 partitions
+(its HNSW index takes too long to build at this size). It is shown with its defaults, and with the
+fewest probes that find 99% of the ten nearest.
 
-The default is 100,000 chunks with a cache too small for them. `--full` takes the million, which
-needs about a quarter of an hour and 10 GB; `--keep DIR` keeps the data, so that the next run only
-searches.
+The first run fills both databases, which takes about an hour and 10 GB. Later runs only search.
 """
 
 import json
@@ -33,13 +31,14 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.harness import arguments, kept_folder, publish
+from benchmarks.harness import arguments, cached_folder, publish
 from benchmarks.peers import Lance
 from tests.support import postgres
 from tests.support.programs import free_port
 from threadkeep import Store
+from threadkeep.db.migrate import VERSION
 from threadkeep.models.embedders.base import Embedder
-from threadkeep.search import first_pass
+from threadkeep.search import Item, first_pass, item_format
 from threadkeep.search.ranking import candidates
 
 DIMENSIONS, FIELDS, TOPICS, WORDS, PER_DOCUMENT, QUERIES = 384, 40, 2000, 100_000, 1000, 100
@@ -115,6 +114,11 @@ def chunks(document):
     return [f"Part {number}\n\n{body}" for number, body in parts]
 
 
+def stored_form(text):
+    """What decides whether a store that was filled earlier still serves."""
+    return VERSION, item_format.prepare([Item("key", "document", text)])
+
+
 def load(url, size):
     """Add whatever is missing. No mirror is built meanwhile."""
     with Store(url, embedder=Synthetic(), cache_bytes=2**40) as store:
@@ -147,17 +151,23 @@ def searcher(store, **options):
     ]
 
 
-def exact(path, size):
-    """Each query's top 10: for each case, and by the vectors as they were drawn."""
-    asked = drawn(-1)[1][:QUERIES]
-    cosines = np.hstack([asked @ drawn(d)[1].T for d in range(size // PER_DOCUMENT)])
-    best = {"float32": [row.argpartition(-10)[-10:].tolist() for row in cosines]}
+def nearest(folder, size):
+    """Each query's ten nearest chunks, by the vectors as they were drawn."""
+    if not (saved := folder / "nearest.json").exists():
+        asked = drawn(-1)[1][:QUERIES]
+        cosines = np.hstack([asked @ drawn(d)[1].T for d in range(size // PER_DOCUMENT)])
+        saved.write_text(json.dumps([row.argpartition(-10)[-10:].tolist() for row in cosines]))
+    return json.loads(saved.read_text())
+
+
+def exact(path):
+    """Each query's top 10 in each case, with every vector scanned and every posting scored."""
     with (
         Store(path, embedder=Synthetic(), cache_bytes=2**40) as store,
         patch.object(first_pass, "SKETCHED_ROWS", 2**62),
         patch.object(candidates, "_POSTINGS", 2**62),
     ):
-        return best | {n: timed(searcher(store, **case), queries())[1] for n, case in CASES.items()}
+        return {n: timed(searcher(store, **case), queries())[1] for n, case in CASES.items()}
 
 
 def share(found, best):
@@ -188,7 +198,7 @@ def row(name, url, cache, best):
 
 def lance(folder, size):
     documents = ((chunks(d), drawn(d)[1]) for d in range(size // PER_DOCUMENT))
-    return Lance(folder / "lance", documents, index_type="IVF_SQ", num_partitions=size // 4000)
+    return Lance(folder / "lance", documents, index_type="IVF_SQ", num_partitions=size // 1000)
 
 
 def lance_rows(peer, best):
@@ -206,24 +216,21 @@ def lance_rows(peer, best):
 
 
 def main():
-    parser = arguments(__doc__, keeps=True)
-    parser.add_argument("--full", action="store_true", help="1,000,000 chunks")
-    options = parser.parse_args()
-    size = 1_000_000 if options.full else 10_000 if options.quick else 100_000
-    cache = {} if options.full else {"cache_bytes": size * 268}
-    with kept_folder(options.keep, str(size)) as folder:
-        load(path := str(folder / "store.db"), size)
-        best = exact(path, size)
-        rows = [row("SQLite", path, cache, best)]
-        if binaries := postgres.find_binaries():
-            with closing(KeptServer(binaries, folder)) as server:
-                load(server.url, size)
-                rows.append(row("PostgreSQL", server.url, cache, best))
-        rows += lance_rows(lance(folder, size), best)
+    quick = arguments(__doc__).parse_args().quick
+    size = 10_000 if quick else 1_000_000
+    cache = {"cache_bytes": size * 268} if quick else {}
+    folder = cached_folder(f"chunks-{size}", stored_form(chunks(0)[0]))
+    load(path := str(folder / "store.db"), size)
+    best = exact(path) | {"float32": nearest(folder, size)}
+    rows = [row("SQLite", path, cache, best)]
+    if binaries := postgres.find_binaries():
+        with closing(KeptServer(binaries, folder)) as server:
+            load(server.url, size)
+            rows.append(row("PostgreSQL", server.url, cache, best))
+    rows += lance_rows(lance(folder, size), best)
     times = [f"{size:,} chunks", "Hybrid, ms", "Vectors, ms", "1% filter, ms"]
     shares = ["Of exact: hybrid", "Vectors", "Filtered", "Of float32"]
-    name = "search-million" if options.full else "search-beyond-cache"
-    publish(name, [*times, *shares, "First search, ms", "Process, MB"], rows)
+    publish("search-million", [*times, *shares, "First search, ms", "Process, MB"], rows)
 
 
 if __name__ == "__main__":
