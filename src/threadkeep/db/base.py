@@ -66,6 +66,9 @@ class Tx(ABC):
         """Run queries in order, in one round trip, and return the rows of each."""
         return [self.all(sql, params) for sql, params in queries]
 
+    def prefetch(self, *queries: Query) -> None:  # noqa: B027
+        """Say what a read is about to ask, so that it can travel with the next statement."""
+
     def one(self, sql: str, params: Params = ()) -> Row | None:
         """The first row, if there is one."""
         rows = self.all(sql, params)

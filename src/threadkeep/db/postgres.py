@@ -11,7 +11,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from threadkeep.db.base import Database, Params, Query, Row, Tx
-from threadkeep.db.pipeline import Pipeline
+from threadkeep.db.pipeline import Pipeline, Result
 from threadkeep.db.pool import WAIT_SECONDS, Pool, Slot, new_deadline
 from threadkeep.errors import ConfigError, StorageError, StorageUnavailableError
 from threadkeep.threads import Cancelled
@@ -61,7 +61,8 @@ def _translate(sql: str) -> bytes:
 class _PostgresTx(Tx):
     def __init__(self, pipeline: Pipeline, write: bool, seconds: float) -> None:
         super().__init__()
-        self._pipeline, self._now = pipeline, 0
+        self._pipeline, self._write, self._now = pipeline, write, 0
+        self._prefetched: dict[tuple[object, ...], Result] = {}
         self.run(
             f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ READ ONLY'}"
         )
@@ -84,11 +85,20 @@ class _PostgresTx(Tx):
             self.run(sql, params)
 
     def all(self, sql: str, params: Params = ()) -> list[Row]:
-        return self._pipeline.rows(self._pipeline.send(_translate(sql), params))
+        return self._pipeline.rows(self._ask(sql, params))
 
     def together(self, *queries: Query) -> list[list[Row]]:
-        results = [self._pipeline.send(_translate(sql), params) for sql, params in queries]
+        results = [self._ask(sql, params) for sql, params in queries]
         return [self._pipeline.rows(result) for result in results]
+
+    def prefetch(self, *queries: Query) -> None:
+        # Only in a snapshot is an early answer the same as a late one.
+        for sql, params in () if self._write else queries:
+            self._prefetched[sql, *params] = self._ask(sql, params)
+
+    def _ask(self, sql: str, params: Params) -> Result:
+        sent = self._prefetched.get((sql, *params)) if self._prefetched else None
+        return self._pipeline.send(_translate(sql), params) if sent is None else sent
 
     def lock(self, *name: str) -> None:
         digest = hashlib.sha256("\0".join(("threadkeep", *name)).encode()).digest()
