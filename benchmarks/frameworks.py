@@ -2,7 +2,7 @@
 
 A driver is given a path for the framework's store, or a `Store`. `seed` fills a conversation,
 `turn` runs the framework's real runner, and `storage` makes only the store calls of such a turn.
-`last` limits the history that is loaded.
+`last` limits the history that is loaded, and `recall` adds the adapter's automatic recall.
 """
 
 import sqlite3
@@ -24,25 +24,28 @@ class OpenAIAgents:
     name = "OpenAI Agents"
     windows = (20, None)
 
-    def __init__(self, place, loop, last):
+    def __init__(self, place, loop, last, recall=False):
         import agents
 
-        from threadkeep.integrations.openai_agents import Session
+        from threadkeep.integrations import openai_agents
 
         self._peer, self._run = peers.OpenAIAgents(":memory:", loop, last), loop.run_until_complete
         self._last, self._sessions = last, {}
         if isinstance(place, Store):
-            self._open = lambda id: Session(place.user("ada").session(id))
+            self._open = lambda id: openai_agents.Session(place.user("ada").session(id))
         else:
             self._open = lambda id: agents.SQLiteSession(id, place)
+        self._recall = recall and (lambda id: openai_agents.recall(place.user("ada").session(id)))
 
     def seed(self, id, count):
         self._sessions[id] = self._open(id)
         self._run(self._sessions[id].add_items(chat(count)))
 
-    def turn(self, id):
+    def turn(self, id, text=TEXT):
         self._peer.session = self._sessions[id]
-        self._peer.turn()
+        if self._recall:
+            self._peer.config.call_model_input_filter = self._recall(id)
+        self._peer.turn(text)
 
     def storage(self, id):
         async def calls(session):
@@ -57,26 +60,37 @@ class LangGraph:
     name = "LangGraph"
     windows = (None,)
 
-    def __init__(self, place, loop, last, state=None):
+    def __init__(self, place, loop, last, recall=False):
         from langchain_core.messages import AIMessage
         from langgraph.checkpoint.sqlite import SqliteSaver
-        from langgraph.graph import START, MessagesState, StateGraph
+        from langgraph.graph import START, StateGraph
 
-        from threadkeep.integrations.langgraph import Checkpointer
+        from threadkeep.integrations import langgraph
 
         if isinstance(place, Store):
-            self.saver = Checkpointer(place, user="ada")
+            self.saver = langgraph.Checkpointer(place, user="ada")
         else:
             self.saver = place if isinstance(place, SqliteSaver) else SqliteSaver(connection(place))
-        graph = StateGraph(state or MessagesState)
-        graph.add_node("model", lambda state: {"messages": [AIMessage(TEXT)]})
+        prepare = langgraph.recall(place, user="ada").invoke if recall else len
+
+        def model(state):
+            prepare(state["messages"])
+            return {"messages": [AIMessage(TEXT)]}
+
+        graph = StateGraph(self.state()).add_node(model)
         self._graph = graph.add_edge(START, "model").compile(self.saver)
+
+    def state(self):
+        from langgraph.graph import MessagesState
+
+        return MessagesState
 
     def seed(self, id, count):
         self._graph.invoke({"messages": chat(count - 1)}, {"configurable": {"thread_id": id}})
 
-    def turn(self, id):
-        self._graph.invoke({"messages": chat(1)}, {"configurable": {"thread_id": id}})
+    def turn(self, id, text=TEXT):
+        said = {"role": "user", "content": text}
+        self._graph.invoke({"messages": [said]}, {"configurable": {"thread_id": id}})
 
     def storage(self, id):
         from langchain_core.messages import AIMessage, HumanMessage
@@ -90,26 +104,39 @@ class LangGraph:
             config = self.saver.put(config, checkpoint | {"id": str(uuid6())}, metadata, {})
 
 
-def delta_state():
-    """A state whose messages LangGraph stores as changes, with its default rate of snapshots."""
-    from langgraph.channels import DeltaChannel
-    from langgraph.graph import add_messages
+class DeltaLangGraph(LangGraph):
+    """Its messages are stored as changes, with LangGraph's default rate of snapshots."""
 
-    def add_all(held, updates):
-        return add_messages(held, [message for update in updates for message in update])
+    name = "LangGraph, with DeltaChannel"
+    storage = None  # Its calls depend on the graph, so only whole turns are timed.
 
-    class DeltaState(TypedDict):
-        messages: Annotated[list, DeltaChannel(add_all)]
+    def state(self):
+        from langgraph.channels import DeltaChannel
+        from langgraph.graph import add_messages
 
-    return DeltaState
+        def add_all(held, updates):
+            return add_messages(held, [message for update in updates for message in update])
+
+        class DeltaState(TypedDict):
+            messages: Annotated[list, DeltaChannel(add_all)]
+
+        return DeltaState
+
+    def seed(self, id, count):
+        from langgraph.graph import add_messages
+
+        # Objects, as a snapshot holds. Dicts would be converted again at every load.
+        messages = add_messages([], chat(count - 1))
+        self._graph.invoke({"messages": messages}, {"configurable": {"thread_id": id}})
 
 
 class Adk:
     name = "ADK"
     windows = (20, None)
 
-    def __init__(self, place, loop, last):
+    def __init__(self, place, loop, last, recall=False):
         from google.adk.agents import LlmAgent, RunConfig
+        from google.adk.apps import App
         from google.adk.events import Event
         from google.adk.models import BaseLlm, LlmResponse
         from google.adk.runners import Runner
@@ -117,10 +144,10 @@ class Adk:
         from google.adk.sessions.sqlite_session_service import SqliteSessionService
         from google.genai import types
 
-        from threadkeep.integrations.adk import SessionService
+        from threadkeep.integrations.adk import RecallPlugin, SessionService
 
-        def content(role):
-            return types.Content(role=role, parts=[types.Part(text=TEXT)])
+        def content(role, text=TEXT):
+            return types.Content(role=role, parts=[types.Part(text=text)])
 
         class Instant(BaseLlm):
             async def generate_content_async(self, request, stream=False):
@@ -139,17 +166,19 @@ class Adk:
             loop.run_until_complete(self._service.list_sessions(app_name="app"))
             self._open.execute("SELECT * FROM sessions").fetchall()
         agent = LlmAgent(name="agent", model=Instant(model="instant"), instruction="Be brief.")
-        self._runner = Runner(app_name="app", agent=agent, session_service=self._service)
+        self._app = place.app if recall else "app"
+        app = App(name=self._app, root_agent=agent, plugins=[RecallPlugin(place)] if recall else [])
+        self._runner = Runner(app=app, session_service=self._service)
         self._config = RunConfig(get_session_config=GetSessionConfig(num_recent_events=last))
         self._run, self._event, self._content = loop.run_until_complete, event, content
 
     def seed(self, id, count):
-        session = self._run(self._service.create_session(app_name="app", **self._place(id)))
+        session = self._run(self._service.create_session(app_name=self._app, **self._place(id)))
         self._run(self._service.append_events(session, [*map(self._event, range(count))]))
 
-    def turn(self, id):
+    def turn(self, id, text=TEXT):
         async def calls():
-            options = {"new_message": self._content("user"), "run_config": self._config}
+            options = {"new_message": self._content("user", text), "run_config": self._config}
             return [event async for event in self._runner.run_async(**self._place(id), **options)]
 
         self._run(calls())
@@ -157,7 +186,7 @@ class Adk:
     def storage(self, id):
         async def calls(config):
             place = self._place(id)
-            session = await self._service.get_session(app_name="app", **place, config=config)
+            session = await self._service.get_session(app_name=self._app, **place, config=config)
             for number in range(2):
                 await self._service.append_event(session, self._event(number))
 
@@ -171,14 +200,14 @@ class PydanticAI:
     name = "pydantic-ai"
     windows = (20, None)
 
-    def __init__(self, place, loop, last):
+    def __init__(self, place, loop, last, recall=False):
         from pydantic_ai import Agent, messages
         from pydantic_ai.conversation import Conversation
         from pydantic_ai.models.function import FunctionModel
         from pydantic_ai.usage import RequestUsage, UsageLimits
         from pydantic_ai_harness.conversation_store import SqliteConversationStore
 
-        from threadkeep.integrations.pydantic_ai import ConversationStore
+        from threadkeep.integrations.pydantic_ai import ConversationStore, RecallCapability
 
         def reply():
             usage = RequestUsage(input_tokens=1, output_tokens=1)
@@ -192,7 +221,8 @@ class PydanticAI:
         else:
             db = connection(place, isolation_level=None)
             self._store = SqliteConversationStore(connection=db)
-        self._agent = Agent(FunctionModel(model), instructions="Be brief.")
+        recalling = [RecallCapability(place, user="ada")] if recall else []
+        self._agent = Agent(FunctionModel(model), instructions="Be brief.", capabilities=recalling)
         self._pair = lambda: [messages.ModelRequest.user_text_prompt(TEXT), reply()]
         self._run, self._last, self._new = loop.run_until_complete, last, Conversation
         self._limits = UsageLimits(request_limit=None)
@@ -201,10 +231,10 @@ class PydanticAI:
         held = [message for _ in range(count // 2) for message in self._pair()]
         self._run(self._store.save(self._new(messages=held, conversation_id=id)))
 
-    def turn(self, id):
+    def turn(self, id, text=TEXT):
         async def calls():
             held = await self._store.load(id, limit=self._last)
-            result = await self._agent.run(TEXT, conversation=held, usage_limits=self._limits)
+            result = await self._agent.run(text, conversation=held, usage_limits=self._limits)
             await self._store.save(result)
 
         self._run(calls())

@@ -37,7 +37,7 @@ class OpenAIAgents:
 
         self._loop, self._runner = loop, agents.Runner
         self._agent = agents.Agent(name="agent", instructions="Be brief.", model=Instant())
-        self._config = agents.RunConfig(
+        self.config = agents.RunConfig(
             tracing_disabled=True, session_settings=agents.SessionSettings(limit=last)
         )
         self.session = agents.SQLiteSession("s", path)
@@ -46,7 +46,7 @@ class OpenAIAgents:
         self._loop.run_until_complete(self.session.add_items(items))
 
     def turn(self, text=TEXT):
-        run = self._runner.run(self._agent, text, session=self.session, run_config=self._config)
+        run = self._runner.run(self._agent, text, session=self.session, run_config=self.config)
         return self._loop.run_until_complete(run)
 
 
