@@ -6,6 +6,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import openai
 import pytest
@@ -16,6 +17,7 @@ from tests.support.programs import wait_until
 from tests.support.serving import ok
 from threadkeep import Delta, File, Message, ModelError, ModelResponse, Question, ToolCall, tool
 from threadkeep.server import Caller
+from threadkeep.server.completions import turns
 from threadkeep.server.feeds import Draft
 from threadkeep.server.streams import Cursor, Narrator, Progress
 from threadkeep.testing import FunctionModel
@@ -182,6 +184,71 @@ def test_regenerating_keeps_what_the_agents_tools_have_done(serve):
     say(server.ada, history, "Thanks")
     assert paid == [5] and len(stored(server)) == 3
     assert ["Hi", "Hi 0", "Pay", "", "paid", "paid 3", "Thanks", "Thanks 4"] in stored(server)
+
+
+def paying(serve, *script, body=lambda: "paid", **options):
+    """A server whose model calls `pay` for each user's message, once its script has run out."""
+    paid, script = [], [*script]
+
+    @tool(**options)
+    def pay() -> str:
+        paid.append(5)
+        return body()
+
+    def answer(request):
+        last = request.messages[-1]
+        return script.pop(0) if script else ToolCall("pay") if last.role == "user" else last.text
+
+    return serve(FunctionModel(answer), agent={"tools": [pay], "recall": False}), paid
+
+
+@pytest.mark.parametrize("headers", [None, {"Threadkeep-Session": "s"}], ids=["unnamed", "named"])
+@pytest.mark.parametrize("before", [[], ["Hi"]], ids=["first message", "later message"])
+def test_no_regeneration_repeats_what_an_earlier_one_did(serve, headers, before):
+    (server, paid), history = paying(serve, *["Hm."] * (len(before) + 1)), []
+    for text in [*before, "Pay"]:
+        say(server.ada, history, text, headers=headers)
+    for hour in range(3):
+        system = {"role": "system", "content": f"It is {hour // 2}."}
+        history[-1] = ask(server.ada, [system, *history[:-1]], headers)["choices"][0]["message"]
+        assert (history[-1]["content"], paid) == ("paid", [5])
+    assert count_entries(server) == len(history) + 5
+    assert [*words(history[:-1]), "", "paid", "paid"] in stored(server)
+
+
+@sqlite_only
+@pytest.mark.parametrize("why", ["key", "name", "went on", "an hour later", "repeatable"])
+def test_the_same_first_message_can_still_be_a_new_request(serve, monkeypatch, why):
+    (server, paid), history = paying(serve, repeatable=why == "repeatable"), []
+    say(server.ada, history, "Pay")
+    if why == "went on":
+        say(server.ada, history, "Again")
+    if why == "an hour later":
+        monkeypatch.setattr(turns, "_RETRY_MICROS", 0)
+    paid.clear()
+    headers = {"key": {"Idempotency-Key": "k"}, "name": {"Threadkeep-Session": "s"}}
+    ask(server.ada, history[:1], headers.get(why))
+    assert paid == [5]
+
+
+@pytest.mark.parametrize("ended", [True, False], ids=["cancelled", "still running"])
+def test_editing_the_first_message_repeats_no_call_whose_outcome_is_unknown(serve, ended):
+    gate = Gate()
+    server, paid = paying(serve, body=lambda: (len(paid) == 1 and gate()) or "paid")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(server.ada.post, PATH, json={"messages": [user("Pay")]})
+        gate.reached()
+        run = server.store.runs.get(server.store.runs.list()[0].id)
+        if ended:
+            run.cancel()
+        edited = ask(server.ada, [user("Settle the bill")])["choices"][0]["message"]["content"]
+        assert edited.startswith("Not run") and paid == [5]
+        ask(server.bob, [user("Pay")])
+        if ended:
+            run.reconcile(result="paid")
+        gate.open()
+    ask(server.ada, [user("And once more")])
+    assert paid == [5, 5, 5]
 
 
 def test_regenerating_gives_another_answer_and_stores_the_question_once(serve):
@@ -360,9 +427,10 @@ def test_a_draft_that_has_been_stored_is_not_told_again_where_call_ids_repeat():
     assert [event.text for event in told if event.kind == "text"] == ["a", "b"]
 
 
-@sqlite_only
-def test_a_question_is_a_reply_and_an_approval_is_waited_for(serve):
-    paid = []
+@pytest.mark.parametrize("saved", [True, False], ids=["delivery saved", "delivery not yet saved"])
+@pytest.mark.parametrize("resent", ["while it runs", "after it ends"])
+def test_a_question_is_a_reply_and_an_approval_is_waited_for(serve, monkeypatch, saved, resent):
+    paid, gate = [], Gate()
 
     def which() -> Question:
         return Question("Which order?")
@@ -371,19 +439,34 @@ def test_a_question_is_a_reply_and_an_approval_is_waited_for(serve):
     def refund() -> str:
         return paid.append(1) or "paid"
 
-    script = Counting([ToolCall("which")], [ToolCall("refund")], "Refunded.")
+    script = Counting([ToolCall("which")], [ToolCall("refund")], lambda: gate() or "Refunded.")
     server, history = serve(script.model, agent={"tools": [which, refund]}), []
+    service = server.app.state.service
+    if not saved:
+        monkeypatch.setattr(service.deliveries, "_save_soon", AsyncMock())
     say(server.ada, history, "Refund me")
+    wait_until(lambda: bool(service.deliveries.unsaved) != saved)
     assert history[-1]["content"] == "Which order?"
     waiting = server.ada.post(PATH, json={"messages": [*history, user("17")]})
     assert (waiting.status_code, waiting.json()["error"]["code"]) == (409, "needs_approval")
-    ok(server.admin.post(f"/api/runs/{waiting.json()['error']['run_id']}/approve", json={}))
-    say(server.ada, history, "17")
+    run = server.store.runs.get(waiting.json()["error"]["run_id"])
+    ok(server.admin.post(f"/api/runs/{run.id}/approve", json={}))
+    gate.reached()
+    with ThreadPoolExecutor(1) as pool:
+        if resent == "after it ends":
+            gate.open()
+            wait_until(lambda: run.info().state == "succeeded")
+        again = pool.submit(say, server.ada, history, "17")
+        wait_until(lambda: again.done() or service.followers(run.id))
+        gate.open()
+        again.result()
     say(server.ada, history, "Thanks")
     assert words(history)[3] == "Refunded." and paid == [1]
     assert stored(server) == [
         ["Refund me", "", "17", "", "paid", "Refunded.", "Thanks", "answer 4"]
     ]
+    ask(server.ada, history[:3])  # Regenerated.
+    assert ["Refund me", "", "17", "", "paid", "answer 5"] in stored(server) and paid == [1]
 
 
 @sqlite_only

@@ -20,6 +20,8 @@ from threadkeep.db.views import SESSIONS
 from threadkeep.messages import Message, ToolCall, ToolResult
 from threadkeep.runs.records import PausedState
 from threadkeep.scope import Scope
+from threadkeep.sessions import heads
+from threadkeep.sessions.heads import Head
 from threadkeep.values import Json, from_micros
 
 ActionState: TypeAlias = Literal["approval", "ready", "started", "input", "unknown"]
@@ -59,6 +61,11 @@ class Action(Struct, frozen=True, omit_defaults=True):
     def may_take_effect(self) -> bool:
         """Whether it has side effects, and is running or about to without anyone's say."""
         return self.state in ("ready", "started") and not self.repeatable
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether it may have taken effect, or be about to, and has no result."""
+        return self.state == "unknown" or self.may_take_effect
 
     @property
     def waiting(self) -> bool:
@@ -120,6 +127,19 @@ def of_session(tx: Tx, session: int) -> list[Action]:
 def of_run(tx: Tx, session: int, run_id: str) -> list[Action]:
     """The calls that a run must finish before it asks the model again."""
     return [a for a in of_session(tx, session) if a.run_id == run_id and not a.reported]
+
+
+def unsettled_beside(tx: Tx, head: Head) -> list[Action]:
+    """The calls that may have taken effect in the user's other sessions, each with its salt.
+
+    Copies are left out, so that settling a call where it was made is enough.
+    """
+    found = []
+    for session in {row[0] for row in sessions_with_any(tx, head.scope, 0)} - {head.id}:
+        if other := heads.find_by_id(tx, session):
+            calls = (action for action in of_session(tx, session) if action.salt is None)
+            found += [call.to(call.state, salt=other.salt) for call in calls if call.unsettled]
+    return found
 
 
 def save(tx: Tx, session: int, action: Action) -> None:

@@ -138,7 +138,8 @@ class DurableJournal(Journal):
 
     def unsettled(self) -> list[Action]:
         with self.runtime.db.read() as tx:
-            return [a for a in actions.of_session(tx, self.head.id) if a.state == "unknown"]
+            own = [a for a in actions.of_session(tx, self.head.id) if a.state == "unknown"]
+            return own + (actions.unsettled_beside(tx, self.head) if self.choices.stateless else [])
 
     def pause(self) -> bool:
         with lock_run(self.runtime, self.run.id) as (ledger, run):

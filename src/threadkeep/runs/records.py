@@ -76,6 +76,8 @@ class Choices(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Tools that the caller runs. A call to one ends the run, and is left unanswered in the log."""
     continues: bool = False
     """Whether it goes on with the latest user message, and has none of its own."""
+    stateless: bool = False
+    """Whether any session of its user's may be an earlier version of its conversation."""
 
 
 NO_CHOICES = Choices()

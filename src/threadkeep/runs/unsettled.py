@@ -33,7 +33,7 @@ def of_session(tx: Tx, head: Head) -> list[SavedCall]:
     return [
         SavedCall(action.call, action.digest, action.salt or head.salt)
         for action in actions.of_session(tx, head.id)
-        if action.state == "unknown" or action.may_take_effect
+        if action.unsettled
     ]
 
 

@@ -15,7 +15,7 @@ from threadkeep.db import Tx
 from threadkeep.messages import Message
 from threadkeep.scope import SessionKey
 from threadkeep.sessions import fingerprints, heads, log
-from threadkeep.sessions.fingerprints import Conversation, Sent, files_of, text_of
+from threadkeep.sessions.fingerprints import Conversation, Fingerprint, Sent, files_of, text_of
 from threadkeep.sessions.formats.chat import to_openai
 from threadkeep.sessions.heads import Head
 from threadkeep.sessions.log import Entry
@@ -61,13 +61,24 @@ def align(tx: Tx, conversation: Conversation) -> Alignment | None:
     return None
 
 
+def regeneration(tx: Tx, head: Head, mark: Fingerprint, sent: Sequence[Sent]) -> Alignment | None:
+    """Where another answer to the request of `mark` begins: after what the agent's tools did."""
+    entries = _from_mark(tx, head, mark)
+    return _compare(head, entries, sent, len(sent) - 1, answered=True) if entries else None
+
+
+def _from_mark(tx: Tx, head: Head, mark: Fingerprint) -> list[Entry]:
+    """A fingerprint's message and all after it, unless it has been taken back."""
+    entries = log.standing(log.read(tx, head, mark.position - 1, head.revision))
+    return entries if entries and entries[0].position == mark.position else []
+
+
 def _from_anchor(tx: Tx, conversation: Conversation, index: int, exact: bool) -> Alignment | None:
     """Try each place where that message is stored. `exact` takes only those with its history."""
     sent, best = conversation.messages, None
     history = conversation.history(index) if exact else None
     for mark, head in fingerprints.find(tx, conversation.scope, conversation.said(index), history):
-        entries = log.standing(log.read(tx, head, mark.position - 1, head.revision))
-        if not entries or entries[0].position != mark.position:
+        if not (entries := _from_mark(tx, head, mark)):
             continue
         found = _compare(head, entries, sent, index, answered=index > 0 and mark.run is not None)
         # A message alone, such as "yes", says nothing of which conversation this is.
@@ -75,7 +86,7 @@ def _from_anchor(tx: Tx, conversation: Conversation, index: int, exact: bool) ->
             continue
         if not exact and not _is_stored(tx, head, mark.position, sent[: index + 1]):
             continue
-        if found.count >= conversation.last:
+        if found.count > conversation.last or (found.count == conversation.last and found.at_end):
             return found
         best = found if best is None or found.count > best.count else best
     return best

@@ -132,6 +132,20 @@ def find_request(
     return _select(tx, scope, more, said, history, settings)
 
 
+def find_newest(tx: Tx, conversation: Conversation) -> tuple[Fingerprint, Head] | None:
+    """The latest session that was asked to answer those very messages, with whatever settings."""
+    last, more = conversation.last, "AND history = ? AND run IS NOT NULL"
+    digests = conversation.said(last), conversation.history(last)
+    found = _select(tx, conversation.scope, f"{more} ORDER BY id DESC, position DESC", *digests)
+    return next(iter(found), None)
+
+
+def is_last_request(tx: Tx, mark: Fingerprint, head: Head) -> bool:
+    """Whether its session has had no turn since, nor an answer to a question."""
+    sql = "SELECT 1 FROM tk_fingerprints WHERE session = ? AND position > ? LIMIT 1"
+    return mark.run == head.runs and tx.one(sql, (head.id, mark.position)) is None
+
+
 def _select(tx: Tx, scope: Scope, more: str, *params: str) -> list[tuple[Fingerprint, Head]]:
     rows = tx.all(f"{_FOUND} {more} LIMIT {_MOST_CANDIDATES}", (scope.app, scope.user, *params))
     split = len(Fingerprint.__struct_fields__)

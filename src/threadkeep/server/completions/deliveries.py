@@ -19,8 +19,9 @@ class Deliveries:
         self._saving: asyncio.Task[None] | None = None
 
     @property
-    def unsaved(self) -> set[tuple[int, int | None]]:
-        return {(mark.session, mark.run) for mark in self._unsaved}
+    def unsaved(self) -> frozenset[Fingerprint]:
+        """One for each request, not each run: a run that asks a question answers several."""
+        return frozenset(self._unsaved)
 
     def add(self, mark: Fingerprint) -> None:
         self._unsaved.add(mark)

@@ -25,12 +25,13 @@ from threadkeep.runs.records import Choices, Run
 from threadkeep.scope import SessionKey, session_name
 from threadkeep.server.completions.request import as_message
 from threadkeep.sessions import fingerprints, forks, heads, log
-from threadkeep.sessions.alignment import Alignment, align
+from threadkeep.sessions.alignment import Alignment, align, regeneration
 from threadkeep.sessions.fingerprints import Conversation, Fingerprint, Sent
 from threadkeep.sessions.heads import Head
 from threadkeep.store.runs import RunHandle
 from threadkeep.store.session import Session
 from threadkeep.store.user import User
+from threadkeep.values import to_micros
 
 _RETRY_MICROS = 3600 * 10**6
 """For how long after its answer the same request can still be a retry."""
@@ -78,10 +79,8 @@ class TurnRequest:
         self.identity = self._key or conversation.digest(self._history, self._settings)
         """The same for a request and its retries."""
 
-    def start(
-        self, on_event: Emit, delivered: Collection[tuple[int, int | None]]
-    ) -> Started | Busy:
-        """`delivered` has the sessions and runs that are not yet stored as delivered."""
+    def start(self, on_event: Emit, delivered: Collection[Fingerprint]) -> Started | Busy:
+        """`delivered` has the requests that are not yet stored as delivered."""
         for attempt in range(1, _ATTEMPTS + 1):
             with self._db.read() as tx:
                 step = self._decide(tx, delivered, named_by_key=attempt < _ATTEMPTS)
@@ -96,12 +95,12 @@ class TurnRequest:
         raise AssertionError
 
     def _decide(
-        self, tx: Tx, delivered: Collection[tuple[int, int | None]], named_by_key: bool
+        self, tx: Tx, delivered: Collection[Fingerprint], named_by_key: bool
     ) -> Callable[[Emit], Started] | Busy:
         conversation = self.conversation
         for mark, head in self._same_requests(tx):
             run = load_run(tx, head.row_id(mark.run or 0))[1]
-            was_delivered = bool(mark.delivered) or (mark.session, mark.run) in delivered
+            was_delivered = bool(mark.delivered) or mark in delivered
             if self._key is None and _came_to_nothing(run, mark, head):
                 stored = Alignment(head, head.revision, len(conversation.messages), True)
                 return partial(self._submit, head.name or "", head.revision, stored)
@@ -112,7 +111,7 @@ class TurnRequest:
         new_name = self._key[:24] if self._key and named_by_key else session_name(None)
         if conversation.name is not None:
             new_name = f"{conversation.name[:100]}~{new_name[:12]}"
-        if (found := align(tx, conversation) or self._named_session(tx)) is None:
+        if (found := self._place(tx) or self._named_session(tx)) is None:
             taken = conversation.name and heads.find(
                 tx, SessionKey(self.user.scope, conversation.name)
             )
@@ -122,14 +121,9 @@ class TurnRequest:
         head, unstored = found.head, conversation.messages[found.count :]
         if undone := edits.taken_back(tx, head, found.position):
             self._restore = partial(edits.restore, head=head, position=found.position, edits=undone)
-        current = next(iter(records.open_runs(tx, head)), None)
+        current = _current_run(tx, head)
         has_reply = bool(unstored) and unstored[0]["role"] == "assistant"
-        if (
-            current
-            and current.paused
-            and found.anchor >= current.first
-            and len(unstored) == 1 + has_reply
-        ):
+        if self._answers(current, found):
             # What the client has as the last reply is the run's question, which is no message.
             stored = Alignment(head, head.revision, conversation.last, True)
             return partial(self._submit, head.name or "", head.revision, stored)
@@ -139,6 +133,49 @@ class TurnRequest:
         if current and not current.overdue(tx.now):
             return Busy(current.public_id)
         return partial(self._submit, head.name or "", head.revision, found)
+
+    def _answers(self, run: Run | None, found: Alignment) -> bool:
+        """Whether the request adds only its last message to a run that is paused."""
+        unstored = self.conversation.messages[found.count : -1]
+        only_reply = [message["role"] for message in unstored] in ([], ["assistant"])
+        waits = run is not None and run.paused and found.anchor >= run.first
+        return waits and only_reply and found.count <= self.conversation.last
+
+    def _place(self, tx: Tx) -> Alignment | None:
+        """Where the conversation is stored, if anywhere."""
+        if not self.conversation.last:
+            return self._same_opening(tx)
+        found = align(tx, self.conversation)
+        if found and found.count == self.conversation.last:
+            return found
+        # Each regeneration goes on from the one before, whose tools may have done more.
+        newest = fingerprints.find_newest(tx, self.conversation)
+        if newest is None or (found and self._answers(_current_run(tx, found.head), found)):
+            return found
+        return regeneration(tx, newest[1], newest[0], self.conversation.messages) or found
+
+    def _same_opening(self, tx: Tx) -> Alignment | None:
+        """A first message that has just been answered, and led to nothing more, is regenerated.
+
+        It could also be a new conversation, but only this way is no side effect repeated.
+        """
+        if self._key or not (newest := fingerprints.find_newest(tx, self.conversation)):
+            return None
+        mark, head = newest
+        # In a named session a message may come alone and not be the first.
+        is_first = mark.position == head.floor + 1 or not mark.earlier
+        if not (is_first and fingerprints.is_last_request(tx, mark, head)):
+            return None
+        if (found := regeneration(tx, head, mark, self.conversation.messages)) is None:
+            return None
+        kept = log.standing(log.read(tx, head, mark.position - 1, found.position))
+        if (at := kept[-1].message.at) is None or tx.now - to_micros(at) >= _RETRY_MICROS:
+            return None
+        tools = self.agent._spec.tools
+        calls = [tools.get(call.name) for entry in kept for call in entry.message.tool_calls]
+        if calls and all(tool and tool.repeatable for tool in calls):  # Look things up afresh.
+            return replace(found, position=mark.position, at_end=False)
+        return found
 
     def _undo_edits(self) -> None:
         """The user has gone back to a message that they had corrected, so it holds again."""
@@ -255,6 +292,10 @@ class TurnRequest:
 
     def _session(self, name: str) -> Session:
         return self.user.session(name, private=self.conversation.private)
+
+
+def _current_run(tx: Tx, head: Head) -> Run | None:
+    return next(iter(records.open_runs(tx, head)), None)
 
 
 def _came_to_nothing(run: Run, mark: Fingerprint, head: Head) -> bool:

@@ -127,6 +127,7 @@ def _choices(agent: Agent, body: CompletionRequest, instructions: str) -> Choice
         output_schema=body.output_schema,
         max_output_tokens=most if most and most < spec.context.reserved else None,
         withdraws=spec.if_paused == "withdraw",
+        stateless=True,
     )
 
 
