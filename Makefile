@@ -23,7 +23,7 @@ lint: .venv/ready
 compatibility: .venv/ready
 	.venv/bin/python scripts/compatibility.py
 
-# make bench DATA=folder-of-public-data-sets ONLY="turns faults"
+# make bench DATA=folder-of-public-data-sets ONLY="turns faults", or ONLY=counts, or ONLY=timings
 bench: .venv/bench-ready
 	.venv/bin/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ONLY)
 

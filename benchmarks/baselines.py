@@ -93,16 +93,3 @@ def open_mem0(embedder, folder):
     )
     memory.embedding_model = Shared()
     return memory
-
-
-def mem0(texts, embedder, folder):
-    """mem0, storing each text as it is (`infer=False`)."""
-    memory = open_mem0(embedder, folder)
-    for place, text in enumerate(texts):
-        memory.add(text, user_id="user", metadata={"place": place}, infer=False)
-
-    def search(query):
-        found = memory.search(query, filters={"user_id": "user"}, top_k=K)["results"]
-        return [hit["metadata"]["place"] for hit in found]
-
-    return search

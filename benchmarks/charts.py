@@ -5,17 +5,6 @@ import matplotlib.pyplot as plt
 OURS, THEIRS = "#0b6e4f", "#9aa5ad"
 
 
-def column(table, name):
-    """One column's numbers, by the rows' labels."""
-    place = table["header"].index(name)
-    return {row[0]: row[place] for row in table["rows"]}
-
-
-def row(table, label, names):
-    found = next(row for row in table["rows"] if row[0] == label)
-    return {name: found[table["header"].index(name)] for name in names if name in table["header"]}
-
-
 def bars(path, panels, unit):
     figure, grid = plt.subplots(len(panels), figsize=(8, 1.9 * len(panels)), layout="constrained")
     for axes, (title, values) in zip(grid, panels.items(), strict=True):
@@ -34,12 +23,13 @@ def bars(path, panels, unit):
     plt.close(figure)
 
 
-def draw(results, folder):
-    timed = [results.get(name) for name in ("turn", "whole_history", "default_turn")]
+def draw(tables, folder):
+    timed = [tables[name] for name in ("turn", "whole_history")]
     if all(timed):
-        panels = {table["header"][0]: column(table, "ms") for table in timed}
+        panels = {header[0]: {row[0]: row[1] for row in rows} for header, *rows in timed}
         bars(folder / "speed.png", panels, "ms, shorter is better")
-    if recall := results.get("recall"):
-        contestants = [name for name in recall["header"][3:] if name != "Shipped weights"]
-        panels = {data: row(recall, data, contestants) for data in ("LoCoMo", "BEAM")}
+    if tables["recall"]:
+        header, *rows = tables["recall"]
+        shown = [place for place, name in enumerate(header) if name != "Shipped weights"][2:]
+        panels = {row[0]: {header[place]: row[place] for place in shown} for row in rows}
         bars(folder / "recall.png", panels, "evidence recall@10, longer is better")

@@ -7,9 +7,10 @@ at 0.1 of the input price, and the rest is written at 1.25. The sliding window s
 latest turns as fit the same budget, and recalls nothing. Recall has its defaults, except that
 it waits for vectors, which in a real chat are made while the user reads.
 
-The same requests are also billed with a cache that lasts five minutes after its last use, which is
-Anthropic's default. The pauses between turns are assumed, not observed: log-normal, with a median
-of a minute and one in seven over five minutes. Each new date in a chat starts with a cold cache.
+The cache lasts five minutes after its last use, which is Anthropic's default. The pauses between
+turns are assumed, not observed: log-normal, with a median of a minute and one in seven over five
+minutes. Each new date in a chat starts with a cold cache. A policy that would be cheaper with no
+cache is billed at the plain price, which is 1.
 
 Each probing question is then asked on a fork of the finished chat. One of its evidence messages
 has arrived if the window holds it or a recalled item quotes from it. "Whole" counts only the share
@@ -23,6 +24,7 @@ import re
 import statistics
 from datetime import UTC, datetime
 
+from benchmarks.embedding import RememberingEmbedder
 from benchmarks.harness import arguments, publish
 from threadkeep import Agent, LastTurns, Message, ModelResponse, Recall, Store, Usage, Window
 from threadkeep.testing import FunctionModel
@@ -125,15 +127,13 @@ def share(position, text, start, request):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--embedder", default="local", help="'none' for keywords only")
     parser.add_argument("--chats", type=int, help="how many chats to replay")
     options = parser.parse_args()
     if options.data is None:
         parser.error("--data must name a folder that holds beam/")
     folders = sorted(path for path in (options.data / "beam").iterdir() if path.is_dir())
     chats = [read_chat(f) for f in folders[: options.chats or (1 if options.quick else None)]]
-    embedder = None if options.embedder == "none" else options.embedder
-    rows = []
+    embedder, rows = RememberingEmbedder(), []
     for name, policy in POLICIES.items():
         with Store(":memory:", embedder=embedder if policy.get("recall", True) else None) as store:
             results = [
@@ -142,12 +142,12 @@ def main():
             ]
         sent, *costs = (sum(result[i] for result in results) for i in range(3))
         shares = [share for result in results for share in result[3]]
-        lasting, expiring = (cost / sent for cost in costs)
-        lower = (rows[0][2] / lasting, rows[0][4] / expiring) if rows else (1.0, 1.0)
+        lasting, expiring = (min(cost / sent, 1.0) for cost in costs)
+        lower = (rows[0][2] / expiring, rows[0][4] / lasting) if rows else (1.0, 1.0)
         evidence = [statistics.mean(map(float, column)) for column in zip(*shares, strict=True)]
-        rows.append([name, sent, lasting, lower[0], expiring, lower[1], *evidence])
-    header = ["Policy", "Tokens sent", "Cost per token, cache never expires", "Times lower"]
-    header += ["With a 5-minute cache", "Times lower", "Evidence", "Whole"]
+        rows.append([name, sent, expiring, lower[0], lasting, lower[1], *evidence])
+    header = ["Policy", "Tokens sent", "Cost per token", "Times lower"]
+    header += ["If the cache never expired", "Times lower then", "Evidence", "Whole"]
     publish("context_cost", header, rows)
 
 

@@ -193,18 +193,18 @@ def one_session(trial, turns):
             reply = trial.agent.run(f"{number}:{turn}", session="shared")
             trial.write("acknowledged", f"{number}:{turn}\n{reply.text}")
 
-    began, processes = time.monotonic(), [start(client, number) for number in range(8)]
+    processes = [start(client, number) for number in range(8)]
     for process in processes:
         process.join()
         assert process.exitcode == 0
-    took, messages = time.monotonic() - began, trial.store.session("shared").messages()
+    messages = trial.store.session("shared").messages()
     assert [m.role for m in messages] == ["user", "assistant", "tool", "assistant"] * 8 * turns
     asked = [m.text for m in messages[::4]]
     assert [m.text for m in messages[3::4]] == [f"re {turn}" for turn in asked]
     for number in range(8):
         own = [turn for turn in asked if turn.startswith(f"{number}:")]
         assert own == [f"{number}:{turn}" for turn in range(turns)]
-    detail = f"{len(asked)} whole turns in {took:.0f} s, no errors"
+    detail = f"{len(asked)} whole turns, no errors"
     return f"8 processes, {turns} turns each, one session", detail, trial.faults()
 
 

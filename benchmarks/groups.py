@@ -8,14 +8,14 @@ question is new, so no embedding comes from a cache.
 import itertools
 import os
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks.embedding import RememberingEmbedder
 from benchmarks.harness import arguments, publish, side_by_side
 from benchmarks.remarks import remarks
 from tests.support import postgres
-from threadkeep import Agent, LocalEmbedder, Store
+from threadkeep import Agent, Store
 from threadkeep.testing import FunctionModel
 
 GROUPS = 20
@@ -30,17 +30,18 @@ def fill(owner, texts):
     owner.memory.catch_up()
 
 
-def compare(url, embedder, size, rounds):
-    said = remarks(seed=1)
-    texts = list(itertools.islice(said, size))
+def compare(url, size, rounds):
+    texts, apps = list(itertools.islice(remarks(seed=1), size)), (f"none-{size}", f"groups-{size}")
     with (
-        Store(url, app=f"none-{size}-{bool(embedder)}", embedder=embedder) as plain,
-        Store(url, app=f"groups-{size}-{bool(embedder)}", embedder=embedder) as grouped,
+        RememberingEmbedder() as embedder,
+        Store(url, app=apps[0], embedder=embedder) as plain,
+        Store(url, app=apps[1], embedder=embedder) as grouped,
     ):
         for number in range(GROUPS):
             fill(plain, texts[number::GROUPS])
             fill(group := grouped.group(f"team-{number}"), texts[number::GROUPS])
             group.add("ada")
+    with Store(url, app=apps[0]) as plain, Store(url, app=apps[1]) as grouped:
         agent, recalled = Agent(FunctionModel(lambda request: "Noted.")), set()
 
         def turn(store):
@@ -58,23 +59,14 @@ def compare(url, embedder, size, rounds):
 
 
 def main():
-    parser = arguments(__doc__)
-    parser.add_argument("--cpu", action="store_true", help="count this process's CPU time only")
-    options = parser.parse_args()
-    if options.cpu:
-        time.perf_counter = time.process_time
+    options = arguments(__doc__).parse_args()
     sizes, rounds = ([400], 6) if options.quick else ([400, 4_000], 20)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         urls = {"SQLite": Path(folder, "store.db")}
         if server := stack.enter_context(postgres.server_url()):
             urls["PostgreSQL"] = stack.enter_context(postgres.empty_schema(server))
-        rows = [
-            [name, "default" if embedder else "none", *compare(url, embedder, size, rounds)]
-            for name, url in urls.items()
-            for embedder in (LocalEmbedder(), None)
-            for size in sizes
-        ]
-    header = ["Database", "Embedder", "Items", "In no group, ms", "In 20 groups, ms", "Ratio"]
+        rows = [[name, *compare(url, size, rounds)] for name, url in urls.items() for size in sizes]
+    header = ["Database", "Items", "In no group, ms", "In 20 groups, ms", "Ratio"]
     publish("groups", header, rows)
 
 

@@ -5,43 +5,29 @@ Each benchmark is a module with a `main()`, run as `python -m benchmarks.NAME [-
 
 import argparse
 import hashlib
-import json
 import os
 import shutil
 import statistics
 import sys
-import tempfile
 import time
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from tests.support.offline import OFFLINE
 
 ROOT = Path(__file__).parents[1]
-RESULTS, CACHE = ROOT / "build" / "bench", ROOT / "build" / "cache"
-PACKAGE = ROOT / "src" / "threadkeep"
+PACKAGE, CACHE = ROOT / "src" / "threadkeep", ROOT / "build" / "cache"
+RESULTS = ROOT / "build" / ("bench-quick" if "--quick" in sys.argv else "bench")
 
 # Set before any peer is imported.
 os.environ.update(OFFLINE)
 
 
-def arguments(description, keeps=False):
-    """A parser with the options that all benchmarks take, and `--keep` if it `keeps` data."""
+def arguments(description):
+    """A parser with the options that all benchmarks take."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, help="the folder of public data sets")
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
-    if keeps:
-        parser.add_argument("--keep", type=Path, help="a folder in which to keep the loaded data")
     return parser
-
-
-@contextmanager
-def kept_folder(keep, name):
-    """A folder of that name in `keep`, or in a temporary one."""
-    with nullcontext(keep) if keep else tempfile.TemporaryDirectory() as parent:
-        (folder := Path(parent, name).resolve()).mkdir(parents=True, exist_ok=True)
-        folder.parent.chmod(folder.parent.stat().st_mode | 0o011)  # PostgreSQL is another user.
-        yield folder
 
 
 def cached_folder(name, *inputs):
@@ -97,6 +83,6 @@ def markdown(header, rows):
 def publish(name, header, rows):
     """Print a table, and keep it for the block of that name in docs/performance.md."""
     print(f"\n{name}\n\n{markdown(header, rows)}", flush=True)
-    if "--quick" not in sys.argv:
-        RESULTS.mkdir(parents=True, exist_ok=True)
-        (RESULTS / f"{name}.json").write_text(json.dumps({"header": header, "rows": rows}))
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (partial := RESULTS / f"{name}.partial").write_text(markdown(header, rows), "utf-8")
+    partial.replace(partial.with_suffix(".md"))

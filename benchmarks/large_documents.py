@@ -5,6 +5,7 @@ Time is the processor's. Memory is the rise of the process's peak over that afte
 same type. A ratio above 15 is a non-zero exit.
 """
 
+import json
 import resource
 import tempfile
 import time
@@ -26,19 +27,53 @@ def rows(count):
         yield [f"A-{n}", f"Firm {n % 977}", "Bath", f"Part {n % 61}", n % 9, n / 8, 0.1, "sent"]
 
 
+def paragraphs(page):
+    clause = "The supplier shall deliver lot {} within {} days of the order, carriage paid. "
+    return ["".join(clause.format(page, k + j) for j in range(4)) for k in range(8)]
+
+
+def marked_up(count, heading, paragraph):
+    """The text of each page, in a format that gives these two templates."""
+    for n in range(count):
+        yield heading.format(f"Section {n}") + "".join(map(paragraph.format, paragraphs(n)))
+
+
+def records(count):
+    header, *body = rows(count)
+    return json.dumps([dict(zip(header, row, strict=True)) for row in body]).encode()
+
+
+def slides(count):
+    parts = ((f"Section {n}", paragraphs(n)[0], f"Say {n}.") for n in range(count))
+    return documents.pptx(*parts)
+
+
+def odt(count):
+    heading = '<text:h text:outline-level="1">{}</text:h>'
+    return documents.odt("".join(marked_up(count, heading, "<text:p>{}</text:p>")))
+
+
+def rtf(count):
+    body = "".join(marked_up(count, r"\b {}\b0\par ", r"{}\par "))
+    return rf"{{\rtf1\ansi {body}}}".encode()
+
+
 def pages(count):
     for n in range(count):
-        clause = "The supplier shall deliver lot {} within {} days of the order, carriage paid. "
         yield documents.paragraph(f"Section {n}", "Heading1")
-        for k in range(8):
-            yield documents.paragraph("".join(clause.format(n, k + j) for j in range(4)))
+        yield from map(documents.paragraph, paragraphs(n))
         yield documents.table(*[[documents.cell(documents.paragraph(f"Lot {n}"))] * 3] * 4)
 
 
 FILES = {
     "xlsx": ("rows", 10_000, lambda n: documents.xlsx({"Orders": rows(n)})),
     "csv": ("rows", 10_000, lambda n: "\n".join(",".join(map(str, r)) for r in rows(n)).encode()),
+    "json": ("records", 2_000, records),
     "docx": ("pages", 200, lambda n: documents.docx(*pages(n))),
+    "odt": ("pages", 200, odt),
+    "rtf": ("pages", 200, rtf),
+    "epub": ("pages", 200, lambda n: documents.epub(*marked_up(n, "<h1>{}</h1>", "<p>{}</p>"))),
+    "pptx": ("slides", 100, slides),
 }
 
 

@@ -4,7 +4,6 @@ Turns go in through `session.append` and come back through `user.memory.search`,
 settings. "Held out" uses weights fitted without that conversation (five folds). The shipped weights
 have seen LoCoMo and BEAM, so there they are in-sample. LongMemEval is in no fit; its evidence turns
 are hidden in the BEAM chats. Peers get each turn with its speaker's name, and the same embedder.
-The first run embeds about 1.5 million tokens, and keeps the vectors in build/.
 """
 
 import statistics
@@ -24,7 +23,6 @@ PEERS = {
     "Vectors": baselines.vectors,
     "BM25": baselines.bm25,
     "LanceDB hybrid": baselines.lancedb_hybrid,
-    "mem0, vectors only": baselines.mem0,
 }
 OURS = ("Threadkeep, held out", "Shipped weights", "No embedder, held out")
 
@@ -143,9 +141,10 @@ def main():
         [*key, len(figures[key][OURS[0]]), *(statistics.fmean(figures[key][n]) for n in names)]
         for key in sorted(figures)
     ]
-    header = ["Data", "Questions", "Count", *names]
-    harness.publish("recall", header, [row for row in rows if row[1] == "all"])
-    harness.publish("recall-by-kind", header, [row for row in rows if row[1] != "all"])
+    totals = [[data, *figures] for data, kind, *figures in rows if kind == "all"]
+    harness.publish("recall", ["Data", "Questions", *names], totals)
+    by_kind = [[*row[:4], *row[3 + len(OURS) :]] for row in rows if row[1] != "all"]
+    harness.publish("recall-by-kind", ["Data", "Kind", "Count", OURS[0], *options.peers], by_kind)
     header = ["Memory", "Its own questions recall something", "Unrelated requests recall nothing"]
     harness.publish("recall-relevance", header, thresholds)
     harness.publish("recall-updates", ["Two facts", "Count", "The right one is first"], pairs)

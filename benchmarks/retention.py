@@ -8,7 +8,9 @@ that expires, so the two share the interpreter as well as the database. Its turn
 """
 
 import multiprocessing
+import os
 import random
+import shutil
 import statistics
 import sys
 import tempfile
@@ -17,10 +19,12 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from inspect import getsource
 from itertools import product
 from pathlib import Path
 
 from benchmarks import harness
+from benchmarks.search_scale import stored_form
 from tests.support import postgres
 from threadkeep import Agent, Message, Store
 from threadkeep.testing import FunctionModel
@@ -42,6 +46,24 @@ def fill(url, numbers):
                 new = [Message(role, "Still here.") for role in ROLES] * (not session)
                 user.session(f"s{session}").append(*old, *new)
             user.memory.catch_up()
+
+
+def fill_all(url, users):
+    Store(url, embedder=None).close()
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(fill, [url] * 2, [range(0, users, 2), range(1, users, 2)]))
+
+
+def filled_file(users):
+    """It is kept for a month at most, so that its new messages are still new."""
+    inputs = stored_form(" ".join(WORDS[:12])), getsource(fill), f"{datetime.now(UTC):%Y-%m}"
+    folder = harness.cached_folder(f"retention-{users}", harness.PACKAGE / "db/migrations", *inputs)
+    if not (path := folder / "store.db").exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            fill_all(Path(scratch, "db"), users)
+            Store(Path(scratch, "db"), embedder=None).close()  # The last to close empties the WAL.
+            shutil.move(Path(scratch, "db"), path)
+    return path
 
 
 def turns(store, name, more):
@@ -69,10 +91,11 @@ def main():
     users = options.users or (40 if options.quick else 2_000)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        url = stack.enter_context(postgres.durable_schema()) if options.postgres else folder / "db"
-        Store(url, embedder=None).close()
-        with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(fill, [url] * 2, [range(0, users, 2), range(1, users, 2)]))
+        if options.postgres:
+            fill_all(url := stack.enter_context(postgres.durable_schema()), users)
+        else:
+            url = shutil.copy(filled_file(users), folder)
+            os.sync()
         store = stack.enter_context(Store(url, embedder=None))
         turns(store, "warm", lambda count: count < 20)
         idle = turns(store, "idle", lambda count: count < IDLE_TURNS)
