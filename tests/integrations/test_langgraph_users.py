@@ -76,9 +76,11 @@ def test_a_thread_of_no_user_is_claimed_or_refused_but_never_seems_empty(langgra
     bobs = langgraph.thread("u", user_id="bob")
     with pytest.raises(ConflictError, match="claim_thread"):
         graph.invoke(langgraph.say("more"), bobs)
+    store.session("u").state["queue"] = 2
     saver.claim_thread("u", "bob")
     assert len(graph.invoke(langgraph.say("more"), bobs)["messages"]) == 4
-    assert store.session("t").messages() == store.session("u").messages() == []
+    assert store.session("t").info() is None
+    assert (store.session("u").messages(), store.session("u").state["queue"]) == ([], 2)
     assert store.doctor(deep=True).ok
 
 
@@ -94,6 +96,18 @@ def test_an_item_that_names_its_user_is_seen_inside_and_outside_a_graph(langgrap
     assert found.score and found.value == items.get(*place).value == {"text": "Likes milk"}
     store.user("ada").erase()
     assert items.get(*place) is None
+
+
+def test_erasure_takes_the_items_of_no_user_that_name_the_user(langgraph, store):
+    items = langgraph.adapter.MemoryStore(store, shared=["faq"])
+    theirs = [(("memories", "7"), "k"), (("7", "notes"), "k"), (("users",), "7")]
+    others = [(("memories", "77"), "k"), (("products",), "7"), (("faq", "7"), "k")]
+    for place in theirs[1:] + others:
+        items.put(*place, {"text": "oolong"})
+    reader(langgraph, items, lambda held: held.put(*theirs[0], {"text": "oolong"}))(None)
+    assert store.user("7").erase() and not store.user("7").erase()
+    assert {(i.namespace, i.key) for i in items.search((), query="oolong")} == set(others)
+    assert store.doctor(deep=True).ok
 
 
 def test_items_that_would_be_invisible_raise(langgraph, store):

@@ -96,7 +96,7 @@ def test_random_operations_match_the_in_memory_store(pydantic_ai, store, seed):
 
 
 def test_one_of_two_simultaneous_saves_wins(pydantic_ai, store):
-    conversations, m = pydantic_ai.adapter.ConversationStore(store), pydantic_ai.messages
+    conversations, m = pydantic_ai.adapter.ConversationStore(store, user=None), pydantic_ai.messages
 
     async def race():
         await pydantic_ai.run(conversations, "Hello")
@@ -109,10 +109,23 @@ def test_one_of_two_simultaneous_saves_wins(pydantic_ai, store):
     assert (sum(lost), store.session("c").revision) == (3, 3)
 
 
+def test_a_store_must_say_whose_it_is_and_nobodys_conversation_can_be_moved(pydantic_ai, store):
+    make = pydantic_ai.adapter.ConversationStore
+    with pytest.raises(TypeError, match="'user'"):
+        make(store)
+    old, new = make(store, user=None), make(store, user="ada")
+    run(pydantic_ai.run(old, "Hello"))
+    loaded = run(old.load("c"))
+    run(new.save(type(loaded)(conversation_id="c", messages=loaded.messages)))
+    run(old.delete("c"))
+    assert run(new.load("c")).messages == loaded.messages and not store.session("c").info()
+    assert store.user("ada").erase() and run(new.load("c")) is None
+
+
 def test_forks_share_text_and_deleting_the_last_erases_it(pydantic_ai, sqlite_url, copies):
     def after(action):
         with Store(sqlite_url, embedder=None) as store:
-            run(action(pydantic_ai.adapter.ConversationStore(store)))
+            run(action(pydantic_ai.adapter.ConversationStore(store, user=None)))
         return copies("the-question")
 
     assert after(lambda held: pydantic_ai.run(held, "the-question")) == 1

@@ -5,6 +5,7 @@ digest. Earlier ones are hidden, so that the requests which quoted them still re
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import islice
@@ -26,6 +27,7 @@ Namespace: TypeAlias = tuple[str, ...]
 _COLUMNS = "digest, namespace, key, value, created_at, updated_at, lifetime"
 _LIVE = "app = ? AND user_id = ? AND (expires_at IS NULL OR expires_at > ?)"
 _STEM = "shelf_"
+_OF_USERS = re.compile("user|profile|customer|memor|preference", re.IGNORECASE)
 _BATCH = 500
 _DAY = 86_400_000_000
 
@@ -39,6 +41,8 @@ class Change(Struct, frozen=True):
     text: str = ""
     lifetime: int | None = None
     """In microseconds."""
+    shared: bool = False
+    """Whether it is for all users, even if it names one."""
 
 
 class Document(Struct, frozen=True):
@@ -83,14 +87,17 @@ class Shelf:
                 ends = None if change.lifetime is None else tx.now + change.lifetime
                 place = (digest, _path(change.namespace), change.key.encode())
                 times = (tx.now, tx.now, change.lifetime, ends)
-                rows.append((*self._owner, *place, value, *times, int(by_guest)))
+                rows.append(
+                    (*self._owner, *place, value, *times, int(by_guest), int(change.shared))
+                )
                 if change.text.strip():
                     searchable.append(_item(digest, change, tx.now, ends))
             tx.many(
-                f"INSERT INTO tk_shelf (app, user_id, {_COLUMNS}, expires_at, by_guest) "
-                f"VALUES ({marks(range(11))}) ON CONFLICT (app, user_id, digest) DO UPDATE SET "
+                f"INSERT INTO tk_shelf (app, user_id, {_COLUMNS}, expires_at, by_guest, shared) "
+                f"VALUES ({marks(range(12))}) ON CONFLICT (app, user_id, digest) DO UPDATE SET "
                 "value = excluded.value, updated_at = excluded.updated_at, "
-                "lifetime = excluded.lifetime, expires_at = excluded.expires_at",
+                "lifetime = excluded.lifetime, expires_at = excluded.expires_at, "
+                "shared = excluded.shared",
                 rows,
             )
             self._erase_texts(tx, [digest for (digest,) in erased])
@@ -149,6 +156,23 @@ class Shelf:
                         items.put(tx, other._collection, [_item(digest, change, *times)])
                 tx.run(f"DELETE FROM tk_shelf {where}", (*self._owner, digest))
                 self._erase_texts(tx, [digest])
+
+    def erase_named(self, tx: Tx, user: str) -> bool:
+        """Erase the documents that LangGraph's convention makes a user's. Say if there were any.
+
+        A key such as "1" may be any record's, so it counts only under a label such as "users".
+        """
+        tx.lock("shelf", *self._owner)
+        where = "FROM tk_shelf WHERE app = ? AND user_id = ? AND"
+        rows = tx.all(f"SELECT digest, namespace, key {where} shared = 0", self._owner)
+        digests = [
+            digest
+            for digest, path, key in rows
+            if user in _labels(path) or (key.decode() == user and _OF_USERS.search(path))
+        ]
+        tx.many(f"DELETE {where} digest = ?", [(*self._owner, digest) for digest in digests])
+        self._erase_texts(tx, digests)
+        return bool(digests)
 
     def search(
         self,

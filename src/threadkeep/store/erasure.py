@@ -13,6 +13,7 @@ from threadkeep.artifacts import versions
 from threadkeep.db import Tx, usage_totals
 from threadkeep.errors import SessionBusyError
 from threadkeep.framework_state import erasure as hosted
+from threadkeep.framework_state.json_items import Shelf
 from threadkeep.knowledge import documents
 from threadkeep.memory import erasure as memory
 from threadkeep.memory.forgetting import journal
@@ -81,6 +82,7 @@ def erase_user(resources: Resources, scope: Scope) -> bool:
         hosted.erase_scope(tx, scope)
         memory.erase_scope(tx, scope)
         documents.erase_scope(tx, scope)
+        found |= Shelf(resources.index, Scope(scope.app, "")).erase_named(tx, scope.user)
         items.erase_scope(tx, scope)
         tokens.erase_scope(tx, scope)
         owners.erase_memberships(tx, scope)

@@ -64,12 +64,12 @@ def test_claudes_export_gives_the_latest_branch_and_says_what_it_leaves(store, w
         said("new", "assistant", "(not supported) Until eight.", "q", 2, content=blocks),
         said("old", "assistant", "No.", "q", 1),
     )
-    path = write(
-        zipped({"conversations.json": [conversation], "memories.json": [], "users.json": []})
-    )
+    others = ["memories.json", "projects.json", "projects/p1.json"]
+    files = {name: [] for name in [*others, "users.json"]}
+    path = write(zipped({"conversations.json": [conversation], **files}))
     ada = store.user("ada")
     report = ada.import_file(path)
-    assert (report.format, report.skipped) == ("claude", [f"{path}/memories.json"])
+    assert (report.format, report.skipped) == ("claude", [f"{path}/{name}" for name in others])
     question, answer = ada.session("c1").messages()
     file = File("text/plain", b"I am the manager.", name="rules.txt")
     assert question == Message("user", "Is it open?", [file], at=datetime.fromisoformat(AT))

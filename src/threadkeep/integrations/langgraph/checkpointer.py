@@ -143,8 +143,12 @@ class Checkpointer(BaseCheckpointSaver[int]):
         """Give `user` the thread of that id that belongs to no user, with its messages."""
         source = self._store.session(str(thread_id))
         target = self._users.view(user).session(source.id)
-        if checkpoints.move(self._db, source._key, target._key):
+        if not checkpoints.move(self._db, source._key, target._key):
+            return
+        if source.state.all() or source.artifacts.list(limit=1):  # The app put those there.
             source.clear()
+        else:
+            source.delete()
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints of these runs. Their sessions keep what was said."""

@@ -134,7 +134,8 @@ class MemoryStore(BaseStore):
         value = clean_json(dict(op.value), "The value")
         paths = self._fields if op.index is None else op.index or ()
         lifetime = None if op.ttl is None else round(check_seconds(op.ttl * 60, "ttl") * 1e6)
-        return Change(op.namespace, op.key, value, searchable_text(value, paths), lifetime)
+        text, shared = searchable_text(value, paths), op.namespace[0] in self._shared
+        return Change(op.namespace, op.key, value, text, lifetime, shared)
 
     def _get(self, op: GetOp, user: str | None) -> Item | None:
         shelf = self._shelf(self._owner(op.namespace, user))

@@ -32,14 +32,16 @@ _DETAILS = TypeAdapter(dict[str, Json], config=ConfigDict(ser_json_bytes="base64
 
 
 class ConversationStore(base.ConversationStore):
-    """The conversations of `user`, or of no user. Each is the session with its id.
+    """The conversations of `user`. Each is the session with its id.
 
+    pydantic-ai does not tell a store whose run it saves, so `user` must be given. With None the
+    conversations are nobody's: no user recalls them, and no user's erasure reaches them.
     pydantic-ai's `scope` labels conversations within those. `delete` erases a conversation's
     messages, except those that a fork shares.
     """
 
     @checked
-    def __init__(self, store: Store, *, user: str | None = None) -> None:
+    def __init__(self, store: Store, *, user: str | None) -> None:
         self._scope = view_of(store, user).scope
         self._resources, self._db = store._resources, store._resources.db
 

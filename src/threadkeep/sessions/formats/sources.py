@@ -20,7 +20,7 @@ from threadkeep.sessions.formats.transcript import Found, Skipped, unknown_forma
 _CONVERSATIONS = re.compile(r"(.*/)?conversations(-\d+)?\.json", re.IGNORECASE)
 # OpenAI's privacy portal puts the export's zips inside another.
 _INNER_ZIP = re.compile(r"(.*/)?(?!\._)[^/]*conversations[^/]*\.zip", re.IGNORECASE)
-_NOT_IMPORTED = re.compile(r"(.*/)?(memories|projects)\.json", re.IGNORECASE)
+_NOT_IMPORTED = re.compile(r"(.*/)?(memories|projects)(/[^/]+)?\.json", re.IGNORECASE)
 
 
 class _Member(NamedTuple):
