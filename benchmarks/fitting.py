@@ -27,7 +27,8 @@ def examples(chat, embed):
             table = turns.table(embed([question.text])[0] if scale else None)
             picked = candidates.pick(query, table, 10, scale.trust / scale.span if scale else 0)
             labels = np.array([chat.turns[row].id in question.evidence for row in picked.rows])
-            measured = ranker.measure(query, table, picked, scale).signals if labels.any() else {}
+            read = labels.any() and ranker.Reading(query, table, picked, scale)
+            measured = read.add_signals() if read else {}
             pair.append((measured, labels / len(question.evidence)))
         found.append(pair)
     return found

@@ -39,8 +39,8 @@ class TurnTable:
             "speakers": np.array([description.speaker for description in described]),
             "importance": np.full(len(turns), 0.5),
             "groups": groups,
-            "previous": np.where(np.append(False, joined), rows - 1, -1),
-            "following": np.where(np.append(joined, False), rows + 1, -1),
+            "previous": np.where(np.append(False, joined), rows - 1, rows),
+            "following": np.where(np.append(joined, False), rows + 1, rows),
         }
 
     def table(self, query_vector):

@@ -57,7 +57,10 @@ _ENGLISH = {
     for english, phrases in _TRANSLATIONS.items()
     for phrase in phrases.split()
 }
-_FOREIGN = re.compile("|".join(p if p > "\u3000" else rf"\b{p}\b" for p in _ENGLISH))
+_SPACED = "|".join(phrase for phrase in _ENGLISH if phrase < "\u3000")
+_UNSPACED = "|".join(phrase for phrase in _ENGLISH if phrase > "\u3000")
+_FOREIGN = re.compile(rf"\b(?:{_SPACED})\b|{_UNSPACED}")
+_FOREIGN_WORDS = frozenset(re.findall(r"\w+", _SPACED))
 # In German, "hier" is "here".
 _FRENCH_YESTERDAY = re.compile(r"\b(?:parlé|dit|discuté|demandé|fait)\b[^.?!]{0,20}\bhier\b")
 
@@ -77,11 +80,16 @@ _TO = r"(?: (?:to|through|thru|until|till|and) | ?[-–] ?)(?:the )?"
 _BEFORE_MONTH = "in|during|early|late|mid|last|this|next|since|from|between|until|through|to|and|of"
 
 _VERB_MAY = re.compile(rf"\bmay(?= (?!{_SPELLED}|to\b|and\b|through\b)[a-zA-Z])")
-_HINT = re.compile(
-    rf"\d|day|night|tomorrow|week|month|year|this|\b(?:{'|'.join(month[:3] for month in _MONTHS)})"
-)
+_LETTERS, _DIGIT = re.compile("[a-z]+"), re.compile(r"\d")
+_MONTH_WORDS = frozenset((*_MONTHS, *(month[:3] for month in _MONTHS), "sept"))
+_RELATIVE_WORDS = frozenset(
+    _split("yesterday today tonight tomorrow night morning afternoon evening weekend")
+).union(_WEEKDAYS, _UNIT_DAYS, (f"{unit}s" for unit in _UNIT_DAYS))
 _CALENDAR = tuple(
-    re.compile(rf"(?<![a-z\d./]){pattern}(?![a-z\d])")
+    (
+        _MONTH_WORDS if _FULL in pattern else frozenset("0"),
+        re.compile(rf"(?<![a-z\d./]){pattern}(?![a-z\d])"),
+    )
     for pattern in (
         rf"{_YEAR}[-/年](?P<month>\d\d?)[-/月](?P<day>\d\d?)日?",
         rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
@@ -107,6 +115,8 @@ _RELATIVE = re.compile(
     r"|(?:(?<!the )(?P<which>last|this|next)(?: past| coming)?|(?P<on>on|over the|at the|since))"
     rf" (?:{_WEEKDAY}|(?P<whole>weekend|week|month|year)))\b"
 )
+# A pattern is slow to try, so each comes with the words of which a match must have one.
+_PATTERNS = (*_CALENDAR, (_RELATIVE_WORDS, _RELATIVE))
 _NEAR = {"day before yesterday": -2, "yesterday": -1, "last night": -1, "tomorrow": 1}
 _NEAR |= {"day after tomorrow": 2}
 _JOINS = re.compile(rf"(?:{_TO}| )?")
@@ -136,15 +146,18 @@ def named_period(text: str, now: int, utc_offset: int = 0, ahead: bool = False) 
     `now` is in microseconds. "In May" and "on Friday" are the latest, or with `ahead` the next.
     """
     text = (_VERB_MAY.sub("", text) if "may" in text else text).lower()
-    text = _FOREIGN.sub(lambda phrase: f" {_ENGLISH[phrase[0]]} ", text)
-    if "hier" in text:
+    words = _words(text)
+    if not (text.isascii() and words.isdisjoint(_FOREIGN_WORDS)):
+        text = _FOREIGN.sub(lambda phrase: f" {_ENGLISH[phrase[0]]} ", text)
         text = _FRENCH_YESTERDAY.sub("yesterday", text)
-    if not _HINT.search(text):
+        words = _words(text)
+    if not (patterns := [pattern for clues, pattern in _PATTERNS if not words.isdisjoint(clues)]):
         return None
     shift = utc_offset * 1_000_000
     try:
         today = _EPOCH + timedelta((now + shift) // DAY)
-        if (days := _span(text, sorted(_named(text, today, ahead), key=_place), today)) is None:
+        named = sorted(_named(text, patterns, today, ahead), key=_place)
+        if (days := _span(text, named, today)) is None:
             return None
     except (ValueError, OverflowError):  # The 31st of February.
         return None
@@ -152,13 +165,18 @@ def named_period(text: str, now: int, utc_offset: int = 0, ahead: bool = False) 
     return Period(start, end, days.yearly)
 
 
+def _words(text: str) -> set[str]:
+    """The runs of ASCII letters, and a "0" if there is any digit."""
+    return {*_LETTERS.findall(text), "0" if _DIGIT.search(text) else ""}
+
+
 def _place(days: _Days) -> tuple[int, int]:
     return days.place
 
 
-def _named(text: str, today: date, ahead: bool) -> Iterator[_Days]:
+def _named(text: str, patterns: list[re.Pattern[str]], today: date, ahead: bool) -> Iterator[_Days]:
     taken: list[tuple[int, int]] = []
-    for pattern in (*_CALENDAR, _RELATIVE):
+    for pattern in patterns:
         for _, match in zip(range(4), pattern.finditer(text), strict=False):
             if not any(start < match.end() and match.start() < end for start, end in taken):
                 parts = {name: value for name, value in match.groupdict().items() if value}

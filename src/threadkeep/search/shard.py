@@ -3,6 +3,8 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from operator import itemgetter
 
 import numpy as np
 
@@ -18,7 +20,7 @@ SEGMENT_ROWS = 2**15
 _ALWAYS_MERGED = 1024
 _NEVER_MERGED = 2**18
 _POSTINGS_OVERHEAD_BYTES = 600
-NOTHING = np.zeros(0, np.int32), np.zeros(0, np.uint8)
+NOTHING = np.zeros(0, np.intp), np.zeros(0, np.uint8)
 
 
 class _Segment:
@@ -94,26 +96,32 @@ class Postings:
         """The rows and counts of those keys that occur."""
         if not self._segments or not wanted:
             return {}
+        wanted = list(dict.fromkeys(wanted))
         keys = np.array(wanted, self._segments[0].keys.dtype)
-        found: dict[int, list[tuple[int, Array, Array]]] = {}
+        spans = []
         for first, segment in zip(self._firsts, self._segments, strict=True):
             starts = segment.starts[segment.keys.searchsorted(keys)].tolist()
             ends = segment.starts[segment.keys.searchsorted(keys, "right")].tolist()
-            for key, start, end in zip(wanted, starts, ends, strict=True):
-                if start != end:
-                    part = first, segment.rows[start:end], segment.counts[start:end]
-                    found.setdefault(key, []).append(part)
-        return {key: _joined(parts) for key, parts in found.items()}
+            spans += [
+                (key, first, segment.rows[start:end], segment.counts[start:end])
+                for key, start, end in zip(wanted, starts, ends, strict=True)
+                if start != end
+            ]
+        return _joined(sorted(spans, key=itemgetter(0))) if spans else {}
 
 
-def _joined(parts: list[tuple[int, Array, Array]]) -> tuple[Array, Array]:
-    """One key's rows and counts, from each segment's `first` and its share of them."""
-    if len(parts) == 1 and not parts[0][0]:
-        return parts[0][1].astype(np.int32), parts[0][2]
-    firsts, shares, counts = zip(*parts, strict=True)
-    rows = np.concatenate(shares, dtype=np.int32)
-    rows += np.array(firsts, np.int32).repeat([len(share) for share in shares])
-    return rows, np.concatenate(counts)
+def _joined(spans: list[tuple[int, int, Array, Array]]) -> dict[int, tuple[Array, Array]]:
+    """Each key's rows and counts, from its (key, first, rows, counts) in each segment."""
+    keys, firsts, some_rows, some_counts = zip(*spans, strict=True)
+    sizes = [*map(len, some_rows)]
+    rows, counts = np.concatenate(some_rows, dtype=np.intp), np.concatenate(some_counts)
+    if any(firsts):
+        rows += np.array(firsts).repeat(sizes)
+    ends = dict(zip(keys, accumulate(sizes), strict=True))
+    return {
+        key: (rows[start:end], counts[start:end])
+        for key, (start, end) in zip(ends, pairwise((0, *ends.values())), strict=True)
+    }
 
 
 _TYPES = {
@@ -234,8 +242,7 @@ class Shard(Rankable):
         return self._vectors[: self.size]
 
     def vectors(self, rows: Array) -> Array:
-        chosen: Array = self._vectors[rows]
-        return chosen
+        return self._vectors.take(rows, axis=0)
 
     def is_behind(self, head: Head) -> bool:
         return head.revision > self.revision or head.vector_revision > self.vector_revision
@@ -311,7 +318,8 @@ class Shard(Rankable):
         self._vectors[first:end], scales = block.vectors
         values = {name: block.column(name) for name in item_format.Fields._fields}
         added = {"id": block.ids, "alive": True, "scale": scales, "group_number": groups}
-        for name, value in {**values, **added, "previous": -1, "following": -1}.items():
+        unlinked = dict.fromkeys(("previous", "following"), np.arange(first, end))
+        for name, value in (values | added | unlinked).items():
             self._columns[name][first:end] = value
         self.terms.add(first, end, *block.terms)
         tags, owners = block.tags
@@ -325,8 +333,8 @@ class Shard(Rankable):
         turns = changed[(self.column("kind")[changed] == _TURN) & (groups[changed] >= 0)]
         if not len(turns):
             return
-        members = np.isin(groups, np.unique(groups[turns])).nonzero()[0]
-        previous[members] = following[members] = -1
+        members = np.isin(groups, groups[turns], kind="table").nonzero()[0]
+        previous[members] = following[members] = members
         members = members[self.column("alive")[members] & (self.column("kind")[members] == _TURN)]
         places = groups[members].astype(np.int64) << 33 | self.column("position")[members]
         order = places.argsort(kind="stable")

@@ -1,5 +1,6 @@
 """What the search index asks of an embedder, and the adapter for a plain function."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -101,8 +102,8 @@ def unit_vectors(rows: object) -> Vectors:
         matrix = np.empty(0)
     if matrix.ndim != 2 or not matrix.size:
         raise ValueError("a vector must be a flat list of numbers, always of one length")
-    lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
-    if not np.isfinite(lengths).all():
+    lengths = np.sqrt(np.vecdot(matrix, matrix))
+    if not all(map(math.isfinite, lengths.tolist())):
         raise ValueError("a vector holds NaN or infinity")
     unit: Vectors = (matrix / np.maximum(lengths, 1e-300)[:, None]).astype(np.float32)
     return unit

@@ -4,7 +4,9 @@ Nothing else passes over the whole table.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
@@ -20,6 +22,7 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 
 TURN, FACT, ENTITY, DOCUMENT = range(4)
+_NONE: Integers = np.empty(0, np.intp)
 
 
 class Cosines(Protocol):
@@ -55,7 +58,7 @@ class Table(Struct, frozen=True, kw_only=True):
     """A small number for the session or document, or -1."""
     previous: Integers
     following: Integers
-    """Like `previous`, the row of the adjacent turn, or -1."""
+    """Like `previous`, the row of the adjacent turn, or the row itself if it has none."""
 
 
 def unit(vectors: NDArray[Any]) -> Floats:
@@ -110,7 +113,11 @@ class Keywords:
                 weight = share * math.log((size + 1) / (holders + 0.5))
                 found.append(_Term(term not in own, holders, term, weight, rarity, rows, counts))
         self._terms = sorted(found)[:_MOST_TERMS]
-        self._postings = [(term.rows, term.counts) for term in self._terms]
+        # All their postings, term after term. Those of a term end at its place in `_ends`.
+        self._sizes = [len(term.rows) for term in self._terms]
+        self._ends = list(accumulate(self._sizes))
+        self._rows = np.concatenate([_NONE, *(term.rows for term in self._terms)])
+        self._counts = np.concatenate([term.counts for term in self._terms] or [_NONE])
         # A long query is never covered in full, and a short one is by chance.
         total = (total or 1) / max(sum(query.keywords.values()) / _USUAL_WORDS, 0.3) ** 0.25
         self.weights = np.array([term.weight for term in self._terms], np.float32)
@@ -144,25 +151,19 @@ class Keywords:
     def scan(self, wanted: int) -> tuple[Integers, Floats]:
         """The allowed rows that hold the rarer terms, and their scores by those terms."""
         rows, scores = self._scan(_POSTINGS)
-        if len(rows) < wanted and sum(len(held) for held, _ in self._postings) > _POSTINGS:
+        if len(rows) < wanted and len(self._rows) > _POSTINGS:
             return self._scan(math.inf)
         return rows, scores
 
     def _scan(self, budget: float) -> tuple[Integers, Floats]:
-        sizes: list[int] = []
-        for held, _ in self._postings:
-            budget -= len(held)
-            if sizes and budget < 0:
-                break
-            sizes.append(len(held))
-        if not sizes:
-            return np.empty(0, np.intp), np.empty(0)
-        used = self._postings[: len(sizes)]
-        rows = np.concatenate([held for held, _ in used], dtype=np.intp)
-        scores = self._saturate(np.concatenate([n for _, n in used], dtype=np.float32), rows)
-        scores *= self.weights[: len(sizes)].repeat(sizes)
+        if not self._terms:
+            return _NONE, np.empty(0)
+        used = max(bisect_right(self._ends, budget), 1)
+        rows, counts = self._rows[: self._ends[used - 1]], self._counts[: self._ends[used - 1]]
+        scores = self._saturate(counts.astype(np.float32), rows)
+        scores *= self.weights[:used].repeat(self._sizes[:used])
         # Each row's postings share one slot, so the sum costs nothing for rows that hold no term.
-        slots, order = np.empty(len(self._table.kinds), np.int32), np.arange(len(rows))
+        slots, order = np.empty(len(self._table.kinds), np.intp), np.arange(len(rows))
         slots[rows] = order
         sums = cast(Floats, np.bincount(slots[rows], scores, len(rows)))
         if self._table.allowed is not None:
@@ -171,16 +172,16 @@ class Keywords:
         return rows[kept], sums[kept]
 
     def matches(self, rows: Integers) -> Floats:
-        """How strongly each term (first axis) occurs in each of `rows`, from 0 to 1."""
-        if not self._postings:
-            return np.zeros((0, len(rows)), np.float32)
-        wanted = rows.astype(self._postings[0][0].dtype)
-        found, counts = [], []
-        for held, times in self._postings:
-            places = held.searchsorted(wanted)
-            found.append(held.take(places, mode="clip"))
-            counts.append(times.take(places, mode="clip"))
-        return self._saturate(np.array(counts, np.float32) * (np.array(found) == wanted), rows)
+        """How strongly each term (first axis) occurs in each of some distinct `rows`, 0 to 1."""
+        # A table of each row's place among them, from 1, finds all their postings in one pass.
+        places = np.zeros(len(self._table.kinds), np.uint16 if len(rows) < 2**16 else np.uint32)
+        places[rows] = np.arange(1, len(rows) + 1)
+        places = places.take(self._rows)
+        held = (places > 0).nonzero()[0]
+        terms = np.array(self._ends, np.intp).searchsorted(held, "right")
+        counts = np.zeros((len(self._terms), len(rows) + 1), np.float32)
+        counts[terms, places[held]] = self._counts[held]
+        return self._saturate(counts[:, 1:], rows)
 
     def _saturate(self, counts: Floats, rows: Integers) -> Floats:
         slope = np.float32(_K1 * _B / max(self._table.mean_length, 1))
@@ -193,7 +194,6 @@ SEEDS = 40
 _WIDER = 3
 _SAMPLE = 512
 _YEAR = 365.2425 * DAY
-_NONE: Integers = np.empty(0, np.intp)
 
 
 class Candidates(Struct, frozen=True):
@@ -280,11 +280,8 @@ def pick(
 
 def step(table: Table, links: Integers, rows: Integers) -> Integers:
     """Each row's neighbour by `links`, or the row itself if it has no allowed one."""
-    others = links[rows]
-    missing = others < 0
-    if table.allowed is not None:
-        missing |= ~table.allowed.take(others)
-    return np.where(missing, rows, others)
+    others = links.take(rows)
+    return others if table.allowed is None else np.where(table.allowed.take(others), others, rows)
 
 
 def distinct(rows: Integers) -> Integers:

@@ -112,67 +112,100 @@ class Measures(Struct, frozen=True):
     """The closeness to a conversation's topic, and the coverage of its question."""
 
 
-def measure(query: Query, table: Table, found: Candidates, scale: Scale | None) -> Measures:
-    """`scale` is None if vectors are not to be used."""
-    rows, keywords = found.rows, found.keywords
-    if found.alone:
-        around, span, places = rows[None], rows, np.arange(len(rows))[None]
-    else:
-        before, after = step(table, table.previous, rows), step(table, table.following, rows)
-        further = step(table, table.previous, before), step(table, table.following, after)
-        around = np.array((rows, before, further[0], after, further[1]))
-        span = distinct(around)
-        places = span.searchsorted(around)
+class Reading:
+    """The candidates' words and vectors, with those of the turns around them.
 
-    matches = keywords.matches(span)
-    own = matches.take(places[0], axis=1)
-    scores = keywords.weights @ matches
-    best = max(float(scores.max()), 1e-6)
-    words = (scores / best)[places]
-    covered = (keywords.shares @ (matches > 0))[places]
-    signals, coverage = {"keywords": words[0]}, covered[0]
-    for name, terms in (("exact id", query.identifiers.exact), ("named", query.identifiers.files)):
-        if terms and np.count_nonzero(share := keywords.share_held(terms, own)):
-            signals[name] = share
-    closeness = np.zeros(around.shape, np.float32)
-    if scale and table.cosines is not None:
-        cosines = table.cosines[around]
-        if not found.alone and not cosines.all():
+    `measures` starts with just what decides relevance, as most requests of a chat end there.
+    `add_signals` completes it. `scale` is None if vectors are not to be used.
+    """
+
+    def __init__(self, query: Query, table: Table, found: Candidates, scale: Scale | None) -> None:
+        self._query, self._table, self._found, self._scale = query, table, found, scale
+        rows, keywords = found.rows, found.keywords
+        if found.alone:
+            around, span, places = rows[None], rows, np.arange(len(rows))[None]
+        else:
+            before, after = step(table, table.previous, rows), step(table, table.following, rows)
+            further = step(table, table.previous, before), step(table, table.following, after)
+            around = np.array((rows, before, further[0], after, further[1]))
+            span = distinct(around)
+            places = span.searchsorted(around)
+
+        matches = self._matches = keywords.matches(span)
+        self._places = places
+        own = matches.take(places[0], axis=1)
+        # The turn's own, and that of the question which it may answer.
+        covered = (keywords.shares @ (matches > 0))[places[:2]]
+        self._closeness = self._closeness_of(around[:2], covered)
+        closeness, coverage = self._closeness[0], covered[0]
+        signals: Signals = {"vectors": closeness} if scale else {}
+        ids = query.identifiers
+        for name, terms in (("exact id", ids.exact), ("named", ids.files)):
+            if terms and np.count_nonzero(share := keywords.share_held(terms, own)):
+                signals[name] = share
+
+        on_topic = None
+        if found.alone:
+            subject = np.array(keywords.subject_shares, np.float32) @ (own > 0)
+            near_topic = closeness
+            if scale and table.vectors and table.parts is not None:
+                cosines = table.parts @ unit(table.vectors(rows)).T
+                guesses = np.array((coverage, subject)) * 1.2
+                closeness, near_topic = np.where(cosines == 0, guesses, scale.closeness(cosines))
+            on_topic = near_topic, subject
+        else:
+            self._answers = (table.traits[around[1]] & item_format.ASKS != 0) & (around[1] != rows)
+            signals["coverage"] = coverage = np.maximum(
+                coverage, covered[1] * self._answers * _REACH[1]
+            )
+            if len(found.named):
+                signals["named"] = np.isin(rows, found.named)
+            if query.period:
+                signals["date"] = nearness(query.period, table.at[rows])
+        self.measures = Measures(signals, closeness, coverage, own, on_topic)
+
+    def _closeness_of(self, rows: Integers, covered: Floats) -> Floats:
+        table, scale = self._table, self._scale
+        if not scale or table.cosines is None:
+            return np.zeros(rows.shape, np.float32)
+        cosines = table.cosines[rows]
+        if not self._found.alone and np.count_nonzero(lacking := cosines == 0):
             # A long reply has no vector, and is taken to be as close as what it answers.
-            replies = (cosines == 0) & (table.traits[around] & item_format.ASSISTANT != 0)
-            cosines[replies] = table.cosines[step(table, table.previous, around[replies])]
+            replies = lacking & (table.traits[rows] & item_format.ASSISTANT != 0)
+            cosines[replies] = table.cosines[step(table, table.previous, rows[replies])]
+        closeness = scale.closeness(cosines)
+        if np.count_nonzero(cosines) == cosines.size:
+            return closeness
         # A row whose vector is still to come is taken to be as close as its words suggest.
-        closeness = np.where(cosines == 0, covered * 1.2, scale.closeness(cosines))
-        signals["vectors"] = closeness[0]
+        return np.where(cosines == 0, covered * 1.2, closeness)
 
-    if found.alone:
-        near = near_topic = closeness[0]
-        subject = np.array(keywords.subject_shares, np.float32) @ (own > 0)
+    def add_signals(self) -> Signals:
+        """Add those that only order the candidates, and return them all."""
+        table, found, scale, closeness = self._table, self._found, self._scale, self._closeness
+        rows, weights, signals = found.rows, found.keywords.weights, self.measures.signals
+        scores = weights @ self._matches
+        best = max(float(scores.max()), 1e-6)
+        words = (scores / best)[self._places[:3]]
+        signals["keywords"] = words[0]
+        if found.alone:
+            if scale and table.vectors:
+                likeness = _feedback(unit(table.vectors(rows)), words[0] + closeness[0])
+                signals["feedback"] = likeness / scale.span
+            return signals
+
+        own = self.measures.matches
+        window = (self._matches.take(self._places, axis=1) * _REACH).max(axis=1)
+        signals["keywords nearby"] = weights @ (window - own) / best
+        trusted = closeness * (scale.trust if scale else 0)
+        signals |= _in_conversation(table, rows, self._answers, words, trusted)
+        signals |= _of_itself(self._query, table, found, own)
+        if "speaker" in signals and scale:
+            signals["speaker alone"] = signals["speaker"] * (closeness[0].max() - closeness[0])
+        if "assistant" in signals:
+            signals["best reply"] = _best_of(signals["assistant"], closeness[0] + 0.3 * words[0])
         if scale and table.vectors:
-            vectors = unit(table.vectors(rows))
-            signals["feedback"] = _feedback(vectors, words[0] + closeness[0]) / scale.span
-            if table.parts is not None:
-                cosines, guesses = table.parts @ vectors.T, np.array((coverage, subject)) * 1.2
-                near, near_topic = np.where(cosines == 0, guesses, scale.closeness(cosines))
-        return Measures(signals, near, coverage, own, (near_topic, subject))
-
-    before = around[1]
-    answers = (table.traits[before] & item_format.ASKS != 0) & (before != rows)
-    coverage = np.maximum(coverage, covered[1] * answers * _REACH[1])
-    window = (matches.take(places, axis=1) * _REACH).max(axis=1)
-    signals["keywords nearby"] = keywords.weights @ (window - own) / best
-    signals["coverage"] = coverage
-    signals |= _in_conversation(
-        table, rows, answers, words, closeness * (scale.trust if scale else 0)
-    )
-    signals |= _of_itself(query, table, found, own)
-    if "speaker" in signals and scale:
-        signals["speaker alone"] = signals["speaker"] * (closeness[0].max() - closeness[0])
-    if "assistant" in signals:
-        signals["best reply"] = _best_of(signals["assistant"], closeness[0] + 0.3 * words[0])
-    if scale and table.vectors:
-        signals["distinctive"] = _distinctive(table, rows, closeness[0], scale)
-    return Measures(signals, closeness[0], coverage, own)
+            signals["distinctive"] = _distinctive(table, rows, closeness[0], scale)
+        return signals
 
 
 def _in_conversation(
@@ -244,8 +277,6 @@ def _of_itself(query: Query, table: Table, found: Candidates, matches: Floats) -
         signals["echo"] = bare & (np.count_nonzero(matches, axis=0) >= len(query.keywords))
     if query.wants:
         signals["kind of answer"] = flags & query.wants != 0
-    if len(found.named):
-        signals["named"] = np.isin(rows, found.named)
     if found.speakers:
         mentions = found.keywords.is_name @ (matches > 0)
         name = "speaker" if len(found.speakers) == 1 else "first speaker"
@@ -253,7 +284,6 @@ def _of_itself(query: Query, table: Table, found: Candidates, matches: Floats) -
         signals["addresses speaker"] = mentions & ~stated
     if query.period:
         at, back = table.at[rows], _DAYS_BACK[flags >> item_format.LOOKS_BACK_SHIFT & 7]
-        signals["date"] = nearness(query.period, at)
         slack = 1 + back / 2
         signals["date told of"] = nearness(query.period, at - back * DAY, slack, slack) * (back > 0)
     return signals
@@ -324,8 +354,12 @@ def scores(odds: Floats, merits: Floats) -> Floats:
     """
     behind = merits[0] - np.minimum.accumulate(merits)
     lifted = np.maximum.accumulate((odds - np.maximum(behind - 4, 0))[::-1])[::-1]
+    return _score(lifted - behind * 0.1)
+
+
+def _score(odds: Floats) -> Floats:
     # Halving keeps good hits apart, where they would all round to 1.
-    against: Floats = np.exp(np.minimum(behind * 0.05 - lifted * 0.5, 30), dtype=float)
+    against: Floats = np.exp(np.minimum(odds * -0.5, 30), dtype=float)
     return 1 / (1 + against)
 
 
@@ -446,10 +480,12 @@ def rank(
     calibration: Calibration | None = None,
     explain: bool = False,
     matched: Matched | None = None,
+    least: float = 0.0,
 ) -> list[Ranked]:
     """The best `k` allowed rows, best first. `signals` is filled only with `explain`.
 
-    `matched` is the result of `match`, if the caller has it already.
+    `matched` is the result of `match`, if the caller has it already. If no row can reach the
+    score `least`, there are none.
     """
     scale: Scale | None = None
     if mode != "keywords" and table.cosines is not None:
@@ -460,8 +496,12 @@ def rank(
     rows = found.rows
     if not len(rows):
         return []
-    measures = measure(query, table, found, scale)
+    reading = Reading(query, table, found, scale)
+    measures = reading.measures
     odds = log_odds(query, table, rows, measures, trust)
+    if least and _score(odds.max()) < least:
+        return []
+    reading.add_signals()
     if query.topic and not query.topic.stands_in:
         # The subject may have changed, and the old one must not bury the answer to the new.
         alone = log_odds(query, table, rows, replace(measures, on_topic=None), trust)
