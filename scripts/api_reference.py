@@ -18,7 +18,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# API reference
 
 Every name here imports from `threadkeep` unless it shows another module, and is fully typed.
-`help(name)` has the whole docstring. A method marked † has an awaitable form with an `a` in front.
+A method marked † has an awaitable form with an `a` in front.
 An argument of the wrong type raises `ArgumentTypeError`, and changes nothing.
 `scripts/api_reference.py` writes this page.
 """
@@ -91,9 +91,19 @@ def constructor(kind):
     return None if internal else made
 
 
+def paragraphs(thing):
+    """A docstring as Markdown. Each entry of an indented list, such as `Args:`, is an item."""
+    for block in inspect.cleandoc(thing.__doc__ or "").split("\n\n"):
+        lead, *entries = (" ".join(part.split()) for part in re.split(r"\n {4}(?! )", block))
+        if lead != "Args:":
+            yield lead
+        if entries:
+            yield "\n".join("- " + re.sub(r"^([a-z_, ]+):", r"`\1`:", entry) for entry in entries)
+
+
 def summary(thing):
-    text = " ".join((thing.__doc__ or "").strip().partition("\n\n")[0].split())
-    return text.replace("|", "\\|")
+    """The whole docstring, as one cell of a table."""
+    return "\n".join(paragraphs(thing)).replace("\n", "<br>").replace("|", "\\|")
 
 
 def call(name, function):
@@ -137,7 +147,8 @@ def render():
             rows = list(member_rows(thing))
             made = f"\n\n{call(name, made)}" if (made := constructor(thing)) else ""
             listed = f"\n\n{table(['Member', ''], rows)}" if rows else ""
-            sections.append(f"## {name}\n\n{summary(thing)}{made}{listed}")
+            first, *rest = paragraphs(thing)
+            sections.append("\n\n".join([f"## {name}", first + made, *rest]) + listed)
     sections += [
         f"## Values\n\n{table(['Name', 'Has', ''], values)}",
         f"## Functions\n\n{table(['Call', ''], functions)}",

@@ -1,7 +1,7 @@
 """The filter language for metadata: of facts, turns, documents and LangGraph's items.
 
 A filter is a dict. Each key is a field or a dotted path, and each value is what it must equal, a
-dict of operators, or a nested filter. `docs/filters.md` is the reference.
+dict of operators, or a nested filter. `docs/search.md` is the reference.
 """
 
 import operator

@@ -2,6 +2,16 @@
 
 How a message renders depends only on the messages before it. So a longer history renders to an
 extension of a shorter one, which keeps caches warm and signed thinking valid.
+
+- Blank text is left out, and an empty tool result reads "(no output)".
+- Neighbours of one role are merged. "(Continue.)" goes before an assistant's message that is first,
+  and after one that is last.
+- A system message at the start joins the instructions. A later one is labelled text.
+- A message's name goes before its text. Its metadata is never sent.
+- A call id or a tool name that some provider refuses, or a repeated id, gets a stable stand-in.
+- Arguments that are not a JSON object become `{"invalid_json": "..."}`.
+- Thinking goes back exactly, and only to the provider that made it, unless it was cut off.
+- Tool calls become plain text when Bedrock is offered no tools.
 """
 
 import hashlib

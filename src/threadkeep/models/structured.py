@@ -1,4 +1,8 @@
-"""Structured output for the cases where a provider cannot enforce the schema itself."""
+"""Structured output for the cases where a provider cannot enforce the schema itself.
+
+The schema goes into the instructions, and the JSON is cut out of the answer. If tools were the
+obstacle and the answer holds no JSON, the model is asked once more without them.
+"""
 
 import json
 import re

@@ -21,7 +21,17 @@ _BATCH = 2_000
 
 
 class Event(Struct, frozen=True):
-    """Something that happened in a run. `data` holds ids, counts and digests, never text."""
+    """Something that happened in a run. `data` holds ids, counts and digests, never text.
+
+    Its `kind` is one of these:
+        The run: run_queued, run_started, run_paused, run_resumed, run_reopened, run_finished.
+        The model: model_called, model_failed, model_responded, summary_written, summary_failed.
+        A tool call: tool_queued, tool_started, tool_finished, tool_interrupted, tool_abandoned,
+            tool_copied.
+        A decision: approval_requested, approved, denied, approval_expired, approval_withdrawn,
+            input_requested, input_answered, reconciled, retry_ordered.
+        Retention: message_erased.
+    """
 
     sequence: int
     kind: str

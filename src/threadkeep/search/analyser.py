@@ -1,5 +1,9 @@
 """Turns text in any language into terms, with no need to know the language.
 
+Text is normalised (NFKC) and case-folded. Words are stemmed by script, and also match by their
+first five letters. Chinese, Japanese and Korean give characters and pairs, and Thai, Lao, Khmer,
+Myanmar and Tibetan give pairs and triples.
+
 Terms are stored, so a change to the terms that a text gives needs a step in `upgrade.py`.
 """
 

@@ -93,7 +93,15 @@ class CopyReport(Struct, frozen=True):
 
 
 class Check(Struct, frozen=True):
-    """One of the doctor's findings. A `warning` loses no data, and a `problem` may."""
+    """One of the doctor's findings. A `warning` loses no data, and a `problem` may.
+
+    Its `name` says what was looked for:
+        database: Damage that SQLite's integrity check sees. For PostgreSQL, use its `amcheck`.
+        references, sessions, artifacts: Rows without an owner, gaps in a log, missing bytes.
+        messages, digests, audit: With `deep`: unreadable messages, changed files, broken chains.
+        uploads, index, runs: Abandoned uploads, missing vectors, and runs that no process drives
+            or that wait for reconciliation. These are warnings.
+    """
 
     name: str
     status: Literal["ok", "warning", "problem"]
