@@ -84,8 +84,11 @@ def put_writes(
     task: str,
     writes: Sequence[Write[NewValue]],
 ) -> None:
-    own = [(task, write) for write in writes]
-    commits.commit(db, key, lambda tx, head: _put_writes(tx, head, space, checkpoint, own, tx.now))
+    def put_all(tx: Tx, head: Head) -> None:
+        _put_writes(tx, head, space, checkpoint, [(task, write) for write in writes], tx.now)
+
+    # A task with a path is part of a running graph, which goes on to its next checkpoint meanwhile.
+    commits.commit(db, key, put_all, linger=any(write.path for write in writes))
 
 
 def restore(db: Database, key: SessionKey, steps: Sequence[Restored]) -> int:

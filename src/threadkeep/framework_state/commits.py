@@ -7,7 +7,6 @@ still returns only when its own write is durable, but the disk is waited for les
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
@@ -21,60 +20,83 @@ from threadkeep.threads import current_cancellation, write_guard
 
 Write: TypeAlias = Callable[[Tx, Head], None]
 
+# A step's checkpoint follows its last task's writes within about this time, or that long after the
+# checkpoint before it.
+_LINGER_SECONDS, _MOST_LINGERS = 0.001, 10
+
+
+class _Call:
+    """A write that waits for its commit."""
+
+    def __init__(self, write: Write, first: bool) -> None:
+        self.write, self.first = write, first
+        self.committed = threading.Event()
+
 
 class _Line:
-    """The writes that wait for one session. Whoever holds the lock commits them all."""
+    """The calls that wait for one session. Whoever holds the lock commits them all."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.waiting: dict[Write, bool] = {}
-        self.committed: set[Write] = set()
+        self.waiting: dict[_Call, bool] = {}  # A dict, for its order and its atomic `pop`.
 
 
 _lines: WeakValueDictionary[tuple[int, Database, SessionKey], _Line] = WeakValueDictionary()
 
 
-def commit(db: Database, key: SessionKey, write: Write, *, first: bool = False) -> None:
-    """Make a write to the locked session durable. In a shared transaction it may go `first`."""
+def commit(
+    db: Database, key: SessionKey, write: Write, *, first: bool = False, linger: bool = False
+) -> None:
+    """Make a write to the locked session durable. In a shared transaction it may go `first`.
+
+    With `linger`, it waits a moment for another write to take it along.
+    """
     if write_guard.get() is not None:  # Another thread would not check it.
         return _commit(db, key, write)
-    line = _lines.setdefault((os.getpid(), db, key), _Line())
-    line.waiting[write] = first
+    line, call = _lines.setdefault((os.getpid(), db, key), _Line()), _Call(write, first)
+    line.waiting[call] = True
     try:
-        while not line.lock.acquire(timeout=POLL_SECONDS):
-            # It can give up only while nobody has taken its write.
-            if line.waiting.pop(write, None) is not None:
-                current_cancellation().check()
-                line.waiting[write] = first
-        try:
-            if write in line.committed:
-                line.committed.remove(write)
-                current_cancellation().committed = True
-            else:
-                _lead(db, key, line, write, first)
-        finally:
-            line.lock.release()
+        for _ in range(_MOST_LINGERS if linger else 0):
+            if call.committed.wait(_LINGER_SECONDS) or not line.lock.locked():
+                break
+        if not call.committed.is_set():
+            _take_turn(db, key, line, call)
+        current_cancellation().committed = True
     finally:
-        line.waiting.pop(write, None)
+        line.waiting.pop(call, None)
 
 
-def _lead(db: Database, key: SessionKey, line: _Line, own: Write, first: bool) -> None:
+def _take_turn(db: Database, key: SessionKey, line: _Line, call: _Call) -> None:
+    while not line.lock.acquire(timeout=POLL_SECONDS):
+        # It can give up only while nobody has taken its write.
+        if line.waiting.pop(call, False):
+            current_cancellation().check()
+            line.waiting[call] = True
+    try:
+        if not call.committed.is_set():
+            _lead(db, key, line, call)
+    finally:
+        line.lock.release()
+
+
+def _lead(db: Database, key: SessionKey, line: _Line, own: _Call) -> None:
     """If the shared transaction fails, each write is tried alone, and gets its own outcome."""
-    taken = {own: first}
+    taken = [own]
+    line.waiting.pop(own, None)
     try:
         with db.write() as tx:
             head = lock(tx, key)
-            for write in list(line.waiting):
-                with suppress(KeyError):  # Its caller has just given up.
-                    taken[write] = line.waiting.pop(write)
-            for write in sorted(taken, key=lambda write: not taken[write]):
-                write(tx, head)
+            # A call that is no longer there has just given up.
+            taken += [call for call in list(line.waiting) if line.waiting.pop(call, False)]
+            for call in sorted(taken, key=lambda call: not call.first):
+                call.write(tx, head)
     except Exception as error:
         if len(taken) == 1 or isinstance(error, StorageError):
             raise
-        _commit(db, key, own)
+        _commit(db, key, own.write)
     else:
-        line.committed |= taken.keys() - {own}
+        for call in taken:
+            call.committed.set()
 
 
 def _commit(db: Database, key: SessionKey, write: Write) -> None:
