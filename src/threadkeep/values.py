@@ -20,23 +20,6 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-def encoding_of(data: bytes) -> str | None:
-    """The encoding that a file's text is in, or None if it is binary."""
-    import chardet
-
-    # Western text fits the rare encodings by chance: in DOS's Cyrillic, each "£" is a letter.
-    era = chardet.EncodingEra
-    rare = """mac-cyrillic mac-greek mac-iceland mac-latin2 mac-turkish
-        iso8859-3 iso8859-4 iso8859-5 iso8859-10 iso8859-14 iso8859-16"""
-    return chardet.detect(
-        data,
-        max_bytes=len(data) or 1,
-        prefer_superset=True,
-        encoding_era=era.MODERN_WEB | era.LEGACY_ISO | era.LEGACY_MAC,
-        exclude_encodings=rare.split(),
-    )["encoding"]
-
-
 def clean_text(text: str, what: str = "The text") -> str:
     """Return `text` with each unpaired surrogate replaced by U+FFFD."""
     if not isinstance(text, str):

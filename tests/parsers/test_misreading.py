@@ -5,6 +5,7 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 
 from tests.support.documents import cell, docx, epub, odt, paragraph, pdf, pptx, run, table, xlsx
+from threadkeep import DocumentError
 from threadkeep.parsers import parse
 
 W = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
@@ -185,6 +186,14 @@ def test_a_stamp_is_no_heading(matrix):
         ("Prix : 12 € à régler", "cp1252"),
         ("Total: £40", "cp1252"),
         ("25 °C", "cp1252"),
+        ("Café à 5 €", "cp1252"),
+        ("Muñoz", "cp1252"),
+        ("Nombre;Ciudad\nJosé Muñoz;Málaga", "cp1252"),
+        ("Nombre;Ciudad\nJosé Muñoz;Málaga", "cp850"),
+        ("Name,City\nJürgen Müller,Köln\nRené,Zürich", "cp437"),
+        ("Straße 5", "cp850"),
+        ("Договор подписан вчера", "cp866"),
+        ("姓名,价格\n苹果,5", "gbk"),
         ("Article;Prix\nCafé;5 €\nThé;4 €", "cp1252"),
         ("Name;Fee\nAnn;5 €\nBo;6 €", "cp1252"),
         ("\n".join(f"Cable {n};{n},50 £" for n in range(40)), "cp1252"),
@@ -197,3 +206,24 @@ def test_a_stamp_is_no_heading(matrix):
 )
 def test_a_short_line_in_an_old_encoding_is_read_in_its_own_script(line, encoding):
     assert text(line.encode(encoding), "a.txt") == line
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp850", "cp1250", "cp1251", "cp932", "gbk"])
+@pytest.mark.parametrize("around", ["{}", "The invoice was sent last week.\n" * 20 + "{}"])
+def test_a_few_words_in_an_old_encoding_are_read_or_refused_but_never_misread(encoding, around):
+    words = "Noël Tromsø Größe São £40 può Ærø Fußball Gdańsk Łódź Слайд Привет 東京都 你好 «Oui» §"
+    for word in words.split():
+        if word.encode(encoding, "replace").decode(encoding) == word and (
+            encoding not in ("cp932", "gbk") or word in "東京都 你好"
+        ):
+            try:
+                assert text(around.format(word).encode(encoding), "a.txt") == around.format(word)
+            except DocumentError as error:
+                assert error.cause == "ambiguous_encoding"
+
+
+def test_an_ambiguous_file_is_refused_with_its_readings_and_the_way_out():
+    with pytest.raises(DocumentError, match=r"'Tromsø' \(cp1252\).*Save it as UTF-8"):
+        text("Tromsø".encode("cp1252"), "a.csv")
+    mail = "Content-Type: text/plain; charset=iso-8859-1\n\nTromsø"
+    assert text(mail.encode("cp1252"), "a.eml").endswith("Tromsø")

@@ -23,11 +23,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from threadkeep.charsets import encodings_of
 from threadkeep.limits import MB
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import ModelRequest
 from threadkeep.models.endpoints import Endpoint
-from threadkeep.values import Json, encoding_of
+from threadkeep.values import Json
 
 Api: TypeAlias = Literal["chat", "responses", "anthropic", "gemini", "bedrock"]
 
@@ -154,8 +155,10 @@ def attach(file: File, dialect: Dialect, beside: list[File]) -> File | Text:
     if file.data == b"":
         return note(file, "it is empty")
     if file.data and is_text(kind):
-        text = file.data.decode(encoding_of(file.data) or "utf-8", errors="replace")
-        return Text(f"[Attached file {_file_label(file)}]\n{text}\n[End of the file]")
+        encoding, *others = encodings_of(file.data) or ["utf-8"]
+        text = file.data.decode(encoding, errors="replace")
+        doubt = ". It is not UTF-8, so letters and signs beyond ASCII may be wrong" * bool(others)
+        return Text(f"[Attached file {_file_label(file)}{doubt}]\n{text}\n[End of the file]")
     if kind not in dialect.file_types:
         return note(file, "this model cannot read its type")
     if file.url is not None and not (
