@@ -149,6 +149,11 @@ def results_before(tx: Tx, head: Head, position: int) -> list[str]:
     return [name for (name,) in tx.all(sql, (head.app, head.user_id, head.id, position))]
 
 
+def sessions_with_results(tx: Tx, scope: Scope) -> set[int]:
+    sql = f"SELECT session FROM tk_artifacts WHERE app = ? AND user_id = ? AND {_IS_RESULT}"
+    return {id for (id,) in tx.all(sql, (scope.app, scope.user))}
+
+
 def results_of(tx: Tx, head: Head) -> list[tuple[str, Blob]]:
     """The name and the bytes of each large tool result of a session."""
     sql = f"{_WITH_BLOB} WHERE {_OWNER} AND {_IS_RESULT}"

@@ -15,6 +15,7 @@ _SESSION_TABLES = (
     "tk_trees",
     "tk_tree_nodes",
 )
+_VALUES = {"tk_checkpoints": "body", "tk_checkpoint_writes": "body", "tk_checkpoint_values": "data"}
 # Tenths of a microsecond from 1582, where the clock of a UUID starts, to 1970.
 _UUID_EPOCH = 0x01B21DD213814000
 
@@ -36,13 +37,16 @@ def erase_scope(tx: Tx, scope: Scope) -> None:
     tx.run("DELETE FROM tk_shelf WHERE app = ? AND user_id = ?", (scope.app, scope.user))
 
 
+def sessions_with_values(tx: Tx, scope: Scope) -> set[int]:
+    """Those of a scope's sessions that may have `stored_values`."""
+    has = " OR ".join(f"(SELECT 1 FROM {t} WHERE session = s.id LIMIT 1) = 1" for t in _VALUES)
+    sql = f"SELECT id FROM {SESSIONS} s WHERE app = ? AND user_id = ? AND ({has})"
+    return {id for (id,) in tx.all(sql, (scope.app, scope.user))}
+
+
 def stored_values(tx: Tx, head: Head) -> Iterator[bytes]:
     """All that a session's checkpoints hold outside its log."""
-    for table, column in (
-        ("tk_checkpoints", "body"),
-        ("tk_checkpoint_writes", "body"),
-        ("tk_checkpoint_values", "data"),
-    ):
+    for table, column in _VALUES.items():
         sql = f"SELECT {column} FROM {table} WHERE session = ? AND {column} IS NOT NULL"
         yield from (data for (data,) in tx.all(sql, (head.id,)))
 

@@ -1,13 +1,13 @@
 """Reads all that the sessions of a user or an app store, in short transactions."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from threadkeep.db import Database, Row, Tx, marks
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import COLUMNS, SPAN, Head
 from threadkeep.threads import current_cancellation
 
-_BATCH = 200
+_BATCH, _SESSIONS_A_BATCH = 200, 50
 
 
 def owners(tx: Tx, app: str) -> list[Scope]:
@@ -38,6 +38,39 @@ def messages_of(db: Database, head: Head) -> Iterator[Row]:
         if len(rows) < _BATCH:
             return
         after = rows[-1][0]
+
+
+def logs_of(db: Database, sessions: Iterable[Head]) -> Iterator[tuple[Head, Iterable[Row]]]:
+    """Each session in order, with its `messages_of`. Short ones are read several at a time."""
+    short: list[Head] = []
+    entries = 0
+    for head in sessions:
+        length = head.revision - head.base
+        if entries + length > _BATCH or len(short) == _SESSIONS_A_BATCH:
+            yield from _read_together(db, short)
+            short, entries = [], 0
+        if length > _BATCH:
+            yield head, messages_of(db, head)
+        else:
+            short.append(head)
+            entries += length
+    yield from _read_together(db, short)
+
+
+def _read_together(db: Database, sessions: list[Head]) -> Iterator[tuple[Head, list[Row]]]:
+    if not sessions:
+        return
+    current_cancellation().check()
+    within = " OR ".join(["id BETWEEN ? AND ?"] * len(sessions))
+    with db.read() as tx:
+        rows = tx.all(
+            f"SELECT id, message, record FROM tk_entries WHERE ({within}) AND message IS NOT NULL",
+            [bound for head in sessions for bound in head.id_range],
+        )
+    logs: dict[int, list[Row]] = {head.id: [] for head in sessions}
+    for row in sorted(rows, key=lambda row: row[0]):
+        logs[row[0] // SPAN].append(row)
+    yield from ((head, logs[head.id]) for head in sessions)
 
 
 def containing(tx: Tx, scope: Scope, needles: Sequence[bytes]) -> dict[int, bytes]:

@@ -34,13 +34,16 @@ class Derived:
         def goes(copy: returned.Copy) -> bool:
             return tells(copy.text) or any(map(copy.is_from, turns))
 
-        for head in scans.sessions_of(self._db, scope):
-            first, records, holders = self._first_of(head, entries), {}, []
+        sessions = scans.sessions_of(self._db, scope)
+        firsts = {head.id: self._first_of(head, entries) for head in sessions}
+        for session, first in firsts.items():
             if first < SPAN:  # A turn that is summarising them just now must not store that.
                 with self._db.write() as tx:
                     forks.lock_family(tx, scope)
-                    forks.outdate(tx, head.id)
-            for id, data, record in scans.messages_of(self._db, head):
+                    forks.outdate(tx, session)
+        for head, rows in scans.logs_of(self._db, sessions):
+            first, records, holders = firsts[head.id], {}, []
+            for id, data, record in rows:
                 if record and (mended := without_summary(record, first, tells)):
                     records[id] = mended
                 if any(map(goes, returned.copies_in(data))):
@@ -54,15 +57,21 @@ class Derived:
 
     def _first_of(self, head: Head, entries: set[int]) -> int:
         """The first position of a session's log that is one of these entries."""
-        with self._db.read() as tx:
-            spans = forks.chain(tx, head) if entries else []
+        spans = forks.own(head)
+        if entries and head.parent is not None:
+            with self._db.read() as tx:
+                spans = forks.chain(tx, head)
         return min((id % SPAN for id in entries if ranges.contains(spans, id)), default=SPAN)
 
     def holding(self, scope: Scope, holds: Callable[[bytes], bool]) -> set[int]:
         """The entries whose large tool result `holds` the words, and position 0 of each session
         whose checkpoints do."""
         found: set[int] = set()
-        for head in scans.sessions_of(self._db, scope):
+        with self._db.read() as tx:
+            ids = artifacts.sessions_with_results(tx, scope) | hosted.sessions_with_values(
+                tx, scope
+            )
+        for head in (head for head in scans.sessions_of(self._db, scope) if head.id in ids):
             with self._db.read() as tx:
                 results = artifacts.results_of(tx, head)
                 if any(map(holds, hosted.stored_values(tx, head))):

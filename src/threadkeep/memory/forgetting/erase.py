@@ -100,8 +100,7 @@ def _erase(db: Database, scope: Scope, id: str, copies: Copies) -> _Report:
         copies.erase(user, set(found.spans), tells)
         report.entries |= found.terms.keys() | (found.spans.keys() & target.sources.keys())
         report.entries |= copies.holding(user, wording.is_in)
-        for head in scans.sessions_of(db, user):
-            rows = scans.messages_of(db, head)
+        for _, rows in scans.logs_of(db, scans.sessions_of(db, user)):
             report.entries.update(entry for entry, message, _ in rows if wording.is_in(message))
     with db.write() as tx:
         versions.lock(tx, scope)

@@ -69,7 +69,7 @@ _LONGEST_TEXT = 200_000
 
 
 def terms_in(text: str) -> set[int]:
-    return {term for word in analyser.phrase_words(text) for term in analyser.terms_of(word)}
+    return set[int]().union(*map(analyser.terms_of, set(analyser.phrase_words(text))))
 
 
 def words_in(text: str) -> set[Word]:

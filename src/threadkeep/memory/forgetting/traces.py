@@ -5,13 +5,13 @@ It reads the logs themselves, so it does not depend on how far the index has got
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
-from threadkeep.db import Database
+from threadkeep.db import Database, Row
 from threadkeep.errors import StorageError
 from threadkeep.memory import versions
 from threadkeep.memory.forgetting.topic import (
@@ -29,7 +29,7 @@ from threadkeep.messages import Message, decode_message
 from threadkeep.scope import Scope
 from threadkeep.search.items import said
 from threadkeep.sessions import scans
-from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.sessions.heads import SPAN
 from threadkeep.values import to_micros
 
 WHOLE: Span = (0, 2**31)
@@ -120,8 +120,8 @@ class _Search:
 
     def find_statements(self) -> None:
         target, usage, messages = self._target, Counter[int](), 0
-        for head in self._sessions:
-            for id, message, _, _ in self._messages(head):
+        for _, rows in scans.logs_of(self._db, self._sessions):
+            for id, message, _, _ in _decoded(rows):
                 if message.role != "user" and id not in target.sources:
                     continue
                 terms = terms_in(text := said(message))
@@ -161,11 +161,11 @@ class _Search:
 
     def find_echoes(self) -> None:
         knew_from: dict[int | None, int] = {}
-        for head in self._sessions:
+        for head, rows in scans.logs_of(self._db, self._sessions):
             if knew_from.get(head.parent, SPAN) <= head.base:
                 knew_from[head.id] = 0
             replying, numbers = False, set[int]()
-            for id, message, data, record in self._messages(head):
+            for id, message, data, record in _decoded(rows):
                 if message.role == "user":
                     replying = hidden = id in self.spans
                 else:
@@ -223,14 +223,18 @@ class _Search:
         key = words_in((fact.key or "").replace("_", " "))
         return any(t.is_in(keyed) or (t.kind and t.words <= key) for t in self.topics)
 
-    def _messages(self, head: Head) -> Iterator[tuple[int, Message, bytes, bytes | None]]:
-        for id, data, record in scans.messages_of(self._db, head):
-            with suppress(StorageError):  # A damaged message is in no index either.
-                yield id, decode_message(data), data, record
+
+def _decoded(rows: Iterable[Row]) -> Iterator[tuple[int, Message, bytes, bytes | None]]:
+    for id, data, record in rows:
+        try:
+            yield id, decode_message(data), data, record
+        except StorageError:  # A damaged message is in no index either.
+            continue
 
 
 def _quotes(record: bytes | None) -> list[_Quote]:
-    with suppress(ValueError, RecursionError):  # Logs can be imported.
-        found = _decode_record(record or b"")
-        return found.layout.quotes + found.again
+    if record:
+        with suppress(ValueError, RecursionError):  # Logs can be imported.
+            found = _decode_record(record)
+            return found.layout.quotes + found.again
     return []
