@@ -208,7 +208,8 @@ def test_shared_facts_are_found_beside_each_users_own(store, memory):
     assert texts(memory.search("office", shared=False)) == ["Leaves the office at five"]
     assert texts(store.user("bo").memory.search("office")) == ["The office closes at six"]
     with store._resources.db.read() as tx:
-        assert [hit.shared for hit in recall.pinned(tx, memory.scope)] == [False, True]
+        pinned = recall.resolve(tx, memory.scope, recall.pinned(tx, memory.scope))
+    assert [hit.shared for hit in pinned] == [False, True]
 
 
 def test_a_recalled_version_still_resolves_but_is_known_to_be_outdated(store, memory):
@@ -217,11 +218,11 @@ def test_a_recalled_version_still_resolves_but_is_known_to_be_outdated(store, me
     refs, shared = [memory.search("lives")[0].ref], memory.search("closes")[0].ref
     memory.update(fact.id, importance=1)
     with memory.index.db.read() as tx:
-        assert recall.outdated(tx, memory.scope, [*refs, shared]) == set()
+        assert recall.expiries(tx, memory.scope, [*refs, shared]) == {refs[0]: None, shared: None}
     memory.add("Lives in Rome", key="city")
     with memory.index.db.read() as tx:
         assert texts(recall.resolve(tx, memory.scope, refs)) == ["Lives in Paris"]
-        assert recall.outdated(tx, memory.scope, [*refs, shared]) == set(refs)
+        assert recall.expiries(tx, memory.scope, [*refs, shared]) == {refs[0]: 0, shared: None}
 
 
 def test_bad_input_names_its_cause_and_stores_nothing(memory):

@@ -4,6 +4,7 @@ No step calls a model. Where the plan needs a summary first, the caller is hande
 """
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,9 +23,13 @@ from threadkeep.hits import Hit
 from threadkeep.messages import Message
 from threadkeep.models.base import Model, ModelRequest, ModelResponse
 from threadkeep.recall.gather import Found, Recaller, recall_options
-from threadkeep.recall.refs import HitCache, References
+from threadkeep.recall.hit_cache import HitCache
+from threadkeep.recall.refs import References
 from threadkeep.sessions.heads import Head
 from threadkeep.sessions.history import History, StoredHistory
+
+if TYPE_CHECKING:
+    from threadkeep.memory.snapshot import Snapshot
 
 _EARLIER_MESSAGES = 12
 
@@ -178,7 +183,7 @@ class ContextBuilder:
     def _build(
         self, state: _State, retry: Retry, summarized: SummaryJob | None, calibrated: bool
     ) -> Prepared | SummaryJob:
-        hits = HitCache(self._references, state.opening and self.recaller is not None)
+        snapshot, hits = self._look(state)
         renderer = Renderer(
             state.history, state.transcript, self._prompt, hits, state.summary, retry.correction
         )
@@ -191,7 +196,7 @@ class ContextBuilder:
 
         # Gather what the window lacks.
         window = planner.fit(goal)
-        recalled = self._gather(state, window.draft, hits)
+        recalled = self._gather(state, window.draft, hits, snapshot)
 
         # Plan the room for it.
         tokens = citations.tokens_needed(recalled, quotes.numbered, renderer)
@@ -203,20 +208,28 @@ class ContextBuilder:
                 return SummaryJob(self._settings, self._model, history, state.summary, due, skip)
             plan = due
         if plan is not window:  # The window has moved, and what left it may be needed.
-            recalled = self._gather(state, plan.draft, hits)
+            recalled = self._gather(state, plan.draft, hits, None)
         if state.opening:
             quotes = citations.place(recalled, quotes.numbered, plan, renderer)
 
         # Render it.
         draft = plan.draft
         if quotes.sent and state.opening:
-            fresh = {evidence.ref: evidence.hit for evidence in recalled.new}
-            draft = renderer.render(replace(draft.layout, quotes=quotes.sent), fresh)
+            hits.add(recalled.new)
+            draft = renderer.render(replace(draft.layout, quotes=quotes.sent))
         record = self._record(state, plan, draft, quotes, planner.room, retry)
         request = renderer.request(draft, record)
         state.transcript.trim(draft.layout.start)
+        hits.finish()
         by_number = {quote.number: quote for quote in draft.quotes}
         return Prepared(request, record, draft.hits, by_number, state.summary, state.history.floor)
+
+    def _look(self, state: _State) -> "tuple[Snapshot | None, HitCache]":
+        """How the store stands now, and the hits that need not be read again."""
+        needed = state.opening or state.transcript.quotes
+        if not (snapshot := self.recaller.look() if self.recaller and needed else None):
+            return None, HitCache(self._references)
+        return snapshot, HitCache.continuing(self._references, state.transcript.hits, snapshot)
 
     def _take_transcript(self, history: History) -> Transcript:
         """The cached transcript brought up to date, or else the end of the log."""
@@ -294,7 +307,9 @@ class ContextBuilder:
         room = Room.after(counted, self._settings, retry.ceiling)
         return Planner(renderer, room, whole, last, unchanged)
 
-    def _gather(self, state: _State, draft: Draft, hits: HitCache) -> Recalled:
+    def _gather(
+        self, state: _State, draft: Draft, hits: HitCache, snapshot: "Snapshot | None"
+    ) -> Recalled:
         """What bears on the turn's message, given what the draft holds. Retries reuse a search."""
         transcript, index = state.transcript, state.transcript.index(state.turn)
         asked = transcript.between(state.turn, state.turn)
@@ -310,6 +325,8 @@ class ContextBuilder:
                 window_start=draft.layout.start,
                 turns=turns,
                 held=held,
+                snapshot=snapshot,
+                cache=hits,
             )
             self._found_for = window
         return citations.recalled(self._found, held, hits.stale, state.turn)

@@ -14,7 +14,8 @@ from threadkeep.context.transcript import Transcript
 from threadkeep.hits import Hit
 from threadkeep.messages import Message
 from threadkeep.models.base import Citable, ModelRequest
-from threadkeep.recall.refs import HitCache, References, is_result
+from threadkeep.recall.hit_cache import HitCache
+from threadkeep.recall.refs import References, is_result
 from threadkeep.sessions.history import History
 from threadkeep.sessions.log import Entry
 from threadkeep.usage import Usage

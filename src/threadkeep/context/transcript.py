@@ -14,8 +14,10 @@ from msgspec import Struct
 from threadkeep.context.options import Summarize
 from threadkeep.context.record import Prompt, Quote, Record, Summary, record_of
 from threadkeep.context.tokens import MESSAGE_TOKENS, Counter, as_text, message_tokens
+from threadkeep.hits import Hit
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import ToolSpec
+from threadkeep.recall.hit_cache import KeptHits
 from threadkeep.recall.refs import refs_in
 from threadkeep.sessions import log
 from threadkeep.sessions.history import NO_RESULT, History, footprint, read_standing
@@ -41,6 +43,22 @@ class Shown(Struct):
     tokens: int
     cut: int
     thinking: int
+
+
+class Quoted(Struct, frozen=True):
+    """One turn's quotes as they are sent. They are rendered again only if their hits change."""
+
+    quotes: tuple[Quote, ...]
+    refs: list[str]
+    hits: list[Hit | None]
+    texts: list[str]
+    blocks: dict[int, list[str]]
+    """The texts, by the position of the message that they go with."""
+    costs: list[int]
+    profile: int
+    """The tokens of those that are the profile."""
+    profile_position: int
+    bytes: int
 
 
 class UnsavedSummary(Struct, frozen=True):
@@ -76,6 +94,9 @@ class Transcript:
         self.count = count
         self.unsaved: UnsavedSummary | None = None
         # What each request would otherwise read or count again.
+        self.hits = KeptHits()
+        self.quoted: dict[int, Quoted] = {}
+        """By the position of their turn."""
         self._records: dict[int, Record | None] = {}
         self._pinned: dict[tuple[int, int], Group | None] = {}
         self._counts: dict[int, int] = {}
@@ -91,8 +112,12 @@ class Transcript:
         self.quotes: dict[int, tuple[Quote, ...]] = {}
         """By the position of their turn."""
         self.latest: tuple[int, Record] | None = None
-        self.tokens = self.bytes = 0
+        self.tokens = self._group_bytes = 0
         self._open: dict[str, list[tuple[Group, int]]] = {}
+
+    @property
+    def bytes(self) -> int:
+        return self._group_bytes + sum([quoted.bytes for quoted in self.quoted.values()])
 
     @classmethod
     def of(cls, history: History, count: Counter, after: int, upto: int) -> "Transcript":
@@ -138,13 +163,15 @@ class Transcript:
         for remembered in (self._records, self._pinned, self._counts):
             if len(remembered) > _REMEMBERED:
                 remembered.clear()
+        if min(self.quoted, default=start) < start:
+            self.quoted = {turn: one for turn, one in self.quoted.items() if turn >= start}
         index = self.index(start)
         spare = (len(self.groups) - index) // 2 + _FIRST_SPAN // 2
         if index > 2 * spare:
             gone, self.groups = self.groups[: index - spare], self.groups[index - spare :]
             self.after = after = self.groups[0].position - 1
             self.tokens -= sum(group.tokens for group in gone)
-            self.bytes -= sum(group.bytes for group in gone)
+            self._group_bytes -= sum(group.bytes for group in gone)
             self.openers = [position for position in self.openers if position > after]
             self.quotes = {turn: quotes for turn, quotes in self.quotes.items() if turn > after}
             self._open = {
@@ -314,12 +341,12 @@ class Transcript:
         group.tokens += more
         group.bytes += footprint(entry)
         self.tokens += more
-        self.bytes += footprint(entry)
+        self._group_bytes += footprint(entry)
 
     def _append(self, group: Group) -> None:
         self.groups.append(group)
         self.tokens += group.tokens
-        self.bytes += group.bytes
+        self._group_bytes += group.bytes
         if group.messages[0].role == "user":
             self.openers.append(group.position)
 

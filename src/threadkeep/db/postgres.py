@@ -43,6 +43,8 @@ _WORDS = {
     "WHERE schemaname = ANY (current_schemas(false)) AND tablename = ?",
 }
 
+_BEGIN_READ = b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_BEGIN_WRITE = b"BEGIN ISOLATION LEVEL READ COMMITTED"
 _CLOCK = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 # The settings last for one transaction, which keeps them right behind a transaction pooler.
 _START_READ = f"{_CLOCK}, set_config('lock_timeout', '{WAIT_SECONDS:.0f}s', true)"
@@ -59,26 +61,39 @@ def _translate(sql: str) -> bytes:
 
 
 class _PostgresTx(Tx):
+    """It begins with its first statement, so a read that needs none sends nothing."""
+
     def __init__(self, pipeline: Pipeline, write: bool, seconds: float) -> None:
         super().__init__()
-        self._pipeline, self._write, self._now = pipeline, write, 0
+        self._pipeline, self._write, self._seconds, self._now = pipeline, write, seconds, 0
+        self._clock: Result | None = None
         self._prefetched: dict[tuple[object, ...], Result] = {}
-        self.run(
-            f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ READ ONLY'}"
-        )
-        self._clock = pipeline.send(_translate(_START_WRITE if write else _START_READ))
-        if seconds < WAIT_SECONDS - 1:  # The wait for a connection took a part of the time.
-            self.run("SELECT set_config('lock_timeout', ?, true)", (f"{max(seconds, 1):.0f}s",))
+
+    def _begin(self) -> Result:
+        """Begin, unless it has. Returns the reading of the clock."""
+        if self._clock is None:
+            pipeline, write = self._pipeline, self._write
+            pipeline.in_transaction = True
+            pipeline.send(_BEGIN_WRITE if write else _BEGIN_READ)
+            self._clock = pipeline.send(_translate(_START_WRITE if write else _START_READ))
+            if self._seconds < WAIT_SECONDS - 1:  # The wait for a connection took part of the time.
+                timeout = f"{max(self._seconds, 1):.0f}s"
+                self.run("SELECT set_config('lock_timeout', ?, true)", (timeout,))
+        return self._clock
+
+    def _send(self, sql: str, params: Params) -> Result:
+        self._begin()
+        return self._pipeline.send(_translate(sql), params)
 
     @property
     def now(self) -> int:
         # Not a cached_property: on Python 3.11 those share one lock, and this waits for the server.
         if not self._now:
-            self._now = self._pipeline.rows(self._clock)[0][0]
+            self._now = self._pipeline.rows(self._begin())[0][0]
         return self._now
 
     def run(self, sql: str, params: Params = ()) -> None:
-        self._pipeline.send(_translate(sql), params)
+        self._send(sql, params)
 
     def many(self, sql: str, rows: Iterable[Params]) -> None:
         for params in rows:
@@ -98,7 +113,7 @@ class _PostgresTx(Tx):
 
     def _ask(self, sql: str, params: Params) -> Result:
         sent = self._prefetched.get((sql, *params)) if self._prefetched else None
-        return self._pipeline.send(_translate(sql), params) if sent is None else sent
+        return self._send(sql, params) if sent is None else sent
 
     def lock(self, *name: str) -> None:
         digest = hashlib.sha256("\0".join(("threadkeep", *name)).encode()).digest()
@@ -161,15 +176,16 @@ class Postgres(Database):
             slot = self._take_live(deadline)
             try:
                 pipeline, left = slot.connection, deadline - time.monotonic()
-                pipeline.in_transaction, pipeline.patience = True, _patience(left)
+                pipeline.patience = _patience(left)
                 tx = _PostgresTx(pipeline, write, left)
                 if write:
                     tx._begin_write()
                 yield tx
-                tx.run("COMMIT")
-                pipeline.committing = committing = write
-                pipeline.wait() if write else pipeline.flush()
-                pipeline.in_transaction = pipeline.committing = False
+                if pipeline.in_transaction:
+                    tx.run("COMMIT")
+                    pipeline.committing = committing = write
+                    pipeline.wait() if write else pipeline.flush()
+                    pipeline.in_transaction = pipeline.committing = False
             finally:
                 self._pool.give_back(slot)
         except psycopg.Error as error:

@@ -16,7 +16,8 @@ from threadkeep.context.render import quotes_block, text_of
 from threadkeep.hits import Hit
 from threadkeep.messages import Message, Role
 from threadkeep.recall.gather import Recall, Recaller
-from threadkeep.recall.refs import HitCache, References
+from threadkeep.recall.hit_cache import HitCache
+from threadkeep.recall.refs import References
 from threadkeep.scope import SessionKey
 from threadkeep.search.items import said
 from threadkeep.sessions import heads, log

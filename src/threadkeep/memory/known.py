@@ -8,10 +8,11 @@ import numpy as np
 from threadkeep.db import Tx
 from threadkeep.errors import EmbedderError
 from threadkeep.hits import Hit
-from threadkeep.memory import marks, recall
+from threadkeep.memory import recall
 from threadkeep.memory.marks import Mark
 from threadkeep.memory.search import entry_of
 from threadkeep.memory.sight import Sight
+from threadkeep.memory.snapshot import Snapshot
 from threadkeep.memory.statements import profile
 from threadkeep.memory.statements.changes import Changes
 from threadkeep.memory.statements.table import Table, updated
@@ -60,24 +61,22 @@ class Known:
 
     @classmethod
     def open(
-        cls, index: Index, scope: Scope, sight: Sight, wait: float | None, statements: bool = True
+        cls, index: Index, snapshot: Snapshot, wait: float | None, statements: bool = True
     ) -> "Known | None":
         """None if the user has no memory. It waits at most `wait` seconds for missing vectors."""
+        scope, sight = snapshot.scope, snapshot.sight
         own, said = collection_of(scope), statements_of(scope)
-        filled = index.embedder is None
-        while True:
-            with index.db.read() as tx:
-                found = heads.find_all(tx, [own, said])
-                if own not in found:
-                    return None
-                behind = {c: h for c, h in found.items() if h.filled_in(h.space) < h.revision}
-                if filled or not behind:
-                    table = _table(index, tx, scope, found[own], found.get(said))
-                    marked = [Mark(*row) for row in tx.all(*marks.query(scope))]
-                    indexed = found[said].revision if said in found else 0
-                    return cls(index, scope, sight, table, marked, indexed, tx.now, statements)
-            filled = True
+        found = {name: sight.heads[name] for name in (own, said) if name in sight.heads}
+        behind = {c: h for c, h in found.items() if h.filled_in(h.space) < h.revision}
+        if filling := own in found and bool(behind) and index.embedder is not None:
             index.fill_all(behind, wait)
+        with index.db.read() as tx:
+            found = heads.find_all(tx, [own, said]) if filling else found
+            if own not in found:
+                return None
+            table = _table(index, tx, scope, found[own], found.get(said))
+        indexed = sight.heads[said].revision if said in sight.heads else 0
+        return cls(index, scope, sight, table, snapshot.marks, indexed, snapshot.now, statements)
 
     def _outside(self, turns: Ranges, sources: Ranges) -> Array:
         """The rows that need none of `turns`, less the unconfirmed facts from `sources`."""

@@ -12,7 +12,8 @@ from threadkeep.memory import marks, recall, versions
 from threadkeep.memory.facts import Editor
 from threadkeep.memory.marks import Mark
 from threadkeep.memory.search import entry_of
-from threadkeep.memory.sight import Asker, caught_up
+from threadkeep.memory.sight import Asker
+from threadkeep.memory.snapshot import Snapshot
 from threadkeep.scope import Scope
 from threadkeep.search import Index
 from threadkeep.sessions import forks
@@ -27,11 +28,12 @@ def hits(index: Index, scope: Scope, room: int) -> list[Hit]:
     """The pinned facts that the scope may read, then the rest of a user's profile."""
     from threadkeep.memory.known import Known
 
+    snapshot = Snapshot.take(index.db, scope, Asker())
+    if personal := bool(scope.user and scope.group is None and room):
+        snapshot = snapshot.caught_up(index.db, Asker(), "", None)
     with index.db.read() as tx:
-        pinned = recall.pinned(tx, scope)
-    if not scope.user or scope.group is not None or not room:
-        return pinned
-    known = Known.open(index, scope, caught_up(index.db, scope, Asker(), "", None), None)
+        pinned = list(filter(None, recall.resolve(tx, scope, snapshot.pinned)))
+    known = Known.open(index, snapshot, None) if personal else None
     if known is None:
         return pinned
     rows, marked = known.profile(room), known.marked(pinned=True)

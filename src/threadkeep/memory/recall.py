@@ -1,8 +1,9 @@
 """What an agent's turn asks of memory, and how what it recalled is read again later."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from threadkeep.db import Tx, marks
+from threadkeep.db import Query, Tx, marks
 from threadkeep.hits import Hit
 from threadkeep.memory import search, turn_index
 from threadkeep.memory.sight import Asker
@@ -12,15 +13,14 @@ from threadkeep.scope import Scope
 from threadkeep.search import items, owners
 from threadkeep.sessions import ranges
 from threadkeep.sessions.heads import SPAN, Head
-from threadkeep.values import to_micros
 
+_TURN = re.compile(r"[ua]:(?:memory|turns-[0-9]+):([0-9]{1,18})")
 _STILL_TRUE = """
-    SELECT old.user_id, old.id, old.version FROM tk_facts old JOIN tk_facts f
+    SELECT old.user_id, old.id, old.version, f.expires_at FROM tk_facts old JOIN tk_facts f
     ON (f.app, f.user_id, f.id, f.digest) = (old.app, old.user_id, old.id, old.digest)
-    WHERE f.status = 'active' AND f.valid_to IS NULL
-    AND (f.expires_at IS NULL OR f.expires_at > ?) AND old.app = ?
+    WHERE f.status = 'active' AND f.valid_to IS NULL AND old.app = ?
 """
-_LATEST_ENTITIES = "SELECT user_id, id, version FROM tk_entities WHERE latest = 1 AND app = ?"
+_LATEST_ENTITIES = "SELECT user_id, id, version, NULL FROM tk_entities WHERE latest = 1 AND app = ?"
 _PINNED = (
     "SELECT user_id, id, version, expires_at, importance, created_at FROM tk_facts "
     "WHERE pinned = 1 AND valid_to IS NULL AND status = 'active' AND app = ?"
@@ -34,16 +34,18 @@ def asker_of(session: Head | None, window_start: int) -> Asker:
     return Asker(session.id if session else None, ranges.union(held), scan_backlog=True)
 
 
-def pinned(tx: Tx, scope: Scope) -> list[Hit]:
-    """The pinned facts of a user, their groups and the app: by importance, then the oldest."""
-    users = [owner.user for owner in owners.readable(tx, scope)]
-    rows = tx.all(f"{_PINNED} AND user_id IN ({marks(users)})", (scope.app, *users))
-    refs = [
+def pinned_query(scope: Scope) -> Query:
+    return owners.of_readable(scope, f"{_PINNED} AND user_id", (scope.app,))
+
+
+def pinned(tx: Tx, scope: Scope) -> list[str]:
+    """The refs of the pinned facts that a scope may read: by importance, then the oldest."""
+    rows = sorted(set(tx.all(*pinned_query(scope))), key=lambda row: (-row[4], row[5], row[1]))
+    return [
         _ref(scope.app, user, id, version)
-        for user, id, version, expires_at, *_ in sorted(rows, key=lambda r: (-r[4], r[5], r[1]))
+        for user, id, version, expires_at, *_ in rows
         if expires_at is None or expires_at > tx.now
     ]
-    return [hit for hit in items.resolve(tx, scope, refs) if hit] if refs else []
 
 
 def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
@@ -51,6 +53,8 @@ def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
     parts = [parts_of(ref) for ref in refs]
     wholes = [ref for ref, some in zip(refs, parts, strict=True) if not some]
     wholes += dict.fromkeys(turn_ref(part.entry) for some in parts for part in some)
+    if entries := [int(turn[1]) for ref in wholes if (turn := _TURN.fullmatch(ref))]:
+        tx.prefetch(*turn_index.homes_queries(entries), turn_index.hidden_query(scope))
     hits = search.with_sessions(tx, items.resolve(tx, scope, wholes))
     if not any(hit and hit.kind == "turn" for hit in hits):
         return [None if some else hits.pop(0) for some in parts]
@@ -77,8 +81,8 @@ def is_forgotten(ref: str, hidden: turn_index.Hidden) -> bool:
     )
 
 
-def outdated(tx: Tx, scope: Scope, refs: Iterable[str]) -> set[str]:
-    """Those of `refs` that name a fact or an entity whose words no longer hold."""
+def expiries(tx: Tx, scope: Scope, refs: Iterable[str]) -> dict[str, int | None]:
+    """When the words of each fact or entity among `refs` expire. 0 if they were replaced."""
     ids: dict[str, str] = {}
     users: set[str] = set()
     for ref in refs:
@@ -87,22 +91,22 @@ def outdated(tx: Tx, scope: Scope, refs: Iterable[str]) -> set[str]:
             ids[ref] = key.partition(".")[0]
             users.add(collection.scope.user)
     if not ids:
-        return set()
+        return {}
     named = (scope.app, *users, *ids.values())
     rows = tx.all(
         f"{_STILL_TRUE} AND old.user_id IN ({marks(users)}) AND old.id IN ({marks(ids)}) "
         f"UNION ALL {_LATEST_ENTITIES} AND user_id IN ({marks(users)}) AND id IN ({marks(ids)})",
-        (tx.now, *named, *named),
+        (*named, *named),
     )
-    return ids.keys() - {_ref(scope.app, *row) for row in rows}
+    holding = {_ref(scope.app, user, id, version): end for user, id, version, end in rows}
+    return {ref: holding.get(ref, 0) for ref in ids}
 
 
 def outdated_notes(tx: Tx, scope: Scope, notes: Iterable[Hit]) -> Iterator[str]:
-    """The refs of those of a framework's notes that have been overwritten, or have expired."""
+    """The refs of those of a framework's notes that have been overwritten."""
     for note in notes:
         collection, key = items.split_ref(scope, note.ref or "")
-        expired = note.expires_at is not None and to_micros(note.expires_at) <= tx.now
-        if expired or key not in items.keys_starting(tx, collection, [key], hidden=False):
+        if key not in items.keys_starting(tx, collection, [key], hidden=False):
             yield note.ref or ""
 
 

@@ -2,7 +2,7 @@
 
 import time
 from datetime import datetime
-from typing import Any, Literal, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,10 +17,14 @@ from threadkeep.memory.turn_index import collection_of
 from threadkeep.memory.versions import OWNER
 from threadkeep.scope import Scope, SessionKey, check_id
 from threadkeep.search import Collection, Filter, Index, items, owners
+from threadkeep.search.results import Results
 from threadkeep.sessions import forks, heads, ranges
 from threadkeep.sessions.heads import SPAN
 from threadkeep.sessions.ranges import Ranges
 from threadkeep.values import Json, check_count, check_seconds, to_micros
+
+if TYPE_CHECKING:
+    from threadkeep.search.ranking import Query
 
 
 def put_first(tx: Tx, scope: Scope, query: str, hits: Hits) -> None:
@@ -115,39 +119,63 @@ def find(
     began = time.monotonic()
     sight = caught_up(index.db, scope, asker, query, wait and wait / 2, "turn" in kinds)
     left = wait and max(wait - (time.monotonic() - began), 0)
-    return find_in_sight(index, scope, query, k, options | {"wait": left}, sight)
+    ranked = rank(index, scope, query, k, options | {"wait": left}, sight)
+    with index.db.read() as tx:
+        return ranked.read(tx)
 
 
-def find_in_sight(
+class Ranked(Struct):
+    """A search of memory whose hits are still to be read."""
+
+    scope: Scope
+    query: str
+    options: SearchOptions
+    plan: _Plan
+    results: Results
+
+    def read(self, tx: Tx) -> Hits:
+        entries = [match.entry for match in self.results.matches if match.entry]
+        tx.prefetch(*turn_index.homes_queries(entries))
+        hits = self.results.read(tx)
+        if not any(hit.kind == "turn" for hit in hits):
+            return hits
+        # Privacy is checked again: another process may have indexed more since the plan.
+        hits[:] = filter(None, with_sessions(tx, hits, self.plan.own))
+        put_first(tx, self.scope, self.query, hits)
+        only, reach = self.options.get("session"), self.options.get("neighbours", 0)
+        for i, hit in enumerate(hits):
+            if hit.kind == "turn" and only:
+                hits[i] = hit = replace(hit, session_id=only)
+            if hit.kind == "turn" and reach:
+                hits[i] = _with_neighbours(tx, self.scope, hit, reach, self.plan)
+        return hits
+
+
+def rank(
     index: Index,
     scope: Scope,
-    query: str,
+    query: "str | Query",
     k: int,
     options: SearchOptions,
     sight: Sight,
     utc_offset: int = 0,
-) -> Hits:
+) -> Ranked:
     """Search with options that are checked, once the turns have been caught up on."""
-    db, only, reach = index.db, options.get("session"), options.get("neighbours", 0)
-    with db.read() as tx:
+    with index.db.read() as tx:
         plan = _plan(tx, scope, options, sight)
     bounds: dict[str, Any] = {name: v for name, v in options.items() if name in _PASSED_ON}
-    hits = index.search(
-        plan.collections, query, k=k, filter=plan.filter, utc_offset=utc_offset, **bounds
+    results = index.rank(
+        plan.collections,
+        query,
+        k=k,
+        filter=plan.filter,
+        utc_offset=utc_offset,
+        seen=sight.heads,
+        **bounds,
     )
-    if any(hit.kind == "turn" for hit in hits):
-        with db.read() as tx:
-            # Privacy is checked again: another process may have indexed more since the plan.
-            hits[:] = filter(None, with_sessions(tx, hits, plan.own))
-            put_first(tx, scope, query, hits)
-            for i, hit in enumerate(hits):
-                if hit.kind == "turn" and only:
-                    hits[i] = hit = replace(hit, session_id=only)
-                if hit.kind == "turn" and reach:
-                    hits[i] = _with_neighbours(tx, scope, hit, reach, plan)
     if not sight.complete:
-        hits.degraded = hits.degraded or "Some turns are still being indexed."
-    return hits
+        results.degraded = results.degraded or "Some turns are still being indexed."
+    return Ranked(scope, query if isinstance(query, str) else query.text, options, plan, results)
 
 
 def entry_of(hit: Hit) -> int:
@@ -186,7 +214,7 @@ def _kinds(kind: object) -> list[Any]:
 def _plan(tx: Tx, scope: Scope, options: SearchOptions, sight: Sight) -> _Plan:
     kinds, only = _kinds(options.get("kind")), options.get("session") is not None
     groups, shared = options.get("groups", True), options.get("shared", True)
-    scopes = owners.readable(tx, scope, groups=groups, shared=shared)
+    scopes = owners.among(scope, sight.groups, groups=groups, shared=shared)
     collections = [collection_of(searched) for searched in scopes]
     own, hidden = sight.own, sight.hidden
     excluded = hidden.forgotten + sight.held + sight.barred

@@ -45,7 +45,7 @@ _EXCEPTIONS = f"""
     WHERE app = ? AND user_id = ? AND private = 1
     UNION ALL
     SELECT CASE s.private WHEN 0 THEN 'kept' WHEN 1 THEN 'kept privately' ELSE 'dropped' END,
-        d.after, d.upto, 0, 0
+        d.after, d.upto, d.holder, 0
     FROM tk_dropped_turns d LEFT JOIN {SESSIONS} s ON s.id = d.holder
     WHERE d.app = ? AND d.user_id = ?
     UNION ALL {_FORGOTTEN}
@@ -107,19 +107,25 @@ def forget(tx: Tx, scope: Scope, entries: Iterable[int]) -> None:
     )
 
 
-def homes(tx: Tx, entries: Iterable[int]) -> dict[int, Home]:
-    """Where each entry belongs."""
+def homes_queries(entries: Iterable[int]) -> list[Query]:
+    """What `homes` asks."""
     if not (sessions := sorted({entry // SPAN for entry in entries})):
-        return {}
-    rows = tx.all(
+        return []
+    sql = (
         "SELECT 0, s.private, s.id, d.session, d.after, d.upto, s.name FROM tk_dropped_turns d "
         f"JOIN {SESSIONS} s ON s.id = d.holder WHERE d.session IN ({marks(sessions)}) UNION ALL "
         f"SELECT 1, private, id, id, id * {SPAN}, id * {SPAN} + revision, name FROM {SESSIONS} s "
-        f"WHERE id IN ({marks(sessions)})",
-        sessions * 2,
+        f"WHERE id IN ({marks(sessions)})"
     )
+    return [(sql, sessions * 2)]
+
+
+def homes(tx: Tx, entries: Iterable[int]) -> dict[int, Home]:
+    """Where each entry belongs."""
+    entries = list(entries)
+    rows = [row for rows in tx.together(*homes_queries(entries)) for row in rows]
     # A fork that keeps a dropped turn comes before its session, and a public one first of all.
-    claims: dict[int, list[tuple[int, int, Home]]] = {session: [] for session in sessions}
+    claims: dict[int, list[tuple[int, int, Home]]] = {id // SPAN: [] for id in entries}
     for _, private, _, session, after, upto, name in sorted(rows):
         claims[session].append((after, upto, Home(name, bool(private))))
     nowhere = Home(None, False)

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from threadkeep.db import Tx
 from threadkeep.hits import Hit, Hits
 from threadkeep.knowledge import documents
 from threadkeep.knowledge.search import document_filter
 from threadkeep.messages import Message
 from threadkeep.recall.followups import is_courtesy, topic_of
-from threadkeep.scope import Scope
 from threadkeep.search import Index, owners
+from threadkeep.search.results import Results
 
 if TYPE_CHECKING:
+    from threadkeep.memory.snapshot import Snapshot
     from threadkeep.recall.gather import Recall
 
 # Many passages are on a conversation's topic, and the last of them seldom hold the answer.
@@ -22,40 +24,51 @@ _NEAR_MISS = 0.18
 _WITH_NEAR_MISSES = 3
 
 
-def search_documents(
-    index: Index,
-    scope: Scope,
-    options: "Recall",
-    question: str,
-    earlier: Sequence[Message],
-    *,
-    k: int,
-    wait: float,
-    near_misses: bool = False,
-) -> tuple[Hits, list[Hit]]:
-    """The relevant passages, best first, and if they are few and it is asked for, the next best.
+class Passages:
+    """The search of one turn. Making it ranks the passages, and `read` then gives them.
 
-    A question may share no word with its answer. A grounded agent is sent such near misses,
+    A question may share no word with its answer. A grounded agent is sent such `near_misses`,
     since its model can tell what a score cannot.
     """
-    least, topic = options.min_relevance, topic_of(question, earlier)
-    near_misses = near_misses and not is_courtesy(question)
-    with index.db.read() as tx:
-        scopes = owners.readable(tx, scope)
-    hits = index.search(
-        [documents.collection(owner) for owner in scopes],
-        question,
-        k=k,
-        filter=document_filter(options.namespaces, where=options.where),
-        wait=wait,
-        min_relevance=least * _NEAR_MISS if near_misses else least,
-        topic=topic,
-    )
-    relevant = [hit for hit in hits if hit.score >= least]
-    missed = hits[len(relevant) : min(_WITH_NEAR_MISSES, options.max_items)]
-    if topic is not None and options.reranker is None:
-        relevant = _first(relevant, int(options.max_characters * _SHARE_IN_CONVERSATION))
-    return Hits(relevant, hits.degraded), missed
+
+    def __init__(
+        self,
+        index: Index,
+        snapshot: "Snapshot",
+        options: "Recall",
+        question: str,
+        earlier: Sequence[Message],
+        *,
+        k: int,
+        wait: float,
+        near_misses: bool = False,
+    ) -> None:
+        self._options, sight = options, snapshot.sight
+        scopes = owners.among(snapshot.scope, sight.groups)
+        found = [one for one in map(documents.collection, scopes) if one in sight.heads]
+        self._topic = topic_of(question, earlier) if found else None
+        share = _NEAR_MISS if near_misses and not is_courtesy(question) else 1
+        self.results = Results()
+        if found:
+            self.results = index.rank(
+                found,
+                question,
+                k=k,
+                filter=document_filter(options.namespaces, where=options.where),
+                wait=wait,
+                min_relevance=options.min_relevance * share,
+                topic=self._topic,
+                seen=sight.heads,
+            )
+
+    def read(self, tx: Tx) -> tuple[Hits, list[Hit]]:
+        """The relevant passages, best first, and if they are few, the near misses."""
+        options, hits = self._options, self.results.read(tx)
+        relevant = [hit for hit in hits if hit.score >= options.min_relevance]
+        missed = hits[len(relevant) : min(_WITH_NEAR_MISSES, options.max_items)]
+        if self._topic is not None and options.reranker is None:
+            relevant = _first(relevant, int(options.max_characters * _SHARE_IN_CONVERSATION))
+        return Hits(relevant, hits.degraded), missed
 
 
 def _first(hits: list[Hit], characters: int) -> list[Hit]:

@@ -20,7 +20,8 @@ from threadkeep.arguments import check_fields
 from threadkeep.errors import ConfigError
 from threadkeep.hits import Hit, Hits
 from threadkeep.messages import Message
-from threadkeep.recall.refs import Evidence, evidence_of, split_ref
+from threadkeep.recall.hit_cache import HitCache
+from threadkeep.recall.refs import Evidence, References, evidence_of, split_ref
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import Head
 from threadkeep.threads import Task, current_cancellation
@@ -36,6 +37,8 @@ from threadkeep.values import (
 
 if TYPE_CHECKING:
     from threadkeep.knowledge import Reranker
+    from threadkeep.memory.snapshot import Snapshot
+    from threadkeep.recall.followups import FollowUp
     from threadkeep.recall.memories import Memories
     from threadkeep.search import Index
 
@@ -200,6 +203,17 @@ class Recaller:
         self._k = options.max_items * (4 if options.reranker else 2)
         self._window_start, self._turns = 0, True
 
+    def look(self) -> "Snapshot | None":
+        """How the store stands now, or None if there is none."""
+        if self._index is None:
+            return None
+        from threadkeep.knowledge.documents import collection
+        from threadkeep.memory.recall import asker_of
+        from threadkeep.memory.snapshot import Snapshot
+
+        asker = asker_of(self._session, self._window_start)
+        return Snapshot.take(self._index.db, self._scope, asker, [collection(self._scope).name])
+
     def gather(
         self,
         message: Message | str,
@@ -208,6 +222,8 @@ class Recaller:
         window_start: int,
         turns: bool = True,
         held: Collection[str] = (),
+        snapshot: "Snapshot | None" = None,
+        cache: HitCache | None = None,
     ) -> Found:
         """The evidence for a turn's message, with the profile.
 
@@ -216,14 +232,19 @@ class Recaller:
             window_start: The session's turns from this position on are in the request already.
             turns: Whether past turns and statements may be recalled at all.
             held: The references that the request carries from earlier turns.
+            snapshot: What `look` has just given, if the caller needed that too.
+            cache: The hits that the request has read already.
         """
         self._window_start, self._turns = window_start, turns
         message = Message("user", message) if isinstance(message, str) else message
         found, options = Found(), self.options
         deadline = time.monotonic() + options.catch_up_seconds
-        memory = self._memory(message, earlier, deadline)
-        query, hits = self._relevant(message.text, earlier, memory, deadline, found)
-        self._select(found, query, memory.pinned() if memory else [], hits, held)
+        snapshot = snapshot or self.look()
+        memory = self._memory(snapshot, message, earlier, deadline)
+        query, hits = self._relevant(message.text, earlier, snapshot, memory, deadline, found)
+        cache = cache or HitCache(References(lambda: self._index, self._scope))
+        pinned = cache.get(memory.snapshot.pinned).values() if memory else ()
+        self._select(found, query, list(filter(None, pinned)), hits, held)
         if memory is not None:
             found.new, again = memory.with_statements(found.new, held)
             found.again = list(dict.fromkeys((*found.again, *again)))
@@ -235,29 +256,36 @@ class Recaller:
     def search(self, query: str) -> Found:
         """The evidence for a query that the model wrote."""
         found, deadline = Found(), time.monotonic() + self.options.catch_up_seconds
-        memory = self._memory(Message("user", query), (), deadline)
-        self._select(found, query, [], self._relevant(query, (), memory, deadline, found)[1], ())
+        snapshot = self.look()
+        memory = self._memory(snapshot, Message("user", query), (), deadline)
+        hits = self._relevant(query, (), snapshot, memory, deadline, found)[1]
+        self._select(found, query, [], hits, ())
         if memory is not None:
             found.new = memory.with_changes(found.new)
         return found
 
     def _memory(
-        self, message: Message, earlier: Sequence[Message], deadline: float
+        self,
+        snapshot: "Snapshot | None",
+        message: Message,
+        earlier: Sequence[Message],
+        deadline: float,
     ) -> "Memories | None":
-        if self._index is None or not self.options.memory:
+        if self._index is None or snapshot is None or not self.options.memory:
             return None
         from threadkeep.memory.recall import asker_of
         from threadkeep.recall.memories import Memories
 
         asker = asker_of(self._session, self._window_start)
         return Memories(
-            self._index, self._scope, self.options, asker, message, earlier, self._turns, deadline
+            self._index, snapshot, self.options, asker, message, earlier, self._turns, deadline
         )
 
     def _relevant(
         self,
         question: str,
         earlier: Sequence[Message],
+        snapshot: "Snapshot | None",
         memory: "Memories | None",
         deadline: float,
         found: Found,
@@ -273,10 +301,7 @@ class Recaller:
         asked = question if follow is None or follow.own else query
         user, timeout = self._scope.user or None, options.retriever_timeout
         retrieval = Retrieval(options.retrievers, asked, self._k, user, timeout)
-        results = [
-            memory.search(follow, self._k) if memory else Hits(),
-            self._documents(question, earlier, deadline, found),
-        ]
+        results = self._search(question, earlier, follow, snapshot, memory, deadline, found)
         notes += dict.fromkeys(hits.degraded for hits in results if hits.degraded)
         # A question that was often asked before matches those turns best of all. So memory and
         # documents take turns, and neither can crowd the other out.
@@ -290,26 +315,40 @@ class Recaller:
                 notes.append(f"The reranker failed with {type(error).__name__}.")
         return query, hits
 
-    def _documents(
-        self, question: str, earlier: Sequence[Message], deadline: float, found: Found
-    ) -> Hits:
-        from threadkeep.recall.documents import search_documents
+    def _search(
+        self,
+        question: str,
+        earlier: Sequence[Message],
+        follow: "FollowUp | None",
+        snapshot: "Snapshot | None",
+        memory: "Memories | None",
+        deadline: float,
+        found: Found,
+    ) -> list[Hits]:
+        """Rank memory and documents, and then read the hits of both in one round trip."""
+        from threadkeep.recall.documents import Passages
 
-        if self._index is None or not self.options.documents:
-            return Hits()
-        hits, missed = search_documents(
-            self._index,
-            self._scope,
-            self.options,
-            question,
-            earlier,
-            k=self._k,
-            wait=max(deadline - time.monotonic(), 0),
-            near_misses=self._near_misses,
-        )
+        if self._index is None or snapshot is None:
+            return []
+        read_memory, passages = memory and memory.search(follow, self._k), None
+        if self.options.documents:
+            passages = Passages(
+                self._index,
+                snapshot,
+                self.options,
+                question,
+                earlier,
+                k=self._k,
+                wait=max(deadline - time.monotonic(), 0),
+                near_misses=self._near_misses,
+            )
+        with self._index.db.read() as tx:
+            tx.prefetch(*(passages.results.queries() if passages else ()))
+            remembered = read_memory(tx) if read_memory else Hits()
+            relevant, missed = passages.read(tx) if passages else (Hits(), [])
         longest = min(_LONGEST_ITEM, self.options.max_characters)
         found.near_misses = [evidence_of(hit, question, longest, pinned=True) for hit in missed]
-        return hits
+        return [remembered, relevant]
 
     def _select(
         self, found: Found, query: str, pinned: list[Hit], hits: list[Hit], held: Collection[str]

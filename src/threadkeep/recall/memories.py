@@ -1,18 +1,19 @@
 """What one turn takes from memory: facts and turns by search, the profile, and statements."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
-from threadkeep.hits import Hit, Hits
-from threadkeep.memory import recall, search
-from threadkeep.memory.sight import Asker, caught_up
+from threadkeep.db import Tx
+from threadkeep.hits import Hits
+from threadkeep.memory import search
+from threadkeep.memory.sight import Asker
+from threadkeep.memory.snapshot import Snapshot
 from threadkeep.memory.turn_index import collection_of
 from threadkeep.messages import Message
 from threadkeep.recall.followups import FollowUp, is_courtesy
 from threadkeep.recall.refs import Evidence
-from threadkeep.scope import Scope
-from threadkeep.search import Index, heads
+from threadkeep.search import Index
 from threadkeep.search.items import said
 from threadkeep.values import utc_offset_of
 
@@ -29,7 +30,7 @@ class Memories:
     def __init__(
         self,
         index: Index,
-        scope: Scope,
+        snapshot: Snapshot,
         options: "Recall",
         asker: Asker,
         message: Message,
@@ -37,9 +38,9 @@ class Memories:
         turns: bool,
         deadline: float,
     ) -> None:
-        self._index, self._scope, self._options = index, scope, options
+        self._index, self._scope, self._options = index, snapshot.scope, options
         self._text, self._turns, self._deadline = message.text, turns, deadline
-        self._sight = caught_up(index.db, scope, asker, self._text, self._wait() / 2, turns)
+        self.snapshot = snapshot.caught_up(index.db, asker, self._text, self._wait() / 2, turns)
         self._known = self._open()
         self.utc_offset = utc_offset_of(message.at) if message.at else time.localtime().tm_gmtoff
         if self._known is not None and not self.utc_offset:
@@ -54,13 +55,11 @@ class Memories:
         if not self._scope.user or self._scope.group is not None:
             return None
         # Looking first spares an empty store the imports.
-        if (collection := collection_of(self._scope)) not in self._index.cache:
-            with self._index.db.read() as tx:
-                if heads.find(tx, collection) is None:
-                    return None
+        if collection_of(self._scope) not in self.snapshot.sight.heads:
+            return None
         from threadkeep.memory.known import Known
 
-        return Known.open(self._index, self._scope, self._sight, self._wait(), self._turns)
+        return Known.open(self._index, self.snapshot, self._wait(), self._turns)
 
     def _read(self, earlier: Sequence[Message]) -> "Request | None":
         """None if the message needs nothing beyond the profile, as small talk does."""
@@ -73,17 +72,21 @@ class Memories:
         request = Request.read(self._text, asked, self._known.now, self.utc_offset)
         return None if request.small_talk else request
 
-    def search(self, follow: FollowUp | None, k: int) -> Hits:
-        """The relevant facts, entities and turns. It embeds all the turn's texts in one batch."""
-        if not (query := self._text).strip():
-            return Hits()
+    def search(self, follow: FollowUp | None, k: int) -> Callable[[Tx], Hits]:
+        """Rank facts, entities and turns, and return what reads the relevant ones.
+
+        It embeds all the turn's texts in one batch.
+        """
+        query, request = self._text, self._request
+        if not query.strip():
+            return lambda _: Hits()
         if follow is not None and follow.own and not (follow.points and len(follow.own) == 1):
             follow = None  # It names enough to be searched by itself.
         if follow is not None:
             # By its own words, "how do I fix it?" would find every fix there is.
             empty = follow.points and not follow.own
             query = follow.subject if empty else f"{follow.subject}\n{query}"
-        if self._known is not None and (request := self._request) is not None:
+        if self._known is not None and request is not None:
             texts = [self._text, *filter(None, [request.context])]
             self._vectors = self._known.embed([*texts, query])[: len(texts)]
         options: search.SearchOptions = {
@@ -91,14 +94,16 @@ class Memories:
             "wait": self._wait(),
             "min_relevance": self._options.min_relevance,
         }
-        hits = search.find_in_sight(
-            self._index, self._scope, query, k, options, self._sight, self.utc_offset
+        asked = request.query if request is not None and follow is None else query
+        ranked = search.rank(
+            self._index, self._scope, asked, k, options, self.snapshot.sight, self.utc_offset
         )
-        return Hits([hit for hit in hits if not follow or follow.accepts(hit.text)], hits.degraded)
 
-    def pinned(self) -> list[Hit]:
-        with self._index.db.read() as tx:
-            return recall.pinned(tx, self._scope)
+        def read(tx: Tx) -> Hits:
+            hits = ranked.read(tx)
+            return Hits([h for h in hits if not follow or follow.accepts(h.text)], hits.degraded)
+
+        return read
 
     def with_statements(
         self, found: list[Evidence], held: Collection[str]

@@ -18,6 +18,7 @@ from threadkeep.messages import ToolResult
 from threadkeep.scope import Scope
 from threadkeep.sessions.heads import SPAN
 from threadkeep.sessions.ranges import Ranges
+from threadkeep.values import to_micros
 
 if TYPE_CHECKING:
     from threadkeep.search import Index
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 SEARCH_TOOL = "search_knowledge"
 MEMORY_TOOL = "memory"
+NEVER = 2**63 - 1
 
 _BY_VALUE = "="
 _EXCERPT = re.compile(r"s?([0-9]{1,12})-([0-9]{1,12})(?:\^[0-9.-]+)?@")
@@ -83,6 +85,15 @@ def split_ref(ref: str) -> tuple[str, tuple[int, int] | None]:
     return (ref[match.end() :], (int(match[1]), int(match[2]))) if match else (ref, None)
 
 
+def is_stored(ref: str) -> bool:
+    """Whether a reference names something in the store, and is not the hit itself."""
+    return not ref.startswith(_BY_VALUE)
+
+
+def expiry_of(hit: Hit) -> int:
+    return NEVER if hit.expires_at is None else to_micros(hit.expires_at)
+
+
 def resolve_refs(
     index: "Index | None", scope: Scope, refs: Sequence[str], *, current: bool = False
 ) -> list[Hit | None]:
@@ -90,33 +101,44 @@ def resolve_refs(
 
     With `current`, also None for each that has been superseded, deleted or has expired.
     """
+    return [hit if end else None for hit, end in _read(index, scope, refs, current)]
+
+
+def _read(
+    index: "Index | None", scope: Scope, refs: Sequence[str], with_ends: bool
+) -> list[tuple[Hit | None, int]]:
     # Memory cuts a statement itself, since it may be forgotten apart from its turn.
     parts = [(ref, None) if ref.startswith("s") else split_ref(ref) for ref in refs]
-    stored = list({whole: None for whole, _ in parts if not whole.startswith(_BY_VALUE)})
+    stored = list({whole: None for whole, _ in parts if is_stored(whole)})
     found: dict[str, Hit | None] = {}
+    ends: dict[str, int] = {}
     if stored and index is not None:
         from threadkeep.memory import recall as memory
 
         with index.db.read() as tx:
             found = dict(zip(stored, memory.resolve(tx, scope, stored), strict=True))
-            if current:
-                found |= dict.fromkeys(_outdated(tx, scope, list(filter(None, found.values()))))
-    hits = []
+            if with_ends:
+                ends = _ends(tx, scope, [h for h in found.values() if h and h.kind != "turn"])
+    read = []
     for whole, span in parts:
-        hit = _decode(whole) if whole.startswith(_BY_VALUE) else found.get(whole)
-        hits.append(_excerpt(hit, *span) if hit and span else hit)
-    return hits
+        hit = found.get(whole) if is_stored(whole) else _decode(whole)
+        read.append((_excerpt(hit, *span) if hit and span else hit, ends.get(whole, NEVER)))
+    return read
 
 
-def _outdated(tx: Tx, scope: Scope, hits: list[Hit]) -> list[str]:
+def _ends(tx: Tx, scope: Scope, hits: list[Hit]) -> dict[str, int]:
+    """When each hit will stop holding if nothing is written, by reference. 0 if it has."""
     from threadkeep.knowledge import search
     from threadkeep.memory import recall as memory
 
+    ends = {hit.ref or "": expiry_of(hit) for hit in hits}
+    for ref, end in memory.expiries(tx, scope, ends).items():
+        ends[ref] = NEVER if end is None else end
     passages = [hit for hit in hits if hit.kind == "document"]
-    facts = [hit.ref or "" for hit in hits if hit.kind in ("fact", "entity")]
-    stale = [hit.ref or "" for hit in search.outdated(tx, scope, passages)]
     notes = [hit for hit in hits if hit.kind == "fact" and hit.id is None]
-    return [*stale, *memory.outdated(tx, scope, facts), *memory.outdated_notes(tx, scope, notes)]
+    ends |= {hit.ref or "": 0 for hit in search.outdated(tx, scope, passages)}
+    ends |= dict.fromkeys(memory.outdated_notes(tx, scope, notes), 0)
+    return {ref: end if end > tx.now else 0 for ref, end in ends.items()}
 
 
 def _decode(ref: str) -> Hit | None:
@@ -162,6 +184,10 @@ class References(Struct, frozen=True):
         """None for each that is erased or, with `current`, that no longer holds."""
         return resolve_refs(self.index(), self.scope, refs, current=current) if refs else []
 
+    def read(self, refs: Sequence[str], ends: bool) -> list[tuple[Hit | None, int]]:
+        """Each hit as it was recalled and, with `ends`, when it stops holding: 0 if it has."""
+        return _read(self.index(), self.scope, refs, ends)
+
     def forgotten(self) -> Ranges:
         """The entries that have been taken out of memory."""
         if (index := self.index()) is None:
@@ -170,27 +196,6 @@ class References(Struct, frozen=True):
 
         with index.db.read() as tx:
             return turn_index.forgotten(tx, self.scope)
-
-
-class HitCache:
-    """Resolves each reference once. It serves one request, since any process may erase a hit."""
-
-    def __init__(self, references: References, find_stale: bool = False) -> None:
-        self._references, self._find_stale = references, find_stale
-        self._hits: dict[str, Hit | None] = {}
-        self.stale: set[str] = set()
-        """With `find_stale`, the references read so far that no longer hold."""
-
-    def get(self, refs: Sequence[str]) -> dict[str, Hit | None]:
-        """The hit of each reference as it was recalled, or None if it has been erased."""
-        unread = [ref for ref in refs if ref not in self._hits]
-        if unread and self._find_stale:
-            hits = self._references.resolve(unread, current=True)
-            self._hits.update(zip(unread, hits, strict=True))
-            unread = [ref for ref in unread if self._hits[ref] is None]
-            self.stale.update(unread)
-        self._hits.update(zip(unread, self._references.resolve(unread), strict=True))
-        return {ref: self._hits[ref] for ref in refs}
 
 
 def as_result(found: Iterable[Evidence]) -> dict[str, list[str]]:

@@ -76,6 +76,15 @@ class Cache:
     def __contains__(self, collection: Collection) -> bool:
         return (collection, "shard") in self._entries or (collection, "blocks") in self._entries
 
+    def is_current(self, collection: Collection, head: Head) -> bool:
+        """Whether a search of the collection as of `head` would have nothing to read."""
+        shard, table = (self._entries.get((collection, k)) for k in ("shard", "metadata"))
+        held = [cast("Follower", pair[0]) for pair in (shard, table) if pair]
+        return shard is not None and all(
+            (one.collection, one.epoch) == (head.id, head.epoch) and not one.is_behind(head)
+            for one in held
+        )
+
     def share(self, head: Head, dimensions: int) -> float:
         """About how much of the cache the whole collection would take."""
         size = head.size * (_ITEM_BYTES + dimensions) + head.postings * _POSTING_BYTES

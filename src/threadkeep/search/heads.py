@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from threadkeep.db import Database, Query, Row, Tx, marks
 from threadkeep.scope import Scope
+from threadkeep.search import owners
 from threadkeep.search.item_format import Collection
 
 T = TypeVar("T")
@@ -71,16 +72,27 @@ def _head(row: Row) -> Head:
 def find_all(tx: Tx, collections: Sequence[Collection]) -> dict[Collection, Head]:
     """The heads of those collections that exist, in the order given."""
     named = {collection.names: collection for collection in collections}
-    owners: dict[tuple[str, str], list[str]] = {}
+    places: dict[tuple[str, str], list[str]] = {}
     for app, user, name in named:
-        owners.setdefault((app, name), []).append(user)
+        places.setdefault((app, name), []).append(user)
     queries = [
         (f"{_SELECT} c.app = ? AND c.name = ? AND c.user_id IN ({marks(some)})", (*place, *some))
-        for place, users in owners.items()
+        for place, users in places.items()
         for some in batches(users)
     ]
     found = {row[:3]: row[3:] for rows in tx.together(*queries) for row in rows}
     return {collection: _head(found[ns]) for ns, collection in named.items() if ns in found}
+
+
+def readable_query(scope: Scope, names: Sequence[str]) -> Query:
+    """Finds the collections with these names, of every owner that a scope may read."""
+    select = f"{_SELECT} c.app = ? AND c.name IN ({marks(names)}) AND c.user_id"
+    return owners.of_readable(scope, select, (scope.app, *names))
+
+
+def read_heads(rows: list[Row]) -> dict[Collection, Head]:
+    """The result of `readable_query`."""
+    return {Collection(Scope(*row[:2]), row[2]): _head(row[3:]) for row in rows}
 
 
 def find(tx: Tx, collection: Collection) -> Head | None:

@@ -1,9 +1,10 @@
 """The engine's front: checks a search's arguments, and decides how long to wait for vectors."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -19,16 +20,18 @@ from threadkeep.search.cache import Cache
 from threadkeep.search.heads import Head
 from threadkeep.search.item_format import Collection, Filter
 from threadkeep.search.jobs import Jobs
+from threadkeep.search.results import Results
 from threadkeep.search.topic import Topic
 from threadkeep.values import check_count, check_seconds, clean_text
 
 if TYPE_CHECKING:
     from threadkeep.search.lookup import Search
-    from threadkeep.search.ranking import Calibration, Mode
+    from threadkeep.search.ranking import Calibration, Mode, Query
     from threadkeep.search.scan import Array
     from threadkeep.search.vectors import Embedding, Progress
 
 
+P = ParamSpec("P")
 SearchMode: TypeAlias = Literal["hybrid", "keyword", "vector"]
 Fusion: TypeAlias = Literal["score", "rank"]
 
@@ -85,6 +88,7 @@ def check_vector(vector: Sequence[float]) -> "Array":
 
 CACHE_BYTES = 256 * limits.MB
 _NO_FILTER = Filter()
+_SOME_MISSING = "Some items have no vector yet, and were searched by keyword."
 _NO_EMBEDDER = "This needs vectors, and the store was opened with no embedder."
 
 
@@ -99,6 +103,17 @@ class IndexStatus(Struct, frozen=True):
     """How many items still lack a vector."""
     building: str | None
     """The embedder of a reindex that has not finished."""
+
+
+def _then_read(
+    rank: "Callable[Concatenate[Index, P], Results]",
+) -> "Callable[Concatenate[Index, P], Hits]":
+    def search(index: "Index", /, *args: P.args, **kwargs: P.kwargs) -> Hits:
+        results = rank(index, *args, **kwargs)
+        with index.db.read() as tx:
+            return results.read(tx)
+
+    return search
 
 
 class Index:
@@ -125,10 +140,10 @@ class Index:
             self._embeddings.setdefault(None, Embedding(self.db, self.embedder))
         return self._embeddings[None]
 
-    def search(
+    def rank(
         self,
         collections: Sequence[Collection],
-        query: str,
+        query: "str | Query",
         *,
         k: int = 10,
         filter: Filter | None = None,
@@ -142,7 +157,8 @@ class Index:
         explain: bool = False,
         topic: Topic | None = None,
         utc_offset: int = 0,
-    ) -> Hits:
+        seen: Mapping[Collection, Head] | None = None,
+    ) -> Results:
         """The best `k` items of some collections of one app, among all committed before the call.
 
         Args:
@@ -153,44 +169,44 @@ class Index:
             max_candidates: Consider only this many of the items that pass, the newest first.
             topic: For documents, the conversation in which the query was asked.
             utc_offset: In seconds, of the day in which the query's dates are meant.
+            seen: The heads of those collections that exist, if the caller has just read them.
         """
-        text, ranking = check_query(query), ranking_mode(mode, fusion)
+        text = check_query(query if isinstance(query, str) else query.text)
+        ranking = ranking_mode(mode, fusion)
         bounds = (min_relevance, max_characters, max_candidates)
         check_bounds(k, wait, *bounds)
         filter = check_filter(filter or _NO_FILTER)
         if self.embedder is None and mode != "keyword" and (mode == "vector" or vector is not None):
             raise ConfigError(_NO_EMBEDDER)
         if not k or (vector is None and not text.strip()):
-            return Hits()
+            return Results()
         # Looking first spares an empty store the imports and the model.
-        if not any(collection in self.cache for collection in collections):
+        if seen is None and not any(collection in self.cache for collection in collections):
             with self.db.read() as tx:
-                if not self._heads(tx, collections):
-                    return Hits()
+                seen = heads.find_all(tx, collections)
+        if seen is not None and not (seen := _not_empty(collections, seen)):
+            return Results()
         from threadkeep.search.lookup import Search
+        from threadkeep.search.ranking import Query
 
+        if isinstance(query, str) or query.text != text:
+            query = Query.parse(text, time.time_ns() // 1000, utc_offset)
         search = Search(
-            self.cache,
-            text,
-            k,
-            filter,
-            ranking,
-            *bounds,
-            explain,
-            bool(self.embedder),
-            topic,
-            utc_offset,
+            self.cache, query, k, filter, ranking, *bounds, explain, bool(self.embedder), topic
         )
         if self.embedder is None or mode == "keyword":
             run = partial(self._run, search, collections)
         else:
             run = partial(self._run_or_degrade, search, collections, vector, wait)
-        hits = run()
+        results = run(seen)
         if search.outdated and self._upgrade(search.outdated, wait):
-            hits = run()
+            results = run(None)
         for collection, revision in search.unmirrored.items():
             self._mirroring.start(collection, revision)
-        return hits
+        return results
+
+    search = _then_read(rank)
+    """As `rank`, with its hits read."""
 
     def _upgrade(self, collections: Sequence[Collection], wait: float | None) -> bool:
         """Upgrade collections in the background, and say whether that ended within `wait`."""
@@ -203,7 +219,8 @@ class Index:
         collections: Sequence[Collection],
         vector: Sequence[float] | None,
         wait: float | None,
-    ) -> Hits:
+        seen: Mapping[Collection, Head] | None,
+    ) -> Results:
         embedding = self._embedding
         try:
             texts = [search.query.text] if vector is None else []
@@ -213,12 +230,12 @@ class Index:
             search.topic_vector = vectors[-1] if topic else None
             embedding.calibrate()
             search.calibration = embedding.calibration
-            return self._run_with_vectors(search, collections, wait, vector is not None)
+            return self._run_with_vectors(search, collections, wait, vector is not None, seen)
         except EmbedderError as error:
             search.vector = None
-            hits = self._run(search, collections)
-            hits.degraded = f"Only keywords were used. {error}"
-            return hits
+            results = self._run(search, collections, seen)
+            results.degraded = f"Only keywords were used. {error}"
+            return results
 
     def calibration(self, app: str, space: heads.Space) -> "Calibration | None":
         """How to read the cosines of a space. None while the embedder is down."""
@@ -238,26 +255,37 @@ class Index:
         for collection in behind if wait is None else ():
             self.fill(collection, mirror=False)
 
-    def _heads(self, tx: Tx, collections: Sequence[Collection]) -> dict[Collection, Head]:
-        return {name: head for name, head in heads.find_all(tx, collections).items() if head.size}
+    def _heads(
+        self, tx: Tx, collections: Sequence[Collection], seen: Mapping[Collection, Head] | None
+    ) -> Mapping[Collection, Head]:
+        """Those `seen` earlier will do if nothing else has to be read, and so to match them."""
+        if seen is not None and all(self.cache.is_current(*pair) for pair in seen.items()):
+            return seen
+        return _not_empty(collections, heads.find_all(tx, collections))
 
-    def _run(self, search: "Search", collections: Sequence[Collection]) -> Hits:
+    def _run(
+        self,
+        search: "Search",
+        collections: Sequence[Collection],
+        seen: Mapping[Collection, Head] | None,
+    ) -> Results:
         with self.db.read() as tx:
-            found = search.rank(tx, self._heads(tx, collections))
-            if not search.ahead:
-                return search.read(tx, found)
-        with self.db.read() as tx:
-            return search.read(tx, found)
+            return search.rank(tx, self._heads(tx, collections, seen))
 
     def _run_with_vectors(
-        self, search: "Search", collections: Sequence[Collection], wait: float | None, given: bool
-    ) -> Hits:
+        self,
+        search: "Search",
+        collections: Sequence[Collection],
+        wait: float | None,
+        given: bool,
+        seen: Mapping[Collection, Head] | None,
+    ) -> Results:
         assert search.vector is not None
         embedding, filled, cause = self._embedding, False, ""
         checked = None
         while True:
             with self.db.read() as tx:
-                current = self._heads(tx, collections)
+                current, seen = self._heads(tx, collections, seen), None
                 space = next((head.space for head in current.values()), None)
                 known = space is None or space == checked or embedding.spaces.is_known(space)
                 behind = {c: h for c, h in current.items() if h.filled_in(space) < h.revision}
@@ -265,8 +293,7 @@ class Index:
                     if space is not None:
                         _check_size(embedding, space, len(search.vector), given)
                     missing = any(heads.count_missing(tx, h, space, 1) for h in behind.values())
-                    found = search.rank(tx, current)
-                    hits = None if search.ahead else search.read(tx, found)
+                    results = search.rank(tx, current)
                     break
             if not known:
                 checked = embedding.spaces.check(collections[0].scope.app, space)
@@ -280,13 +307,10 @@ class Index:
                     embedding.fill(collection)
                 except (EmbedderError, StorageError) as error:
                     cause = f" {error}"
-        if hits is None:
-            with self.db.read() as tx:
-                hits = search.read(tx, found)
         # Without a cause, what a direct search lacks was written after it began.
         if missing and (cause or wait is not None):
-            hits.degraded = f"Some items have no vector yet, and were searched by keyword.{cause}"
-        return hits
+            results.degraded = _SOME_MISSING + cause
+        return results
 
     def fill(
         self,
@@ -359,6 +383,12 @@ class Index:
         self.cache.close()
         if self.embedder is not None and self._owns_embedder:
             self.embedder.close()
+
+
+def _not_empty(
+    collections: Sequence[Collection], found: Mapping[Collection, Head]
+) -> dict[Collection, Head]:
+    return {name: head for name in collections if (head := found.get(name)) and head.size}
 
 
 def _check_size(embedding: "Embedding", space: heads.Space, size: int, given: bool) -> None:

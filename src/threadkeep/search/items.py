@@ -5,7 +5,7 @@ from types import EllipsisType
 
 import msgspec
 
-from threadkeep.db import Row, Tx, marks
+from threadkeep.db import Query, Row, Tx, marks
 from threadkeep.db.views import ENTRIES
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit
@@ -89,12 +89,12 @@ def to_hit(
     return Hit(**values)
 
 
+def by_id_queries(ids: Sequence[int]) -> list[Query]:
+    return [(f"{_READ}i.id IN ({marks(some)})", some) for some in batches(ids)]
+
+
 def by_id(tx: Tx, ids: Sequence[int]) -> dict[int, Row]:
-    return {
-        row[0]: row
-        for some in batches(ids)
-        for row in tx.all(f"{_READ}i.id IN ({marks(some)})", some)
-    }
+    return {row[0]: row for rows in tx.together(*by_id_queries(ids)) for row in rows}
 
 
 def resolve(tx: Tx, scope: Scope, refs: Iterable[str]) -> list[Hit | None]:
@@ -296,6 +296,8 @@ def describe(tx: Tx, collection: Collection, group: Group) -> None:
             "UPDATE tk_groups SET body = ? WHERE collection = ? AND key = ?",
             (msgspec.json.encode(group), head.id, group.key),
         )
+        head.revision += 1  # So that hits which were read before are read again.
+        heads.save(tx, head)
 
 
 def _put_groups(tx: Tx, head: Head, groups: Sequence[Group]) -> None:

@@ -1,25 +1,23 @@
 """One search, from its checked arguments to its hits. No embedder is called here."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from threadkeep.db import Tx
-from threadkeep.hits import Hits
-from threadkeep.search import items
 from threadkeep.search.cache import Cache
 from threadkeep.search.first_pass import LazyCosines
 from threadkeep.search.heads import Head
 from threadkeep.search.item_format import Collection, Filter
 from threadkeep.search.large.shortlist import Shortlist
 from threadkeep.search.pool import Pool
-from threadkeep.search.ranking import Calibration, Mode, Query, Ranked, match, rank
+from threadkeep.search.ranking import Calibration, Mode, Query, match, rank
 from threadkeep.search.ranking.candidates import Cosines
+from threadkeep.search.results import Match, Results
 from threadkeep.search.scan import Array, Probe, Sieve
 from threadkeep.search.shard import Rankable, Shard
 from threadkeep.search.topic import Topic
@@ -28,16 +26,10 @@ from threadkeep.search.topic import Topic
 _POOLED_ITEMS = 20_000
 
 
-class _Found(NamedTuple):
-    collection: Collection
-    id: int
-    ranked: Ranked
-
-
 @dataclass
 class Search:
     cache: Cache
-    text: str
+    query: Query
     k: int
     filter: Filter
     mode: Mode
@@ -48,14 +40,11 @@ class Search:
     with_vectors: bool
     """Whether shards hold vectors. It is the same for all searches, so that they share them."""
     topic: Topic | None = None
-    utc_offset: int = 0
     vector: Array | None = None
     topic_vector: Array | None = None
     calibration: Calibration | None = None
 
     scanned: int = 0
-    ahead: bool = False
-    """Whether another thread had taken a shard past this search's snapshot."""
 
     unmirrored: dict[Collection, int] = field(default_factory=dict)
     """The large collections that had to be scanned in part, with their revisions."""
@@ -64,14 +53,13 @@ class Search:
 
     def __post_init__(self) -> None:
         self.now = time.time_ns() // 1000
-        self.query = Query.parse(self.text, self.now, self.utc_offset)
         if self.topic is not None:
             self.query = self.query.about(self.topic)
 
-    def rank(self, tx: Tx, heads: Mapping[Collection, Head]) -> list[_Found]:
+    def rank(self, tx: Tx, heads: Mapping[Collection, Head]) -> Results:
         """The best `k` of all the collections together."""
         probe = self._probe()
-        found: list[_Found] = []
+        found: list[Match] = []
         self.scanned = 0
         self.outdated = [name for name, head in heads.items() if head.upgraded_to is not None]
         pooled = self._poolable(heads)
@@ -83,13 +71,13 @@ class Search:
             if most is not None:
                 most = -((self.scanned - most) // (len(order) - done))
             if most != 0:
-                best = self._rank_one(tx, collection, heads[collection], probe, most)
-                found += [_Found(collection, id, one) for id, one in best]
+                found += self._rank_one(tx, collection, heads[collection], probe, most)
         if pooled:
             found += self._rank_pool(tx, pooled, probe)
         if len(heads) > 1:
-            found.sort(key=lambda one: -one.ranked.score)
-        return [one for one in found[: self.k] if one.ranked.score >= self.min_relevance]
+            found.sort(key=lambda one: -one.score)
+        found = [one for one in found[: self.k] if one.score >= self.min_relevance]
+        return Results(found, self.scanned, self.max_characters)
 
     def _probe(self) -> Probe | None:
         """One scan serves the question and its topic, as a blend of their vectors."""
@@ -126,12 +114,11 @@ class Search:
     def _open(self, tx: Tx, locks: ExitStack, collection: Collection, head: Head) -> Shard:
         shard = self.cache.lock_shard(tx, collection, head, *self._space(head))
         locks.callback(shard.lock.release)
-        self.ahead |= shard.revision > head.revision
         return shard
 
     def _rank_pool(
         self, tx: Tx, heads: Mapping[Collection, Head], probe: Probe | None
-    ) -> list[_Found]:
+    ) -> list[Match]:
         sieve = self._sieve(tx, heads)
         # Every search takes the locks in the same order.
         order = sorted(heads.items(), key=lambda pair: pair[1].id)
@@ -143,14 +130,14 @@ class Search:
             if not count:
                 return []
             scan = pool.scan(probe) if probe and self._space(order[0][1])[0] else None
-            best = self._best(list(heads.values()), pool, scan, allowed)
-            return [_Found(order[pool.part_of(one.row)][0], id, one) for id, one in best]
+            return self._best(dict(order), pool, scan, allowed)
 
     def _rank_one(
         self, tx: Tx, collection: Collection, head: Head, probe: Probe | None, most: int | None
-    ) -> list[tuple[int, Ranked]]:
+    ) -> list[Match]:
         space, dimensions = self._space(head)
-        probe, sieve = probe if space else None, self._sieve(tx, {collection: head})
+        heads = {collection: head}
+        probe, sieve = probe if space else None, self._sieve(tx, heads)
         if not self.cache.admits(head, dimensions):
             self.query = self.query.narrowed()
             shortlist = Shortlist(tx, head, self.query, probe, sieve, self.now, self.k)
@@ -161,7 +148,7 @@ class Search:
             allowed = shard.allowed(sieve, self.now)
             scan = shard.scan(probe) if probe else None
             held = shortlist.frequencies()
-            return self._best([head], shard, scan, allowed, lambda term: held.get(term, 0))
+            return self._best(heads, shard, scan, allowed, lambda term: held.get(term, 0))
         with ExitStack() as locks:
             shard = self._open(tx, locks, collection, head)
             allowed, first = shard.allowed(sieve, self.now), 0
@@ -174,27 +161,28 @@ class Search:
             if not count:
                 return []
             if probe is None:
-                return self._best([head], shard, None, allowed)
+                return self._best(heads, shard, None, allowed)
             vectors = probe, shard.all_vectors, shard.column("scale")
             near = None if first else shard.first_pass.pick(*vectors, allowed, self.k)
             if near is None:
-                return self._best([head], shard, shard.scan(probe, first), allowed)
+                return self._best(heads, shard, shard.scan(probe, first), allowed)
             self.cache.weigh((collection, "shard"), shard)
-            return self._best([head], shard, lambda: LazyCosines(*vectors), allowed, near=near)
+            return self._best(heads, shard, lambda: LazyCosines(*vectors), allowed, near=near)
 
     def _best(
         self,
-        heads: Sequence[Head],
+        heads: Mapping[Collection, Head],
         rows: Rankable,
         scan: Callable[[], Cosines] | None,
         allowed: Array | None,
         frequency: Callable[[int], int] | None = None,
         near: Array | None = None,
-    ) -> list[tuple[int, Ranked]]:
-        """The best rows, each with its item's id."""
+    ) -> list[Match]:
+        """The best rows. `heads` are of the collections that they come from, in a pool's order."""
         if not rows.size:
             return []
-        size, length = sum(head.size for head in heads), sum(head.length for head in heads)
+        size = sum(head.size for head in heads.values())
+        length = sum(head.length for head in heads.values())
         table = rows.table(size, length, self.query, allowed, frequency)
         matched = match(self.query, table, self.k)  # Meanwhile, other cores scan the vectors.
         table = replace(table, cosines=scan(), near=near) if scan else replace(table, vectors=None)
@@ -203,16 +191,14 @@ class Search:
         mode: Mode = self.mode if scan else "keywords"
         calibration = self.calibration if scan else None
         best = rank(self.query, table, self.k, mode, calibration, self.explain, matched)
-        return list(zip(rows.column("id")[[one.row for one in best]].tolist(), best, strict=True))
-
-    def read(self, tx: Tx, found: list[_Found]) -> Hits:
-        """The hits, less any that were erased meanwhile or do not fit `max_characters`."""
-        stored = items.by_id(tx, [one.id for one in found])
-        hits, room = Hits(scanned=self.scanned), self.max_characters
-        for collection, id, ranked in found:
-            signals = ranked.signals if self.explain else None
-            hit = id in stored and items.to_hit(collection, stored[id], ranked.score, signals)
-            if hit and (room is None or len(hit.text) <= room):
-                hits.append(hit)
-                room = None if room is None else room - len(hit.text)
-        return hits
+        names, ids, entries = list(heads), rows.column("id"), rows.column("entry")
+        return [
+            Match(
+                names[rows.part_of(one.row) if isinstance(rows, Pool) else 0],
+                int(ids[one.row]),
+                int(entries[one.row]),
+                one.score,
+                one.signals if self.explain else None,
+            )
+            for one in best
+        ]

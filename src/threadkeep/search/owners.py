@@ -3,24 +3,30 @@
 Membership is never cached, so that its end takes effect at once in every process.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from threadkeep.db import Row, Tx
+from threadkeep.db import Query, Row, Tx, marks
 from threadkeep.scope import Scope, check_id
 
 _OF_GROUP = "app = ? AND user_id = ?"
+_JOINED = "SELECT user_id FROM tk_members WHERE app = ? AND member = ?"
 
 
-def groups_of(tx: Tx, scope: Scope, only: bool | Iterable[str] = True) -> list[Scope]:
-    """A user's groups, stored and carried, by id. `only` keeps all, none or those that it names."""
-    if only is False or not scope.user or scope.group is not None:
+def _has_groups(scope: Scope) -> bool:
+    return bool(scope.user) and scope.group is None
+
+
+def groups_queries(scope: Scope) -> list[Query]:
+    """What `groups_of` asks."""
+    return [(_JOINED, (scope.app, scope.user))] if _has_groups(scope) else []
+
+
+def groups_of(tx: Tx, scope: Scope) -> list[Scope]:
+    """A user's groups, stored and carried, by id."""
+    if not _has_groups(scope):
         return []
-    sql = "SELECT user_id FROM tk_members WHERE app = ? AND member = ?"
-    groups = {Scope(scope.app, owner) for (owner,) in tx.all(sql, (scope.app, scope.user))}
+    groups = {Scope(scope.app, owner) for (owner,) in tx.all(_JOINED, (scope.app, scope.user))}
     groups.update(map(scope.of_group, scope.carried))
-    if only is not True:
-        names = [only] if isinstance(only, str) else only
-        groups &= {scope.of_group(check_id(name, "group id")) for name in names}
     return sorted(groups, key=lambda group: group.user)
 
 
@@ -28,8 +34,32 @@ def readable(
     tx: Tx, scope: Scope, *, groups: bool | Iterable[str] = True, shared: bool = True
 ) -> list[Scope]:
     """The scope itself, then its groups, then the app."""
-    app = [scope.shared] if shared and scope.user else []
-    return [scope, *groups_of(tx, scope, groups), *app]
+    joined = [] if groups is False else groups_of(tx, scope)
+    return among(scope, joined, groups=groups, shared=shared)
+
+
+def among(
+    scope: Scope, joined: list[Scope], *, groups: bool | Iterable[str] = True, shared: bool = True
+) -> list[Scope]:
+    """`readable`, given the scope's groups. `groups` keeps all, none or those that it names."""
+    if groups is not True and _has_groups(scope):
+        names = () if groups is False else [groups] if isinstance(groups, str) else groups
+        named = {scope.of_group(check_id(name, "group id")) for name in names}
+        joined = [group for group in joined if group in named]
+    return [scope, *joined, *([scope.shared] if shared and scope.user else [])]
+
+
+def of_readable(scope: Scope, select: str, params: Sequence[object]) -> Query:
+    """A query for every owner that the scope may read. `select` ends in the owner's column.
+
+    The rows of a group that is both stored and carried come twice.
+    """
+    carried = scope.carried if _has_groups(scope) else ()
+    named = [scope.user, "", *(scope.of_group(id).user for id in carried)]
+    sql, values = f"{select} IN ({marks(named)})", (*params, *named)
+    if not _has_groups(scope):
+        return sql, values
+    return f"{sql} UNION ALL {select} IN ({_JOINED})", (*values, *params, scope.app, scope.user)
 
 
 def add_member(tx: Tx, group: Scope, user: str, may_write: bool) -> Row:

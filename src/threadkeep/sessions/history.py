@@ -44,8 +44,9 @@ class History(Protocol):
 class Decoded(Protocol):
     """What a higher layer makes of a session's entries, and keeps in the cache."""
 
-    bytes: int
-    """About how much memory it takes."""
+    @property
+    def bytes(self) -> int:
+        """About how much memory it takes."""
 
 
 _D = TypeVar("_D", bound=Decoded)
