@@ -137,7 +137,7 @@ def test_the_conversation_decides_between_passages_in_one_search(open_store, cac
     store.knowledge.add_text("To fix a jammed printer, open its tray.", id="printer")
     earlier = [Message("user", "Tell me of the Silver card"), Message("assistant", "It is basic.")]
     index = store._resources.index
-    with mock.patch.object(index, "search", wraps=index.search) as search:
+    with mock.patch.object(index, "rank", wraps=index.rank) as search:
         found = gather(store.user("ada"), "And the yearly fee?", earlier, memory=False)
     assert (found.new[0].hit.document_id, search.call_count) == ("Silver", 1)
     moved_on = gather(store.user("ada"), "The printer is jammed", earlier)
