@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.documents import pdf
+from tests.support.documents import pdf, scan
 from threadkeep import DocumentError, Embedder, EmbedderError, InvalidInputError, ThreadkeepError
 from threadkeep.knowledge import files, ingest
 
@@ -51,6 +51,15 @@ def test_every_spelling_of_a_folder_names_the_same_documents(store, folder, monk
         assert counts(store.knowledge.add(spelling)) == (0, 0, 2, 0)
     for part in (".", "notes.md"):
         assert counts(store.knowledge.add(part)) == (0, 0, 1, 0)
+
+
+def test_a_folders_logo_is_skipped_and_reported_but_a_broken_document_fails(store, tmp_path):
+    files = {"logo.png": scan(""), "logo.svg": "<svg/>", "Intro.MP4": "x", "old.doc": "x"}
+    write(tmp_path / "site", files | {"a.md": "Hello"})
+    report = store.knowledge.add(tmp_path / "site")
+    assert {Path(file.path).name for file in report.skipped} == files.keys() - {"old.doc"}
+    assert causes(report) == {"old.doc": "unsupported"} and report.added == 1
+    assert "1 failed, 3 skipped" in str(report) and "logo.png" in str(report)
 
 
 def test_files_of_one_name_never_overwrite_each_other(store, folder, monkeypatch):
@@ -117,7 +126,7 @@ def test_sync_removes_only_what_has_left_that_folder(store, folder):
 
 
 def test_bad_files_are_listed_and_the_rest_goes_in(store, folder):
-    write(folder, {"scan.pdf": pdf([]), "bad.docx": b"no", "a.mp3": b"", "OK.TXT": "Fine"})
+    write(folder, {"scan.pdf": pdf([]), "bad.docx": b"no", "a.doc": b"", "OK.TXT": "Fine"})
     os.mkfifo(folder / "pipe.txt")
     with (folder / "huge.txt").open("wb") as huge:
         huge.truncate(2**32)
@@ -126,7 +135,7 @@ def test_bad_files_are_listed_and_the_rest_goes_in(store, folder):
     assert causes(report) == {
         "scan.pdf": "no_text_layer",
         "bad.docx": "corrupt",
-        "a.mp3": "unsupported",
+        "a.doc": "unsupported",
         "pipe.txt": "unsupported",
         "huge.txt": "too_large",
     }

@@ -182,6 +182,25 @@ def test_a_copy_named_by_date_or_commit_is_the_same_folder(store, tmp_path, monk
     assert texts(store) == sorted(NEW.values())
 
 
+@pytest.mark.parametrize("places", [("docs-v1", "docs-v2"), ("app/docs", "app-2.1/docs")])
+def test_the_next_version_of_a_folder_replaces_it(store, tmp_path, monkeypatch, places):
+    monkeypatch.chdir(tmp_path)
+    for place, contents in zip(places, (OLD, NEW), strict=True):
+        store.knowledge.add(folder(tmp_path / place, contents))
+    assert texts(store) == sorted(NEW.values())
+
+
+@pytest.mark.parametrize(
+    ("places", "project"),
+    [(("docs-v1", "docs-v2"), "."), (("shop-1", "shop-2"), None), (("api/v1", "api/v2"), None)],
+)
+def test_numbered_folders_may_stand_side_by_side(store, tmp_path, monkeypatch, places, project):
+    monkeypatch.chdir(tmp_path)
+    for place, contents in zip(places, (OLD, NEW), strict=True):
+        store.knowledge.add(folder(tmp_path / place, contents), project=project)
+    assert len(texts(store)) == 4
+
+
 def test_each_days_reports_stay_apart(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for day in (1, 2):

@@ -60,7 +60,8 @@ class Knowledge:
     ) -> IngestReport:
         """Add a file, or the files under a folder. What is unchanged is left as it is.
 
-        A bad file raises `DocumentError`. In a folder, it is listed in the report's `failed`.
+        A bad file raises `DocumentError`. In a folder, it is listed in the report's `failed`, or
+        in `skipped` if it is a picture with no text, a font or a recording.
 
         Args:
             id: Defaults to the absolute path at which it was first added: a new release of it in

@@ -26,6 +26,8 @@ from threadkeep.values import clean_text
 # A file written this recently could change again without its times changing.
 _SETTLED_NANOSECONDS = 2_000_000_000
 _UNSETTLED = "unsettled"
+_MEDIA = """png jpg jpeg tif tiff bmp gif webp svg ico icns avif heic psd ttf otf woff woff2 eot
+    mp3 wav ogg flac m4a mp4 m4v mov avi mkv webm"""
 
 
 class Source(Struct, frozen=True):
@@ -124,6 +126,12 @@ def failure(path: str, error: InvalidInputError) -> IngestFailure:
     if not isinstance(error, DocumentError):
         error = refusal(path, str(error), "too_large")
     return IngestFailure(os.fsencode(path).decode(errors="replace"), error.cause, str(error))
+
+
+def is_textless(failure: IngestFailure) -> bool:
+    """Whether a file that gave no text is a picture, a font or a recording, which may have none."""
+    is_media = PurePath(failure.path).suffix.lower()[1:] in _MEDIA.split()
+    return is_media and failure.cause in ("no_text_layer", "unsupported")
 
 
 def _check(path: str) -> os.stat_result:

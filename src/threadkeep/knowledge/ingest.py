@@ -84,10 +84,10 @@ class Ingest:
     def _recognise(self, root: Path, sample: dict[str, str], whole: bool) -> tuple[str, list[str]]:
         """The prefix of the ids for a folder's files, and those of the other copies of it."""
         writer, warnings = self._writer, self._report.warnings
-        home = self._project or Path.cwd()
-        verdict = moves.Recogniser(
-            writer.index.db, writer.scope, writer.namespace, home, self._given, self._password
-        ).recognise(root, sample, whole)
+        place = (writer.index.db, writer.scope, writer.namespace)
+        verdict = moves.Recogniser(*place, self._project, self._given, self._password).recognise(
+            root, sample, whole
+        )
         name = "" if whole else next(iter(sample))
         for earlier in verdict.same:
             if earlier.guessed and earlier.size:
@@ -185,7 +185,7 @@ class Ingest:
     def _count(self, outcome: Receipt | IngestFailure) -> None:
         report, receipt = self._report, None
         if isinstance(outcome, IngestFailure):
-            report.failed.append(outcome)
+            (report.skipped if files.is_textless(outcome) else report.failed).append(outcome)
         else:
             receipt = outcome
             setattr(report, receipt.status, getattr(report, receipt.status) + 1)

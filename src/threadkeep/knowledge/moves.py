@@ -28,6 +28,7 @@ _COMPARED_FILES, _COMPARED_FOLDERS, _COMPARED_CHARACTERS = 12, 8, 20_000
 _RELEASE = re.compile(r"(release|deploy|deployment|build|rev)[-_.]?v?[\d.a-f_-]+")
 _RELEASES = re.compile(r"(release|deploy|deployment|build|revision)s?|_?revs?")
 _STAMPED = re.compile(r".*(20\d\d[-_.]?[01]\d[-_.]?[0-3]\d|(?=[a-f]*\d)[\da-f]{7}).*")
+_VERSION = re.compile(r"(.+?)[-_. ](?:v|version[-_ ]?|(?=\d+\.\d))\d+(?:\.\d+)*", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
@@ -62,16 +63,13 @@ class Recogniser:
         db: Database,
         scope: Scope,
         namespace: str,
-        home: Path,
+        project: Path | None,
         given: Path,
         password: str | None,
     ) -> None:
-        """`home` is the project's folder, or else the working directory.
-
-        `given` is the path as the caller wrote it, with its links still in it.
-        """
+        """`given` is the path as the caller wrote it, with its links still in it."""
         self._linked = {path.resolve() for path in (given, *given.parents) if path.is_symlink()}
-        self._db, self._scope, self._namespace, self._home = db, scope, namespace, home
+        self._db, self._scope, self._namespace, self._project = db, scope, namespace, project
 
         @cache
         def text_of(path: str) -> str:
@@ -134,37 +132,40 @@ class Recogniser:
 
         A `known` folder already has documents of its own, so it takes more to merge another in.
         """
-        place, home = earlier.place, self._home
-        if (swapped := _swapped(place, root)) is not None:
-            # A link such as `current` was pointed elsewhere, or a copy was named by date or commit.
-            stamped = all(_STAMPED.fullmatch(path.name) for path in swapped)
-            if swapped[1] in self._linked or (stamped and whole):
-                identical, similar = self._compare(earlier, sample)
-                overlap = len(earlier.shared) / max(len(sample), earlier.size)
-                if (similar if swapped[1] in self._linked else identical) * overlap >= 0.5:
-                    return True
+        place, home = earlier.place, self._project or Path.cwd()
         gone = not any(files.exists(place / path) for path in earlier.shared)
-        at_home = [len(home.parts) > 1 and path.is_relative_to(home) for path in (place, root)]
-        if all(at_home) and (known or not (gone or whole)):
-            return False  # One project has both.
-        # Each project has it at the same path, as `docs`.
-        alike_path = at_home[1] and place.as_posix().endswith(_within(root, home))
-        renamed = whole and place.name != root.name and not alike_path
-        if renamed and known and not gone:
-            return False
-        identical, similar = self._compare(earlier, sample)
         overlap = len(earlier.shared) / max(len(sample), earlier.size)
-        if not gone and (renamed or all(at_home)):  # It may still be a release of the other.
-            return None if similar * overlap >= 0.5 else False
-        if alike_path:
-            return (similar * overlap >= 0.5 or (gone and overlap >= 0.5)) or None
+        shares = cache(lambda: [overlap * share for share in self._compare(earlier, sample)])
+
+        def identical() -> bool:
+            return shares()[0] >= 0.5
+
+        def similar() -> bool:
+            return shares()[1] >= 0.5
+
+        if swapped := _swapped(place, root):
+            names = [path.name for path in swapped]
+            relinked = swapped[1] in self._linked
+            # A project that names its folders may want two versions side by side.
+            replaces = whole and not known and (gone or self._project is None)
+            next_version = replaces and _are_versions(*names)
+            stamped = whole and all(map(_STAMPED.fullmatch, names))
+            if ((relinked or next_version) and similar()) or (stamped and identical()):
+                return True
+
+        was_home, is_home = (len(home.parts) > 1 and p.is_relative_to(home) for p in (place, root))
+        neighbours, same_name = was_home and is_home, place.name == root.name
+        if is_home and not was_home and place.as_posix().endswith(_within(root, home)):
+            # Each checkout of a project has it at the same path, as `docs`.
+            return (gone and overlap >= 0.5) or similar() or None
         if known:
-            return identical * overlap > 0.5 and gone
+            return gone and not neighbours and shares()[0] > 0.5
         if gone:  # Files from one template are similar, so a single one has to be identical.
-            same = (similar if whole and place.name == root.name else identical) * overlap >= 0.5
+            same = similar() if whole and same_name else identical()
         else:
-            same = whole and identical > 0 and similar * overlap > 0.5
-        return same or (None if whole and similar * overlap >= 0.5 else False)
+            copied = whole and same_name and not neighbours
+            same = copied and shares()[0] > 0 and shares()[1] > 0.5
+        return same or (None if whole and similar() else False)
 
     def _compare(self, earlier: Earlier, sample: Mapping[str, str]) -> tuple[float, float]:
         """The share of the files in both that are identical, and that keep half their words."""
@@ -202,6 +203,12 @@ def _swapped(first: Path, second: Path) -> tuple[Path, Path] | None:
     pairs = list(zip((first, *first.parents), (second, *second.parents), strict=False))
     differing = [(a, b) for a, b in pairs if a.name != b.name]
     return differing[0] if len(first.parts) == len(second.parts) and len(differing) == 1 else None
+
+
+def _are_versions(first: str, second: str) -> bool:
+    """Whether two names differ only as `docs-v1` and `docs-v2` do, or `docs` and `docs-2.1`."""
+    stems = {match[1] if (match := _VERSION.fullmatch(name)) else name for name in (first, second)}
+    return len(stems) == 1
 
 
 def _are_releases(first: Path, second: Path) -> bool:

@@ -72,10 +72,15 @@ class IngestReport(Struct):
     warnings: list[str] = []
     unembedded: int = 0
     """Chunks that have no vector yet. Keywords find them meanwhile."""
+    skipped: list[IngestFailure] = []
+    """A folder's files that give no text and are no documents, such as logos, fonts and videos."""
 
     def __str__(self) -> str:
         counts = (
             f"{self.added} added, {self.updated} updated, {self.unchanged} unchanged, "
             f"{self.removed} removed, {len(self.failed)} failed"
         )
-        return "\n".join([counts, *(failure.message for failure in self.failed), *self.warnings])
+        counts += f", {len(self.skipped)} skipped" if self.skipped else ""
+        problems = [failure.message for failure in self.failed]
+        problems += [f"Skipped. {file.message}" for file in self.skipped]
+        return "\n".join([counts, *problems, *self.warnings])

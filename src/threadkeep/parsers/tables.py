@@ -27,8 +27,8 @@ def table_lines(rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
             continue
         if place == header:
             cells += [""] * (max(map(len, rows)) - len(cells))
-        escaped = (cell.replace("|", r"\|") for cell in cells)
-        yield index, "|" + "".join(f" {cell} |" if cell else " |" for cell in escaped)
+        escaped = [cell.replace("|", r"\|") for cell in cells]
+        yield index, "|" + "".join([f" {cell} |" if cell else " |" for cell in escaped])
         if place == header:
             yield index, "|" + " --- |" * len(cells)
 
