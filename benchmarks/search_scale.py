@@ -119,6 +119,10 @@ def stored_form(text):
     return VERSION, item_format.prepare([Item("key", "document", text)])
 
 
+def folder_for(size):
+    return cached_folder(f"chunks-{size}", stored_form(chunks(0)[0]))
+
+
 def load(url, size):
     """Add whatever is missing. No mirror is built meanwhile."""
     with Store(url, embedder=Synthetic(), cache_bytes=2**40) as store:
@@ -187,6 +191,8 @@ def measure(url, cache):
 def row(name, url, cache, best):
     with Store(url, embedder=Synthetic(), **cache) as store:
         store.knowledge.add_text("", id="nothing")  # This completes the mirror.
+        for case in CASES.values():  # The system then has the pages in its cache, as for LanceDB.
+            timed(searcher(store, **case), queries())
     code = f"from benchmarks.search_scale import measure; measure({url!r}, {cache!r})"
     asked = json.dumps([(text, vector.tolist()) for text, vector in queries()]).encode()
     report = json.loads(subprocess.check_output([sys.executable, "-c", code], input=asked))
@@ -219,7 +225,7 @@ def main():
     quick = arguments(__doc__).parse_args().quick
     size = 10_000 if quick else 1_000_000
     cache = {"cache_bytes": size * 268} if quick else {}
-    folder = cached_folder(f"chunks-{size}", stored_form(chunks(0)[0]))
+    folder = folder_for(size)
     load(path := str(folder / "store.db"), size)
     best = exact(path) | {"float32": nearest(folder, size)}
     rows = [row("SQLite", path, cache, best)]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.search.making import ADA, corpus, find, keys, put, write
 from threadkeep.models.embedders.hashing import HashingEmbedder
 from threadkeep.search import Filter, Item, heads, items
-from threadkeep.search.large import catalogue, shortlist
+from threadkeep.search.large import blocks, catalogue, shortlist
 
 ITEMS = corpus(700)
 QUERIES = [" ".join(item.text.split()[:4]) for item in ITEMS[::35]]
@@ -76,6 +76,14 @@ def test_a_narrow_filter_still_returns_k_hits(large):
         found = find(large, QUERIES[0], filter=filter, vector=everywhere)
         assert len(found) == 10
         assert {*found} <= {*map(str, passing)}
+
+
+def test_a_filter_that_skips_blocks_leaves_the_scores_as_they_are(large, index, monkeypatch):
+    monkeypatch.setattr(blocks, "_SAMPLED_BLOCKS", 4)
+    options = {"k": 1, "mode": "keyword", "filter": Filter(groups=["group0", "group7"])}
+    for query in (QUERIES[0], QUERIES[2], f"{QUERIES[0]} {QUERIES[2]}"):
+        got, wanted = (one.search([ADA], query, **options)[0] for one in (large, index))
+        assert (got.ref, got.score) == (wanted.ref, pytest.approx(wanted.score, abs=0.02))
 
 
 def test_changes_show_at_once_and_after_the_mirror_has_caught_up(large):

@@ -7,12 +7,12 @@ rest for all blocks at once.
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from threadkeep.db import Tx, marks
+from threadkeep.db import Query, Tx, marks
 from threadkeep.search import item_format
 from threadkeep.search.heads import Head, batches
 from threadkeep.search.large import catalogue
@@ -31,6 +31,8 @@ _BLOOM_BITS_A_ITEM = 64
 
 # Bits alone pick this many times the candidates, and the radii then choose among them.
 _BY_BITS = 5
+# Of the blocks that a filter rules out, about this many are read to tell how common a term is.
+_SAMPLED_BLOCKS = 8
 
 
 def strengths(head: Head, lengths: Array, counts: Array) -> Array:
@@ -85,11 +87,14 @@ def _buckets(
             yield f"{name}{number}", data[start:end]
 
 
+def _reads(mirror: Mirror, part: str, numbers: Sequence[int]) -> list[Query]:
+    sql = "SELECT number, data FROM tk_blocks WHERE mirror = ? AND part = ? AND number IN "
+    return [(f"{sql}({marks(some)})", (mirror.id, part, *some)) for some in batches(numbers)]
+
+
 def _read(tx: Tx, mirror: Mirror, part: str, numbers: Sequence[int]) -> dict[int, bytes]:
     """One part of each of these blocks that has it."""
-    sql = "SELECT number, data FROM tk_blocks WHERE mirror = ? AND part = ? AND number IN "
-    found = (tx.all(f"{sql}({marks(ns)})", (mirror.id, part, *ns)) for ns in batches(numbers))
-    return {number: data for rows in found for number, data in rows}
+    return dict(chain.from_iterable(tx.together(*_reads(mirror, part, numbers))))
 
 
 class _Kept:
@@ -214,15 +219,35 @@ class Mirrored:
         found = [self._bucket("tags", _TAGGING, keys, self._numbers) for keys in buckets.values()]
         return np.concatenate([np.empty(0, np.intp), *(rows for rows, _ in found)])
 
-    def postings(self, terms: Array) -> Iterator[tuple[int, Array, Array]]:
-        """For each term that may occur: the term, its rows and their strengths."""
+    def _wanted(self, allowed: Array | None) -> list[tuple[int, _Kept, slice]]:
+        return [one for one in self._spans() if allowed is None or allowed[one[2]].any()]
+
+    def postings(
+        self, terms: Array, allowed: Array | None
+    ) -> Iterator[tuple[int, int, Array, Array]]:
+        """For each term that may occur: the term, how many items hold it, its rows and strengths.
+
+        The rows include all the allowed ones. Of the blocks that have none only a sample is read,
+        and the number of holders is then an estimate.
+        """
         bytes_, bits = np.divmod(_bloom_places(terms).astype(np.intp), 8)
         found = np.array([block.bloom.take(bytes_) for block in self._blocks.values()])
         may_hold, numbers = (found >> bits & 1).all(axis=1), np.array(self._numbers)
+        wanted = np.isin(numbers, [number for number, _, _ in self._wanted(allowed)])
+        plans = []
         for place in may_hold.any(axis=0).nonzero()[0].tolist():
-            term, chosen = int(terms[place]), numbers[may_hold[:, place]].tolist()
+            term, others = int(terms[place]), numbers[may_hold[:, place] & ~wanted]
+            sample = others[:: len(others) // _SAMPLED_BLOCKS or 1].tolist()
+            chosen = numbers[may_hold[:, place] & wanted].tolist() + sample
+            self._tx.prefetch(*_reads(self._mirror, f"terms{term % _BUCKETS}", chosen))
+            plans.append((term, chosen, sample, len(others)))
+        for term, chosen, sample, others_count in plans:
             rows, records = self._bucket("terms", _POSTING, [term], chosen)
-            yield term, rows, records["strength"]
+            holders = len(rows)
+            if unread := others_count - len(sample):
+                blocks = np.searchsorted(self._edges, rows, "right") - 1
+                holders += int(np.count_nonzero(~wanted[blocks])) * unread // len(sample)
+            yield term, holders, rows, records["strength"]
 
     def nearest(
         self, probe: Probe, allowed: Array | None, count: int
@@ -234,7 +259,7 @@ class Mirrored:
         sketcher, vector = self._sketcher, (probe.values, np.array([probe.scale]))
         assert sketcher is not None
         sketch, radius = sketcher.sketch(*vector), float(sketcher.radii(*vector)[0])
-        wanted = [one for one in self._spans() if allowed is None or allowed[one[2]].any()]
+        wanted = self._wanted(allowed)
         kept = {number: block.sketches for number, block, _ in wanted if block.sketches}
         cores = cores_for(sum(sketches.nbytes for sketches in kept.values()))
         compared = share(lambda sketches: sketches.agreements(sketch), [*kept.values()], cores)

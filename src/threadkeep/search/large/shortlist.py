@@ -136,10 +136,11 @@ class Shortlist:
         # Other cores compare the sketches while this one reads the postings.
         nearest = mirrored.nearest(self._probe, allowed, self._counts[0]) if self._probe else None
         scores = np.zeros(mirrored.size, np.float32)
-        named = any(len(rows) for _, rows, _ in mirrored.postings(np.array([HAS_NAMES], np.int32)))
-        for term, rows, strengths in mirrored.postings(self._terms if named else self._keywords):
+        named = any(held for _, held, _, _ in mirrored.postings(np.array([HAS_NAMES]), None))
+        terms = self._terms if named else self._keywords
+        for term, holders, rows, strengths in mirrored.postings(terms, allowed):
             place = self._terms.searchsorted(term)
-            self._frequencies[place] += len(rows)
+            self._frequencies[place] += holders
             scores[rows] += strengths * self._weights()[place]
         rows = (scores > 0 if allowed is None else (scores > 0) & allowed).nonzero()[0]
         rows = rows[highest(scores[rows], self._counts[1])]

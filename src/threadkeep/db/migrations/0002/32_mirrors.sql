@@ -5,3 +5,6 @@ DELETE FROM tk_mirrors;
 ALTER TABLE tk_mirrors DROP COLUMN pgvector;
 ALTER TABLE tk_mirrors DROP COLUMN revision;
 ALTER TABLE tk_mirrors DROP COLUMN indexed;
+-- A search reads one part of every block.
+DROP INDEX tk_blocks_present;
+CREATE INDEX tk_blocks_by_part ON tk_blocks (mirror, part, number);
