@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -68,15 +69,24 @@ def sqlite_url(tmp_path):
     return str(tmp_path / "store.db")
 
 
+@pytest.fixture(scope="session")
+def migrated_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("migrated") / "store.db"
+    Store(path, embedder=None).close()
+    return path
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def db_url(request):
-    """An empty database. One that `store` opens at once may already have its tables."""
-    asked = set(request.fixturenames)
-    if request.param == "postgres" and "store" in asked and "postgres_url" not in asked:
+    """An empty database. For `open_store` it may already have its tables."""
+    asked, own_url = set(request.fixturenames), f"{request.param}_url"
+    if "open_store" not in asked or own_url in asked:
+        yield request.getfixturevalue(own_url)
+    elif request.param == "sqlite":
+        yield shutil.copy(*map(request.getfixturevalue, ("migrated_file", own_url)))
+    else:
         with request.getfixturevalue("recycled_schema").lend() as url:
             yield url
-    else:
-        yield request.getfixturevalue(f"{request.param}_url")
 
 
 @pytest.fixture

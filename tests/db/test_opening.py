@@ -20,7 +20,7 @@ from threadkeep import (
 )
 
 
-def test_many_processes_can_open_a_new_database_at_once(db_url, open_store):
+def test_many_processes_can_open_a_new_database_at_once(db_url):
     script = (
         "import sys; from threadkeep import Message, Store; print(flush=True); input();"
         "Store(sys.argv[1], embedder=None).session('s').append(Message('user', 'hi'))"
@@ -33,7 +33,8 @@ def test_many_processes_can_open_a_new_database_at_once(db_url, open_store):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda process: process.communicate(b"\n"), processes))
     assert [process.returncode for process in processes] == [0] * 6
-    assert open_store().session("s").revision == 6
+    with Store(db_url, embedder=None) as store:
+        assert store.session("s").revision == 6
 
 
 def test_a_newer_schema_is_refused(store, open_store):
