@@ -83,12 +83,14 @@ def put_writes(
     checkpoint: str,
     task: str,
     writes: Sequence[Write[NewValue]],
+    linger: bool = False,
 ) -> None:
+    """With `linger`, they wait a moment for the next checkpoint, to share its commit."""
+
     def put_all(tx: Tx, head: Head) -> None:
         _put_writes(tx, head, space, checkpoint, [(task, write) for write in writes], tx.now)
 
-    # A task with a path is part of a running graph, which goes on to its next checkpoint meanwhile.
-    commits.commit(db, key, put_all, linger=any(write.path for write in writes))
+    commits.commit(db, key, put_all, linger=linger)
 
 
 def restore(db: Database, key: SessionKey, steps: Sequence[Restored]) -> int:

@@ -20,9 +20,8 @@ from threadkeep.threads import current_cancellation, write_guard
 
 Write: TypeAlias = Callable[[Tx, Head], None]
 
-# A step's checkpoint follows its last task's writes within about this time, or that long after the
-# checkpoint before it.
-_LINGER_SECONDS, _MOST_LINGERS = 0.001, 10
+# A step's checkpoint follows its last task's writes within about this time.
+_LINGER_SECONDS = 0.003
 
 
 class _Call:
@@ -30,7 +29,9 @@ class _Call:
 
     def __init__(self, write: Write, first: bool) -> None:
         self.write, self.first = write, first
-        self.committed = threading.Event()
+        self.committed = False
+        self.pending = threading.Lock()  # Held until then. An Event takes ten times the work.
+        self.pending.acquire()
 
 
 class _Line:
@@ -56,10 +57,7 @@ def commit(
     line, call = _lines.setdefault((os.getpid(), db, key), _Line()), _Call(write, first)
     line.waiting[call] = True
     try:
-        for _ in range(_MOST_LINGERS if linger else 0):
-            if call.committed.wait(_LINGER_SECONDS) or not line.lock.locked():
-                break
-        if not call.committed.is_set():
+        if not (linger and call.pending.acquire(timeout=_LINGER_SECONDS)):
             _take_turn(db, key, line, call)
         current_cancellation().committed = True
     finally:
@@ -73,7 +71,7 @@ def _take_turn(db: Database, key: SessionKey, line: _Line, call: _Call) -> None:
             current_cancellation().check()
             line.waiting[call] = True
     try:
-        if not call.committed.is_set():
+        if not call.committed:
             _lead(db, key, line, call)
     finally:
         line.lock.release()
@@ -96,7 +94,8 @@ def _lead(db: Database, key: SessionKey, line: _Line, own: _Call) -> None:
         _commit(db, key, own.write)
     else:
         for call in taken:
-            call.committed.set()
+            call.committed = True
+            call.pending.release()
 
 
 def _commit(db: Database, key: SessionKey, write: Write) -> None:

@@ -54,6 +54,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         super().__init__(serde=serde)
         self._store, self._users = store, Users(store, user)
         self._db = store._resources.db
+        self._has_deltas = False
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         key, space = self._place(config)
@@ -112,6 +113,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         key, space = self._place(config)
         metadata = get_checkpoint_metadata(config, metadata)
         new = pack_checkpoint(space, get_checkpoint_id(config), checkpoint, metadata, self.serde)
+        self._has_deltas |= bool(new.replayed)
         checkpoints.put(self._db, key, new)
         return _config(key, space, new.checkpoint.name)
 
@@ -128,7 +130,11 @@ class Checkpointer(BaseCheckpointSaver[int]):
             for number, (channel, value) in enumerate(writes)
         ]
         name = check_id(str(config["configurable"]["checkpoint_id"]), "checkpoint id")
-        checkpoints.put_writes(self._db, key, space, name, check_id(task_id, "task id"), packed)
+        # A running graph gives the path, and goes on to its next checkpoint meanwhile, unless it
+        # has a DeltaChannel.
+        linger = bool(task_path) and not self._has_deltas
+        task = check_id(task_id, "task id")
+        checkpoints.put_writes(self._db, key, space, name, task, packed, linger)
 
     def delete_thread(self, thread_id: str) -> None:
         """Erase the thread's session, with its messages."""
