@@ -1,28 +1,30 @@
 """Round trips in a turn, how many turns one server takes, and what works behind PgBouncer.
 
-Round trips are counted by how much longer a call takes when a relay delays each answer by 10 ms.
+A round trip is a wait for the server, on any thread. Each call is made 48 times, so the mean has
+the turns that also index the last 16 messages. The user who recalls has facts, a document and past
+turns that all resemble each message. The real chat is `default_turn`'s.
+
 For throughput, client processes with four threads each take turns on sessions of their own, with a
 model that answers at once and recall off. The server waits for the disk, and shares the machine.
 """
 
-import asyncio
 import contextlib
 import multiprocessing
 import os
 import re
 import shutil
-import socket
 import statistics
 import subprocess
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
 
-from benchmarks.harness import arguments, publish, seconds
+from benchmarks import live_chat
+from benchmarks.embedding import RememberingEmbedder
+from benchmarks.harness import arguments, publish
 from benchmarks.peers import TEXT
 from benchmarks.remarks import remarks
 from benchmarks.turns import AGENT
@@ -32,49 +34,45 @@ from tests.support.programs import free_port, wait_until
 from threadkeep import Agent, Message, StorageUnavailableError, Store, ToolCall, tool
 from threadkeep.testing import FunctionModel
 
-DELAY = 0.01
+CALLS = 48
 
 
 def port_of(url):
     return int(re.search(r":(\d+)/", url)[1])
 
 
-class Relay:
-    """Passes bytes between clients and the server, and can hold the server's back for a while."""
-
-    def __init__(self, url):
-        self._delay, self._server = 0, ("127.0.0.1", port_of(url))
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = url.replace(f":{port_of(url)}/", f":{self._listener.getsockname()[1]}/")
-        threading.Thread(target=asyncio.run, args=[self._serve()], daemon=True).start()
-
-    async def _serve(self):
-        await (await asyncio.start_server(self._relay, sock=self._listener)).serve_forever()
-
-    async def _relay(self, from_client, to_client):
-        async def pump(reader, deliver):
-            while data := await reader.read(1 << 20):
-                deliver(data)
-
-        def delayed(data):
-            asyncio.get_running_loop().call_later(self._delay, to_client.write, data)
-
-        from_server, to_server = await asyncio.open_connection(*self._server)
-        await asyncio.gather(pump(from_client, to_server.write), pump(from_server, delayed))
-
-    def count(self, call):
-        """How many delays a call waits for, once connections are open and statements prepared."""
-        plain = statistics.median(seconds(call) for _ in range(15))
-        self._delay = DELAY
-        slowed = statistics.median(seconds(call) for _ in range(3))
-        time.sleep(2 * DELAY)
-        self._delay = 0
-        return round((slowed - plain) / DELAY)
+def count(self, call):
+    """How many delays a call waits for, once connections are open and statements prepared."""
+    plain = statistics.median(seconds(call) for _ in range(15))
+    self._delay = DELAY
+    slowed = statistics.median(seconds(call) for _ in range(3))
+    time.sleep(2 * DELAY)
+    self._delay = 0
+    return round((slowed - plain) / DELAY)
 
 
-def round_trips(url):
-    relay, said = Relay(url), remarks(seed=2)
-    with Store(relay.url) as store:
+def count(call):
+    """The median, the mean and the most, once connections are open."""
+    counts = [postgres.round_trips(call) for _ in range(CALLS + 2)][2:]
+    return statistics.median_low(counts), statistics.fmean(counts), max(counts)
+
+
+def in_a_real_chat(user, chat):
+    live_chat.load(user, chat[: live_chat.PAST])
+    turns, reply = iter(live_chat.exchanges(chat[live_chat.PAST :])), ""
+    agent = Agent(FunctionModel(lambda request: reply))
+
+    def turn():
+        nonlocal reply
+        _, question, reply = next(turns)
+        agent.run(question, session=user.session("s"))
+
+    return count(turn)
+
+
+def round_trips(url, data):
+    said = remarks(seed=2)
+    with Store(url, embedder=RememberingEmbedder()) as store:
         user = store.user("ada")
         user.memory.add_many(next(said) for _ in range(50))
         store.knowledge.add_text(" ".join(next(said) for _ in range(50)))
@@ -92,8 +90,10 @@ def round_trips(url):
             "A search of memory": lambda: user.memory.search(next(said)),
             "A turn with recall": lambda: default.run(next(said), session=recalling),
         }
-        rows = [[name, relay.count(call)] for name, call in calls.items()]
-    publish("round_trips", ["On PostgreSQL", "Round trips"], rows)
+        rows = [[name, *count(call)] for name, call in calls.items()]
+        for chat in live_chat.real_chats(data, 1):
+            rows.append(["The same in a real chat", *in_a_real_chat(store.user("bo"), chat)])
+    publish("round_trips", ["On PostgreSQL", "Round trips", "Mean", "Most"], rows)
 
 
 def _client(url, duration):
@@ -158,10 +158,11 @@ def pgbouncer(url):
 
 
 def main():
-    duration = 2 if arguments(__doc__).parse_args().quick else 15
+    options = arguments(__doc__).parse_args()
+    duration = 2 if options.quick else 10
     server = postgres.Server(postgres.find_binaries(), durable=True)
     try:
-        round_trips(server.url)
+        round_trips(server.url, options.data)
         rows = [throughput("Directly", server.url, server.url, duration)]
         if shutil.which("pgbouncer"):
             with pgbouncer(server.url) as pooled:

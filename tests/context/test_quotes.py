@@ -1,3 +1,6 @@
+from datetime import UTC, datetime, timedelta
+from unittest import mock
+
 import pytest
 
 from threadkeep import (
@@ -13,7 +16,9 @@ from threadkeep import (
     ToolResult,
     Usage,
 )
+from threadkeep.search import cache
 from threadkeep.sessions import history
+from threadkeep.values import to_micros
 
 
 def test_a_turn_that_left_the_window_comes_back_even_with_no_user(spy, store, chat):
@@ -185,3 +190,63 @@ def test_a_refusal_is_not_remembered(spy, store, session):
     spy.script = [Recall().refusal]
     reply = Agent(spy, grounded=True).run("locker code", session=session)
     assert not store.user("ada").memory.search(reply.text)
+
+
+def elsewhere(change):
+    """As another process would, which cannot clear this one's caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(history._cache, "slots", history._cache.slots.copy())
+        patch.setattr(cache, "_caches", [])
+        change()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda ada: ada.session("old").delete(),
+        lambda ada: ada.memory.forget_turn("old", 1),
+        lambda ada: ada.store.group("gym").remove("ada"),
+        lambda ada: ada.store.knowledge.erase("rules"),
+    ],
+    ids=["session", "turn", "membership", "document"],
+)
+def test_a_kept_quote_goes_at_the_turn_after_another_process_takes_it_away(
+    spy, store, open_store, change
+):
+    ada, other = store.user("ada"), open_store().user("ada")
+    ada.session("old").append(Message("user", "My locker code is 4417"))
+    store.group("gym").add("ada")
+    store.group("gym").memory.add("The gym's locker code is 4417")
+    store.knowledge.add_text("The spare locker code is 4417", id="rules")
+    for question in ("What is the locker code?", "hello"):
+        Agent(spy).run(question, session=ada.session("s"))
+    assert spy.text.count("4417") == 3
+    elsewhere(lambda: change(other))
+    Agent(spy).run("hello", session=ada.session("s"))
+    assert (spy.text.count("4417"), spy.text.count("(erased)")) == (2, 1)
+    assert ada.session("s").context.request(6) == spy.requests[-1]
+
+
+@pytest.mark.parametrize("later", [False, True])
+def test_a_kept_quote_is_withdrawn_when_it_expires_with_no_write(spy, store, session, later):
+    memory, end = store.user("ada").memory, datetime.now(UTC) + timedelta(days=1)
+    fact = memory.add("The locker code is 4417", expires_at=None if later else end)
+    Agent(spy).run("locker code", session=session)
+    if later:
+        memory.update(fact.id, expires_at=end)
+    Agent(spy).run("hello", session=session)
+    assert "no longer holds" not in spy.text
+    with store._resources.db.read() as tx:
+        after = mock.patch.object(type(tx), "now", to_micros(end) + 1)
+    with after:
+        Agent(spy).run("hello", session=session)
+    assert "[1] no longer holds" in spy.text
+
+
+def test_a_kept_quote_names_the_fork_that_its_turn_has_passed_to(spy, store, session):
+    old = store.user("ada").session("old")
+    old.append(Message("user", "My locker code is 4417"))
+    old.fork("heir")
+    assert Agent(spy).run("locker code?", session=session).sources[0].session_id == "old"
+    elsewhere(old.delete)
+    assert Agent(spy).run("locker code?", session=session).sources[0].session_id == "heir"

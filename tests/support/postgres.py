@@ -7,12 +7,14 @@ import tempfile
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import psycopg
 
 from tests.support.programs import free_port, from_conda
 from threadkeep import Store
 from threadkeep.db.migrate import VERSION
+from threadkeep.db.pipeline import Pipeline
 
 
 def find_binaries():
@@ -20,6 +22,13 @@ def find_binaries():
     if initdb := from_conda("postgres", "initdb", "postgresql") or shutil.which("initdb"):
         return Path(initdb).resolve().parent
     return next((found.parent for found in Path("/usr/lib/postgresql").glob("*/bin/initdb")), None)
+
+
+def round_trips(call):
+    """How many times any thread waits for the server during a call."""
+    with mock.patch.object(Pipeline, "wait", autospec=True, side_effect=Pipeline.wait) as wait:
+        call()
+    return wait.call_count
 
 
 class Server:

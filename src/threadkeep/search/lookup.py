@@ -190,7 +190,8 @@ class Search:
             table = replace(table, parts=np.array((self.vector, self.topic_vector)))
         mode: Mode = self.mode if scan else "keywords"
         calibration = self.calibration if scan else None
-        best = rank(self.query, table, self.k, mode, calibration, self.explain, matched)
+        least = self.min_relevance
+        best = rank(self.query, table, self.k, mode, calibration, self.explain, matched, least)
         names, ids, entries = list(heads), rows.column("id"), rows.column("entry")
         return [
             Match(
