@@ -5,12 +5,12 @@ chat one after the other. Three users of the `questions` set each have 30 past c
 model answers at once with the recorded reply. The time is a turn's, less that in which the embedder
 was at work. It includes the two commits' waits for the disk.
 
-The peer is openai-agents with mem0. Both sides hold 10,000 memories of one user, embed with the same local model, and talk to a model
-that answers at once. Threadkeep's turn recalls, and its messages become memories. The peer's turn
-is a mem0 search, an openai-agents turn with the last 20 messages, and a mem0 add of the two
-messages with `infer=False`. mem0 runs without its keyword extras, so as plain vector search, on
-Qdrant's in-process mode, which is much slower than a Qdrant server at this size. Every question
-is new, so no embedding comes from a cache.
+The peer is openai-agents with mem0. Both sides hold 10,000 memories of one user, embed with the
+same local model, and talk to a model that answers at once. Threadkeep's turn recalls, and its
+messages become memories. The peer's turn is a mem0 search, an openai-agents turn with the last 20
+messages, and a mem0 add of the two messages with `infer=False`. mem0 runs without its keyword
+extras, so as plain vector search, on Qdrant's in-process mode, which is much slower than a Qdrant
+server at this size. Every question is new, so no embedding comes from a cache.
 
 Imports and first turns are timed in new processes, with cached bytecode.
 """
@@ -33,7 +33,6 @@ from benchmarks.peers import OpenAIAgents
 from benchmarks.remarks import remarks
 from threadkeep import Agent, Message, Store
 from threadkeep.testing import FunctionModel
-
 
 FIRST_RELEASE = "aa0f5b9"
 

@@ -16,7 +16,6 @@ from benchmarks.embedding import RememberingEmbedder
 from threadkeep import Agent, LocalEmbedder, Message, Store
 from threadkeep.testing import FunctionModel
 
-
 PAST = 30
 """How many of a chat's conversations are stored before the turns begin."""
 

@@ -41,16 +41,6 @@ def port_of(url):
     return int(re.search(r":(\d+)/", url)[1])
 
 
-def count(self, call):
-    """How many delays a call waits for, once connections are open and statements prepared."""
-    plain = statistics.median(seconds(call) for _ in range(15))
-    self._delay = DELAY
-    slowed = statistics.median(seconds(call) for _ in range(3))
-    time.sleep(2 * DELAY)
-    self._delay = 0
-    return round((slowed - plain) / DELAY)
-
-
 def count(call):
     """The median, the mean and the most, once connections are open."""
     counts = [postgres.round_trips(call) for _ in range(CALLS + 2)][2:]
