@@ -1,15 +1,16 @@
 """Streams the cells of an XLSX file.
 
 openpyxl reads the workbook and its styles. It makes several objects of each cell and string, which
-takes several times as long as reading them here, and the faster libraries give no number formats.
+takes twice as long as reading them here, and the faster libraries give no number formats.
 """
 
 import io
 import warnings
 from collections.abc import Callable, Iterator
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from string import digits
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser
 
 from openpyxl.cell.read_only import ReadOnlyCell
@@ -22,10 +23,17 @@ from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 Show: TypeAlias = Callable[[object, str, bool], str]
 """Makes text of a value, its number format, and whether it is struck out."""
 
-_PIECE_BYTES = 16_384
+_PIECE_BYTES, _REMEMBERED_VALUES = 16_384, 16_384
 _ROWS, _VALUE, _INLINE, _STRINGS, _RUN, _TEXT = (
     f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("sheetData", "v", "is", "sst", "r", "t")
 )
+
+
+class _Style(NamedTuple):
+    number_format: str
+    struck: bool
+    is_date: bool
+    is_duration: bool
 
 
 class Workbook(ExcelReader):  # type: ignore[misc]
@@ -47,48 +55,47 @@ class Workbook(ExcelReader):  # type: ignore[misc]
         """Each row's texts, from the first row and the first column."""
 
         @cache
-        def style_of(id: str) -> tuple[str, bool, bool]:
+        def style_of(id: str) -> _Style:
             cell = ReadOnlyCell(sheet, 1, 1, None, style_id=int(id))
             pattern = cell.number_format if cell.has_style else "General"
-            return pattern, cell.has_style and bool(cell.font.strike), is_date_format(pattern)
+            struck = cell.has_style and bool(cell.font.strike)
+            return _Style(pattern, struck, is_date_format(pattern), is_timedelta_format(pattern))
+
+        @lru_cache(maxsize=_REMEMBERED_VALUES)
+        def shown(stored: str, kind: str, style_id: str) -> str:
+            style = style_of(style_id)
+            return show(self._value(stored, kind, style), style.number_format, style.struck)
 
         count = 0
         for row in self._children(self.paths[sheet.title], f"*/{_ROWS}"):
             number = int(float(row.get("r") or count + 1))
             yield from ([] for _ in range(count + 1, number))
-            count, texts, column = max(count + 1, number), list[str](), 0
+            count, column = max(count + 1, number), 0
+            texts: list[str] = []
             for cell in row:
-                place = cell.get("r")
+                place, kind = cell.get("r"), cell.get("t", "n")
                 column = column_index_from_string(place.rstrip(digits)) if place else column + 1
                 if column > len(texts):
                     texts += [""] * (column - len(texts))
-                if len(cell):
-                    pattern, struck, is_date = style_of(cell.get("s") or "0")
-                    if (value := self._value(cell, pattern, is_date)) is not None:
-                        texts[column - 1] = show(value, pattern, struck)
+                if stored := _inline_text(cell) if kind == "inlineStr" else cell.findtext(_VALUE):
+                    texts[column - 1] = shown(stored, kind, cell.get("s") or "0")
             yield texts
 
-    def _value(self, cell: Element, pattern: str, is_date: bool) -> object:
-        kind = cell.get("t", "n")
-        if kind == "inlineStr":
-            return None if (inline := cell.find(_INLINE)) is None else _text_of(inline)
-        if not (text := cell.findtext(_VALUE)):
-            return None
+    def _value(self, stored: str, kind: str, style: _Style) -> object:
         match kind:
             case "s":
-                return self.shared_strings[int(text)]
-            case "n" if is_date:
-                try:
-                    return from_excel(float(text), self.wb.epoch, is_timedelta_format(pattern))
-                except (OverflowError, ValueError):
-                    return float(text)
+                return self.shared_strings[int(stored)]
+            case "n" if style.is_date:
+                with suppress(OverflowError, ValueError):
+                    return from_excel(float(stored), self.wb.epoch, style.is_duration)
+                return float(stored)
             case "n":
-                return float(text)
+                return float(stored)
             case "b":
-                return text in ("1", "true")
+                return stored in ("1", "true")
             case "d":
-                return from_ISO8601(text)
-        return text
+                return from_ISO8601(stored)
+        return stored
 
     def _children(self, path: str, parent: str) -> Iterator[Element]:
         """The children of one element of a part, a few at a time, with no event for each tag."""
@@ -106,6 +113,10 @@ class Workbook(ExcelReader):  # type: ignore[misc]
                     del found[whole]
                 if not piece:
                     return
+
+
+def _inline_text(cell: Element) -> str:
+    return "".join(map(_text_of, cell.findall(_INLINE)))
 
 
 def _text_of(string: Element) -> str:
