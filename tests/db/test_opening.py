@@ -134,6 +134,16 @@ def test_importing_the_library_loads_nothing_heavy():
     assert not loaded & {"threadkeep.models.extractive", "threadkeep.search.identifiers"}
 
 
+def test_a_first_turn_loads_nothing_that_an_empty_store_has_no_use_for():
+    script = (
+        "import sys; from threadkeep import Agent, Store; "
+        "Agent('extractive').run('Hi', session=Store(':memory:').user('ada').session()); "
+        "print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not loaded & {"numpy", "threadkeep.parsers", "threadkeep.memory.forgetting"}
+
+
 @pytest.mark.parametrize(
     "url",
     [

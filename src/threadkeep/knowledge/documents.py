@@ -18,6 +18,7 @@ from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.parsers.chunks import Chunk
 from threadkeep.scope import Scope
 from threadkeep.search import Collection, Group, Item, items
+from threadkeep.search.item_format import DOCUMENTS
 from threadkeep.values import Json, from_micros
 
 _TABLES = ("tk_documents", "tk_document_versions", "tk_document_commands", "tk_overruled_files")
@@ -66,7 +67,7 @@ class Stored(Struct, frozen=True):
 
 
 def collection(scope: Scope) -> Collection:
-    return Collection(scope, "documents")
+    return Collection(scope, DOCUMENTS)
 
 
 def lock(tx: Tx, scope: Scope) -> None:

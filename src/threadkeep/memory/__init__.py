@@ -1,28 +1,5 @@
 """Long-term memory: facts, entities and past turns."""
 
-from threadkeep.memory.api import Memory, ModelMemory
-from threadkeep.memory.records import (
-    Entity,
-    Extraction,
-    Fact,
-    ForgetPreview,
-    Forgetting,
-    Forgotten,
-    ForgottenWords,
-    Mention,
-    Source,
-)
+import lazy_loader
 
-__all__ = [
-    "Entity",
-    "Extraction",
-    "Fact",
-    "ForgetPreview",
-    "Forgetting",
-    "Forgotten",
-    "ForgottenWords",
-    "Memory",
-    "Mention",
-    "ModelMemory",
-    "Source",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,7 +10,6 @@ from threadkeep.knowledge.search import document_filter
 from threadkeep.messages import Message
 from threadkeep.recall.followups import is_courtesy, topic_of
 from threadkeep.search import Index, owners
-from threadkeep.search.results import Results
 
 if TYPE_CHECKING:
     from threadkeep.memory.snapshot import Snapshot
@@ -43,23 +42,19 @@ class Passages:
         wait: float,
         near_misses: bool = False,
     ) -> None:
-        self._options, sight = options, snapshot.sight
-        scopes = owners.among(snapshot.scope, sight.groups)
-        found = [one for one in map(documents.collection, scopes) if one in sight.heads]
-        self._topic = topic_of(question, earlier) if found else None
+        self._options, self._topic = options, topic_of(question, earlier)
         share = _NEAR_MISS if near_misses and not is_courtesy(question) else 1
-        self.results = Results()
-        if found:
-            self.results = index.rank(
-                found,
-                question,
-                k=k,
-                filter=document_filter(options.namespaces, where=options.where),
-                wait=wait,
-                min_relevance=options.min_relevance * share,
-                topic=self._topic,
-                seen=sight.heads,
-            )
+        scopes = owners.among(snapshot.scope, snapshot.sight.groups)
+        self.results = index.rank(
+            [documents.collection(owner) for owner in scopes],
+            question,
+            k=k,
+            filter=document_filter(options.namespaces, where=options.where),
+            wait=wait,
+            min_relevance=options.min_relevance * share,
+            topic=self._topic,
+            seen=snapshot.sight.heads,
+        )
 
     def read(self, tx: Tx) -> tuple[Hits, list[Hit]]:
         """The relevant passages, best first, and if they are few, the near misses."""

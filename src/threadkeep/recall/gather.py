@@ -23,6 +23,7 @@ from threadkeep.messages import Message
 from threadkeep.recall.hit_cache import HitCache
 from threadkeep.recall.refs import Evidence, References, evidence_of, split_ref
 from threadkeep.scope import Scope
+from threadkeep.search.item_format import DOCUMENTS
 from threadkeep.sessions.heads import Head
 from threadkeep.threads import Task, current_cancellation
 from threadkeep.values import (
@@ -207,12 +208,11 @@ class Recaller:
         """How the store stands now, or None if there is none."""
         if self._index is None:
             return None
-        from threadkeep.knowledge.documents import collection
         from threadkeep.memory.recall import asker_of
         from threadkeep.memory.snapshot import Snapshot
 
         asker = asker_of(self._session, self._window_start)
-        return Snapshot.take(self._index.db, self._scope, asker, [collection(self._scope).name])
+        return Snapshot.take(self._index.db, self._scope, asker, [DOCUMENTS])
 
     def gather(
         self,
@@ -291,7 +291,6 @@ class Recaller:
         found: Found,
     ) -> tuple[str, list[Hit]]:
         """The question made to stand alone, and its hits, best first."""
-        from threadkeep.knowledge.search import rerank
         from threadkeep.recall.followups import follow_up
 
         options, notes = self.options, found.notes
@@ -308,6 +307,8 @@ class Recaller:
         hits = _by_turns(sorted(filter(None, results[::-1]), key=lambda hits: -hits[0].score))
         hits = _distinct(_by_turns([hits, *retrieval.results(notes)]))
         if options.reranker is not None:
+            from threadkeep.knowledge.search import rerank
+
             try:
                 hits = [hits[place] for _, place in rerank(options.reranker, query, hits)]
             except Exception as error:  # The turn goes on with the order that it has.
@@ -326,12 +327,12 @@ class Recaller:
         found: Found,
     ) -> list[Hits]:
         """Rank memory and documents, and then read the hits of both in one round trip."""
-        from threadkeep.recall.documents import Passages
-
         if self._index is None or snapshot is None:
             return []
         read_memory, passages = memory and memory.search(follow, self._k), None
-        if self.options.documents:
+        if self.options.documents and any(one.name == DOCUMENTS for one in snapshot.sight.heads):
+            from threadkeep.recall.documents import Passages
+
             passages = Passages(
                 self._index,
                 snapshot,
@@ -354,6 +355,8 @@ class Recaller:
         self, found: Found, query: str, pinned: list[Hit], hits: list[Hit], held: Collection[str]
     ) -> None:
         """Fill `found` within the bounds. What the request holds takes a place but no room."""
+        if not (pinned or hits):
+            return
         places, room = self.options.max_items, self.options.max_characters
         longest = max(_LONGEST_ITEM, room // 4)
         holding: dict[str, list[str]] = {}

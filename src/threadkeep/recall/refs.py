@@ -128,15 +128,16 @@ def _read(
 
 def _ends(tx: Tx, scope: Scope, hits: list[Hit]) -> dict[str, int]:
     """When each hit will stop holding if nothing is written, by reference. 0 if it has."""
-    from threadkeep.knowledge import search
     from threadkeep.memory import recall as memory
 
     ends = {hit.ref or "": expiry_of(hit) for hit in hits}
     for ref, end in memory.expiries(tx, scope, ends).items():
         ends[ref] = NEVER if end is None else end
-    passages = [hit for hit in hits if hit.kind == "document"]
+    if passages := [hit for hit in hits if hit.kind == "document"]:
+        from threadkeep.knowledge import search
+
+        ends |= {hit.ref or "": 0 for hit in search.outdated(tx, scope, passages)}
     notes = [hit for hit in hits if hit.kind == "fact" and hit.id is None]
-    ends |= {hit.ref or "": 0 for hit in search.outdated(tx, scope, passages)}
     ends |= dict.fromkeys(memory.outdated_notes(tx, scope, notes), 0)
     return {ref: end if end > tx.now else 0 for ref, end in ends.items()}
 

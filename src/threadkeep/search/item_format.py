@@ -24,6 +24,10 @@ Span: TypeAlias = tuple[int, int]
 """The entry ids (after, upto]."""
 
 
+DOCUMENTS = "documents"
+"""The name of the collection that holds an owner's documents."""
+
+
 class Collection(Struct, frozen=True):
     """One searchable set of items, with its own statistics."""
 
