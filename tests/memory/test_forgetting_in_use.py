@@ -347,3 +347,26 @@ def test_a_failed_forget_can_be_repeated_for_its_report(ada, open_store, monkeyp
     assert ada.memory.get(id) is None
     report = open_store().user("ada").memory.forget(id)
     assert (report.versions, report.transcripts) == (1, (Mention("ada", "s", (1,)),))
+
+
+def test_forgetting_a_condition_takes_its_usual_signs_and_leaves_other_conditions(ada):
+    say(ada, "first", "I have epilepsy. I have asthma.")
+    say(ada, "second", "My seizures are worse when I sleep badly.")
+    say(ada, "third", "Forget that I have epilepsy.")
+    assert [hit.text for hit in ada.memory.profile()] == ["I have asthma."]
+
+
+def test_what_is_close_in_meaning_is_reported_and_not_taken(open_store):
+    ada = open_store(embedder="local").user("ada")
+    mosque, others = "I go to the mosque on Fridays.", ["I drive a Golf.", "My daughter is six."]
+    for number, text in enumerate([mosque, *others]):
+        ada.session(str(number)).append(Message("user", text))
+    model = ModelMemory(ada.memory)
+    for status in ("nothing forgotten", "forgotten"):
+        result = model.forget(text="I am Muslim")
+        near = [each["text"] for each in result["still_remembered"]]
+        assert (result["status"], near) == (status, [mosque])
+        model.save("Is Muslim")
+    [hit] = ada.memory.forget(ada.memory.add("Is a Muslim").id).similar
+    assert hit.text == mosque and not ada.memory.forget(hit).similar
+    assert not ada.memory.search("mosque", mode="keyword") and ada.memory.search("Golf")

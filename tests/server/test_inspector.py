@@ -214,7 +214,7 @@ def test_a_user_who_is_only_typed_owns_the_fact_the_upload_and_the_chat(page, si
     visit(page, "sessions")
     page.get_by_label("User", exact=True).fill(f" {ada.id}")
     press(page, f"New chat as {ada.id}")
-    expect(main(page)).to_contain_text(f"Sent as {ada.id}.")
+    expect(main(page)).to_contain_text(f"You write as {ada.id}.")
     send(page, "hello")
     expect(page.locator("[data-position='2']")).to_be_visible()
     assert [len(found) for found in (ada.memory.list(), ada.knowledge.list(), ada.sessions())] == [
@@ -534,8 +534,9 @@ def test_an_admin_finds_a_conversation_without_its_user_and_sees_what_waits(page
     expect(page.get_by_label("Search titles")).to_have_value("qx-4417")
     session.archive()
     follow(page, "Search")
-    page.get_by_label("Query").fill("voucher")
+    page.get_by_label("Query").fill("qx-4417 voucher")
     expect(rows(page)).to_have_text([re.compile("^Hello there.*archived")])
+    expect(page.locator("mark")).to_have_text(["voucher", "QX-4417"])
 
 
 def test_users_facts_and_documents_are_searched_and_a_slow_answer_replaces_no_newer(page, ada):
@@ -612,6 +613,7 @@ def test_scores_are_in_words_and_searching_again_or_the_current_tab_reloads(page
     expect(hits).to_contain_text(
         re.compile(r"an agent recalls it.*Its words match the query's\+\d")
     )
+    expect(page.locator("select[name=mode]")).to_be_hidden()  # There is no embedder.
     ada.memory.add("Works in Bergen")
     press(page, "Search")
     expect(hits).to_have_count(2)
@@ -832,6 +834,15 @@ def test_on_a_phone_every_page_fits_and_stored_markup_stays_text(phone, site, ad
     with phone.expect_download() as saved:
         press(phone, "Download")
     assert saved.value.path().read_text() == MARKUP
+
+
+def test_on_a_phone_a_link_to_a_message_leaves_the_title_in_view(phone, site, ada):
+    for number in range(8):
+        site.say(f"m{number}", ada.id)
+    visit(phone, f"session?user={ada.id}&id=s&at=9")
+    the_target(phone, "m4")
+    settled(phone)
+    assert main(phone).evaluate("main => main.scrollTop") == 0
 
 
 def test_it_follows_the_systems_theme_unless_told(page):

@@ -1,6 +1,7 @@
 """The commands that move, check and erase data in bulk."""
 
 import math
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -39,10 +40,14 @@ def list_users(context: Context, limit: Limit = 50, after: After = None) -> None
 @command(users, "erase")
 def erase(context: Context, id: str, yes: Yes = False) -> None:
     """Erase everything that a user has."""
-    user = context.store.user(id)
-    confirm(f"erase everything of the user {id!r}", yes)
+    erase_owner(context, "user", id, context.store.user(id).erase, yes)
+
+
+def erase_owner(context: Context, kind: str, id: str, erase: Callable[[], bool], yes: bool) -> None:
+    """Erase a user or a group, once that is confirmed."""
+    confirm(f"erase everything of the {kind} {id!r}", yes)
     with output.progress("Erasing"):
-        context.show({"erased": found(user.erase(), f"user {id!r}")}, f"Erased {id}.")
+        context.show({"erased": found(erase(), f"{kind} {id!r}")}, f"Erased {id}.")
 
 
 @command(app, "expire")

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from threadkeep.cli import output
-from threadkeep.cli.command import After, Context, Limit, Yes, command, confirm, found, group
+from threadkeep.cli.command import After, Context, Limit, Yes, command, found, group
+from threadkeep.cli.data import erase_owner
 from threadkeep.pages import Page
 
 app = group("List groups, and change who is in them.")
@@ -63,7 +63,4 @@ def remove(context: Context, id: str, user: str) -> None:
 @command(app, "erase")
 def erase(context: Context, id: str, yes: Yes = False) -> None:
     """Erase a group's facts, documents and memberships."""
-    doomed = context.store.group(id)
-    confirm(f"erase everything of the group {id!r}", yes)
-    with output.progress("Erasing"):
-        context.show({"erased": found(doomed.erase(), f"group {id!r}")}, f"Erased {id}.")
+    erase_owner(context, "group", id, context.store.group(id).erase, yes)

@@ -213,7 +213,11 @@ def forget(
     confirm(f"erase {output.brief(fact.text) if fact else id!r}", yes)
     forgotten = memory.forget(id)
     left = ", ".join([*forgotten.session_ids, *forgotten.facts, *forgotten.entities])
-    context.show(forgotten, f"Erased {id}." + (left and f" Its words are still in: {left}."))
+    lines = [f"Erased {id}." + (left and f" Its words are still in: {left}.")]
+    for hit in forgotten.similar:
+        name = hit.id if hit.kind == "fact" else hit.ref
+        lines.append(f"Similar, and still remembered: {output.brief(hit.text)!r} ({name})")
+    context.show(forgotten, "\n".join(lines))
 
 
 @command(app, "forgettings")

@@ -13,7 +13,7 @@ from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.hits import Hit, Hits
 from threadkeep.memory import entities, extraction, facts, profile, search, turn_index, versions
 from threadkeep.memory.facts import Editor, FactOptions, Fields
-from threadkeep.memory.forgetting import erase, journal, preview, traces
+from threadkeep.memory.forgetting import erase, journal, preview, similar, traces
 from threadkeep.memory.records import (
     Author,
     Entity,
@@ -281,9 +281,10 @@ class Memory:
         """Erase a fact with all its versions, or forget a statement or a turn, given its hit.
 
         The messages that said it and the answers that repeated it leave recall, and Threadkeep's
-        own copies are erased. Transcripts stay: the result names those that still hold the words.
+        own copies are erased. Transcripts stay: the result names those that still hold the words,
+        and what is `similar` in meaning.
         """
-        return erase.forget(self._db, self.scope, _id_of(id), self._copies)
+        return erase.forget(self.index, self.scope, _id_of(id), self._copies)
 
     def preview_forget(self, id: str | Hit) -> ForgetPreview:
         """Say what `forget` would erase and take out of recall. Nothing changes."""
@@ -446,13 +447,15 @@ class ModelMemory:
             target = replace(target, request=request, sources={request: [(0, 0)]} | target.sources)
         found = traces.find(db, scope, target)
         if not (retracted or found.facts or found.stated):
+            if near := self._similar(target.texts):
+                return {"status": "nothing forgotten", **near}
             raise NotFoundError("Nothing in memory says that. Search, and give the user's words.")
         with db.write() as tx:
             kept = journal.record(tx, scope, "model", found, request, retracted)
         if kept:
             note = "The application keeps a fact that says this. Tell the user so."
-            return result | {"status": "partly forgotten", "note": note}
-        return result
+            result |= {"status": "partly forgotten", "note": note}
+        return result | self._similar(target.texts)
 
     def search(self, query: str, k: int = 5) -> list[Json]:
         """The facts, entities and past turns that best match the words, in any order."""
@@ -471,8 +474,16 @@ class ModelMemory:
     def hits(self, query: str, k: int = 5) -> Hits:
         """What `search` finds, as hits."""
         k = min(check_count(k, "k", 1), _MOST_HITS)
-        asker = Asker(self._session.name if self._session else None, skip_latest=True)
-        return search.find(self._index, self._scope, query, k, self._options, asker)
+        return search.find(self._index, self._scope, query, k, self._options, self._asker())
+
+    def _asker(self) -> Asker:
+        return Asker(self._session.name if self._session else None, skip_latest=True)
+
+    def _similar(self, texts: tuple[str, ...]) -> dict[str, Json]:
+        hits = similar.find(self._index, self._scope, texts, self._asker())
+        near = [_for_model(hit) for hit in hits if hit.kind != "fact" or not hit.confirmed]
+        advice = "Forget each of these that gives the same thing away, and leave the others."
+        return {"still_remembered": near, "next": advice} if near else {}
 
     def _edit(
         self, text: str | None, options: FactOptions, change: Callable[[Editor, Fields], Version]

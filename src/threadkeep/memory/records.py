@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from threadkeep.hits import Hit
 from threadkeep.usage import Usage
 from threadkeep.values import Json
 
@@ -85,6 +86,8 @@ class Forgotten(Struct, frozen=True):
     """The ids of other facts that say the same. The unconfirmed ones have been retracted."""
     entities: tuple[str, ...] = ()
     """The ids of the entities that still hold the words."""
+    similar: tuple[Hit, ...] = ()
+    """The user's facts and messages that are close in meaning, and are still remembered."""
 
     @property
     def session_ids(self) -> list[str]:

@@ -14,13 +14,15 @@ from msgspec import Struct
 from threadkeep.db import Database, Tx
 from threadkeep.errors import NotFoundError
 from threadkeep.memory import entities, versions
-from threadkeep.memory.forgetting import journal, traces
+from threadkeep.memory.forgetting import journal, similar, traces
 from threadkeep.memory.forgetting.topic import Topic, Wording
 from threadkeep.memory.forgetting.traces import WHOLE, Target, Traces
 from threadkeep.memory.records import Forgotten
+from threadkeep.memory.sight import Asker
 from threadkeep.memory.versions import OWNER, Version
 from threadkeep.messages import decode_message
 from threadkeep.scope import Scope, check_id
+from threadkeep.search import Index
 from threadkeep.search.items import said
 from threadkeep.sessions import heads, history, scans
 from threadkeep.sessions.heads import SPAN
@@ -53,17 +55,18 @@ def is_ref(id: str) -> bool:
     return _STATEMENT_REF.fullmatch(id) is not None
 
 
-def forget(db: Database, scope: Scope, id: str, copies: Copies) -> Forgotten:
-    owned = (scope.app, scope.user, check_id(id, "fact id"))
+def forget(index: Index, scope: Scope, id: str, copies: Copies) -> Forgotten:
+    db, owned = index.db, (scope.app, scope.user, check_id(id, "fact id"))
     with db.read() as tx:
         stored = tx.value(f"SELECT report FROM tk_forget_reports WHERE {OWNER} AND id = ?", owned)
-    report = _erase(db, scope, id, copies) if stored is None else _decode_report(stored)
+    report, texts = (_decode_report(stored), ()) if stored else _erase(db, scope, id, copies)
     remove_copies(db)
+    near = similar.find(index, scope, texts, Asker())
     with db.write() as tx:
         tx.run(f"DELETE FROM tk_forget_reports WHERE {OWNER} AND id = ?", owned)
         transcripts = journal.mentions(tx, report.entries)
-    others = (tuple(sorted(ids)) for ids in (report.facts, report.entities))
-    return Forgotten(id, report.versions, transcripts, *others)
+    facts, named = (tuple(sorted(ids)) for ids in (report.facts, report.entities))
+    return Forgotten(id, report.versions, transcripts, facts, named, near)
 
 
 _decode_report = msgspec.json.Decoder(_Report).decode
@@ -83,7 +86,8 @@ def locate(tx: Tx, scope: Scope, id: str) -> tuple[list[Version], Target, list[S
     return erased, target, [scope] if own else scans.owners(tx, scope.app)
 
 
-def _erase(db: Database, scope: Scope, id: str, copies: Copies) -> _Report:
+def _erase(db: Database, scope: Scope, id: str, copies: Copies) -> tuple[_Report, tuple[str, ...]]:
+    """Returns the report, and what the forgotten thing said."""
     with db.read() as tx:
         erased, target, users = locate(tx, scope, id)
         names = {entity.name for entity in entities.made_by(tx, scope, erased)}
@@ -120,7 +124,7 @@ def _erase(db: Database, scope: Scope, id: str, copies: Copies) -> _Report:
             "ON CONFLICT DO NOTHING",
             (scope.app, scope.user, id, msgspec.json.encode(report)),
         )
-    return report
+    return report, target.texts
 
 
 def _hide(db: Database, scope: Scope, found: Traces, target: Target) -> None:

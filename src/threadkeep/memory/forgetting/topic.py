@@ -38,6 +38,13 @@ _GIVEAWAYS = {
     "diabetes diabetic": r"insulin|metformin|blood sugar|\ba1c\b",
     "cancer": r"\bchemo|oncolog|tumou?r|radiotherapy",
     "depression depressed": r"antidepressant|\bssri|sertraline|fluoxetine",
+    "epilepsy epileptic": r"seizure|anti-?convulsant|lamotrigine|levetiracetam|keppra",
+    "asthma asthmatic": r"inhaler|salbutamol|albuterol|ventolin",
+    "hiv": r"antiretroviral|viral load|\bcd4 count",
+    "adhd": r"adderall|ritalin|methylphenidate|vyvanse",
+    "bipolar": r"manic episode|mood stabili[sz]er",
+    "anxiety": r"panic attack",
+    "debt": r"\bi owe\b|bankrupt|behind on my (?:\w+ )?payments",
     "alcoholic": r"\bsober\b|sobriety|\baa meeting",
     "divorce divorced": r"\bex-(?:wife|husband)|custody hearing",
     "unemployed fired": r"laid off|lost (?:my|your) job|out of work",
@@ -65,7 +72,7 @@ _SOMEONE_ELSE = re.compile(
     r"|daughter|son|colleague|boss|neighbou?r|cousin|girlfriend|boyfriend|dog|cat)\b(?!.*\bi\b)",
     re.I,
 )
-_LONGEST_TEXT = 200_000
+_LONGEST_TEXT, _LONGEST_QUERY = 200_000, 500
 
 
 def terms_in(text: str) -> set[int]:
@@ -98,6 +105,12 @@ def _frames() -> frozenset[Word]:
 def telling(words: set[Word]) -> set[Word]:
     """Those that give something away by themselves."""
     return words - _frames()
+
+
+def keywords_of(text: str) -> list[str]:
+    """Its telling words as they are spelt. "I have" alone makes any two statements alike."""
+    words = filter(_tells, analyser.phrase_words(text[:_LONGEST_QUERY]))
+    return [word for word in words if _word(word) not in _frames()]
 
 
 def _with_other_words(word: Word) -> Word:

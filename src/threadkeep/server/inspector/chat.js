@@ -116,7 +116,7 @@ export function chat(view, key, { update, reachEnd, follow }) {
   const describe = (more) =>
     fill(
       speaker,
-      view.me.admin && (key.user ? ["Sent as ", named(key.user), ". "] : "Sent with no user. "),
+      view.me.admin && (key.user ? ["You write as ", named(key.user), ". "] : "You write as no user. "),
       more,
     );
   describe();

@@ -64,6 +64,15 @@ export function focus(element) {
 export const reveal = (element) =>
   element?.scrollIntoView({ block: element.offsetHeight > innerHeight / 2 ? "start" : "center" });
 
+// The same within a part that scrolls. The page moves only if the element would stay out of sight.
+export function revealIn(part, element) {
+  if (!element) return;
+  const top = () => element.getBoundingClientRect().top;
+  const margin = Math.max((part.clientHeight - element.offsetHeight) / 2, 16);
+  part.scrollTop += top() - part.getBoundingClientRect().top - margin;
+  if (top() < 0 || top() > innerHeight - 60) reveal(element);
+}
+
 // A text with the characters [start, end) marked. The server counts characters, not UTF-16 units.
 export function marked(text, start, end) {
   const characters = Array.from(text);

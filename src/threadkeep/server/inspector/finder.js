@@ -18,7 +18,7 @@ export function finder(view, key, jump) {
     h(
       "li",
       button(
-        [h("span.muted", `#${match.position} `), h("bdi", excerpt(match))],
+        [h("span.muted", `#${match.position} `), h("bdi", excerpt(match, view.params.find))],
         () => jump(match.position),
         "match",
       ),

@@ -26,13 +26,17 @@ async function askToForget(view, id) {
   const latest = plan.versions.findLast((fact) => fact.id === id);
   async function forget() {
     const path = `memory/facts/${encodeURIComponent(id)}`;
-    const { transcripts } = latest
+    const { transcripts, similar } = latest
       ? await call("DELETE", path, { ...view.owner, expected_version: latest.version })
       : await call("POST", "memory/forget", view.owner, { ref: id });
     const sessions = transcripts.map((mention) => mention.session_id).join(", ");
-    notify(
-      sessions ? `Forgotten. These transcripts still hold its words: ${sessions}` : "Forgotten.",
-    );
+    const near = similar.map((hit) => `“${hit.text.slice(0, 80)}”`).join(", ");
+    const notes = [
+      "Forgotten.",
+      near && `Similar, and still remembered: ${near}.`,
+      sessions && `These transcripts still hold its words: ${sessions}`,
+    ];
+    notify(notes.filter(Boolean).join(" "));
   }
   dialog(
     latest

@@ -58,7 +58,8 @@ export function search(view) {
   const ranked = loaded(
     view,
     async () => {
-      const { q: query, mode = "hybrid" } = view.params;
+      const query = view.params.q;
+      const mode = (view.me.has_embedder && view.params.mode) || "hybrid";
       if (!query || inConversations()) return null;
       const body = { query, mode, explain: true, shared: view.me.admin && !group };
       return call("POST", `${within()}/search`, view.owner, body, view.signal);
@@ -68,7 +69,7 @@ export function search(view) {
   const modes = choice(view, "By", "mode", MODES);
   const conversations = h("div");
   function arrange() {
-    modes.hidden = inConversations();
+    modes.hidden = inConversations() || !view.me.has_embedder;
     conversations.hidden = !inConversations() || !view.params.q;
     if (conversations.hidden) return;
     if (conversations.firstChild) conversations.firstChild.restart();

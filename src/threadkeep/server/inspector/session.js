@@ -14,7 +14,7 @@ import {
   h,
   keyed,
   named,
-  reveal,
+  revealIn,
   stateBadge,
   tokensOf,
 } from "./dom.js";
@@ -77,7 +77,7 @@ export function session(view) {
   function showTarget() {
     const target = view.params.run && cards.querySelector("section");
     target?.classList.add("target");
-    if (target || view.params.at) reveal(target || messages.querySelector(".target"));
+    if (target || view.params.at) revealIn(log, target || messages.querySelector(".target"));
     else log.scrollTop = log.scrollHeight;
   }
 

@@ -46,7 +46,7 @@ export const sessionList = (view, archived = () => view.params.archived) =>
           session.private && badge("private"),
           session.archived && badge("archived"),
         ),
-        match && h("p.said.found", { dir: "auto" }, excerpt(match)),
+        match && h("p.said.found", { dir: "auto" }, excerpt(match, view.params.q)),
         facts(title && named(id), match && `message ${match.position}`),
       ],
       User: ({ user }) => userLink(user),
@@ -55,4 +55,10 @@ export const sessionList = (view, archived = () => view.params.archived) =>
     },
   });
 
-export const excerpt = ({ before, found, after }) => [before, h("mark", found), after];
+// A match's text, with each of the query's words marked.
+export function excerpt({ before, found, after }, query) {
+  const words = (query?.match(/\S+/g) ?? [found]).sort((a, b) => b.length - a.length);
+  const escaped = words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  const parts = (before + found + after).split(new RegExp(`(${escaped.join("|")})`, "iu"));
+  return parts.map((part, index) => (index % 2 ? h("mark", part) : part));
+}

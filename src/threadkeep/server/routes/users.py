@@ -31,6 +31,8 @@ class Identity(Struct, frozen=True):
     admin: bool
     may_approve: bool
     agents: list[str]
+    has_embedder: bool
+    """Whether a search can go by meaning."""
 
 
 class UserInfo(Struct, frozen=True):
@@ -62,7 +64,8 @@ def get_health(service: Serving) -> Health:
 async def get_identity(service: Serving, caller: Who) -> Identity:
     """Who your credentials say that you are."""
     may_approve = caller.admin or caller.may_approve
-    return Identity(caller.user, caller.admin, may_approve, list(service.agents))
+    has_embedder = service.store._resources.index.embedder is not None
+    return Identity(caller.user, caller.admin, may_approve, list(service.agents), has_embedder)
 
 
 @router.get("/users", dependencies=ADMIN_ONLY)
