@@ -270,9 +270,7 @@ class Transcript:
     def _record_at(self, history: History, position: int) -> Record | None:
         if position not in self._records:
             record = None
-            if self.latest is not None and self.latest[0] == position:
-                record = self.latest[1]
-            elif history.floor < position <= history.revision:
+            if history.floor < position <= history.revision:
                 entries = log.standing(history.read(position - 1, position))
                 record = next(map(record_of, entries), None)
             self._records[position] = record
@@ -288,6 +286,8 @@ class Transcript:
             message = entry.message
             if record := record_of(entry):
                 self.latest = (entry.position, record)
+                if isinstance(record.prompt, Prompt) or isinstance(record.summary, Summary):
+                    self._records[entry.position] = record  # Later ones will point to it.
                 # The model was told that these have no result, and that cannot be changed now.
                 self._open.clear()
                 if record.layout.quotes:
