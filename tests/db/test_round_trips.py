@@ -39,6 +39,8 @@ def test_a_turn_takes_two_round_trips_for_each_commit_and_two_for_recall(ada):
     assert turn("What is the locker code?") == 6
     assert {hit.kind for hit in replies[-1].sources} == {"fact", "document"}
     assert turn("Write a haiku on volcanoes") == 5, "the window's quotes are not read again"
+    session = ada.session("plain")
+    turn("Hello", recall=False)
     assert turn("Bye", recall=False) == 4
 
 
