@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.search.making import ADA, corpus, find, put, write
-from threadkeep.search import Filter, first_pass, items
+from threadkeep.search import Filter, Item, first_pass, items
 
 ITEMS = corpus(1500, "turn")
 QUERIES = [" ".join(item.text.split()[:4]) for item in ITEMS[::50]]
@@ -14,6 +14,7 @@ QUERIES = [" ".join(item.text.split()[:4]) for item in ITEMS[::50]]
 def sketched(index, monkeypatch):
     monkeypatch.setattr(first_pass, "SKETCHED_ROWS", 256)
     monkeypatch.setattr(first_pass, "_BLOCK_ROWS", 128)
+    monkeypatch.setattr(first_pass, "_STEP_ROWS", 32)
     monkeypatch.setattr(first_pass, "_PICKED_A_HIT", 40)
     put(index, *ITEMS)
     return index
@@ -29,12 +30,24 @@ def test_the_top_ten_are_those_of_an_exact_scan(sketched, monkeypatch, mode):
     find(sketched, QUERIES[0])
     before = sketched.cache.nbytes
     warm(sketched)
-    assert sketched.cache.nbytes - before == 11 * 128 * 512 // 8
+    assert sketched.cache.nbytes - before == (11 * 128 + 2 * 32) * (512 // 8 + 4)
     given = [find(sketched, query, mode=mode) for query in QUERIES]
     monkeypatch.setattr(first_pass, "SKETCHED_ROWS", 10**9)
     exact = [find(sketched, query, mode=mode) for query in QUERIES]
     shared = sum(len({*a} & {*b}) for a, b in zip(given, exact, strict=True))
     assert shared >= 0.99 * 10 * len(QUERIES)
+
+
+def test_items_with_no_vector_do_not_crowd_out_the_nearest(index, sketched, monkeypatch):
+    monkeypatch.setattr(first_pass, "_PICKED_A_HIT", 10)
+    put(index, *(Item(f"long{n}", "turn", "a reply", embed=False) for n in range(500)))
+    warm(index), warm(index)
+    # Away from what all the items share, as their missing vectors are.
+    vector = -index.embedder.embed([item.text for item in ITEMS]).mean(axis=0)
+    vector += index.embedder.embed([ITEMS[7].text])[0] * 0.2
+    given = index.search([ADA], "zebra", vector=vector, mode="vector", k=3)
+    monkeypatch.setattr(first_pass, "SKETCHED_ROWS", 10**9)
+    assert given[0] == index.search([ADA], "zebra", vector=vector, mode="vector", k=3)[0]
 
 
 def test_a_narrow_filter_and_new_writes_are_heeded(sketched):

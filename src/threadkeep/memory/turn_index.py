@@ -390,8 +390,10 @@ def _read_pieces(
         if heavy is not None and upto == lag.indexed < lag.revision:
             heavy.append(lag)
         else:
-            rows = tx.all(f"SELECT id, message {_SPAN} ORDER BY id", (span[0], origin + upto))
-            earlier = tx.all(_EARLIER, (max(span[0] - LOOK_BACK, origin), span[0]))
+            rows, earlier = tx.together(
+                (f"SELECT id, message {_SPAN} ORDER BY id", (span[0], origin + upto)),
+                (_EARLIER, (max(span[0] - LOOK_BACK, origin), span[0])),
+            )
             pieces.append(_Piece(lag, upto, rows, earlier))
             count -= len(rows) + 1
     return pieces

@@ -101,8 +101,15 @@ def find(tx: Tx, collection: Collection) -> Head | None:
 
 
 def lock(tx: Tx, collection: Collection) -> Head | None:
-    row = tx.one(_LOCK, collection.names)
-    return None if row is None else Head(*row)
+    return lock_and_read(tx, collection)[0]
+
+
+def lock_and_read(
+    tx: Tx, collection: Collection, *queries: Query
+) -> tuple[Head | None, list[list[Row]]]:
+    """Lock a collection and then, in the same round trip, run some queries."""
+    found, *results = tx.together((_LOCK, collection.names), *queries)
+    return Head(*found[0]) if found else None, results
 
 
 def lock_or_create(tx: Tx, collection: Collection) -> Head:

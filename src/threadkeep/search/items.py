@@ -18,9 +18,11 @@ from threadkeep.search.large import catalogue
 from threadkeep.search.refs import make_ref, split_ref
 from threadkeep.values import Json, from_micros
 
+# A turn's group is its session, which says nothing about it.
 _READ = (
-    "SELECT i.id, i.key, i.fields, i.body, g.body, e.message FROM tk_items i "
-    "LEFT JOIN tk_groups g ON g.collection = i.collection AND g.key = i.group_key "
+    "SELECT i.id, i.key, i.fields, i.body, CASE WHEN i.entry IS NULL THEN "
+    "(SELECT g.body FROM tk_groups g WHERE g.collection = i.collection AND g.key = i.group_key) "
+    "END, e.message FROM tk_items i "
     f"LEFT JOIN {ENTRIES} e ON e.id = i.entry WHERE "
 )
 _IN_COLLECTION = (
@@ -51,14 +53,15 @@ def to_hit(
     """The hit for a row from `by_id`, or None if its message has been erased."""
     _, key, packed, stored, grouped, entry = row
     fields, body = item_format.unpack_fields(packed), item_format.decode_body(stored)
-    text, metadata = body.text, body.metadata
-    at = from_micros(fields.at) if body.dated else None
-    if fields.entry:
-        if entry is None:
-            return None
+    scope, kind = collection.scope, item_format.KINDS[fields.kind]
+    if not fields.entry:
+        text, metadata = body.text, body.metadata
+        at = from_micros(fields.at) if body.dated else None
+    elif entry is None:
+        return None
+    else:
         message = decode_message(entry)
         text, metadata, at = said(message), message.metadata, message.at
-    kind = item_format.KINDS[fields.kind]
     values: dict[str, Json] = {
         "text": text,
         "score": score,
@@ -66,8 +69,9 @@ def to_hit(
         "at": at,
         "ref": make_ref(collection, key),
         "explanation": explanation,
-        "shared": not collection.scope.user,
-        "group": collection.scope.group,
+        "shared": not scope.user,
+        "group": scope.group,
+        "position": fields.position if fields.group else None,
         "role": body.role,
         "name": body.speaker,
     }
@@ -77,7 +81,6 @@ def to_hit(
         values["importance"] = round(fields.importance, 6)
     if grouped is not None:
         group = item_format.decode_group(grouped)
-        values["position"] = fields.position
         values.update(group.details)
         metadata = metadata or group.metadata
     values["metadata"] = metadata or {}

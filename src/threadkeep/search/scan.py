@@ -12,7 +12,7 @@ import numkong
 import numpy as np
 from numpy.typing import NDArray
 
-from threadkeep.db import Row, Tx
+from threadkeep.db import Query, Row, Tx
 from threadkeep.errors import InvalidInputError
 from threadkeep.search import item_format
 from threadkeep.search.heads import Head
@@ -63,10 +63,13 @@ class Probe:
         values = np.rint(vector * (127 / max(float(np.abs(vector).max()), 1e-30)))
         self.values = values.astype(np.int8)[None]
         self.scale = np.float32(max(float(values @ values), 1) ** -0.5)
+        self.scales = np.array([self.scale])
         self._packed = numkong.dots_pack(self.values)
 
     def cosines(self, values: Array, scales: Array) -> Array:
-        return self.begin(values, scales)()
+        if 0 < values.nbytes <= _IN_PROCESSOR_CACHE and values.flags.c_contiguous:
+            return self._scaled(self._from_cache(values), scales)
+        return self._scaled(self._share(values)(), scales)
 
     def cosines_of_parts(self, parts: Sequence[Array], scales: Array) -> Array:
         """The same for several small arrays of vectors, with the scales of them all."""
@@ -75,9 +78,9 @@ class Probe:
 
     def begin(self, values: Array, scales: Array) -> Callable[[], Array]:
         """Start a scan for `cosines`. Calling the result finishes it."""
-        if 0 < values.nbytes <= _IN_PROCESSOR_CACHE and values.flags.c_contiguous:
+        if values.nbytes <= _IN_PROCESSOR_CACHE:
             # At once: later, it would push the caller's work out of the processor's cache.
-            found = self._scaled(self._from_cache(values), scales)
+            found = self.cosines(values, scales)
             return lambda: found
         products = self._share(values)
         return lambda: self._scaled(products(), scales)
@@ -176,14 +179,16 @@ class Block:
         return np.frombuffer(b"".join(blobs), dtype), owners
 
 
-def page(
-    tx: Tx, head: Head, space: int, after: int, upto: int, *, hidden: bool = False
-) -> list[Row]:
-    """The rows of the items that last changed in the revisions (after, upto], oldest first."""
+def page_query(head: Head, space: int, after: int, upto: int, *, hidden: bool = False) -> Query:
+    """Finds the items that last changed in the revisions (after, upto], oldest first."""
     # A range of revisions, unlike a LIMIT, leaves PostgreSQL no cheap-looking wrong plan.
     sql = f"{SELECT}WHERE i.collection = ? AND i.revision > ? AND i.revision <= ? "
     sql += f"{'' if hidden else 'AND i.hidden = 0 '}ORDER BY i.revision"
-    return tx.all(sql, (space, head.id, after, upto))
+    return sql, (space, head.id, after, upto)
+
+
+def page(tx: Tx, head: Head, space: int, after: int, upto: int) -> list[Row]:
+    return tx.all(*page_query(head, space, after, upto))
 
 
 class Fielded(Protocol):

@@ -2,13 +2,13 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
 from operator import itemgetter
 
 import numpy as np
 
-from threadkeep.db import Tx
+from threadkeep.db import Row, Tx
 from threadkeep.search import item_format, scan
 from threadkeep.search.first_pass import FirstPass
 from threadkeep.search.heads import Head
@@ -98,7 +98,7 @@ class Postings:
             return {}
         wanted = list(dict.fromkeys(wanted))
         keys = np.array(wanted, self._segments[0].keys.dtype)
-        spans = []
+        spans: list[tuple[int, int, Array, Array]] = []
         for first, segment in zip(self._firsts, self._segments, strict=True):
             starts = segment.starts[segment.keys.searchsorted(keys)].tolist()
             ends = segment.starts[segment.keys.searchsorted(keys, "right")].tolist()
@@ -107,7 +107,9 @@ class Postings:
                 for key, start, end in zip(wanted, starts, ends, strict=True)
                 if start != end
             ]
-        return _joined(sorted(spans, key=itemgetter(0))) if spans else {}
+        if self._firsts == [0] or not spans:
+            return {key: (rows, counts) for key, _, rows, counts in spans}
+        return _joined(sorted(spans, key=itemgetter(0)))
 
 
 def _joined(spans: list[tuple[int, int, Array, Array]]) -> dict[int, tuple[Array, Array]]:
@@ -115,8 +117,7 @@ def _joined(spans: list[tuple[int, int, Array, Array]]) -> dict[int, tuple[Array
     keys, firsts, some_rows, some_counts = zip(*spans, strict=True)
     sizes = [*map(len, some_rows)]
     rows, counts = np.concatenate(some_rows, dtype=np.intp), np.concatenate(some_counts)
-    if any(firsts):
-        rows += np.array(firsts).repeat(sizes)
+    rows += np.array(firsts).repeat(sizes)
     ends = dict(zip(keys, accumulate(sizes), strict=True))
     return {
         key: (rows[start:end], counts[start:end])
@@ -252,21 +253,25 @@ class Shard(Rankable):
         self.broken = True
         # The first to load a shard may have an older snapshot than the one that made it.
         self.epoch = self.epoch if self.revision > self.after else head.epoch
+        pages = [
+            scan.page_query(head, self.space, start, start + SEGMENT_ROWS, hidden=self.size > 0)
+            for start in range(self.revision, head.revision, SEGMENT_ROWS)
+        ]
         if self.size and self.space and head.vector_revision > self.vector_revision:
+            tx.prefetch(*pages[:1])
             self._read_vectors(tx, head)
-        if head.revision > self.revision:
-            self._read_items(tx, head)
+        if pages:
+            self._read_items(head, (tx.all(*page) for page in pages))
         self.revision = max(self.revision, head.revision)
         self.vector_revision = max(self.vector_revision, head.vector_revision)
         self.broken = False
 
-    def _read_items(self, tx: Tx, head: Head) -> None:
+    def _read_items(self, head: Head, pages: Iterable[list[Row]]) -> None:
         first, touched = self.size, []
         if not first:
             self._reserve(min(head.size, head.revision - self.after))
         newest = int(self.column("id").max(initial=0))
-        for start in range(self.revision, head.revision, SEGMENT_ROWS):
-            page = scan.page(tx, head, self.space, start, start + SEGMENT_ROWS, hidden=first > 0)
+        for page in pages:
             if known := [row[0] for row in page if row[0] <= newest]:
                 touched.append(self._kill(known))
             if visible := [row for row in page if not row[2]]:

@@ -4,6 +4,7 @@ A bit says on which side of a plane through the collection's centre a vector lie
 bits in which two sketches differ estimates the angle between their vectors.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import shake_128
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from threadkeep.search.scan import Array
 
 # Unit vectors are never further apart, so an item with no vector comes last.
-_FURTHEST = 2
+NO_RADIUS = 2
 
 
 @lru_cache(maxsize=4)
@@ -54,7 +55,7 @@ class Sketcher:
     def radii(self, values: Array, scales: Array) -> Array:
         """How far each vector is from the centre."""
         squares = 1 - 2 * (values @ self._centre) * scales + self._centre @ self._centre
-        return np.where(scales == 0, _FURTHEST, np.sqrt(np.maximum(squares, 0))).astype("<f2")
+        return np.where(scales == 0, NO_RADIUS, np.sqrt(np.maximum(squares, 0))).astype("<f2")
 
     def cosines(self, agreements: Array, radius: float, radii: Array) -> Array:
         """Estimates from `agreements` and the radii of both sides, by the law of cosines."""
@@ -67,9 +68,13 @@ class Sketches:
     """Some sketches, laid out for comparing."""
 
     def __init__(self, rows: Array) -> None:
-        self.nbytes, self._packed = rows.nbytes, numkong.hammings_pack(rows)
+        self.nbytes, self.packed = rows.nbytes, numkong.hammings_pack(rows)
 
-    def agreements(self, sketch: Array) -> Array:
-        """How many bits each has in common with one row of `Sketcher.sketch`."""
-        # They agree with it wherever they differ from its opposite.
-        return np.asarray(numkong.hammings_packed(~sketch, self._packed)).ravel().astype(np.int16)
+
+def agreements_of(parts: Sequence[Sketches], sketch: Array) -> Array:
+    """How many bits each of theirs has in common with one row of `Sketcher.sketch`."""
+    # They agree with it wherever they differ from its opposite.
+    opposite = ~sketch
+    found = [np.asarray(numkong.hammings_packed(opposite, part.packed)) for part in parts]
+    agreements: Array = np.concatenate(found, axis=1, dtype=np.int16, casting="unsafe")[0]
+    return agreements

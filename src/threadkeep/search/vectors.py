@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -265,20 +266,22 @@ class Fill:
         for size in sizes:
             self._spaces.check_size(space, size)
         with self._db.write() as tx:
-            head = heads.lock(tx, self._collection)
-            exists = tx.one("SELECT 1 FROM tk_spaces WHERE id = ?", (space.id,))
+            head, (exists, *present) = heads.lock_and_read(
+                tx,
+                self._collection,
+                ("SELECT 1 FROM tk_spaces WHERE id = ?", (space.id,)),
+                *(
+                    (f"SELECT id, digest FROM tk_items WHERE id IN ({marks(ids)}) ORDER BY id", ids)
+                    for ids in batches([row[0] for row in batch])
+                ),
+            )
             if head is None or head.id != self._head.id or not exists:
                 return False
             written = []
-            for some in batches([row[0] for row in batch]):
-                for id, digest in tx.all(
-                    f"SELECT id, digest FROM tk_items WHERE id IN ({marks(some)}) ORDER BY id", some
-                ):
-                    if digest in vectors:
-                        head.vector_revision += 1
-                        written.append(
-                            (id, space.id, head.id, head.vector_revision, vectors[digest])
-                        )
+            for id, digest in chain.from_iterable(present):
+                if digest in vectors:
+                    head.vector_revision += 1
+                    written.append((id, space.id, head.id, head.vector_revision, vectors[digest]))
             if written:
                 tx.many(
                     "INSERT INTO tk_vectors (item, space, collection, revision, vector) "

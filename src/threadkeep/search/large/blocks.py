@@ -19,7 +19,7 @@ from threadkeep.search.large import catalogue
 from threadkeep.search.large.catalogue import Mirror
 from threadkeep.search.scan import Array, Block, Probe, cores_for, in_force, share
 from threadkeep.search.selection import highest, highest_allowed
-from threadkeep.search.sketches import Sketcher, Sketches
+from threadkeep.search.sketches import NO_RADIUS, Sketcher, Sketches, agreements_of
 
 # These are part of the stored format.
 _BITS = 1024
@@ -108,12 +108,13 @@ class _Kept:
         parts: dict[str, bytes] = dict(tx.all(sql, (mirror.id, number)))
         self.ids = np.frombuffer(parts["id"], "<i8")
         self.radii = np.frombuffer(parts.get("radius", b""), "<f2")
+        self.vectorless = (self.radii == NO_RADIUS).nonzero()[0].astype(np.uint16)
         self.bloom = np.frombuffer(parts["bloom"], np.uint8)
         self.size = len(self.ids)
         self.sketches: Sketches | None = None
         self._ends = {name: np.frombuffer(parts[name], "<i8") for name in ("until", "expires")}
         self.timeless = all((end == item_format.LATEST).all() for end in self._ends.values())
-        self.nbytes = sum(map(len, parts.values()))
+        self.nbytes = sum(map(len, parts.values())) + self.vectorless.nbytes
 
     def column(self, name: str) -> Array:
         return self._ends[name]
@@ -256,19 +257,23 @@ class Mirrored:
 
         Calling the result finishes that, and gives them with their estimated cosines.
         """
-        sketcher, vector = self._sketcher, (probe.values, np.array([probe.scale]))
+        sketcher, vector = self._sketcher, (probe.values, probe.scales)
         assert sketcher is not None
         sketch, radius = sketcher.sketch(*vector), float(sketcher.radii(*vector)[0])
         wanted = self._wanted(allowed)
         kept = {number: block.sketches for number, block, _ in wanted if block.sketches}
         cores = cores_for(sum(sketches.nbytes for sketches in kept.values()))
-        compared = share(lambda sketches: sketches.agreements(sketch), [*kept.values()], cores)
+        compared = share(lambda part: agreements_of([part], sketch), [*kept.values()], cores)
 
         def finish() -> tuple[Array, Array]:
             done, agreements = dict(zip(kept, compared(), strict=True)), np.zeros(self.size, "i2")
-            for number, _, span in wanted:
+            for number, block, span in wanted:
                 if number not in done:
-                    done[number] = _sketches(self._tx, self._mirror, number).agreements(sketch)
+                    done[number] = agreements_of(
+                        [_sketches(self._tx, self._mirror, number)], sketch
+                    )
+                # Items with no vector all have one sketch, and could crowd out the others.
+                done[number][block.vectorless] = 0
                 agreements[span] = done[number]
             rows = highest_allowed(agreements, allowed, count * _BY_BITS)
             radii = np.concatenate([block.radii for block in self._blocks.values()])[rows]
