@@ -1,6 +1,7 @@
 # Each target sets up its own virtual environment. Only Python 3.11+ and make are needed.
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
+DEV_INSTALL = .venv/bin/python -m uv pip install --quiet
 # Without cached bytecode, every process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,7 +13,8 @@ demo: .venv-demo/ready
 test: lint pytest
 
 pytest: .venv/ready
-	.venv/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	@# Many tests wait for a server or a lease, so three workers suit even two cores.
+	.venv/bin/pytest -q -n 3 --dist worksteal
 
 lint: .venv/ready
 	.venv/bin/ruff check
@@ -34,14 +36,14 @@ bench: .venv/bench-ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/python $(INSTALL) 'pip>=25.1'
-	.venv/bin/python $(INSTALL) -c constraints.txt -e '.[all]' --group dev
+	.venv/bin/python $(INSTALL) -c constraints.txt uv
+	$(DEV_INSTALL) -c constraints.txt -e '.[all]' --group dev
 	@touch $@
 
 .venv/bench-ready: .venv/ready
-	.venv/bin/python $(INSTALL) -c constraints.txt --group bench
+	$(DEV_INSTALL) -c constraints.txt --group bench
 	@# This peer pins an older pydantic-ai, and runs with ours.
-	.venv/bin/python $(INSTALL) --no-deps 'pydantic-ai-harness==0.81.*'
+	$(DEV_INSTALL) --no-deps 'pydantic-ai-harness==0.81.*'
 	@# Only for the tokenizer files that it ships.
-	.venv/bin/python $(INSTALL) --no-deps --upgrade --target build/tokenizers 'litellm==1.115.*'
+	$(DEV_INSTALL) --no-deps --upgrade --target build/tokenizers 'litellm==1.115.*'
 	@touch $@

@@ -18,6 +18,7 @@ from threadkeep import Store
 # Tests talk only to loopback. Subprocesses inherit these too.
 os.environ.update(
     OFFLINE,
+    OPENBLAS_NUM_THREADS="1",  # Its idle threads spin, in each of hundreds of processes.
     PYTHONPATH=os.pathsep.join(str(Path(__file__).parents[1] / part) for part in ("src", "")),
 )
 for name in [*os.environ]:
@@ -38,6 +39,7 @@ settings.load_profile("seeded")
 def pytest_collection_finish():
     # The frameworks' modules stay to the end, and each full collection would walk them again.
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_terminal_summary(terminalreporter):
