@@ -21,8 +21,11 @@ _OTHERS = """cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp1258 cp874 cp437
 _SAMPLE_LINES, _SAMPLE_BYTES = 500, 50_000
 _ENOUGH_BYTES = 8
 """How many bytes beyond ASCII, in distinct words, make chardet's scores worth trusting."""
-_CERTAIN, _CONFIDENT, _FAINT, _CLEAR_LEAD = 0.95, 0.3, 0.15, 1.5
-"""The first is chardet's score for a file that names its own encoding."""
+_BYTES_TO_AN_ODDITY = 20
+_CERTAIN, _CONFIDENT, _FAINT = 0.95, 0.3, 0.15
+"""chardet's scores. It gives the first to a file that names its own encoding."""
+_DEAD_HEAT, _CLEAR_LEAD = 1.1, 1.5
+"""Ratios of two scores."""
 
 _ACCENTED = "À-ÖØ-öø-ɏ"
 _LATIN = f"A-Za-z{_ACCENTED}"
@@ -32,8 +35,7 @@ _CJK = "\u3000-\U0002ffff"
 _SIGN = f"[^\\0-\x7f{_LETTERS}\u0300-\u036f{_CJK}’´–—·\xad]"
 _CAPITALS = "".join(filter(str.isupper, map(chr, range(0xC0, 0x530))))
 _SMALL = "".join(filter(str.islower, map(chr, range(0xE0, 0x530))))
-_ODDITY = re.compile(
-    rf"""
+_ODDITY = rf"""
     [\x80-\x9f\ue000-\uf8ff\u2500-\u25a0¤¦¨¯¸ƒˆ˜ˇ˘-˝‗‰∂-≥◊⌐ﬁﬂ]            # Hardly ever used
     | [{_LATIN}][{_ALPHABETS}] | [{_ALPHABETS}][{_LATIN}]                 # Two scripts: Cafй
     | (?<=[a-z])[{_CJK}](?![{_CJK}]) | (?<![{_CJK}])[{_CJK}](?=[a-z])     # Se寸r
@@ -46,10 +48,9 @@ _ODDITY = re.compile(
     | (?<![\w’'])(?![àáåèéêíîóôøÀÁÅÈÉÍÓį])[{_ACCENTED}](?![\w’'])         # No such word: Š
     | [{_ACCENTED}]{{5}}                                                  # Ïðèâåò
     | ń[aeiou] | [a-z]þ | aá | ieá | oá\b | uá[bgmw]                        # Muńoz, arþiv, Straáe
-    """,
-    re.VERBOSE,
-)
-_OTHER_LETTER, _OTHER_WORD = re.compile(f"[{_ALPHABETS}]"), re.compile(f"[{_ALPHABETS}]{{2}}")
+    """
+"""Left to `re` to compile on first use, which takes 70 ms."""
+_OTHER_LETTER, _OTHER_WORD = f"[{_ALPHABETS}]", f"[{_ALPHABETS}]{{2}}"
 
 
 class _Reading(NamedTuple):
@@ -74,6 +75,8 @@ def encodings_of(data: bytes) -> list[str]:
         return [name]
     lines = dict.fromkeys(line for line in data.splitlines() if not line.isascii())
     sample = b"\n".join(islice(lines, _SAMPLE_LINES)).replace(b"\0", b"")[:_SAMPLE_BYTES]
+    if _is_damaged_utf8(sample):
+        return ["utf-8"]
     ranked = chardet.detect_all(
         sample,
         ignore_threshold=True,
@@ -84,6 +87,12 @@ def encodings_of(data: bytes) -> list[str]:
     words = {*re.split(rb"[\0-?]+", sample)}
     evidence = sum(byte > 0x7F for word in words for byte in word)
     return [each.encodings[0] for each in _plausible(_readings(sample, scores), evidence)]
+
+
+def _is_damaged_utf8(sample: bytes) -> bool:
+    """A few stray bytes, as in a log, must not change how all the other letters are read."""
+    text = sample.decode(errors="replace")
+    return 4 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore"))
 
 
 def _readings(sample: bytes, scores: dict[str, float]) -> list[_Reading]:
@@ -98,7 +107,7 @@ def _readings(sample: bytes, scores: dict[str, float]) -> list[_Reading]:
             encodings,
             scores.get(encodings[0], 0),
             _count_oddities(text),
-            bool(_OTHER_WORD.search(text)),
+            bool(re.search(_OTHER_WORD, text)),
         )
         for text, encodings in by_text.items()
     ]
@@ -106,16 +115,20 @@ def _readings(sample: bytes, scores: dict[str, float]) -> list[_Reading]:
 
 def _count_oddities(text: str) -> int:
     """Letters of another alphabet that never make a word count too: they stand for signs."""
-    strays = 0 if _OTHER_WORD.search(text) else len(_OTHER_LETTER.findall(text))
-    return len(_ODDITY.findall(text)) + strays
+    strays = 0 if re.search(_OTHER_WORD, text) else len(re.findall(_OTHER_LETTER, text))
+    return len(re.findall(_ODDITY, text, re.VERBOSE)) + strays
 
 
 def _plausible(readings: list[_Reading], evidence: int) -> list[_Reading]:
     first, enough = readings[0], evidence >= _ENOUGH_BYTES
     if enough and first.score >= _CONFIDENT and first.oddities * 10 <= evidence:
         return [first]
-    fewest = min(reading.oddities for reading in readings)
-    best, *others = (reading for reading in readings if reading.oddities == fewest)
+    # A long text has some oddities of its own, such as units and names of products.
+    most = min(reading.oddities for reading in readings) + evidence // _BYTES_TO_AN_ODDITY
+    fitting = [reading for reading in readings if reading.oddities <= most]
+    leaders = (each for each in fitting if each.score * _DEAD_HEAT >= fitting[0].score)
+    best = min(leaders, key=lambda reading: reading.oddities)
+    others = [each for each in fitting if each is not best and each.oddities <= best.oddities]
     if _WINDOWS in best.encodings:  # By far the most common.
         return [best]
     if best.score < _FAINT and best.alphabet:

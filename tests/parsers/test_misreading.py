@@ -222,6 +222,13 @@ def test_a_few_words_in_an_old_encoding_are_read_or_refused_but_never_misread(en
                 assert error.cause == "ambiguous_encoding"
 
 
+def test_one_odd_word_or_stray_byte_does_not_change_how_the_rest_is_read():
+    french = "Après le dîner, mère et frère achètent une crème brûlée très chère près de l'hôtel. "
+    french += "L'élève préfère la bière, même fraîche, à côté du théâtre où ça coûte 5 m³h."
+    assert text(french.encode("cp1252"), "a.txt") == french
+    assert text(french.encode() + b" \xff", "a.log") == french + " \ufffd"
+
+
 def test_an_ambiguous_file_is_refused_with_its_readings_and_the_way_out():
     with pytest.raises(DocumentError, match=r"'Tromsø' \(cp1252\).*Save it as UTF-8"):
         text("Tromsø".encode("cp1252"), "a.csv")
