@@ -3,11 +3,13 @@ blocking the event loop.
 
 Every default is on, with the local embedder, and the model is `extractive`. One user takes a turn
 every 10 ms: alone, then while another thread imports a file of another user's messages, in sessions
-of 20, and indexes and embeds them, and then alone again. A turn is timed from when it was due, so
-the wait for the interpreter counts. The ratio is that of the worst stage's median.
+of 20, while it indexes their words, for 300 turns while it embeds them, and then alone again. A
+turn is timed from when it was due, so the wait for the interpreter counts. The ratio is that of the
+worst stage's median.
 """
 
 import asyncio
+import contextlib
 import itertools
 import json
 import statistics
@@ -19,7 +21,7 @@ from benchmarks.harness import arguments, publish
 from benchmarks.remarks import remarks
 from tests.support import postgres
 from threadkeep import Agent, Store
-from threadkeep.threads import Task
+from threadkeep.threads import Cancelled, Task
 
 SAID = remarks(seed=3)
 AGENT = Agent("extractive")
@@ -36,7 +38,7 @@ def write_chats(path, backlog):
 async def longest_stall(store, busy, backlog):
     work = asyncio.gather(
         busy.session("s0").amessages(),
-        busy.memory.asearch(next(SAID)),
+        busy.memory.asearch(next(SAID), wait=1),
         store.knowledge.aadd_text("\n\n".join(itertools.islice(SAID, backlog // 10))),
         *(AGENT.arun(next(SAID), session=store.session()) for _ in range(5)),
     )
@@ -61,15 +63,21 @@ def measure(url, chats, backlog):
             AGENT.run(text, session=session)
             return (time.perf_counter() - due) * 1000
 
-        def beside(work):
+        def beside(work, most=None):
             job, times = Task(work), [turn()]
-            while not job.done:
+            while not job.done and len(times) != most:
                 times.append(turn())
-            job.result()
+            job.cancellation.request()
+            with contextlib.suppress(Cancelled):
+                job.result()
             return times
 
         alone = [turn() for _ in range(110)][10:]
-        stages = [beside(lambda: busy.import_file(chats)), beside(busy.memory.catch_up)]
+        stages = [
+            beside(lambda: busy.import_file(chats)),
+            beside(lambda: busy.memory.search("invoice", mode="keyword")),
+            beside(busy.memory.catch_up, most=300),
+        ]
         alone += [turn() for _ in range(100)]
         assert len(list(busy.sessions(limit=None))) == backlog // 20
         stall = asyncio.run(longest_stall(store, busy, backlog))
@@ -87,7 +95,13 @@ def main():
             with postgres.empty_schema(server) as url:
                 rows.append(["PostgreSQL", *measure(url, chats, backlog)])
     header = ["ms", "A turn alone", f"While {backlog:,} messages are imported", "And indexed"]
-    later = ["Ratio", "99th percentile", "Slowest", "Longest stall of the event loop"]
+    later = [
+        "And embedded",
+        "Ratio",
+        "99th percentile",
+        "Slowest",
+        "Longest stall of the event loop",
+    ]
     publish("interference", [*header, *later], rows)
 
 
