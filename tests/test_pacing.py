@@ -54,6 +54,21 @@ def test_bulk_work_stands_still_until_a_call_has_ended(clock):
     assert 0 < clock.now - clock.busy_until < 0.01
 
 
+def test_bulk_work_stands_still_while_a_call_runs_a_model_and_no_longer(clock):
+    call, model = Context(), pacing.computing()
+    with pacing.bulk():
+        clock.sleep(1)
+        for step, pause in [
+            (model.__enter__, 0.03),
+            (lambda: model.__exit__(None, None, None), 0.004),
+        ]:
+            clock.sleep(0.1)
+            call.run(step)
+            began = clock.now
+            pacing.pace()
+            assert clock.now - began == pytest.approx(pause, abs=0.0011)
+
+
 def test_bulk_work_keeps_half_of_the_time_however_busy_the_process_is(clock):
     clock.busy_until = float("inf")
     assert 1800 < time_of_work(clock, 1000) < 2100

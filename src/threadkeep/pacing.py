@@ -61,6 +61,20 @@ def pace() -> None:
         job.runs_until = later + (_LONGEST_PAUSE if later >= now + _LONGEST_PAUSE else _SLICE)
 
 
+@contextmanager
+def computing() -> Iterator[None]:
+    """As `pace`, around a step that leaves no marks though it needs a core, as a model does."""
+    if _job.get() is not None:
+        pace()
+        yield
+        return
+    _marked[0] = time.monotonic() + _LONGEST_PAUSE
+    try:
+        yield
+    finally:
+        pace()
+
+
 def paced(steps: Iterable[T]) -> Iterator[T]:
     for step in steps:
         pace()

@@ -188,6 +188,18 @@ def recall_options(value: bool | Recall) -> Recall | None:
 _DEFAULT = Recall()
 
 
+class _Question(Struct, frozen=True):
+    """A message in its conversation, and the state of the store in which it is searched."""
+
+    text: str
+    earlier: Sequence[Message]
+    follow: "FollowUp | None"
+    snapshot: "Snapshot | None"
+    memory: "Memories | None"
+    deadline: float
+    """When to stop waiting for indexing, by `time.monotonic`."""
+
+
 class Recaller:
     """Recall for one turn. With no `index`, it has only the retrievers."""
 
@@ -237,15 +249,14 @@ class Recaller:
         """
         self._window_start, self._turns = window_start, turns
         message = Message("user", message) if isinstance(message, str) else message
-        found, options = Found(), self.options
-        deadline = time.monotonic() + options.catch_up_seconds
-        snapshot = snapshot or self.look()
-        memory = self._memory(snapshot, message, earlier, deadline)
-        query, hits = self._relevant(message.text, earlier, snapshot, memory, deadline, found)
-        cache = cache or HitCache(References(lambda: self._index, self._scope))
-        pinned = cache.get(memory.snapshot.pinned).values() if memory else ()
-        self._select(found, query, list(filter(None, pinned)), hits, held)
-        if memory is not None:
+        question, found = self._question(message, earlier, snapshot), Found()
+        query, hits = self._relevant(question, found)
+        if (memory := question.memory) is None:
+            self._select(found, query, [], hits, held)
+        else:
+            cache = cache or HitCache(References(lambda: self._index, self._scope))
+            pinned = filter(None, cache.get(memory.snapshot.pinned).values())
+            self._select(found, query, list(pinned), hits, held)
             found.new, again = memory.with_statements(found.new, held)
             found.again = list(dict.fromkeys((*found.again, *again)))
         offset = memory.utc_offset if memory else utc_offset_of(message.at or datetime.now(UTC))
@@ -255,52 +266,37 @@ class Recaller:
 
     def search(self, query: str) -> Found:
         """The evidence for a query that the model wrote."""
-        found, deadline = Found(), time.monotonic() + self.options.catch_up_seconds
-        snapshot = self.look()
-        memory = self._memory(snapshot, Message("user", query), (), deadline)
-        hits = self._relevant(query, (), snapshot, memory, deadline, found)[1]
-        self._select(found, query, [], hits, ())
-        if memory is not None:
-            found.new = memory.with_changes(found.new)
+        question, found = self._question(Message("user", query), (), None), Found()
+        self._select(found, query, [], self._relevant(question, found)[1], ())
+        if question.memory is not None:
+            found.new = question.memory.with_changes(found.new)
         return found
 
-    def _memory(
-        self,
-        snapshot: "Snapshot | None",
-        message: Message,
-        earlier: Sequence[Message],
-        deadline: float,
-    ) -> "Memories | None":
-        if self._index is None or snapshot is None or not self.options.memory:
-            return None
-        from threadkeep.memory.recall import asker_of
-        from threadkeep.recall.memories import Memories
-
-        asker = asker_of(self._session, self._window_start)
-        return Memories(
-            self._index, snapshot, self.options, asker, message, earlier, self._turns, deadline
-        )
-
-    def _relevant(
-        self,
-        question: str,
-        earlier: Sequence[Message],
-        snapshot: "Snapshot | None",
-        memory: "Memories | None",
-        deadline: float,
-        found: Found,
-    ) -> tuple[str, list[Hit]]:
-        """The question made to stand alone, and its hits, best first."""
+    def _question(
+        self, message: Message, earlier: Sequence[Message], snapshot: "Snapshot | None"
+    ) -> _Question:
         from threadkeep.recall.followups import follow_up
 
-        options, notes = self.options, found.notes
-        follow = follow_up(question, earlier)
-        query = question if follow is None else f"{follow.subject}\n{question}"
+        index, options, memory = self._index, self.options, None
+        deadline, snapshot = time.monotonic() + options.catch_up_seconds, snapshot or self.look()
+        if index is not None and snapshot is not None and options.memory:
+            from threadkeep.memory.recall import asker_of
+            from threadkeep.recall.memories import Memories
+
+            asker, turns = asker_of(self._session, self._window_start), self._turns
+            memory = Memories(index, snapshot, options, asker, message, earlier, turns, deadline)
+        follow = follow_up(message.text, earlier)
+        return _Question(message.text, earlier, follow, snapshot, memory, deadline)
+
+    def _relevant(self, question: _Question, found: Found) -> tuple[str, list[Hit]]:
+        """The question made to stand alone, and its hits, best first."""
+        options, notes, text, follow = self.options, found.notes, question.text, question.follow
+        query = text if follow is None else f"{follow.subject}\n{text}"
         # What a retriever returns cannot be checked, so it inherits a subject only if that is sure.
-        asked = question if follow is None or follow.own else query
+        asked = text if follow is None or follow.own else query
         user, timeout = self._scope.user or None, options.retriever_timeout
         retrieval = Retrieval(options.retrievers, asked, self._k, user, timeout)
-        results = self._search(question, earlier, follow, snapshot, memory, deadline, found)
+        results = self._search_store(question, found)
         notes += dict.fromkeys(hits.degraded for hits in results if hits.degraded)
         # A question that was often asked before matches those turns best of all. So memory and
         # documents take turns, and neither can crowd the other out.
@@ -316,39 +312,31 @@ class Recaller:
                 notes.append(f"The reranker failed with {type(error).__name__}.")
         return query, hits
 
-    def _search(
-        self,
-        question: str,
-        earlier: Sequence[Message],
-        follow: "FollowUp | None",
-        snapshot: "Snapshot | None",
-        memory: "Memories | None",
-        deadline: float,
-        found: Found,
-    ) -> list[Hits]:
+    def _search_store(self, question: _Question, found: Found) -> list[Hits]:
         """Rank memory and documents, and then read the hits of both in one round trip."""
-        if self._index is None or snapshot is None:
+        index, snapshot, memory = self._index, question.snapshot, question.memory
+        if index is None or snapshot is None:
             return []
-        read_memory, passages = memory and memory.search(follow, self._k), None
+        read_memory, passages = memory and memory.search(question.follow, self._k), None
         if self.options.documents and any(one.name == DOCUMENTS for one in snapshot.sight.heads):
             from threadkeep.recall.documents import Passages
 
             passages = Passages(
-                self._index,
+                index,
                 snapshot,
                 self.options,
-                question,
-                earlier,
+                question.text,
+                question.earlier,
                 k=self._k,
-                wait=max(deadline - time.monotonic(), 0),
+                wait=max(question.deadline - time.monotonic(), 0),
                 near_misses=self._near_misses,
             )
-        with self._index.db.read() as tx:
+        with index.db.read() as tx:
             tx.prefetch(*(passages.results.queries() if passages else ()))
             remembered = read_memory(tx) if read_memory else Hits()
             relevant, missed = passages.read(tx) if passages else (Hits(), [])
         longest = min(_LONGEST_ITEM, self.options.max_characters)
-        found.near_misses = [evidence_of(hit, question, longest, pinned=True) for hit in missed]
+        found.near_misses = [evidence_of(h, question.text, longest, pinned=True) for h in missed]
         return [remembered, relevant]
 
     def _select(

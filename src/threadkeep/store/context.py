@@ -1,7 +1,7 @@
 """A session's context: past requests and their accounts, and the next request for your own loop."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
@@ -23,11 +23,13 @@ from threadkeep.scope import SessionKey
 from threadkeep.sessions import heads, log
 from threadkeep.sessions.history import StoredHistory
 from threadkeep.sessions.log import Entry
-from threadkeep.store import sdk_calls
 from threadkeep.store.resources import Resources
 from threadkeep.threads import block_on, current_cancellation, time_limit
 from threadkeep.usage import Usage
 from threadkeep.values import Json, check_count, check_seconds, clean_text
+
+if TYPE_CHECKING:
+    from threadkeep.store.sdk_calls import GivenTool
 
 _BLOCK = 500
 _Call: TypeAlias = tuple[str, Usage]
@@ -59,6 +61,8 @@ class SessionContext:
         The options are `Agent`'s, and `tools` may also be dicts as OpenAI or Anthropic takes them.
         `Summarize()` with no summarizer uses `extractive_summary`.
         """
+        from threadkeep.store import sdk_calls
+
         settings = ContextSettings(
             history=Window() if history is None else history,
             budget=budget,
@@ -148,7 +152,7 @@ class NextRequest:
         history: StoredHistory,
         prepared: Prepared,
         spent: list[_Call],
-        tools: list[sdk_calls.GivenTool],
+        tools: "list[GivenTool]",
     ) -> None:
         self._db, self._history = resources.db, history
         self._record, self._spent, self._tools = prepared.record, spent, tools
@@ -158,10 +162,14 @@ class NextRequest:
 
     def for_openai(self) -> dict[str, Json]:
         """The arguments for `chat.completions.create`, but for `model`."""
+        from threadkeep.store import sdk_calls
+
         return sdk_calls.for_openai(self.request, self._tools)
 
     def for_anthropic(self) -> dict[str, Json]:
         """The arguments for Anthropic's `messages.create`, but for `model`."""
+        from threadkeep.store import sdk_calls
+
         return sdk_calls.for_anthropic(self.request, self._tools, self._record.reserved)
 
     def save(self, response: object, usage: Usage | None = None, *, model: str = "") -> int:
@@ -172,6 +180,8 @@ class NextRequest:
         are read from a client's response.
         Raises `ConflictError` if the session has changed since it was prepared.
         """
+        from threadkeep.store import sdk_calls
+
         message, reported, named = sdk_calls.read_response(response)
         usage, model = usage or reported, model or named
         ModelResponse(message, usage)  # It checks both.

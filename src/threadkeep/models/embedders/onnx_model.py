@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from threadkeep.errors import ConfigError, EmbedderError
 from threadkeep.models.embedders.base import Vectors
 from threadkeep.models.embedders.model_files import Recipe
-from threadkeep.pacing import pace
+from threadkeep.pacing import computing
 from threadkeep.threads import Task, after_fork, current_cancellation
 
 T = TypeVar("T")
@@ -139,8 +139,8 @@ def run_each(run: Callable[[str], T], texts: Sequence[str]) -> list[T]:
     def work() -> None:
         for place, text in waiting:
             cancellation.check()
-            pace()
-            results[place] = run(text)
+            with computing():
+                results[place] = run(text)
 
     others = [Task(work) for _ in range(min(_THREADS, len(texts) // _TEXTS_PER_THREAD) - 1)]
     try:
