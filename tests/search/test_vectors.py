@@ -9,7 +9,7 @@ from tests.search.making import ADA, BOB, Watched, corpus, down, find, keys, put
 from threadkeep import Store
 from threadkeep.errors import EmbedderError, EmbedderMismatchError
 from threadkeep.models.embedders.hashing import HashingEmbedder
-from threadkeep.search import Item, items, vectors
+from threadkeep.search import Collection, Item, items, vectors
 
 
 @pytest.fixture
@@ -220,3 +220,13 @@ def test_an_abandoned_reindex_leaves_nothing_in_the_next(index, open_index):
     with pytest.raises(EmbedderError, match="no route"):
         open_index(failing).reindex("app")
     assert open_index().reindex("app") == vector_count(index) == 100
+
+
+def test_a_text_takes_its_vector_from_its_owners_memory_and_from_nobody_elses(index, embedder):
+    places = [ADA, Collection(ADA.scope, "statements"), Collection(BOB.scope, "statements")]
+    counts = []
+    for collection in places:
+        put(index, "I keep bees.", into=collection)
+        assert index.fill(collection) == 0
+        counts.append(embedder.texts.count("I keep bees."))
+    assert counts == [1, 1, 2]

@@ -11,9 +11,9 @@ import re
 import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import chain
+from itertools import chain, filterfalse
 from zlib import crc32
 
 import Stemmer
@@ -85,8 +85,9 @@ def term_counts(text: str) -> dict[int, int]:
     return count_terms(content_words(text))
 
 
-def count_terms(found: Iterable[str]) -> dict[int, int]:
-    return Counter(chain.from_iterable(map(terms_of, found)))
+def count_terms(found: Sequence[str]) -> dict[int, int]:
+    usual = max(map(len, found), default=0) <= _LONGEST_WORD  # Then no Python runs for each word.
+    return Counter(chain.from_iterable(map(_terms_of if usual else terms_of, found)))
 
 
 def content_words(text: str) -> list[str]:
@@ -95,7 +96,8 @@ def content_words(text: str) -> list[str]:
 
 
 def without_stop_words(found: list[str]) -> list[str]:
-    return [word for word in found if not is_stop_word(word)] or found
+    kept = filterfalse(STOP_WORDS.__contains__, found)
+    return [word for word in kept if "'" not in word or not is_stop_word(word)] or found
 
 
 def is_stop_word(word: str) -> bool:

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
 from msgspec import Struct
 
@@ -105,7 +106,9 @@ def _normalised(text: str) -> str:
 def _compounds(text: str) -> list[str]:
     if not _JOINED.search(text):
         return []
-    return [id.casefold() for id in _COMPOUND.findall(text) if len(id) <= _LONGEST]
+    # The pattern is slow, so it is spared the plain words.
+    found = _COMPOUND.findall(" ".join(filterfalse(str.isalnum, text.split())))
+    return [id.casefold() for id in found if len(id) <= _LONGEST]
 
 
 def _is_id(compound: str) -> bool:
@@ -123,7 +126,7 @@ def _with_inner_ids(id: str) -> set[str]:
 
 
 def _camel_case(text: str) -> Iterator[list[str]]:
-    if _HAS_HUMP.search(text):
+    if _HAS_HUMP.search(text := " ".join(filterfalse(str.islower, text.split()))):
         for word in _WORD.findall(text):
             if not word.islower() and len(word) <= _LONGEST and _HAS_HUMP.search(word):
                 yield _HUMP.split(word)

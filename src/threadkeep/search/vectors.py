@@ -157,9 +157,11 @@ _SHARED_BATCH = 256
 _BATCH_SECONDS = 0.25
 # A text that the embedder refuses is tried again until this many revisions have followed it.
 _RETRIED_REVISIONS = 10_000
+# An equal text lends its vector, also from the owner's memory: a statement is often a whole turn.
+_MEMORY = "SELECT id FROM tk_collections WHERE app = ? AND user_id = ? AND name = 'memory'"
 _TWIN = (
     "SELECT (SELECT v.vector FROM tk_vectors v WHERE v.item = t.id AND v.space = ?) AS vector "
-    "FROM tk_items t WHERE t.collection = i.collection AND t.digest = i.digest"
+    f"FROM tk_items t WHERE t.collection IN (i.collection, ({_MEMORY})) AND t.digest = i.digest"
 )
 _BATCH = (
     "SELECT i.id, i.digest, "
@@ -203,8 +205,9 @@ class Fill:
             size = min(size, _SHARED_BATCH) if pacing.has_company() else size
             began, upto = time.monotonic(), min(after + size, self._head.revision)
             space = self._space.id if self._space else 0
+            owner = self._collection.scope.app, self._collection.scope.user
             with self._db.read() as tx:
-                batch = tx.all(_BATCH, (space, self._head.id, after, upto, space))
+                batch = tx.all(_BATCH, (space, *owner, self._head.id, after, upto, space))
             if batch or (upto == self._head.revision and self._space and self._active):
                 vectors = self._embed(batch, self._head.revision - upto < _RETRIED_REVISIONS)
                 if not self._store(batch, vectors, upto):
@@ -222,7 +225,7 @@ class Fill:
             raise self._refusal
 
     def _embed(self, batch: list[Row], retry: bool) -> dict[int, bytes]:
-        """The vector for each digest. Only texts that the collection has no vector for are sent."""
+        """The vector for each digest. Only texts that have no twin with a vector are sent."""
         vectors = {digest: twin for _, digest, twin, *_ in batch if twin is not None}
         sources = {row[1]: row[3:] for row in batch if row[1] not in vectors}
         texts = {
