@@ -248,5 +248,7 @@ def test_a_kept_quote_names_the_fork_that_its_turn_has_passed_to(spy, store, ses
     old.append(Message("user", "My locker code is 4417"))
     old.fork("heir")
     assert Agent(spy).run("locker code?", session=session).sources[0].session_id == "old"
+    Agent(spy).run("hello", session=session)
     elsewhere(old.delete)
-    assert Agent(spy).run("locker code?", session=session).sources[0].session_id == "heir"
+    spy.script = ["It is in [1]."]
+    assert [hit.session_id for hit in Agent(spy).run("hello", session=session).sources] == ["heir"]
