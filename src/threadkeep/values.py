@@ -18,6 +18,29 @@ Json: TypeAlias = Any
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+# Western text fits rarer ones by chance.
+_ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1250
+    cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp850 cp874 mac-roman iso8859-1
+    iso8859-2 iso8859-7 koi8-r cp932 euc-jp iso2022-jp gb18030 big5 cp949"""
+_SURE = 0.16
+"""Below this confidence, chardet often takes a few Western words for another language's."""
+
+
+def encoding_of(data: bytes) -> tuple[str | None, bool]:
+    """The encoding that a file's text is in, or None if it is binary, and whether to trust that."""
+    import chardet
+
+    found = chardet.detect(
+        data,
+        max_bytes=len(data) or 1,
+        prefer_superset=True,
+        compat_names=False,
+        include_encodings=_ENCODINGS.split(),
+    )
+    if (name := found["encoding"]) is None or name.startswith("utf"):
+        return name, True
+    is_western = data.decode(name, "replace") == data.decode("cp1252", "replace")
+    return name, is_western or found["confidence"] >= _SURE
 
 
 def clean_text(text: str, what: str = "The text") -> str:

@@ -23,12 +23,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from threadkeep.charsets import encodings_of
 from threadkeep.limits import MB
 from threadkeep.messages import File, Message, Opaque, Part, Text, Thinking, ToolCall, ToolResult
 from threadkeep.models.base import ModelRequest
 from threadkeep.models.endpoints import Endpoint
-from threadkeep.values import Json
+from threadkeep.values import Json, encoding_of
 
 Api: TypeAlias = Literal["chat", "responses", "anthropic", "gemini", "bedrock"]
 
@@ -155,9 +154,9 @@ def attach(file: File, dialect: Dialect, beside: list[File]) -> File | Text:
     if file.data == b"":
         return note(file, "it is empty")
     if file.data and is_text(kind):
-        encoding, *others = encodings_of(file.data) or ["utf-8"]
-        text = file.data.decode(encoding, errors="replace")
-        doubt = ". It is not UTF-8, so letters and signs beyond ASCII may be wrong" * bool(others)
+        encoding, sure = encoding_of(file.data)
+        text = file.data.decode(encoding or "utf-8", errors="replace")
+        doubt = "" if sure else ". It is not UTF-8, so what is beyond ASCII may be wrong"
         return Text(f"[Attached file {_file_label(file)}{doubt}]\n{text}\n[End of the file]")
     if kind not in dialect.file_types:
         return note(file, "this model cannot read its type")

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, time, timedelta
@@ -92,17 +93,22 @@ _Sheets = Iterator[tuple[str, bool, Iterable[list[str]]]]
 
 def _xlsx_sheets(data: bytes, notes: list[str]) -> _Sheets:
     with needs_extra("documents", "Reading Excel files"):
+        from openpyxl.reader.excel import ExcelReader
         from openpyxl.utils import range_boundaries
-
-        from threadkeep.parsers.xlsx import Workbook
     if _UNCALCULATED.search(data := rewritten(data, "xlsx")):  # The copy is not compressed.
         notes.append("Some formulas have no saved result. Open the file in Excel and save it.")
-    book = Workbook(data)
-    for sheet in book.wb.worksheets:
-        ranges = _MERGED.findall(book.archive.read(book.paths[sheet.title]))
+    # It warns of each feature that it could not write back, and nothing is written here.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
+    reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
+    reader.read()
+    paths = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+    for sheet in reader.wb.worksheets:
+        sheet.reset_dimensions()  # Many programs declare a wrong size, which would hide rows.
+        rows = ([_xlsx_cell(cell) for cell in row] for row in sheet.iter_rows())
+        # A sheet that is read row by row does not tell of its merged cells.
+        ranges = _MERGED.findall(reader.archive.read(paths[sheet.title]))
         bounds = (range_boundaries(cells.decode()) for cells in ranges)
         merged = [(top - 1, bottom, left - 1) for left, top, _, bottom in bounds]
-        rows = book.rows(sheet, _xlsx_cell)
         yield sheet.title, sheet.sheet_state != "visible", _with_merged(rows, merged)
 
 
@@ -129,9 +135,12 @@ def _with_merged(
         yield row
 
 
-def _xlsx_cell(value: object, number_format: str, struck: bool) -> str:
-    text = value if isinstance(value, str) else _shown(value, number_format)
-    return marks.struck(text) if struck else text
+def _xlsx_cell(cell: Any) -> str:
+    if (value := cell.value) is None:
+        return ""
+    if not cell.has_style:
+        return _shown(value, "General")
+    return _styled(_shown(value, cell.number_format), cell.font.strike)
 
 
 def _xls_sheets(data: bytes) -> _Sheets:

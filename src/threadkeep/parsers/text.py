@@ -3,9 +3,9 @@
 import re
 from contextlib import suppress
 
-from threadkeep.charsets import encodings_of
 from threadkeep.errors import DocumentError
 from threadkeep.parsers.parsed import DocumentPart, Heading, Parsed
+from threadkeep.values import encoding_of
 
 _COLOUR_CODE = r"\x1b\[[0-9;]{0,32}m"
 _RST_TITLE = re.compile(
@@ -21,21 +21,16 @@ def decode(data: bytes, declared: str | None = None) -> str:
     if declared not in (None, "us-ascii", "iso-8859-1"):  # Those two are often said of others.
         with suppress(LookupError, UnicodeError):
             return _with_newlines(data.decode(str(declared)))
-    if not (encodings := encodings_of(data)):
+    encoding, sure = encoding_of(data)
+    if encoding is None:
         raise DocumentError("it holds binary data, not text.", "corrupt")
-    readings = [data.decode(encoding, "replace") for encoding in encodings]
-    if len(readings) == 1:
-        return _with_newlines(readings[0])
-    if declared == "iso-8859-1" and (western := data.decode("cp1252", "replace")) in readings:
-        return _with_newlines(western)
-    at = next((n for n, (a, b) in enumerate(zip(*readings[:2], strict=False)) if a != b), 0)
-    first, second = (text[max(at - 12, 0) : at + 12] for text in readings[:2])
-    raise DocumentError(
-        f"it is not UTF-8, and does not show which encoding it is in: it may say {first!r} "
-        f"({encodings[0]}) or {second!r} ({encodings[1]}). Save it as UTF-8, which in Excel is "
-        '"CSV UTF-8".',
-        "ambiguous_encoding",
-    )
+    if not sure and declared != "iso-8859-1":
+        raise DocumentError(
+            "it is not UTF-8, and has too few words beyond ASCII to show which encoding it is in. "
+            'Save it as UTF-8, which in Excel is "CSV UTF-8".',
+            "ambiguous_encoding",
+        )
+    return _with_newlines(data.decode(encoding if sure else "cp1252", "replace"))
 
 
 def _with_newlines(text: str) -> str:
