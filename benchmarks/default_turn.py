@@ -1,9 +1,10 @@
 """A turn with every default on, beside the first release and a peer, and the time to start.
 
-Beside the first release, each runs in a process of its own, and they take each turn of a real
-chat one after the other. Three users of the `questions` set each have 30 past conversations. The
-model answers at once with the recorded reply. The time is a turn's, less that in which the embedder
-was at work. It includes the two commits' waits for the disk.
+Beside the first release, each runs in a process of its own, and they take each turn of a real chat
+one after the other. Three users of the `questions` set each have 30 past conversations. The model
+answers at once with the recorded reply. The time is a turn's, less that in which the embedder was
+at work. It includes the two commits' waits for the disk. A second table has the whole turn, since
+the releases do not embed the same texts.
 
 The peer is openai-agents with mem0. Both sides hold 10,000 memories of one user, embed with the
 same local model, and talk to a model that answers at once. Threadkeep's turn recalls, and its
@@ -57,13 +58,13 @@ def releases(folder):
 
 @contextlib.contextmanager
 def chatting(path, environment):
-    """Gives a function that sends `live_chat` a line, and returns its milliseconds."""
+    """Gives a function that sends `live_chat` a line, and returns its two times."""
     command, pipe = [sys.executable, "-m", "benchmarks.live_chat", path], subprocess.PIPE
     with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True) as child:
 
         def send(*line):
             print(json.dumps(line), file=child.stdin, flush=True)
-            return float(child.stdout.readline())
+            return [float(ms) for ms in child.stdout.readline().split()]
 
         yield send
 
@@ -74,7 +75,7 @@ def beside_the_first_release(folder, environments, chats, length):
         "A new conversation every few turns": (str, True),
         "Recall off": (lambda number: "long", False),
     }
-    rows = []
+    above, whole = [], []
     with contextlib.ExitStack() as stack:
         now, first = sides = [
             stack.enter_context(chatting(folder / f"{name}.db", environments[name]))
@@ -90,13 +91,15 @@ def beside_the_first_release(folder, environments, chats, length):
                     for send in sides:
                         line = ("turn", user, session_of(conversation), *exchange, recall)
                         times[send].append(send(*line))
-            rows.append([case])
-            for average in (statistics.median, statistics.fmean):
-                # The very first turn loads the program.
-                old, new = average(times[first][1:]), average(times[now][1:])
-                rows[-1] += [old, new, new / old]
-    header = ["A real chat's turn above its embedding calls", "0.1.0, ms", "Now, ms", "Ratio"]
-    publish("above_embedding", [*header, "0.1.0, mean", "Now, mean", "Ratio of means"], rows)
+            for part, rows in enumerate((above, whole)):
+                rows.append([case])
+                for average in (statistics.median, statistics.fmean):
+                    # The very first turn loads the program.
+                    old, new = (average(t[part] for t in times[send][1:]) for send in (first, now))
+                    rows[-1] += [old, new, new / old]
+    header = ["0.1.0, ms", "Now, ms", "Ratio", "0.1.0, mean", "Now, mean", "Ratio of means"]
+    publish("above_embedding", ["A real chat's turn above its embedding calls", *header], above)
+    publish("with_embedding", ["The whole turn", *header], whole[:2])
 
 
 def turns(folder, size, rounds):

@@ -1,7 +1,8 @@
 """Real chats to take turns in, and one release's side of `default_turn`.
 
 As a program it takes the turns that it is sent, one JSON list to a line, and prints the
-milliseconds that each took outside the embedder. It uses only what the first release has too.
+milliseconds that each took outside the embedder, and in all. It uses only what the first release
+has too.
 """
 
 import gzip
@@ -86,7 +87,8 @@ def main():
             else:
                 session, question, reply, recall = arguments
                 agents[recall].run(question, session=user.session(session))
-            print(embedder.seconds_outside(began, time.perf_counter()) * 1000, flush=True)
+            ended = time.perf_counter()
+            print(embedder.seconds_outside(began, ended) * 1000, (ended - began) * 1000, flush=True)
 
 
 if __name__ == "__main__":
