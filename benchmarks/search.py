@@ -23,7 +23,7 @@ from benchmarks import memory_search
 from benchmarks.delivery import messages, read_sets
 from benchmarks.embedding import RememberingEmbedder
 from benchmarks.harness import arguments, publish, seconds, side_by_side
-from benchmarks.search_scale import Synthetic, chunks
+from benchmarks.synthetic import Synthetic, chunks
 from threadkeep import LocalEmbedder, Message, Store
 
 FIRST_SEARCH = """

@@ -1,11 +1,7 @@
 """Document search at 1,000,000 chunks on both databases: time, memory and agreement with exact.
 
-Chunks go in through `knowledge.add_text`, 1,000 to a document. Each has 40 words: Zipf-distributed
-ones, and some of its topic's. Its 384-dimensional vector is a shared direction, plus one of 40
-fields, plus one of 2,000 topics, plus its own noise, all with variance that decays over the
-dimensions as a sentence model's does. A query is drawn like a new chunk, so its neighbours are
-only the tail of a crowd. Searches run in a new process with default settings and the query's vector
-given.
+The chunks are those of synthetic.py. Searches run in a new process, with default settings and the
+query's vector given. 0.1.0 is taken from the git history, and has a SQLite file of its own.
 
 "Of exact" is the share of the top 10 that the same search gives with the whole collection in
 memory, when it scans every vector and scores every posting. Stored vectors are int8, so
@@ -15,83 +11,42 @@ LanceDB has the same texts and vectors, a full-text index and an IVF_SQ index of
 (its HNSW index takes too long to build at this size). It is shown with its defaults, and with the
 fewest probes that find 99% of the ten nearest.
 
-The first run fills both databases, which takes about an hour and 10 GB. Later runs only search.
+The first run fills the databases, which takes over an hour and 13 GB. Later runs only search.
 """
 
 import json
-import re
 import statistics
 import subprocess
 import sys
-import time
+import tempfile
 from contextlib import closing
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
+from benchmarks.default_turn import releases
 from benchmarks.harness import arguments, cached_folder, publish
 from benchmarks.peers import Lance
+from benchmarks.synthetic import (
+    CASES,
+    PER_DOCUMENT,
+    QUERIES,
+    Synthetic,
+    chunks,
+    drawn,
+    load,
+    queries,
+    searcher,
+    timed,
+)
 from tests.support import postgres
 from tests.support.programs import free_port
 from threadkeep import Store
 from threadkeep.db.migrate import VERSION
-from threadkeep.models.embedders.base import Embedder
 from threadkeep.search import Item, first_pass, item_format
 from threadkeep.search.ranking import candidates
-
-DIMENSIONS, FIELDS, TOPICS, WORDS, PER_DOCUMENT, QUERIES = 384, 40, 2000, 100_000, 1000, 100
-SPECTRUM = (np.arange(DIMENSIONS, dtype=np.float32) + 10) ** -0.5
-SPECTRUM /= np.linalg.norm(SPECTRUM)
-CASES = {
-    "hybrid": {},
-    "vector": {"mode": "vector"},
-    "filtered": {"mode": "vector", "where": {"shelf": 7}},
-}
-
-
-@lru_cache
-def world():
-    """A rotation, the topics' centres, the words, and how common each word is."""
-    rng = np.random.default_rng(0)
-    shared, fields, topics = (
-        rng.standard_normal((count, DIMENSIONS), np.float32) * SPECTRUM
-        for count in (1, FIELDS, TOPICS)
-    )
-    centres = 0.3 * shared + 0.35 * fields[np.arange(TOPICS) % FIELDS] + 0.5 * topics
-    rotation = np.linalg.qr(rng.standard_normal((DIMENSIONS, DIMENSIONS)))[0].astype(np.float32)
-    words = np.array(["".join(w) for w in rng.choice(list("bdfgklmnprtvz"), (WORDS, 7))], object)
-    shares = 1 / (np.arange(WORDS) + 30)
-    return rotation, centres, words, np.cumsum(shares / shares.sum())
-
-
-@lru_cache(maxsize=16)
-def drawn(document):
-    """The topics and unit vectors of a document's chunks. Document -1 holds the queries."""
-    rng, (rotation, centres, _, _) = np.random.default_rng([1, document + 1]), world()
-    topics = rng.integers(TOPICS, size=PER_DOCUMENT)
-    noise = rng.standard_normal((PER_DOCUMENT, DIMENSIONS), np.float32) * SPECTRUM
-    vectors = (centres[topics] + 0.73 * noise) @ rotation
-    return topics, vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-
-def texts(document, length):
-    rng, (_, _, words, cumulative) = np.random.default_rng([2, document + 1]), world()
-    chosen = cumulative.searchsorted(rng.random((PER_DOCUMENT, length))).clip(max=WORDS - 1)
-    topical = rng.integers(20, size=(PER_DOCUMENT, length // 3))
-    chosen[:, : length // 3] = 5000 + drawn(document)[0][:, None] * 20 + topical
-    return [" ".join(row) for row in words[chosen]]
-
-
-class Synthetic(Embedder):
-    name = "synthetic"
-    batch_size = 2048
-
-    def embed_batch(self, texts, *, query):
-        numbers = (re.search(r"Part (\d+)", text) for text in texts)
-        places = (divmod(int(n[1]), PER_DOCUMENT) if n else (-1, i) for i, n in enumerate(numbers))
-        return [drawn(document)[1][row % PER_DOCUMENT] for document, row in places]
 
 
 class KeptServer(postgres.Server):
@@ -109,11 +64,6 @@ class KeptServer(postgres.Server):
         self._run("pg_ctl", "-w", "-t", "600", "-m", "fast", "stop")
 
 
-def chunks(document):
-    parts = enumerate(texts(document, 40), document * PER_DOCUMENT)
-    return [f"Part {number}\n\n{body}" for number, body in parts]
-
-
 def stored_form(text):
     """What decides whether a store that was filled earlier still serves."""
     return VERSION, item_format.prepare([Item("key", "document", text)])
@@ -121,38 +71,6 @@ def stored_form(text):
 
 def folder_for(size):
     return cached_folder(f"chunks-{size}", stored_form(chunks(0)[0]))
-
-
-def load(url, size):
-    """Add whatever is missing. No mirror is built meanwhile."""
-    with Store(url, embedder=Synthetic(), cache_bytes=2**40) as store:
-        for document in range(size // PER_DOCUMENT):
-            if not store.knowledge.versions(str(document)):
-                text = "\n\n".join(f"## {chunk}" for chunk in chunks(document))
-                store.knowledge.add_text(text, id=str(document), metadata={"shelf": document % 100})
-        assert store.index_status().items == size
-
-
-def queries():
-    return list(zip(texts(-1, 6), drawn(-1)[1][:QUERIES], strict=False))
-
-
-def timed(search, asked):
-    """The median milliseconds of a search, and the numbers of the chunks that it found."""
-    times, found = [], []
-    for text, vector in asked:
-        began = time.perf_counter()
-        titles = search(text, vector)
-        times.append(time.perf_counter() - began)
-        assert len(titles) == 10
-        found.append([int(str(title).split()[1]) for title in titles])
-    return statistics.median(times) * 1000, found
-
-
-def searcher(store, **options):
-    return lambda text, vector: [
-        hit.heading[-1] for hit in store.knowledge.search(text, vector=vector, **options)
-    ]
 
 
 def nearest(folder, size):
@@ -178,27 +96,19 @@ def share(found, best):
     return statistics.mean(len({*a} & {*b}) / 10 for a, b in zip(found, best, strict=True))
 
 
-def measure(url, cache):
-    """Runs in a process of its own, and prints its figures as JSON."""
-    asked = [(text, np.array(vector)) for text, vector in json.load(sys.stdin)]
-    with Store(url, embedder=Synthetic(), **cache) as store:
-        report = {"first": timed(searcher(store), asked[-1:])[0]}
-        report |= {name: timed(searcher(store, **case), asked) for name, case in CASES.items()}
-    status = Path("/proc/self/status").read_text()
-    print(json.dumps({**report, "peak": int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024}))
+def in_new_process(environment, step, *given):
+    command, data = [sys.executable, "-m", "benchmarks.synthetic", step], json.dumps(given).encode()
+    return json.loads(subprocess.check_output(command, input=data, env=environment))
 
 
-def row(name, url, cache, best):
-    with Store(url, embedder=Synthetic(), **cache) as store:
-        store.knowledge.add_text("", id="nothing")  # This completes the mirror.
-        for case in CASES.values():  # The system then has the pages in its cache, as for LanceDB.
-            timed(searcher(store, **case), queries())
-    code = f"from benchmarks.search_scale import measure; measure({url!r}, {cache!r})"
-    asked = json.dumps([(text, vector.tolist()) for text, vector in queries()]).encode()
-    report = json.loads(subprocess.check_output([sys.executable, "-c", code], input=asked))
-    times = [report[case][0] for case in CASES]
-    shares = [share(report[case][1], best[case]) for case in CASES]
-    shares.append(share(report["vector"][1], best["float32"]))
+def row(name, environment, url, size, cache, best=None):
+    """With no `best` to agree with, it times only a few queries."""
+    asked = in_new_process(environment, "prepare", url, size, QUERIES if best else 15, cache)
+    report = in_new_process(environment, "measure", url, asked, cache)
+    times, shares = [report[case][0] for case in CASES], [None] * 4
+    if best:
+        shares = [share(report[case][1], best[case]) for case in CASES]
+        shares.append(share(report["vector"][1], best["float32"]))
     return [name, *times, *shares, report["first"], report["peak"]]
 
 
@@ -228,15 +138,23 @@ def main():
     folder = folder_for(size)
     load(path := str(folder / "store.db"), size)
     best = exact(path) | {"float32": nearest(folder, size)}
-    rows = [row("SQLite", path, cache, best)]
-    if binaries := postgres.find_binaries():
-        with closing(KeptServer(binaries, folder)) as server:
-            load(server.url, size)
-            rows.append(row("PostgreSQL", server.url, cache, best))
+    with tempfile.TemporaryDirectory() as scratch:
+        found = releases(Path(scratch))
+        rows = [row("SQLite", found["now"], path, size, cache, best)]
+        if binaries := postgres.find_binaries():
+            with closing(KeptServer(binaries, folder)) as server:
+                rows.append(row("PostgreSQL", found["now"], server.url, size, cache, best))
+        if "first" in found:
+            old = str(folder / "first.db")
+            rows.append(row("0.1.0, on SQLite", found["first"], old, size, cache))
+    old_ms = rows[-1][1] if "first" in found else None
     rows += lance_rows(lance(folder, size), best)
-    times = [f"{size:,} chunks", "Hybrid, ms", "Vectors, ms", "1% filter, ms"]
+    for one in rows:
+        one.insert(2, old_ms and old_ms / one[1])
+    times = ["Hybrid, ms", "Times faster than 0.1.0", "Vectors, ms", "1% filter, ms"]
     shares = ["Of exact: hybrid", "Vectors", "Filtered", "Of float32"]
-    publish("search-million", [*times, *shares, "First search, ms", "Process, MB"], rows)
+    header = [f"{size:,} chunks", *times, *shares, "First search, ms", "Process, MB"]
+    publish("search-million", header, rows)
 
 
 if __name__ == "__main__":

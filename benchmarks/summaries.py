@@ -29,9 +29,9 @@ TARGETS = {
         ("memory-search", "Times faster", 10_000),
     ),
     "The same over 100,000": ((2, LEAST), ("memory-search", "Times faster", 100_000)),
-    "Search over 1,000,000 chunks in the default memory: ms": (
-        (20.7, MOST),
-        ("search-million", "Hybrid, ms", "SQLite"),
+    "Search over 1,000,000 chunks in the default memory: times faster than 0.1.0": (
+        (10, LEAST),
+        ("search-million", "Times faster than 0.1.0", "SQLite"),
     ),
     "A LangGraph turn on a short thread: times faster than with its own saver": (
         (1, LEAST),
