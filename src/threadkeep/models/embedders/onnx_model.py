@@ -16,7 +16,8 @@ from threadkeep.threads import Task, after_fork, current_cancellation
 T = TypeVar("T")
 
 _THREADS = min(os.cpu_count() or 1, 4)
-_TEXTS_PER_THREAD = 4
+# Either is enough work to be worth waking a thread for.
+_TEXTS_PER_THREAD, _CHARACTERS_PER_THREAD = 4, 200
 # A download takes a while to fail, which not every call should pay for.
 _RETRY_SECONDS = 60.0
 # No token is this long, so cutting a text here first changes nothing but the time.
@@ -142,7 +143,8 @@ def run_each(run: Callable[[str], T], texts: Sequence[str]) -> list[T]:
             with computing():
                 results[place] = run(text)
 
-    others = [Task(work) for _ in range(min(_THREADS, len(texts) // _TEXTS_PER_THREAD) - 1)]
+    worth = max(len(texts) // _TEXTS_PER_THREAD, sum(map(len, texts)) // _CHARACTERS_PER_THREAD)
+    others = [Task(work) for _ in range(min(_THREADS, len(texts), worth) - 1)]
     try:
         work()
     finally:
