@@ -90,6 +90,24 @@ def test_the_topic_alone_makes_no_near_miss(ada):
     assert agent.run("Explain quantum teleportation", session=session).text == Recall().refusal
 
 
+@pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
+def test_a_question_that_leaves_the_topic_inherits_none_of_its_evidence(open_store):
+    ada = open_store(embedder="local").user("ada")
+    ada.knowledge.add_text(
+        "Bins are collected on Mondays, from six to nine. "
+        "The general manager of the city's waste service sets these hours."
+    )
+    ada.knowledge.add_text("\n".join(f"# Form {n}\nIt is in drawer {n}." for n in range(120)))
+    agent = Agent(FunctionModel(lambda request: "On Mondays [1]."), grounded=True)
+
+    def grounded(question):
+        session = ada.session()
+        assert agent.run("What are the hours of bin collection?", session=session).grounded
+        return agent.run(question, session=session).grounded
+
+    assert grounded("Who sets them?") and not grounded("Is there a train service to Paris?")
+
+
 def test_what_the_user_said_grounds_nothing(ada):
     ada.session("old").append(Message("user", "The moon is made of cheese"))
     agent = Agent(FunctionModel(lambda request: "The moon is cheese [1]."), grounded=True)

@@ -108,8 +108,9 @@ class Measures(Struct, frozen=True):
     """The share of the query that its words cover, or those of a question that it answers."""
     matches: Floats
     """By term."""
-    on_topic: tuple[Floats, Floats] | None = None
-    """The closeness to a conversation's topic, and the coverage of its question."""
+    on_topic: tuple[Floats, Floats, float] | None = None
+    """Each row's closeness to a conversation's topic and coverage of its question, and how far the
+    query itself has strayed from that topic, from 0 to 1."""
 
 
 class Reading:
@@ -147,12 +148,14 @@ class Reading:
         on_topic = None
         if found.alone:
             subject = np.array(keywords.subject_shares, np.float32) @ (own > 0)
-            near_topic = closeness
+            near_topic, strayed = closeness, 0.0
             if scale and table.vectors and table.parts is not None:
                 cosines = table.parts @ unit(table.vectors(rows)).T
                 guesses = np.array((coverage, subject)) * 1.2
                 closeness, near_topic = np.where(cosines == 0, guesses, scale.closeness(cosines))
-            on_topic = near_topic, subject
+                kept = float(scale.closeness(table.parts[1:] @ table.parts[0])[0])
+                strayed = min(max(1 - kept / _STILL_ON_TOPIC, 0), 1)
+            on_topic = near_topic, subject, strayed
         else:
             self._answers = (table.traits[around[1]] & item_format.ASKS != 0) & (around[1] != rows)
             signals["coverage"] = coverage = np.maximum(
@@ -307,6 +310,8 @@ _DATED = 3.0
 # the topic if it clears this share of the bar.
 _TIE = {"none": (3.7, 4.5), "some": (2.3, 2.5), "full": (-9.0, -9.0)}
 _ON_TOPIC = 0.65
+# What it must have beyond that, as the question's own closeness to the topic falls from this to 0.
+_STRAYED, _STILL_ON_TOPIC = {"none": 5.6, "some": 4.0, "full": 0.0}, 0.6
 # The log odds between which a passage gains for answering the question without its topic.
 _ALONE = (-1.0, 9.0)
 
@@ -328,9 +333,10 @@ def log_odds(
     odds: Floats = measures.closeness * (7.5 * trust) + (measures.coverage * coverage - bar)
     if documents:
         if query.topic and measures.on_topic:
-            near, covered = measures.on_topic
+            near, covered, strayed = measures.on_topic
             on_topic = near * (7.5 * trust) + (covered * coverage - _ON_TOPIC * bar)
             with_vectors, without = _TIE[query.topic.reliance]
+            with_vectors += _STRAYED[query.topic.reliance] * strayed
             tied = odds + (bar - without - (with_vectors - without) * trust)
             inherited = np.minimum(on_topic, tied)
             # The topic makes a passage relevant or does nothing: alone, it makes no near miss.
