@@ -1,116 +1,265 @@
 """Fits the weights that judge statements, and writes them into the package.
 
-The sentences in `sentences/` are model-written. Each label gets two logistic regressions: one on
-a sentence's words, and one on its vector and that first score. The second is fitted on first scores
-that come from the other folds, as those of a new sentence would.
+The sentences in `sentences/` are model-written and model-labelled:
+
+    # health on_food        the labels of the lines that follow
+    question => answer      an answer, after the question that it leans on
+    old >> new              two statements, of which the second replaces the first
+
+"event" tells of its speaker and does not last, and "none" does neither. Three stages are fitted:
+on a sentence's words, on its vector and that first judgement, and on pairs of sentences. Each is
+fitted on judgements that come from the other folds, as those of a new sentence would.
 """
 
 import random
+import zlib
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from threadkeep import LocalEmbedder
 from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.cue_words import read_cues
+from threadkeep.memory.statements.links import pair_inputs
+from threadkeep.memory.statements.weights import (
+    WORD_UNIT,
+    Network,
+    Weights,
+    chance,
+    sentence_inputs,
+)
+from threadkeep.memory.statements.words import Words
+from threadkeep.search import analyser, item_format
+from threadkeep.search.ranking.calibration import Calibration
 
 FOLDS = 4
+LABELS = (*topics.LABELS, "pastes")
 SHAPES = (
     *("{other}, {text}", "{text}, {other}", "{other} and {text}", "{text} so {other}"),
-    *("{other}. {text}", "{text}. {other}", "{other} but anyway {text}", "btw {text}"),
-    *("{text} lol", "ugh {text}", "yeah so {text}", "{text} tbh", "oh and {text}", "Well, {text}."),
+    *("{other}. {text}", "{text}. {other}", "{other} but anyway {text}", "{other} {text}"),
+    *("{other} because {text}", "{other}, oh and {text}", "{text} - {other}", "{other} ({text})"),
+    *("btw {text}", "{text} lol", "ugh {text}", "yeah so {text}", "{text} tbh", "Well, {text}"),
+    *("no, {text}", "{text} by the way", "I should mention that {text}", "{text}, as it happens"),
 )
-# The spread that is expected of a weight. A cue stands for many words, so it may weigh more.
-WORD_SPREAD, CUE_SPREAD, VECTOR_SPREAD = 0.55, 1.1, 2.4
+# The subject of the requests that need a topic.
+NEEDED_FOR = {
+    **{"diet": "on_food", "instruction": "on_writing", "home": "on_nearby", "work": "on_career"},
+    **{"people": "on_family", "partner": "on_romance", "pets": "on_animals", "gear": "on_tech"},
+    **{"transport": "on_driving", "money": "on_spending", "routine": "on_schedule"},
+    **{"plan": "on_schedule", "health": "on_medicine"},
+}
+# A later statement on one of these may replace an earlier one, so such a pair is no counterexample.
+ONE_AT_A_TIME = {"home", "work", "partner", "transport", "diet"}
+OTHERS_PER_PAIR = 60
 
 
-def sentences():
-    """Each sentence, the question that it answers or "", and its labels."""
+class Example(NamedTuple):
+    text: str
+    question: str
+    labels: frozenset[str]
+    fold: int
+    language: str
+    replaces: bool = False
+    """Whether it replaces the example before it."""
+
+
+def written():
     for path in sorted(Path(__file__).with_name("sentences").glob("*.txt")):
         for line in path.read_text("utf-8").splitlines():
             if line.startswith("#"):
-                labels = set(line[1:].split())
+                labels = frozenset(line[1:].split())
                 labels |= {"lasting"} if labels & set(topics.TOPICS) else set()
                 labels |= set() if "none" in labels else {"tells"}
             elif line and not line.startswith("//"):
-                question, _, text = line.rpartition(" => ")
-                yield text, question, labels
+                fold, language = zlib.crc32(line.encode()) % FOLDS, read_cues(line).language
+                for later, said in enumerate(line.split(" >> ")):
+                    question, _, text = said.rpartition(" => ")
+                    own = labels | {"change"} if later else labels
+                    yield Example(text, question, own, fold, language, bool(later))
 
 
-def examples():
-    """Each example's text, features, labels, fold, and whether it is English.
-
-    An English sentence comes twice: as it is, and amid filler or idle words from its own fold.
-    """
-    chance, found = random.Random(0), list(sentences())
-    idle = [[] for _ in range(FOLDS)]
-    for number, (text, _, labels) in enumerate(found):
-        if "lasting" not in labels and "?" not in text and read_cues(text).language == "en":
-            idle[number % FOLDS].append((text.rstrip(".!"), labels))
-    for number, (text, question, labels) in enumerate(found):
-        forms, english = [(text, labels)], read_cues(text).language == "en"
-        if english and not question and "?" not in text:
-            other, its_labels = chance.choice(idle[number % FOLDS])
-            shape = chance.choice(SHAPES)
-            mixed = shape.format(text=text.rstrip(".!"), other=other)
-            forms.append((mixed, labels | its_labels if "other" in shape else labels))
-        for form, its_labels in forms:
-            asked = read_cues(question) if question else None
-            features = topics.features(read_cues(form), form.endswith(("?", "？")), asked)
-            row = [label in its_labels for label in topics.LABELS]
-            yield f"{question} {form}".strip(), features, row, number % FOLDS, english
+def varied(examples):
+    """The English ones again, amid filler or idle words from their own fold."""
+    english = [one for one in examples if one.language == "en" and not one.question]
+    english = [one for one in english if not one.labels & {"pastes", "own"}]
+    idle = [[e for e in english if e.fold == n and "lasting" not in e.labels] for n in range(FOLDS)]
+    for one in english:
+        pick = random.Random(one.text).choice
+        for _ in range(2):
+            other, shape = pick(idle[one.fold]), pick(SHAPES)
+            text = shape.format(text=one.text.rstrip(".!?"), other=other.text.rstrip(".!?"))
+            if one.fold == len(text) % FOLDS:
+                text = f"{pick(idle[one.fold]).text.rstrip('.!?')} and {text}"
+            last = other if shape.endswith("{other}") else one
+            labels = one.labels | (other.labels & {"tells"} if "other" in shape else set())
+            yield one._replace(text=text + "?" * last.text.endswith("?"), labels=labels)
 
 
-def regress(x, y, spread, steps=250):
-    """The weights for each column of `y`, by gradient descent with momentum."""
-    x = (x * spread).astype(np.float32)
-    direction = np.ones(x.shape[1], np.float32)
-    for _ in range(20):
-        direction = x.T @ (x @ direction)
-        direction /= (largest := np.linalg.norm(direction))
-    weights = ahead = np.zeros((x.shape[1], y.shape[1]), np.float32)
-    for step in range(steps):
-        gradient = x.T @ (1 / (1 + np.exp(-np.clip(x @ ahead, -30, 30))) - y) + ahead
-        moved = ahead - gradient / (largest / 4 + 1)
-        weights, ahead = moved, moved + (moved - weights) * step / (step + 3)
-    return weights * spread[:, None]
+def restyled(one):
+    """With or without its last mark, which must say nothing about its labels."""
+    if one.text.endswith(("?", "？")) or one.language in ("zh", "ja"):
+        return one
+    is_request = "none" in one.labels and not one.labels.isdisjoint(topics.SUBJECTS)
+    ending = random.Random(one.text).choice(["", "?" if is_request else "", ".", "."])
+    return one._replace(text=one.text.rstrip(".") + ending)
 
 
-def held_out(x, y, spread, fold):
-    """Each row's scores by the weights of the other folds."""
-    scores = np.zeros(y.shape)
-    for number in range(FOLDS):
-        out = fold == number
-        scores[out] = x[out] @ regress(x[~out], y[~out], spread)
-    return scores
+def targets(examples):
+    """Each example's labels, and how much each counts."""
+    y, known = np.zeros((2, len(examples), len(LABELS)), np.float32)
+    for row, one in enumerate(examples):
+        implied = {NEEDED_FOR[topic] for topic in one.labels & NEEDED_FOR.keys()}
+        y[row] = [label in one.labels or label in implied for label in LABELS]
+        known[row, : topics.TELLS + 1] = "own" not in one.labels
+        named = not one.labels.isdisjoint(topics.SUBJECTS)
+        known[row, topics.OF_SUBJECTS] = 1 if named else 0.03
+        known[row, -1] = 1 if one.labels & {"pastes", "own"} else 0.15 * ("tells" in one.labels)
+    # A rare label would otherwise never be likely.
+    for rare, weight in ((topics.OF_TOPICS, 1.5), (topics.OF_SUBJECTS, 3)):
+        known[:, rare][y[:, rare] > 0] = weight
+    return y, known
 
 
-def f1(scores, y):
-    return round(float(2 * ((scores > 0) * y).sum() / ((scores > 0).sum() + y.sum())), 2)
+def features(one):
+    asked = read_cues(one.question) if one.question else None
+    return topics.features(read_cues(one.text), one.text.endswith(("?", "？")), asked)
+
+
+def fit_words(rows, y, known, rates, epochs=4):
+    """Logistic regressions by AdaGrad, with some of each sentence's features left out each time."""
+    draw = np.random.default_rng(0)
+    weights, squares = np.zeros((2, len(rates), y.shape[1]), np.float32)
+    for _ in range(epochs):
+        for batch in np.array_split(draw.permutation(len(rows)), len(rows) // 64):
+            used, columns = np.unique(np.concatenate([rows[n] for n in batch]), return_inverse=True)
+            x = np.zeros((len(batch), len(used)), np.float32)
+            places = np.arange(len(batch)).repeat([len(rows[n]) for n in batch])
+            x[places, columns] = (draw.random(len(columns)) > 0.25) / 0.75
+            x[:, 0] = 1
+            gradient = x.T @ ((chance(x @ weights[used]) - y[batch]) * known[batch])
+            squares[used] += gradient**2
+            weights[used] -= rates[used, None] * gradient / np.sqrt(squares[used] + 1)
+    return weights
+
+
+def fit_network(x, y, known, width, epochs, dropout):
+    """By Adam with weight decay, and a rate that falls to nothing."""
+    draw, inputs, labels = np.random.default_rng(0), x.shape[1], y.shape[1]
+    share = y.mean(axis=0)
+    start = (
+        *(draw.normal(0, inputs**-0.5, (inputs, width)), np.zeros(width)),
+        *(np.zeros((width, labels)), np.zeros((inputs, labels)), np.log(share / (1 - share))),
+    )
+    net = Network(*(part.astype(np.float32) for part in start))
+    means, squares = ([np.zeros_like(part) for part in net] for _ in range(2))
+    batches = [b for _ in range(epochs) for b in np.array_split(draw.permutation(len(x)), 100)]
+    for step, batch in enumerate(batches, 1):
+        seen = x[batch] * (draw.random((len(batch), inputs), np.float32) >= dropout) / (1 - dropout)
+        layer = np.maximum(seen @ net.hidden + net.hidden_bias, 0)
+        odds = layer @ net.output + seen @ net.direct + net.bias
+        error = (chance(odds) - y[batch]) * known[batch] / len(batch)
+        back = error @ net.output.T * (layer > 0)
+        gradients = (seen.T @ back, back.sum(0), layer.T @ error, seen.T @ error, error.sum(0))
+        rate = 0.006 * (1 - step / len(batches))
+        for part, gradient, mean, square in zip(net, gradients, means, squares, strict=True):
+            mean += 0.1 * (gradient - mean)
+            square += max(0.01, 1 / step) * (gradient**2 - square)
+            part -= rate * (mean / (np.sqrt(square) + 1e-7) + 0.2 * (part.ndim > 1) * part)
+    return net
+
+
+def pairs(examples):
+    """The rows of an earlier and a later example, and whether the second replaces the first."""
+    pick, found, alike = random.Random(0), [], {}
+    for row, one in enumerate(examples):
+        for group in ("any", *one.labels & set(topics.TOPICS)):
+            alike.setdefault((one.language, group), []).append(row)
+    for row, new in enumerate(examples):
+        if not new.replaces:
+            continue
+        found.append((row - 1, row, True))
+        topic = min(new.labels & set(topics.TOPICS))
+        for number in range(OTHERS_PER_PAIR):
+            other = pick.choice(alike[new.language, "any" if number % 10 else topic])
+            labels = examples[other].labels
+            on_same = topic in ONE_AT_A_TIME or new.labels & labels & set(topics.SUBJECTS)
+            may_replace = topic in labels and on_same and topic not in ("taste", "health")
+            if other not in (row - 1, row) and not may_replace:
+                found.append((other, row, False) if pick.random() < 0.5 else (row - 1, other, False))
+    return map(np.array, zip(*found, strict=True))
+
+
+def shared_words(examples, old, new):
+    terms = (analyser.term_counts(f"{one.question} {one.text}").items() for one in examples)
+    words = Words([np.array(list(some), item_format.TERM_TYPE).tobytes() for some in terms])
+    shared = np.zeros(len(old), np.float32)
+    for rows in np.array_split(np.unique(old), 20):
+        some = np.isin(old, rows)
+        shared[some] = words.shared_with(rows)[0][rows.searchsorted(old[some]), new[some]]
+    return shared
+
+
+def fit_pairs(name, x, y, fold):
+    y = y[:, None].astype(np.float32)
+
+    def fit(rows):
+        return fit_network(x[rows], y[rows], np.ones_like(y[rows]), 24, 15, 0)
+
+    print(f"{name}: F1 {f1(fit(fold > 0).odds(x[fold == 0]), y[fold == 0])[0]}")
+    return fit(fold >= 0)
+
+
+def f1(odds, y, known=1):
+    said, y = (odds > 0) * (known >= 1), y * (known >= 1)
+    return (2 * (said * y).sum(0) / (said.sum(0) + y.sum(0) + 1e-9)).round(2)
 
 
 def main():
-    texts, features, labels, fold, english = zip(*examples(), strict=True)
-    y, fold, english = np.array(labels, np.float32), np.array(fold), np.array(english)
-    counts = Counter(feature for some in features for feature in some)
-    names = sorted(name for name, count in counts.items() if count > 2 + 3 * (" " in name))
-    x = np.array([[name in some for name in names] for some in features], np.float32)
-    spread = np.array([CUE_SPREAD if {":", "+"} & set(name) else WORD_SPREAD for name in names])
-    spread[names.index("")] = 3.0
-    by_words = np.rint(regress(x, y, spread) * 100).astype(int)
-    first, y, fold = held_out(x, y, spread, fold)[english], y[english], fold[english]
-    vectors = LocalEmbedder().embed(texts)[english]
-    spread = np.array([VECTOR_SPREAD] * vectors.shape[1] + [1.0, 2.0])
-    by_vectors = []
-    for column, label in enumerate(topics.LABELS):
-        both, wanted = np.c_[vectors, first[:, column], np.ones(len(y))], y[:, [column]]
-        by_vectors.append(regress(both, wanted, spread)[:, 0].round(2).tolist())
-        with_vectors = f1(held_out(both, wanted, spread, fold), wanted)
-        print(f"{label}: F1 {f1(first[:, [column]], wanted)} by words, {with_vectors} with vectors")
-    fitted = topics.Weights(dict(zip(names, by_words.tolist(), strict=True)), by_vectors)
-    topics.WEIGHTS.write_bytes(msgspec.json.encode(fitted) + b"\n")
+    plain = list(written())
+    examples = [restyled(one) for one in (*plain, *varied(plain))]
+    y, known = targets(examples)
+    fold = np.array([one.fold for one in examples])
+    english = np.array([one.language == "en" for one in examples])
+
+    each = [features(one) for one in examples]
+    counts = Counter(name for some in each[: len(plain)] for name in some)
+    names = sorted(name for name, count in counts.items() if count > (" " in name))
+    numbers = {name: number for number, name in enumerate(names)}
+    rows = [np.array(sorted(numbers[name] for name in some if name in numbers)) for some in each]
+    # A cue stands for many words, so it may weigh more.
+    rates = np.array([0.3 if name[:4] == "cue:" or not name else 0.2 for name in names], np.float32)
+    by_words = np.zeros_like(y)
+    for out in (fold == number for number in range(FOLDS)):
+        fitted = fit_words([rows[n] for n in (~out).nonzero()[0]], y[~out], known[~out], rates)
+        by_words[out] = [fitted[rows[n]].sum(axis=0) for n in out.nonzero()[0]]
+    words = (fit_words(rows, y, known, rates) / WORD_UNIT).round().clip(-127, 127).astype(np.int8)
+
+    texts = [f"{one.question} {one.text}".strip() for one in examples if one.language == "en"]
+    vectors = np.zeros((len(y), 384), np.float32)
+    vectors[english] = LocalEmbedder().embed(texts)
+    x, by_vectors = sentence_inputs(vectors, by_words[:, :-1]), by_words.copy()
+
+    def fit_sentences(some):
+        return fit_network(x[some], y[some, :-1], known[some, :-1], 96, 8, 0.5)
+
+    for out in (fold == number for number in range(FOLDS)):
+        by_vectors[out & english, :-1] = fit_sentences(~out & english).odds(x[out & english])
+    print("F1 by words, with vectors, and by words in other languages")
+    stages = ((by_words, english), (by_vectors, english), (by_words, ~english))
+    for row in zip(LABELS, *(f1(o[some], y[some], known[some]) for o, some in stages), strict=True):
+        print(*row)
+
+    old, new, replaces = pairs(plain)
+    shared, first, second = shared_words(plain, old, new), chance(by_words), chance(by_vectors)
+    closeness = Calibration().english.closeness((vectors[old] * vectors[new]).sum(axis=1))
+    some = english[old] & english[new]
+    with_vectors = pair_inputs(second[old, :-1], second[new, :-1], shared, closeness)[some]
+    without = pair_inputs(first[old, :-1], first[new, :-1], shared, None)
+    pair = fit_pairs("pairs with vectors", with_vectors, replaces[some], fold[new][some])
+    pair_by_words = fit_pairs("pairs by words", without, replaces, fold[new])
+    Weights(numbers, words, fit_sentences(english), pair, pair_by_words).save()
 
 
 if __name__ == "__main__":

@@ -7,15 +7,13 @@ import heapq
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.memory.known import Known
 from threadkeep.memory.statements import profile, relevance
-from threadkeep.memory.statements.profile import LABEL_CHARACTERS
 from threadkeep.memory.statements.relevance import Ranked, Request
 from threadkeep.memory.statements.secrets import spells_out_secret
-from threadkeep.recall.refs import Evidence, evidence_of, split_ref
+from threadkeep.recall.refs import Evidence, evidence_of
 from threadkeep.search.analyser import content_words, term
 from threadkeep.search.ranking import RELEVANT
 from threadkeep.search.scan import Array
@@ -30,43 +28,40 @@ _REPLACED = 0.6
 # The merit that a statement needs once a window has had its first, wide choice; and with the
 # profile off, when it is not enough that it lasts.
 _LEAST_LATER, _LEAST_WITHOUT_PROFILE = 0.55, 0.8
-_LARGEST_GROUP = 5
 # In characters: the most of each turn but the first, and the least that it must add to statements.
 _LONGEST_EXCERPT, _LEAST_NEW = 700, 40
-_TURN_LABEL_CHARACTERS, _LINK_CHARACTERS = 48, 16
+_TURN_LABEL_CHARACTERS, _LINK_CHARACTERS = 48, 12
 _SHORTEST_EXCERPT = 200
 _PREPARED = 24
-
-
-class _Pick(Struct):
-    score: float = 0.0
-    answers: bool = False
 
 
 class Selection:
     """The memory that one request adds to those of `held`, the references that it has already."""
 
     def __init__(self, known: Known, held: Collection[str]) -> None:
-        self._known, self._table = known, known.table
-        self._picks: dict[int, _Pick] = {}
+        self._known, self._table, self._changes = known, known.table, known.changes
+        self._scores: dict[int, float] = {}
+        """The rows that have been chosen, in order."""
+        self._answers: set[int] = set()
+        """Those of them that bear on the request."""
         self._turns: list[Evidence] = []
         self._profile: set[int] = set()
         self._room, self._least = 0, _LEAST_WITHOUT_PROFILE
-        self._held = dict.fromkeys(held)
-        self._shown: dict[str, list[int]] = {}
-        self._quoted: dict[int, str] = {}
+        self._in_window = set(known.in_window.nonzero()[0].tolist())
+        self._held = {ref: self._changes.shown_by(ref) for ref in held}
+        self._quoted = {row: ref for ref, shown in self._held.items() for row in shown.rows}
         """The rows that another item shows, and its reference."""
-        for ref in held:
-            self._quoted.update(dict.fromkeys(self._shown_by(ref), ref))
+        self._in_turns: set[int] = set()
+        """Those of them that a new item shows."""
 
     def add_profile(self, room: int) -> int:
         """Returns the size of what the request does not hold already."""
-        rows = self._known.profile(room)
+        rows, costs = self._known.profile(room), self._table.costs
         self._profile, self._least = set(rows), _LEAST_LATER if self._held else 0.0
         # Pinned facts are sent with or without a profile, so they come with the others.
-        self._picks.update((row, _Pick()) for row in rows if not self._table["pinned"][row])
-        held = self._known.in_window
-        return self._size(row for row in rows if row not in self._quoted and not held[row])
+        pinned = self._table["pinned"][rows].tolist()
+        self._scores = {row: 0.0 for row, always in zip(rows, pinned, strict=True) if not always}
+        return sum(costs[row] for row in self._profile.difference(self._quoted, self._in_window))
 
     def add_relevant(
         self,
@@ -86,7 +81,7 @@ class Selection:
         merit, score = relevance.merits(table, request, vectors, known.calibration)
         sampled = relevance.sample(table, request, merit, among)
         if request.about_the_user:
-            sampled = [*self._picks, *profile.by_worth(table, among, known.now)]
+            sampled = [*self._scores, *profile.by_worth(table, among, known.now)]
         sample = [Ranked(row, 0.0, max(float(score[row]), RELEVANT)) for row in sampled]
         self._room = room
         if request.only_recaps or request.about_the_user:
@@ -117,74 +112,61 @@ class Selection:
                 self._add_turn(turn, request)
         self._add_all(chain(waiting, ordered), min_relevance)
 
-    def _take_turn(self, turn: Evidence) -> None:
-        self._turns.append(turn)
-        self._complete(turn)
-
     def _current_first(self, ranked: list[Ranked], looks_back: bool) -> Iterator[Ranked]:
         """A request needs what holds now, so repeats collapse and what was replaced comes late."""
-        changes = self._known.changes
+        changes = self._changes
         queue = [(-one.merit, place, looks_back, one) for place, one in enumerate(ranked)]
         while queue:
             negative, place, checked, one = heapq.heappop(queue)
             if place % _PREPARED == 0:
                 changes.prepare(other.row for other in ranked[place : place + _PREPARED])
             if not checked:
-                one = one._replace(row=changes.newest(one.row))
-                if any(later.sure for later in changes.after(one.row)):
+                one = Ranked(changes.newest(one.row), one.merit, one.score)
+                if changes.is_replaced(one.row):
                     heapq.heappush(queue, (negative + _REPLACED, place, True, one))
                     continue
             yield one
 
     def _add_all(self, ranked: Iterable[Ranked], least: float, keep: int = 0) -> list[Ranked]:
-        """Add rows until only `keep` characters are left. Returns the few that did not fit."""
+        """Add rows until only `keep` characters are left. Returns the few that did not fit.
+
+        What the request holds takes room too, or each turn on a subject would dig deeper.
+        """
         waiting: list[Ranked] = []
         for one in ranked:
-            if not self._add(one.row, _Pick(one.score, one.score >= least), keep):
-                waiting.append(one)
+            group = self._changes.with_later(one.row)
+            cost = self._cost(group) + _LINK_CHARACTERS * (len(group) - 1)
+            if cost <= self._room - keep:
+                self._room -= cost
+                self._pick(group, one.score, one.score >= least)
+                continue
+            waiting.append(one)
             if len(waiting) > 3:
                 break
         return waiting
 
-    def _add(self, row: int, pick: _Pick, keep: int) -> bool:
-        """False if there is no room. What the request holds takes room too, or each turn on a
-        subject would dig deeper than the last."""
-        if (group := self._known.changes.with_later(row, _LARGEST_GROUP)) is None:
-            if not pick.answers and any(later.sure for later in self._known.changes.after(row)):
-                return True
-            group = self._known.changes.with_nearest(row)
-        cost = self._size(group, new=True) + _LINK_CHARACTERS * (len(group) - 1)
-        if cost > self._room - keep:
-            return False
-        self._room -= cost
-        self._pick(group, pick)
-        return True
-
-    def _pick(self, group: list[int], pick: _Pick) -> None:
+    def _pick(self, group: Iterable[int], score: float = 0.0, answers: bool = False) -> None:
         """What may replace a row bears on the request as much as that row does."""
         for row in group:
-            known = self._picks.setdefault(row, _Pick())
-            known.score, known.answers = max(known.score, pick.score), known.answers or pick.answers
+            self._scores[row] = max(self._scores.get(row, 0.0), score)
+            if answers:
+                self._answers.add(row)
 
-    def _size(self, rows: Iterable[int], new: bool = False) -> int:
-        """With `new`, only of those rows that no item of this request has yet."""
-        sizes, size = self._table.sizes, 0
-        for row in rows:
-            in_turn = row in self._quoted and self._quoted[row] not in self._held
-            if not (new and (row in self._picks or in_turn)):
-                size += int(sizes[row]) + LABEL_CHARACTERS
-        return size
+    def _cost(self, rows: Iterable[int]) -> int:
+        """The characters of those rows that no new item of this request has yet."""
+        costs, chosen, in_turns = self._table.costs, self._scores, self._in_turns
+        return sum([costs[row] for row in rows if row not in chosen and row not in in_turns])
 
     def _add_turn(self, turn: Evidence, request: Request) -> None:
         """Add a turn, unless statements already say nearly all of it."""
-        inside = [row for row in self._shown_by(turn.ref) if row in self._picks]
-        said = int((self._table["end"][inside] - self._table["start"][inside]).sum())
+        table, shown = self._table, self._changes.shown_by(turn.ref)
+        inside = [row for row in shown.rows if row in self._scores]
+        said = sum(table["end"][row] - table["start"][row] for row in inside)
         if inside and len(turn.hit.text) - said <= _LEAST_NEW:
-            for row in inside:
-                self._pick(self._known.changes.with_nearest(row), _Pick(turn.hit.score, True))
+            self._pick((*inside, *shown.later), turn.hit.score, True)
             return
-        room = self._room - _TURN_LABEL_CHARACTERS - self._size(self._later(turn.ref), new=True)
-        freed = self._size(row for row in inside if row not in self._profile)
+        room = self._room - _TURN_LABEL_CHARACTERS - self._cost(shown.later)
+        freed = sum(table.costs[row] for row in inside if row not in self._profile)
         if self._turns and not request.query.to_assistant:
             room = min(room, _LONGEST_EXCERPT)
         if len(turn.hit.text) > room + freed:
@@ -192,95 +174,61 @@ class Selection:
                 return
             turn, freed = evidence_of(turn.whole, request.query.text, room), 0
         self._room += freed - len(turn.hit.text) - _TURN_LABEL_CHARACTERS
-        self._room -= self._size(self._later(turn.ref), new=True)
+        self._room -= self._cost(self._changes.shown_by(turn.ref).later)
         self._take_turn(turn)
 
+    def _take_turn(self, turn: Evidence) -> None:
+        self._turns.append(turn)
+        self._complete(turn)
+
     def _complete(self, evidence: Evidence) -> None:
-        pick = _Pick(evidence.hit.score, not evidence.pinned)
-        self._pick(self._later(evidence.ref), pick)
-        for row in self._shown_by(evidence.ref):
-            self._quoted.setdefault(row, evidence.ref)
-
-    def _shown_by(self, ref: str) -> list[int]:
-        """The rows whose words an item has."""
-        if ref not in self._shown:
-            self._shown[ref] = self._find_rows(ref)
-        return self._shown[ref]
-
-    def _find_rows(self, ref: str) -> list[int]:
-        if (row := self._table.rows_by_ref.get(ref)) is not None:
-            return [row]
-        whole, span = split_ref(ref)
-        if (row := self._table.rows_by_ref.get(whole)) is not None:
-            return [row]
-        if not whole.startswith("u:memory:") or not whole[9:].isdigit():
-            return []
-        start, end = span or (0, 2**62)
-        rows, table = self._known.rows_in(int(whole[9:]), start, end), self._table
-        return [row for row in rows if start <= table["start"][row] and table["end"][row] <= end]
-
-    def _later(self, ref: str) -> list[int]:
-        """The rows that may replace what an item says, the latest first."""
-        changes, rows = self._known.changes, self._shown_by(ref)
-        later: dict[int, None] = {}
-        for row in rows:
-            group = changes.with_later(row, _LARGEST_GROUP) or changes.with_nearest(row)
-            later.update(dict.fromkeys(group))
-        if (entry := ref.rpartition("u:memory:")[2]).isdigit():
-            later.update(dict.fromkeys(changes.facts_after(int(entry))))
-        return [row for row in later if row not in rows]
+        shown = self._changes.shown_by(evidence.ref)
+        self._pick(shown.later, evidence.hit.score, not evidence.pinned)
+        for row in shown.rows:
+            if self._quoted.setdefault(row, evidence.ref) == evidence.ref:
+                self._in_turns.add(row)
 
     def finish(self, others: Sequence[Evidence]) -> tuple[list[Evidence], list[str]]:
         """All that is to be sent, with `others`, and the held references that bear on the request.
 
         Pinned facts come first, then the profile, the others, statements and turns.
         """
-        self._known.changes.prepare((*self._quoted, *self._picks))
         for evidence in others:
             self._complete(evidence)
-        for ref in self._held:
-            self._pick(self._later(ref), _Pick())
-        known, table = self._known, self._table
-        again = [
-            self._quoted[row]
-            for row, pick in self._picks.items()
-            if pick.answers and self._quoted.get(row) in self._held
-        ]
-        rows = [row for row in self._picks if row not in self._quoted and not known.in_window[row]]
+        self._pick([row for shown in self._held.values() for row in shown.later])
+        quoted, refs, answers = self._quoted, self._table.refs, self._answers
+        again = (quoted.get(row) for row in self._scores if row in answers)
+        rows = [row for row in self._scores if row not in quoted and row not in self._in_window]
         statements = {
-            row: Evidence(table.refs[row], replace(hit, score=pick.score), not pick.answers)
-            for row, hit in zip(rows, known.read(rows), strict=True)
-            if hit is not None and (pick := self._picks[row])
+            row: Evidence(refs[row], replace(hit, score=self._scores[row]), row not in answers)
+            for row, hit in zip(rows, self._known.read(rows), strict=True)
+            if hit is not None
         }
         items = [evidence for evidence in others if evidence.hit.pinned]
         items += [evidence for row, evidence in statements.items() if row in self._profile]
         items += [*others, *statements.values(), *self._turns]
-        return self._linked(items), list(dict.fromkeys(again))
+        return self._linked(items), [ref for ref in dict.fromkeys(again) if ref in self._held]
 
     def _linked(self, items: list[Evidence]) -> list[Evidence]:
         """The items once each, with their links, and each after those that may replace it."""
-        by_ref, table = {evidence.ref: evidence for evidence in items}, self._table
-        changes = self._known.changes
-        replaces: dict[str, list[str]] = {}
-        later: dict[str, list[str]] = {}
-        for ref in (*self._held, *by_ref):
-            rows = [one for row in self._shown_by(ref) for one in changes.with_nearest(row)[:-1]]
-            rows = [row for row in rows if not self._known.in_window[row]]
-            refs = dict.fromkeys(self._quoted.get(row, table.refs[row]) for row in rows)
-            later[ref] = [
-                one for one in refs if one != ref and (one in by_ref or one in self._held)
-            ]
-            for other in later[ref]:
-                replaces.setdefault(other, []).append(ref)
+        by_ref, refs = {evidence.ref: evidence for evidence in items}, self._table.refs
+        replaces: dict[str, dict[str, None]] = {}
+        later: dict[str, dict[str, None]] = {}
+        shown = self._held | {ref: self._changes.shown_by(ref) for ref in by_ref}
+        for ref, link in ((ref, link) for ref, one in shown.items() for link in one.next):
+            other = self._quoted.get(link.row, refs[link.row])
+            if other != ref and other in shown and link.row not in self._in_window:
+                later.setdefault(ref, {})[other] = None
+                if link.marked:
+                    replaces.setdefault(other, {})[ref] = None
         ordered: dict[str, Evidence] = {}
 
         def place(ref: str) -> None:
             if (evidence := by_ref.pop(ref, None)) is not None:
-                for other in later[ref]:
+                for other in (following := later.get(ref, ())):
                     place(other)
-                before = tuple(one for one in later[ref] if one in ordered or one in self._held)
-                older = tuple(replaces.get(ref, ()))
-                ordered[ref] = replace(evidence, later=before, older=older)
+                before = tuple(one for one in following if one in ordered or one in self._held)
+                ordered[ref] = replace(evidence, later=before, older=tuple(replaces.get(ref, ())))
 
         for evidence in items:
             place(evidence.ref)

@@ -7,6 +7,7 @@ other things in French.
 import re
 import unicodedata
 from functools import cache, lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
@@ -36,6 +37,8 @@ class Cued(Struct, frozen=True):
     """The cues of its last word."""
     empty: bool = False
     """Whether it is all filler, such as "ok lol"."""
+    characters: list[str] = []
+    """Those of a language with no spaces, whose `words` are only the ones that are cues."""
 
 
 class _Lexicon:
@@ -45,12 +48,13 @@ class _Lexicon:
             for entry in listed.split():
                 self.entries.setdefault(entry.casefold(), set()).add(name)
         self.common = {entry for entry, names in self.entries.items() if "common" in names}
-        self.phrases: dict[str, list[tuple[list[str], set[str]]]] = {}
+        self.phrases: dict[tuple[str, str], list[tuple[list[str], set[str]]]] = {}
+        """By their first word and the letter after it."""
         for entry, names in self.entries.items():
             names.discard("common")
             first, *rest = entry.split("_")
             if rest:
-                self.phrases.setdefault(first, []).append((rest, names))
+                self.phrases.setdefault((first, rest[0][0]), []).append((rest, names))
         self.of_word = lru_cache(1 << 14)(self._of_word)
 
     def _of_word(self, word: str) -> frozenset[str]:
@@ -59,13 +63,14 @@ class _Lexicon:
             forms += (f"{word[:cut]}*", f"*{word[-cut:]}")
         return frozenset().union(*(self.entries.get(form, ()) for form in forms))
 
-    def at(self, words: list[str], place: int) -> frozenset[str]:
-        """The cues of the word at a place, and of the phrases that start there."""
-        found = self.of_word(words[place])
-        for rest, names in self.phrases.get(words[place], ()):
-            following = words[place + 1 : place + 1 + len(rest)]
-            if len(following) == len(rest) and all(map(_matches, following, rest)):
-                found |= names
+    def of_each(self, words: list[str]) -> list[frozenset[str]]:
+        """The cues of each word, and of the phrases that start with it."""
+        found = list(map(self.of_word, words))
+        for place, (word, second) in enumerate(pairwise(words)):
+            for rest, names in self.phrases.get((word, second[0]), ()):
+                following = words[place + 1 : place + 1 + len(rest)]
+                if len(following) == len(rest) and all(map(_matches, following, rest)):
+                    found[place] |= names
         return found
 
 
@@ -87,16 +92,15 @@ def read_cues(text: str) -> Cued:
     if language in _UNSPACED:
         found = {entry: names for entry, names in lexicon.entries.items() if entry in text}
         starts = [names for entry, names in found.items() if text.startswith(entry)]
-        return Cued(
-            language, list(found), nothing.union(*found.values()), nothing.union(*starts), nothing
-        )
-    each = [lexicon.at(words, place) for place in range(len(words))] or [nothing]
-    opening = next((cues for cues in each if "filler" not in cues), None)
+        cues, opening = nothing.union(*found.values()), nothing.union(*starts)
+        return Cued(language, list(found), cues, opening, nothing, characters=[*"".join(words)])
+    each = lexicon.of_each(words) or [nothing]
+    first = next((cues for cues in each if "filler" not in cues), None)
     return Cued(
         language,
         words,
         nothing.union(*each),
-        each[0] | (opening or nothing),
+        each[0] | (first or nothing),
         each[-1],
-        opening is None,
+        first is None,
     )

@@ -49,7 +49,6 @@ class Statement(Struct, frozen=True):
     end: int
     scores: list[int]
     """For each of `topics.LABELS`. Empty if the span only shows what was talked about."""
-    subjects: int = 0
     english: bool = True
     lead: Lead | None = None
 
@@ -105,8 +104,7 @@ def _judge(sentence: Sentence, question: Sentence | None = None) -> Statement:
     scores = topics.scores(
         topics.features(cued, sentence.asks, question.cued if question else None)
     )
-    subjects = topics.subjects(cued) | (topics.subjects(question.cued) if question else 0)
-    return Statement(sentence.start, sentence.end, scores, subjects, cued.language == "en")
+    return Statement(sentence.start, sentence.end, scores, cued.language == "en")
 
 
 def _judge_opening(
@@ -203,7 +201,7 @@ def _continues(statement: Statement, previous: Statement, text: str) -> bool:
 
 
 def _merged(first: Statement, second: Statement, scores: list[int]) -> Statement:
-    return replace(first, end=second.end, scores=scores, subjects=first.subjects | second.subjects)
+    return replace(first, end=second.end, scores=scores)
 
 
 def _without_secrets(sentences: list[Sentence], question: Sentence | None = None) -> list[Sentence]:

@@ -24,7 +24,6 @@ class Notes(Struct, frozen=True, array_like=True):
     """What is stored with a statement. This is a stored format."""
 
     scores: list[int]
-    subjects: int
     english: bool
     utc_offset: int
     due: tuple[int, int] | None
@@ -36,7 +35,7 @@ def notes_on(statement: Statement, text: str, at: int, utc_offset: int) -> Notes
     if statement.scores and statement.scores[topics.PLAN] >= _MAY_BE_PLAN:
         period = named_period(text, at, utc_offset, ahead=True)
         due = (period.start, period.end) if period and period.end > at else None
-    return Notes(statement.scores, statement.subjects, statement.english, utc_offset, due)
+    return Notes(statement.scores, statement.english, utc_offset, due)
 
 
 def statement_items(new: Mapping[int, Message], earlier: Mapping[int, Message]) -> Iterator[Item]:

@@ -5,6 +5,7 @@ on the characters 0 to 25 of the entry that is 1 before.
 """
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from threadkeep.search.item_format import Part
 
 _SPAN = "([0-9]{1,12})-([0-9]{1,12})"
 _REF = re.compile(rf"s{_SPAN}(?:\^([0-9]{{1,2}})\.{_SPAN})?@u:memory:(-?[0-9]{{1,19}})")
+_TURN = re.compile(rf"(?:s?{_SPAN}[0-9^.-]*@)?u:memory:([0-9]{{1,19}})")
 
 
 def statement_ref(parts: Sequence[Part]) -> str:
@@ -31,6 +33,13 @@ def parts_of(ref: str) -> list[Part]:
     if match[3] is None:
         return [own]
     return [Part(own.entry - int(match[3]), int(match[4]), int(match[5])), own]
+
+
+def span_of(ref: str) -> Part | None:
+    """The characters that a reference to a turn, an excerpt or a statement names."""
+    if not (match := _TURN.fullmatch(ref)):
+        return None
+    return Part(int(match[3]), int(match[1] or 0), int(match[2] or sys.maxsize))
 
 
 def turn_ref(entry: int) -> str:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.cue_words import Cued, read_cues
 from threadkeep.memory.statements.table import Table
+from threadkeep.memory.statements.weights import chance
 from threadkeep.search import analyser
 from threadkeep.search.periods import DAY, Period, named_period
 from threadkeep.search.ranking import Query
@@ -26,30 +27,22 @@ class _Weights(NamedTuple):
     """In merit, of which a usual answer's vector gives 1."""
 
     words: float
+    subject: float
     lasting: float
     bar: float
 
 
-_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.2, 0.1), _Weights(0.9, 0.02, 0.5)
+_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.8, 0.2, 0.1), _Weights(0.9, 0.3, 0.02, 0.5)
 # The log odds of lasting count within these bounds.
-_LASTING = (-3.0, 2.0)
-# For sharing a request's subject or topic, for a taste when advice is asked, and for the period.
-_SUBJECT, _TOPIC, _TASTE, _DATE = 0.25, 0.35, 0.45, 0.3
+_LASTING = (-4.0, 2.0)
+# For a taste when advice is asked, for one on its subject, and for being of the period asked about.
+_TASTE, _TASTE_ON_SUBJECT, _DATE = 0.2, 0.4, 0.3
 # What a match with the conversation counts, beside one with the message.
 _CONTEXT = 0.75
 _READ_CHARACTERS = 2_000
 _CONTEXT_CHARACTERS = 250
 _MOST = 120
 _SHORT_WORDS = 12
-# The topics of the statements that a request on a subject may need.
-_NEEDS = {
-    "on_food": ("diet",),
-    "on_medicine": ("health",),
-    "on_exercise": ("health",),
-    "on_gifts": ("people", "partner"),
-    "body": ("health",),
-    "distaste": ("taste",),
-}
 _RECAP_WORDS = Query.parse(
     """discuss talk chat speak spoke conversation recap cover happen say tell ask mention
     summarise summarize sort thing kind topic stuff remind remember day week weekend month year
@@ -145,33 +138,36 @@ def merits(
     trust = (table.scales > 0) * scale.trust if scale else 0.0
     if scale and query.language == "english" and calibration:
         trust *= np.where(table["english"], 1, calibration.latin.trust)
+    by_words = way.words + 1.2 * (1 - trust)
 
-    def match(query: Query, vector: Array | None) -> tuple[Array, Array, Array]:
-        coverage = _coverage(table, query)
-        closeness: Array = np.zeros(len(table))
-        if scale and vector is not None:
-            closeness = scale.closeness(table.cosines(vector))
-        weight = way.words
-        return closeness * trust + coverage * (weight + 1.2 * (1 - trust)), closeness, coverage
+    def closeness_to(place: int) -> Array | float:
+        return scale.closeness(table.cosines(vectors[place])) * trust if scale else 0.0
 
-    merit, closeness, coverage = match(query, vectors[0] if vectors else None)
-    odds = closeness * 7.5 * trust + coverage * (10 - 6 * trust) - (2.5 + 2.25 * trust)
-    merit = merit + _affinity(table, request.cued) * (2 - trust)
+    closeness, coverage = closeness_to(0), _coverage(table, query.keywords)
+    odds = closeness * 7.5 + coverage * (10 - 6 * trust) - (2.5 + 2.25 * trust)
+    merit = closeness + coverage * by_words
+    needs = _needs(table, request.cued, query.asks, vectors[:1])
     if request.context:
-        around = match(Query.parse(request.context, 0), vectors[1] if vectors else None)[0]
-        around = (around + _affinity(table, read_cues(request.context))) * _CONTEXT
+        terms = dict.fromkeys(analyser.term_counts(request.context), 1.0)
+        around = (closeness_to(1) + _coverage(table, terms) * by_words) * _CONTEXT
         merit = np.maximum(merit, around) + 0.25 * np.minimum(merit, around)
-    lasting = np.clip(table.lasting, *_LASTING)
-    merit += lasting * way.lasting
+        opening = read_cues(request.context[:_CONTEXT_CHARACTERS])
+        needs = np.maximum(needs, _needs(table, opening, False, vectors[1:]) * _CONTEXT)
+    chances = table.chances
+    affinity = np.minimum(needs @ chances[topics.OF_SUBJECTS], 1) * chances[topics.TELLS]
+    merit += affinity * way.subject * (2 - trust)
+    if "advice" in request.cued.cues:
+        merit += chances[topics.TASTE] * (_TASTE + _TASTE_ON_SUBJECT * affinity)
+    merit += table.odds[:, topics.LASTING].clip(*_LASTING) * way.lasting
     if request.period:
         merit += _DATE * nearness(request.period, table["at"])
-    return merit, 1 / (1 + np.exp(-odds / 2))
+    return merit, chance(odds / 2)
 
 
-def _coverage(table: Table, query: Query) -> Array:
+def _coverage(table: Table, keywords: dict[int, float]) -> Array:
     """The share of a query's words that each row holds. The rarer count more."""
-    terms = np.fromiter(query.keywords, np.int64, len(query.keywords))
-    shares = np.fromiter(query.keywords.values(), float, len(terms))
+    terms = np.fromiter(keywords, np.int64, len(keywords))
+    shares = np.fromiter(keywords.values(), float, len(terms))
     shared, whole = table.words.held(terms, shares)
     # A long query is never covered in full, and a short one is by chance.
     whole /= max(shares.sum() / 5.5, 0.3) ** 0.25
@@ -179,16 +175,12 @@ def _coverage(table: Table, query: Query) -> Array:
     return found
 
 
-def _affinity(table: Table, cued: Cued) -> Array:
-    """What a row gains by being on a request's subject or topic, whatever its words."""
-    gain: Array = (table["subjects"] & topics.subjects(cued) != 0) * _SUBJECT
-    if "advice" in cued.cues:
-        gain = gain + table.chances[topics.TASTE] * (_TASTE + gain)
-    named = {*cued.cues, *(topic for cue in cued.cues for topic in _NEEDS.get(cue, ()))}
-    named -= {"instruction", "routine", "plan"}  # Their cues are everyday words.
-    if wanted := [number for number, topic in enumerate(topics.TOPICS) if topic in named]:
-        gain = gain + table.chances[wanted].max(axis=0) * _TOPIC
-    return gain
+def _needs(table: Table, cued: Cued, asks: bool, vector: Sequence[Array]) -> Array:
+    """The chance that a request is on each of `topics.SUBJECTS`. It may have no vector."""
+    odds = np.array([topics.scores(topics.features(cued, asks))], np.float32) / 10
+    if vector and cued.language == "en":
+        odds = table.with_vectors(odds, vector[0][None])
+    return chance(odds[0, topics.OF_SUBJECTS])
 
 
 def best(
@@ -219,7 +211,7 @@ def sample(table: Table, request: Request, merit: Array, among: Array) -> list[i
     else:
         return []
     rows = among.nonzero()[0]
-    telling = np.minimum(table.sizes[rows], 100) / 100 + table.chances[topics.TELLS, rows] / 2
+    telling = np.minimum(table.sizes[rows], 120) / 100 + table.chances[topics.TELLS, rows] / 2
     rows = rows[(-telling - merit[rows] * (not request.only_recaps) * 3).argsort(kind="stable")]
     conversations: dict[tuple[int, int], list[int]] = {}
     for row, session, day in zip(rows.tolist(), entry[rows] // SPAN, at[rows] // DAY, strict=True):

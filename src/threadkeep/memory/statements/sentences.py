@@ -9,6 +9,7 @@ from itertools import islice
 
 from msgspec import Struct
 
+from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.cue_words import Cued, read_cues
 
 LONGEST = 320
@@ -171,13 +172,12 @@ def _opens_letter(sentence: Sentence, within: bool) -> bool:
 
 def _introduces_text(text: str, sentence: Sentence) -> int | None:
     """Where a sentence such as "Proofread this:" hands over to other words, if it does."""
+    if colon := _COLON.search(text, sentence.start, sentence.end):
+        before = text[sentence.start : colon.start()]
+        own = _OWN_TEXT.search(before) or not topics.hands_over(read_cues(before))
+        return None if own else colon.end()
     if "pastes" not in sentence.cued.cues or _OWN_TEXT.search(sentence.text):
         return None
-    if colon := _COLON.search(text, sentence.start, sentence.end):
-        before = read_cues(text[sentence.start : colon.start()])
-        # "The doctor said: no more salt" and "In every draft: no jargon" are the writer's own.
-        introduces = "pastes" in before.cues and before.cues.isdisjoint(("body", "rule"))
-        return colon.end() if introduces else None
     points = not sentence.cued.cues.isdisjoint(("thing", "orders"))
     opens = sentence.start < 200 and text[sentence.end : sentence.end + 2] == "\n\n"
     return sentence.end if points and opens and len(sentence.text) < 100 else None

@@ -14,6 +14,7 @@ from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.finder import judge_fact
 from threadkeep.memory.statements.indexing import Notes, notes_on
 from threadkeep.memory.statements.refs import statement_ref
+from threadkeep.memory.statements.weights import chance, sentence_inputs, weights
 from threadkeep.memory.statements.words import Words
 from threadkeep.models.embedders.model_files import DEFAULT
 from threadkeep.scope import Scope
@@ -23,6 +24,11 @@ from threadkeep.search.scan import Array
 
 if TYPE_CHECKING:
     from threadkeep.memory.statements.changes import Changes
+    from threadkeep.memory.statements.links import Links
+    from threadkeep.search.ranking.calibration import Calibration
+
+LABEL_CHARACTERS = 18
+"""What an item's number and date add to its text."""
 
 _SOURCES = """
     SELECT old.source_entry, f.id, old.digest <> f.digest, old.version = f.version, f.confirmed
@@ -33,7 +39,8 @@ _SOURCES = """
 _FACT = item_format.KINDS.index("fact")
 _NEVER = [-99] * len(topics.LABELS)
 _SURE = 30
-_ROW_BYTES = 500
+_ROW_BYTES = 1_000
+_LEAD_CHARACTERS = 10
 
 
 class _Row(NamedTuple):
@@ -50,7 +57,6 @@ class _Row(NamedTuple):
     at: int
     utc_offset: int
     speaker: int
-    subjects: int
     due: int
     due_end: int
     expires: int
@@ -95,6 +101,8 @@ class Table:
         self.nbytes = 0
         self.memo: dict[object, Changes] = {}
         """For what is worked out from it, which goes when it does."""
+        self.links: dict[Calibration | None, dict[int, Links]] = {}
+        """By row. The next table inherits them, if it only adds rows."""
 
     def __len__(self) -> int:
         return len(self.refs)
@@ -107,19 +115,32 @@ class Table:
     @cached_property
     def chances(self) -> Array:
         """The probability of each label (first axis) for each row."""
-        found: Array = np.ascontiguousarray((1 / (1 + np.exp(-self.odds))).T)
+        found: Array = np.ascontiguousarray(chance(self.odds).T)
         return found
 
     @cached_property
-    def lasting(self) -> Array:
-        """The log odds that a row lasts, which one that is surely on a topic does."""
-        on_topic = self.odds[:, : len(topics.TOPICS)].max(axis=1, initial=-np.inf)
-        found: Array = np.maximum(self.odds[:, topics.LASTING], on_topic)
+    def topic(self) -> Array:
+        """Each row's likeliest topic."""
+        found: Array = self.odds[:, topics.OF_TOPICS].argmax(axis=1)
+        return found
+
+    @cached_property
+    def peers(self) -> Array:
+        """About how many rows are on each row's topic."""
+        found: Array = self.chances[topics.OF_TOPICS].sum(axis=1)[self.topic]
         return found
 
     @cached_property
     def sizes(self) -> Array:
-        found: Array = self["end"] - self["start"] + self["lead_end"] - self["lead_start"]
+        """The characters that each row takes in a request."""
+        own, lead = self["end"] - self["start"], self["lead_end"] - self["lead_start"]
+        found: Array = own + lead + LABEL_CHARACTERS + _LEAD_CHARACTERS * (lead > 0)
+        return found
+
+    @cached_property
+    def costs(self) -> list[int]:
+        """`sizes` as a list, from which one at a time is read sooner."""
+        found: list[int] = self.sizes.tolist()
         return found
 
     @cached_property
@@ -136,9 +157,21 @@ class Table:
     def words(self) -> Words:
         return Words(self.packed_terms)
 
+    def rows_in(self, entry: int, start: int = 0, end: int = 2**62) -> list[int]:
+        """The statements that overlap some characters of a turn."""
+        starts, ends = self["start"], self["end"]
+        rows = (self["entry"] == entry).nonzero()[0].tolist()
+        return [row for row in rows if starts[row] < end and ends[row] > start]
+
     def cosines(self, vector: Array) -> Array:
         """With every row, or 0 for one with no vector."""
         return scan.Probe(vector).cosines(self.vectors, self.scales)
+
+    def with_vectors(self, odds: Array, vectors: Array) -> Array:
+        """Better odds for English sentences. An embedder knows words that no list has."""
+        if self.space is None or self.space.model != DEFAULT:
+            return odds
+        return weights().sentence.odds(sentence_inputs(vectors, odds))
 
 
 _COLUMNS = {name: place for place, name in enumerate(_Row._fields)}
@@ -173,9 +206,10 @@ def _extend(new: Table, old: Table, items: list[Row], owner: str) -> None:
     odds = np.array([scores for _, (_, scores, _) in read], np.float32)
     odds = odds.reshape(-1, len(topics.LABELS)) / np.float32(10)
     vectors, scales = scan.unpack_vectors([item[6] for item, _ in read], new.vectors.shape[1])
-    if new.space is not None and new.space.model == DEFAULT:
-        judged = rows[:, _COLUMNS["english"]] & rows[:, _COLUMNS["judged"]] & (scales > 0) > 0
-        odds[judged] = _with_vectors(odds[judged], vectors[judged] * scales[judged, None])
+    judged = rows[:, _COLUMNS["english"]] & rows[:, _COLUMNS["judged"]] & (scales > 0) > 0
+    odds[judged] = new.with_vectors(odds[judged], vectors[judged] * scales[judged, None])
+    facts = (rows[:, _COLUMNS["entry"]] == 0) & (rows[:, _COLUMNS["judged"]] > 0)
+    odds[facts, topics.LASTING] = odds[facts, topics.TELLS] = _SURE / 10
     replaced = np.isin(old["id"], [item[0] for item in items])
     kept = (~replaced).nonzero()[0] if replaced.any() else slice(None)
     for name, added in (
@@ -185,22 +219,13 @@ def _extend(new: Table, old: Table, items: list[Row], owner: str) -> None:
         before = getattr(old, name)
         before = before if isinstance(kept, slice) else [before[row] for row in kept.tolist()]
         setattr(new, name, before + added)
+    if isinstance(kept, slice):
+        new.links = {calibration: links.copy() for calibration, links in old.links.copy().items()}
     new.columns = np.concatenate((old.columns[:, kept], rows.T), axis=1)
     new.odds = np.concatenate((old.odds[kept], odds))
     new.vectors = np.concatenate((old.vectors[kept], vectors))
     new.scales = np.concatenate((old.scales[kept], scales))
     new.nbytes = new.vectors.nbytes + _ROW_BYTES * len(new) + 4 * sum(map(len, new.packed_terms))
-
-
-def _with_vectors(odds: Array, vectors: Array) -> Array:
-    """The default embedder knows words that no list has, such as the name of an illness."""
-    weights = np.array(topics.weights().vectors, np.float32)
-    found: Array = vectors @ weights[:, :-2].T + odds * weights[:, -2] + weights[:, -1]
-    # A vector mostly shows the subject, and can hide what the words say plainly.
-    for topic in (topics.HEALTH, topics.TASTE):
-        plain = (odds[:, topic] > 0).nonzero()[0][:, None], [topic, topics.LASTING, topics.TELLS]
-        found[plain] = np.maximum(found[plain], odds[plain] - 0.5)
-    return found
 
 
 def _read(item: Row, owner: str) -> tuple[_Row, list[int], str] | None:
@@ -220,7 +245,7 @@ def _read(item: Row, owner: str) -> tuple[_Row, list[int], str] | None:
         return None
     row = _Row(
         *(id, revision, own.entry, own.start, own.end, lead.entry, lead.start, lead.end),
-        *(fields.at, notes.utc_offset, fields.speaker, notes.subjects, *(notes.due or (0, 0))),
+        *(fields.at, notes.utc_offset, fields.speaker, *(notes.due or (0, 0))),
         *(fields.expires, bool(notes.scores), notes.english, bool(body.details.get("pinned"))),
         round(fields.importance * 100),
     )
@@ -230,8 +255,7 @@ def _read(item: Row, owner: str) -> tuple[_Row, list[int], str] | None:
 def _notes_on_fact(body: item_format.Body, at: int) -> Notes:
     key = (body.details.get("key") or "").replace("_", " ")
     if (statement := judge_fact(f"{key} {body.text}".lstrip())) is None:
-        return Notes([], 0, True, 0, None)
-    statement.scores[topics.LASTING] = statement.scores[topics.TELLS] = _SURE
+        return Notes([], True, 0, None)
     if key and body.details.get("version", 1) > 1:
         statement.scores[topics.CHANGE] = _SURE
     return notes_on(statement, body.text, at, 0)

@@ -1,0 +1,185 @@
+"""Finds the later statements that repeat an earlier one, or that may replace it in other words.
+
+A fitted network judges each pair. A row is compared with each other row only once: a table hands
+what it has found to the next.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numkong
+import numpy as np
+
+from threadkeep.memory.statements.topics import (
+    CHANGE,
+    HEALTH,
+    LASTING,
+    OF_SUBJECTS,
+    OF_TOPICS,
+    TELLS,
+)
+from threadkeep.memory.statements.weights import weights
+from threadkeep.search.periods import DAY
+from threadkeep.search.ranking.calibration import Calibration
+from threadkeep.search.scan import Array
+from threadkeep.sessions.heads import SPAN
+
+if TYPE_CHECKING:
+    from threadkeep.memory.statements.table import Table
+
+# The log odds from which a row travels with an earlier one, is marked as later than it, and is
+# taken to have replaced it.
+_LINKED, _MARKED, _SURE = -2.0, -1.0, 1.0
+# The odds are less within one conversation, in which people stay on a subject. They are also less
+# for each factor of e by which a row's topic has more rows than is usual.
+_ONE_CONVERSATION, _CROWD, _USUAL_ROWS = 2.5, 1.0, 12
+# Only a row's most similar later rows are judged, and the best of those are kept.
+_JUDGED, _KEPT = 24, 8
+_SAME_WORDS = 0.8
+_PAIRS_AT_ONCE = 400_000
+
+
+class Later(NamedTuple):
+    """A row that may replace another, with the log odds that it does."""
+
+    odds: float
+    row: int
+
+    @property
+    def marked(self) -> bool:
+        return self.odds >= _MARKED
+
+    @property
+    def sure(self) -> bool:
+        return self.odds >= _SURE
+
+
+class Links(NamedTuple):
+    """What follows a row among the first `compared` rows of its table."""
+
+    compared: int
+    later: list[Later]
+    """The likeliest first."""
+    repeats: list[int]
+    """The latest first."""
+
+
+_NONE = Links(0, [], [])
+
+
+def pair_inputs(old: Array, new: Array, words: Array, closeness: Array | None) -> Array:
+    """What the networks read of each pair, given the chances of both rows' labels."""
+    both = np.sqrt(old * new)
+    topic, subject = both[:, OF_TOPICS].max(axis=1), both[:, OF_SUBJECTS].max(axis=1)
+    alike = [words, topic, subject, *([] if closeness is None else [closeness])]
+    each = [CHANGE, LASTING, TELLS]
+    parts = (both[:, OF_TOPICS], old[:, each], new[:, each], np.stack(alike, axis=1))
+    return np.concatenate(parts, axis=1, dtype=np.float32) * 3
+
+
+def find_links(
+    table: "Table", rows: Iterable[int], calibration: Calibration | None
+) -> dict[int, Links]:
+    """The table's links, which now cover these rows."""
+    links, behind = table.links.setdefault(calibration, {}), dict[int, list[int]]()
+    for row in dict.fromkeys(rows):
+        if (compared := links.get(row, _NONE).compared) < len(table):
+            behind.setdefault(compared, []).append(row)
+    for first, some in behind.items():
+        step = max(_PAIRS_AT_ONCE // (len(table) - first), 1)
+        for start in range(0, len(some), step):
+            part = some[start : start + step]
+            before = {row: links.get(row, _NONE) for row in part}
+            links.update(_compare(table, before, first, calibration))
+    return links
+
+
+def _compare(
+    table: "Table", before: dict[int, Links], first: int, calibration: Calibration | None
+) -> dict[int, Links]:
+    """Some rows' links, with those to the rows from `first` on added."""
+    rows, chances = np.array(list(before)), table.chances
+    words, held = (shares[:, first:] for shares in table.words.shared_with(rows))
+    closeness, trusted = _closeness(table, rows, first, calibration)
+    similar = chances[:TELLS, rows].T @ chances[:TELLS, first:] + chances[CHANGE, first:] / 2
+    similar += words + closeness + 10
+    similar *= _follows(table, rows, first)
+    best = np.argpartition(-similar, min(_JUDGED, similar.shape[1] - 1), axis=1)[:, :_JUDGED]
+    place, rank = np.take_along_axis(similar, best, axis=1).nonzero()
+    pair = place, best[place, rank]
+    old, new = rows[place], pair[1] + first
+    odds = _odds(table, old, new, words[pair], closeness[pair], trusted[pair])
+
+    later = {row: [*links.later] for row, links in before.items()}
+    repeats = {row: [*links.repeats] for row, links in before.items()}
+    same = held[pair] >= _SAME_WORDS
+    for n in (same | (odds >= _LINKED)).nonzero()[0].tolist():
+        earlier, row = int(old[n]), int(new[n])
+        if same[n] and _repeats(table, earlier, row):
+            repeats[earlier].append(row)
+        if odds[n] >= _LINKED:
+            later[earlier].append(Later(float(odds[n]), row))
+    at = table["at"]
+    return {
+        row: Links(
+            len(table),
+            sorted(later[row], reverse=True)[:_KEPT],
+            sorted(repeats[row], key=lambda one: (-at[one], -one))[:_KEPT],
+        )
+        for row in before
+    }
+
+
+def _follows(table: "Table", rows: Array, first: int) -> Array:
+    """For each of `rows`, the statements and facts from `first` on that its speaker made later."""
+    at, entry, speaker, judged = (table[name] for name in ("at", "entry", "speaker", "judged"))
+    old, new = (rows, None), slice(first, None)
+    found: Array = (at[new] > at[old]) | ((at[new] == at[old]) & (entry[new] > entry[old]))
+    found &= (speaker[new] == speaker[old]) | (entry[new] == 0) | (entry[old] == 0)
+    found &= (judged[new] > 0) & (judged[old] > 0)
+    return found
+
+
+def _closeness(
+    table: "Table", rows: Array, first: int, calibration: Calibration | None
+) -> tuple[Array, Array]:
+    """From 0 for unrelated rows to about 1 for close ones, and where vectors can tell that."""
+    shape = len(rows), len(table) - first
+    if calibration is None:
+        return np.zeros(shape, np.float32), np.zeros(shape, bool)
+    products = numkong.dots_packed(table.vectors[first:], numkong.dots_pack(table.vectors[rows]))
+    cosines = np.asarray(products).T.astype(np.float32, order="C") * table.scales[first:]
+    cosines *= table.scales[rows, None]
+    english, other = calibration.english, calibration.latin
+    is_english = table["english"] > 0
+    readable = (table.scales > 0) & np.where(is_english, english.trust > 0.5, other.trust > 0.5)
+    trusted = readable[rows, None] & readable[first:]
+    closeness = english.closeness(cosines)
+    if len(foreign := (~is_english[rows]).nonzero()[0]):
+        closeness[foreign] = other.closeness(cosines[foreign])
+    return closeness * trusted, trusted
+
+
+def _odds(
+    table: "Table", old: Array, new: Array, words: Array, closeness: Array, trusted: Array
+) -> Array:
+    """The log odds that each of `new` replaces its one of `old`."""
+    at, entry, chances = table["at"], table["entry"], table.chances
+    odds, earlier, later = np.empty(len(old)), chances[:, old].T, chances[:, new].T
+    for network, some, alike in (
+        (weights().pair, trusted, closeness[trusted]),
+        (weights().pair_by_words, ~trusted, None),
+    ):
+        if some.any():
+            odds[some] = network.odds(pair_inputs(earlier[some], later[some], words[some], alike))[:, 0]
+    near = (entry[new] // SPAN == entry[old] // SPAN) & (at[new] - at[old] < DAY) & (entry[new] > 0)
+    odds -= _ONE_CONVERSATION * near * (1 - later[:, CHANGE])
+    odds -= _CROWD * np.log(np.maximum(table.peers[old] / _USUAL_ROWS, 1))
+    return odds
+
+
+def _repeats(table: "Table", earlier: int, later: int) -> bool:
+    """Whether two rows have nearly the same words. For health, only the very same count."""
+    own, theirs = set(table.words.of(earlier)), set(table.words.of(later))
+    least = 1.0 if table.chances[HEALTH, earlier] > 0.3 else _SAME_WORDS
+    return table["entry"][earlier] > 0 and len(own & theirs) >= least * len(own | theirs)
