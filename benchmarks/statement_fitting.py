@@ -242,7 +242,8 @@ def main():
     x, by_vectors = sentence_inputs(vectors, by_words[:, :-1]), by_words.copy()
 
     def fit_sentences(some):
-        return fit_network(x[some], y[some, :-1], known[some, :-1], 96, 8, 0.5)
+        dropout = np.array([0.5] * vectors.shape[1] + [0.1] * len(topics.LABELS), np.float32)
+        return fit_network(x[some], y[some, :-1], known[some, :-1], 96, 8, dropout)
 
     for out in (fold == number for number in range(FOLDS)):
         by_vectors[out & english, :-1] = fit_sentences(~out & english).odds(x[out & english])

@@ -33,6 +33,8 @@ class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defau
     position: int | None = None
     """Its place in its session or document."""
     neighbours: tuple["Hit", ...] = ()
+    later_than: tuple[str, ...] = ()
+    """From a search with `corrections`: the `ref` of each hit that this one may replace."""
 
     # A turn.
     session_id: str | None = None

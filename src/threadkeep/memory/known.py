@@ -138,16 +138,10 @@ class Known:
         rows: list[int] = []
         for mark in self._marks:
             if mark.pinned == pinned and mark.entry is not None:
-                rows += self.rows_in(mark.entry, mark.start, mark.stop)
+                rows += self.table.rows_in(mark.entry, mark.start, mark.stop)
             elif mark.pinned == pinned and mark.fact in self.table.fact_rows:
                 rows.append(self.table.fact_rows[mark.fact])
         return [row for row in rows if self._public[row]]
-
-    def rows_in(self, entry: int, start: int = 0, end: int = 2**62) -> list[int]:
-        """The statements that overlap some characters of a turn."""
-        starts, ends = self.table["start"], self.table["end"]
-        rows = (self.table["entry"] == entry).nonzero()[0].tolist()
-        return [row for row in rows if starts[row] < end and ends[row] > start]
 
     def is_own(self, turn: Hit) -> bool:
         """Whether a turn is of the asking session."""

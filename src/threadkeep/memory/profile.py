@@ -44,6 +44,15 @@ def hits(index: Index, scope: Scope, room: int) -> list[Hit]:
     return list({hit.ref: hit for hit in (*pinned, *chosen) if hit}.values())
 
 
+def excluded(index: Index, scope: Scope) -> list[Hit]:
+    """The statements and facts that have been taken out of a user's profile."""
+    from threadkeep.memory.known import Known
+
+    snapshot = Snapshot.take(index.db, scope, Asker()).caught_up(index.db, Asker(), "", None)
+    known = Known.open(index, snapshot, None)
+    return list(filter(None, known.read(known.marked(pinned=False)))) if known else []
+
+
 def mark(index: Index, scope: Scope, item: Hit | str, action: Action) -> None:
     ref = item if isinstance(item, str) else item.ref or ""
     with index.db.write() as tx:

@@ -120,8 +120,7 @@ class Memories:
         if self._request is not None:
             left = options.max_characters - sum(len(item.hit.text) for item in others)
             room = min(room_for(self._request, options.max_characters, size), left)
-            bounds = (room, left - room, options.min_relevance)
-            selection.add_relevant(self._request, self._vectors, turns, *bounds)
+            selection.add_relevant(self._request, self._vectors, turns, room, left - room, options)
         return selection.finish(others)
 
     def with_changes(self, found: list[Evidence]) -> list[Evidence]:

@@ -4,11 +4,14 @@ Whatever may replace an item goes with it and before it, or the item stays home.
 """
 
 import heapq
+import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from threadkeep.knowledge.search import Reranker, rerank
 from threadkeep.memory.known import Known
 from threadkeep.memory.statements import profile, relevance
 from threadkeep.memory.statements.relevance import Ranked, Request
@@ -17,6 +20,11 @@ from threadkeep.recall.refs import Evidence, evidence_of
 from threadkeep.search.analyser import content_words, term
 from threadkeep.search.ranking import RELEVANT
 from threadkeep.search.scan import Array
+
+if TYPE_CHECKING:
+    from threadkeep.recall.gather import Recall
+
+_log = logging.getLogger("threadkeep")
 
 # Of `max_characters`: for the profile, statements and turns together. However large the profile,
 # the others keep a share of that.
@@ -32,7 +40,7 @@ _LEAST_LATER, _LEAST_WITHOUT_PROFILE = 0.55, 0.8
 _LONGEST_EXCERPT, _LEAST_NEW = 700, 40
 _TURN_LABEL_CHARACTERS, _LINK_CHARACTERS = 48, 12
 _SHORTEST_EXCERPT = 200
-_PREPARED = 24
+_PREPARED, _RERANKED = 24, 48
 
 
 class Selection:
@@ -70,13 +78,13 @@ class Selection:
         turns: Sequence[Evidence],
         room: int,
         spare: int,
-        min_relevance: float,
+        options: "Recall",
     ) -> None:
         """Share `room` between the statements for a request and the `turns` found for it.
 
         The conversation's own turns, which have left its window, may also use `spare`.
         """
-        known, table = self._known, self._table
+        known, table, min_relevance = self._known, self._table, options.min_relevance
         among = known.visible & ~known.in_window
         merit, score = relevance.merits(table, request, vectors, known.calibration)
         sampled = relevance.sample(table, request, merit, among)
@@ -98,6 +106,8 @@ class Selection:
                 for one in ranked
                 if one.score >= min_relevance or known.changes.newest(one.row) not in excluded
             ]
+        if options.reranker is not None:
+            ranked = self._reranked(ranked, request, options.reranker)
         turns = [turn for turn in turns if not _leaks(turn.hit.text, request)]
         wanted = sum(len(turn.hit.text) + _TURN_LABEL_CHARACTERS for turn in turns)
         ordered = self._current_first(ranked, request.looks_back)
@@ -111,6 +121,25 @@ class Selection:
             else:
                 self._add_turn(turn, request)
         self._add_all(chain(waiting, ordered), min_relevance)
+
+    def _reranked(self, ranked: list[Ranked], request: Request, by: Reranker) -> list[Ranked]:
+        """Each of the best moves halfway to the reranker's place for it.
+
+        That judges what answers a question, and a request also needs what constrains it.
+        """
+        best = ranked[:_RERANKED]
+        hits = zip(best, self._known.read([one.row for one in best]), strict=True)
+        read = [(one, hit) for one, hit in hits if hit]
+        try:
+            order = rerank(by, request.query.text, [hit for _, hit in read])
+        except Exception:  # The turn goes on with the order that it has.
+            _log.warning("The reranker failed on statements.", exc_info=True)
+            return ranked
+        moved = [
+            read[place][0]._replace(merit=(read[place][0].merit + there.merit) / 2)
+            for (_, place), there in zip(order, best, strict=False)
+        ]
+        return sorted(moved, key=lambda one: -one.merit) + ranked[_RERANKED:]
 
     def _current_first(self, ranked: list[Ranked], looks_back: bool) -> Iterator[Ranked]:
         """A request needs what holds now, so repeats collapse and what was replaced comes late."""

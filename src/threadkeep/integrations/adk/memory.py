@@ -104,7 +104,7 @@ class MemoryService(BaseMemoryService):
         if least is None:
             least = RELEVANT if self._store._resources.index.embedder else 0.0
         while True:
-            hits = user.memory.search(query, k, min_relevance=least)
+            hits = user.memory.search(query, k, min_relevance=least, corrections=True)
             ours = [hit for hit in hits if is_visible(names, hit)]
             if len(ours) >= self._k or len(hits) < k or k == limits.SEARCH_RESULTS:
                 memories = [_memory(user, names, hit) for hit in ours[: self._k]]

@@ -17,14 +17,8 @@ export function profile(view) {
       empty("Type a user above, or choose one from ", link("Users", "users"), "."),
     );
   const keyOf = (hit) => hit.id ?? hit.ref;
-  // An item that is taken out keeps its row, so that it can be put back.
-  const removed = new Map();
   const mark = (hit, action) =>
-    change(async () => {
-      await call("POST", "memory/profile", { user }, { ref: keyOf(hit), action });
-      if (action === "exclude") removed.set(keyOf(hit), hit);
-      else removed.delete(keyOf(hit));
-    });
+    change(() => call("POST", "memory/profile", { user }, { ref: keyOf(hit), action }));
   const rows = table(
     {
       Item: (hit) => h(hit.removed ? "div.muted" : "div", said(hit.text)),
@@ -72,13 +66,16 @@ export function profile(view) {
   const places = new Map();
   view.load(() =>
     line.run(async (isLatest) => {
-      const hits = await Promise.all(
-        (await view.get("memory/profile", { user })).hits.map(withSource),
+      const read = async (path) =>
+        Promise.all((await view.get(path, { user })).hits.map(withSource));
+      const [kept, removed] = await Promise.all(
+        ["memory/profile", "memory/profile/excluded"].map(read),
       );
       if (!isLatest()) return;
+      const gone = new Set(removed.map(keyOf));
       const all = [
-        ...hits.filter((hit) => !removed.has(keyOf(hit))),
-        ...[...removed.values()].map((hit) => ({ ...hit, removed: true })),
+        ...kept.filter((hit) => !gone.has(keyOf(hit))),
+        ...removed.map((hit) => ({ ...hit, removed: true })),
       ];
       for (const hit of all) if (!places.has(keyOf(hit))) places.set(keyOf(hit), places.size);
       rows.show(all.sort((a, b) => places.get(keyOf(a)) - places.get(keyOf(b))));

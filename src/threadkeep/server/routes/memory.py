@@ -67,6 +67,8 @@ class MemorySearch(Search):
     """A filter, such as {"year": {"$gte": 2024}}."""
     as_of: AwareDatetime | None = None
     proposals: bool | None = None
+    corrections: bool | None = None
+    """Put before each hit whatever was said later and may replace it."""
 
 
 @router.post("/memory/search")
@@ -88,6 +90,12 @@ def get_profile(owner: Readable, caller: Who) -> Found:
     hits = owner.memory.profile()
     # As in a search, an agent may be limited to some of what the app shares.
     return shapes.found(Hits(hit for hit in hits if caller.admin or not hit.shared), caller)
+
+
+@router.get("/memory/profile/excluded")
+def get_excluded(owner: Readable, caller: Who) -> Found:
+    """What has been taken out of the profile. The action `unpin` puts an item back."""
+    return shapes.found(Hits(owner.memory.excluded()), caller)
 
 
 @router.post("/memory/profile")
