@@ -5,6 +5,7 @@ The sentences in `sentences/` are model-written and model-labelled:
     # health on_food        the labels of the lines that follow
     question => answer      an answer, after the question that it leans on
     old >> new              two statements, of which the second replaces the first
+    = car Golf, Polo        words for the blank {car}
 
 "event" tells of its speaker and does not last, and "none" does neither. Three stages are fitted:
 on a sentence's words, on its vector and that first judgement, and on pairs of sentences. Each is
@@ -34,7 +35,7 @@ from threadkeep.memory.statements.words import Words
 from threadkeep.search import analyser, item_format
 from threadkeep.search.ranking.calibration import Calibration
 
-FOLDS = 4
+FOLDS, FILLINGS = 4, 4
 LABELS = (*topics.LABELS, "pastes")
 SHAPES = (
     *("{other}, {text}", "{text}, {other}", "{other} and {text}", "{text} so {other}"),
@@ -50,9 +51,8 @@ NEEDED_FOR = {
     **{"transport": "on_driving", "money": "on_spending", "routine": "on_schedule"},
     **{"plan": "on_schedule", "health": "on_medicine"},
 }
-# A later statement on one of these may replace an earlier one, so such a pair is no counterexample.
-ONE_AT_A_TIME = {"home", "work", "partner", "transport", "diet"}
-OTHERS_PER_PAIR = 60
+ONE_AT_A_TIME = {"home", "work", "partner", "transport"}
+OTHERS_PER_PAIR = 30
 
 
 class Example(NamedTuple):
@@ -63,21 +63,41 @@ class Example(NamedTuple):
     language: str
     replaces: bool = False
     """Whether it replaces the example before it."""
+    number: int = 0
+    """Its place among the written ones, which its varied forms keep."""
+
+
+def filled(line, lists):
+    """A line with its blanks filled in several ways. {car} and {car2} get different cars."""
+    draw, used = random.Random(line), [name for name in lists if f"{{{name}" in line]
+    for _ in range(FILLINGS if used else 1):
+        words = {}
+        for name in used:
+            words[name], words[f"{name}2"] = draw.sample(lists[name], 2)
+        yield line.format_map(words) if used else line
 
 
 def written():
+    lists = {}
     for path in sorted(Path(__file__).with_name("sentences").glob("*.txt")):
         for line in path.read_text("utf-8").splitlines():
             if line.startswith("#"):
                 labels = frozenset(line[1:].split())
                 labels |= {"lasting"} if labels & set(topics.TOPICS) else set()
                 labels |= set() if "none" in labels else {"tells"}
+            elif line.startswith("= "):
+                name, _, listed = line[2:].partition(" ")
+                lists[name] = listed.split(", ")
             elif line and not line.startswith("//"):
-                fold, language = zlib.crc32(line.encode()) % FOLDS, read_cues(line).language
-                for later, said in enumerate(line.split(" >> ")):
-                    question, _, text = said.rpartition(" => ")
-                    own = labels | {"change"} if later else labels
-                    yield Example(text, question, own, fold, language, bool(later))
+                for whole in filled(line, lists):
+                    yield from read(whole, labels, zlib.crc32(line.encode()) % FOLDS)
+
+
+def read(line, labels, fold):
+    for later, said in enumerate(line.split(" >> ")):
+        question, _, text = said.rpartition(" => ")
+        own = labels | {"change"} if later else labels
+        yield Example(text, question, own, fold, read_cues(line).language, bool(later))
 
 
 def varied(examples):
@@ -170,34 +190,51 @@ def fit_network(x, y, known, width, epochs, dropout):
     return net
 
 
-def pairs(examples):
-    """The rows of an earlier and a later example, and whether the second replaces the first."""
-    pick, found, alike = random.Random(0), [], {}
+def may_replace(old, new):
+    """Whether two unrelated examples could be an old and a new value, and so teach nothing."""
+    both = old.labels & new.labels
+    on_same = "change" in new.labels and both & {*topics.SUBJECTS, "diet"}
+    return bool(both & ONE_AT_A_TIME or (on_same and both & set(topics.TOPICS) - {"taste", "health"}))
+
+
+def pairs(examples, vectors):
+    """The rows of an earlier and a later example, and whether the second replaces the first.
+
+    The counterexamples are chance pairs, pairs on one topic, the closest pairs, and repeats.
+    """
+    draw, forms, alike = random.Random(0), {}, {}
     for row, one in enumerate(examples):
+        forms.setdefault(one.number, []).append(row)
         for group in ("any", *one.labels & set(topics.TOPICS)):
             alike.setdefault((one.language, group), []).append(row)
-    for row, new in enumerate(examples):
-        if not new.replaces:
-            continue
-        found.append((row - 1, row, True))
-        topic = min(new.labels & set(topics.TOPICS))
-        for number in range(OTHERS_PER_PAIR):
-            other = pick.choice(alike[new.language, "any" if number % 10 else topic])
-            labels = examples[other].labels
-            on_same = topic in ONE_AT_A_TIME or new.labels & labels & set(topics.SUBJECTS)
-            may_replace = topic in labels and on_same and topic not in ("taste", "health")
-            if other not in (row - 1, row) and not may_replace:
-                found.append((other, row, False) if pick.random() < 0.5 else (row - 1, other, False))
+    found, others = [], []
+    for number, rows in forms.items():
+        if (one := examples[rows[0]]).replaces:
+            earlier, topic = forms[number - 1], min(one.labels & set(topics.TOPICS))
+            found += [(old, new, True) for old, new in zip(earlier, rows, strict=False)]
+            for count in range(OTHERS_PER_PAIR):
+                other = draw.choice(alike[one.language, "any" if count % 5 else topic])
+                others += [(other, draw.choice(rows)), (draw.choice(earlier), other)]
+        elif "change" not in one.labels:
+            found.append((draw.choice(rows), draw.choice(rows), False))
+    written = np.array([rows[0] for rows in forms.values() if vectors[rows[0]].any()])
+    closest = np.argpartition(-vectors[written] @ vectors[written].T, 4, axis=1)[:, :4]
+    others += zip(written.repeat(4), written[closest].ravel(), strict=True)
+    for old, new in others:
+        apart = abs(examples[old].number - examples[new].number) > 2 * FILLINGS
+        if apart and not may_replace(examples[old], examples[new]):
+            found.append((old, new, False))
     return map(np.array, zip(*found, strict=True))
 
 
 def shared_words(examples, old, new):
+    """Words are as rare as in a history of a few hundred statements."""
     terms = (analyser.term_counts(f"{one.question} {one.text}").items() for one in examples)
-    words = Words([np.array(list(some), item_format.TERM_TYPE).tobytes() for some in terms])
-    shared = np.zeros(len(old), np.float32)
-    for rows in np.array_split(np.unique(old), 20):
-        some = np.isin(old, rows)
-        shared[some] = words.shared_with(rows)[0][rows.searchsorted(old[some]), new[some]]
+    packed = [np.array(list(some), item_format.TERM_TYPE).tobytes() for some in terms]
+    shared, order = np.zeros(len(old), np.float32), np.random.default_rng(0).permutation(len(old))
+    for some in np.array_split(order, len(old) // 100):
+        words = Words([packed[row] for row in (*old[some], *new[some])])
+        shared[some] = words.shared_with(np.arange(len(some)))[0].diagonal(len(some))
     return shared
 
 
@@ -205,7 +242,7 @@ def fit_pairs(name, x, y, fold):
     y = y[:, None].astype(np.float32)
 
     def fit(rows):
-        return fit_network(x[rows], y[rows], np.ones_like(y[rows]), 24, 15, 0)
+        return fit_network(x[rows], y[rows], np.ones_like(y[rows]), 24, 8, 0)
 
     print(f"{name}: F1 {f1(fit(fold > 0).odds(x[fold == 0]), y[fold == 0])[0]}")
     return fit(fold >= 0)
@@ -217,7 +254,7 @@ def f1(odds, y, known=1):
 
 
 def main():
-    plain = list(written())
+    plain = [one._replace(number=number) for number, one in enumerate(written())]
     examples = [restyled(one) for one in (*plain, *varied(plain))]
     y, known = targets(examples)
     fold = np.array([one.fold for one in examples])
@@ -252,8 +289,8 @@ def main():
     for row in zip(LABELS, *(f1(o[some], y[some], known[some]) for o, some in stages), strict=True):
         print(*row)
 
-    old, new, replaces = pairs(plain)
-    shared, first, second = shared_words(plain, old, new), chance(by_words), chance(by_vectors)
+    old, new, replaces = pairs(examples, vectors)
+    shared, first, second = shared_words(examples, old, new), chance(by_words), chance(by_vectors)
     closeness = Calibration().english.closeness((vectors[old] * vectors[new]).sum(axis=1))
     some = english[old] & english[new]
     with_vectors = pair_inputs(second[old, :-1], second[new, :-1], shared, closeness)[some]

@@ -6,15 +6,13 @@ from msgspec import Struct
 
 from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.finder import Statement, find_statements, plays
+from threadkeep.memory.statements.refs import LOOK_BACK
 from threadkeep.messages import Message
 from threadkeep.search import Item
 from threadkeep.search.item_format import Part
 from threadkeep.search.items import said
 from threadkeep.search.periods import named_period
 from threadkeep.values import to_micros, utc_offset_of
-
-LOOK_BACK = 24
-"""How many earlier entries bear on a turn's statements."""
 
 _PLAY_LASTS = 2 * 3_600_000_000
 _MAY_BE_PLAN = -35

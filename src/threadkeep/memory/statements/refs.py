@@ -13,6 +13,9 @@ from msgspec.structs import replace
 from threadkeep.hits import Hit
 from threadkeep.search.item_format import Part
 
+LOOK_BACK = 24
+"""How many earlier entries bear on a turn's statements."""
+
 _SPAN = "([0-9]{1,12})-([0-9]{1,12})"
 _REF = re.compile(rf"s{_SPAN}(?:\^([0-9]{{1,2}})\.{_SPAN})?@u:memory:(-?[0-9]{{1,19}})")
 _TURN = re.compile(rf"(?:s?{_SPAN}[0-9^.-]*@)?u:memory:([0-9]{{1,19}})")

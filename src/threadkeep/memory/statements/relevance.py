@@ -29,10 +29,11 @@ class _Weights(NamedTuple):
     words: float
     subject: float
     lasting: float
+    tells: float
     bar: float
 
 
-_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.8, 0.2, 0.1), _Weights(0.9, 0.3, 0.02, 0.5)
+_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.8, 0.2, 0.0, 0.1), _Weights(0.9, 0.3, 0.02, 0.1, 0.5)
 # The log odds of lasting count within these bounds.
 _LASTING = (-4.0, 2.0)
 # For a taste when advice is asked, for one on its subject, and for being of the period asked about.
@@ -159,6 +160,7 @@ def merits(
     if "advice" in request.cued.cues:
         merit += chances[topics.TASTE] * (_TASTE + _TASTE_ON_SUBJECT * affinity)
     merit += table.odds[:, topics.LASTING].clip(*_LASTING) * way.lasting
+    merit += table.odds[:, topics.TELLS].clip(_LASTING[0], 0) * way.tells
     if request.period:
         merit += _DATE * nearness(request.period, table["at"])
     return merit, chance(odds / 2)
