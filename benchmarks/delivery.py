@@ -20,15 +20,15 @@ import statistics
 import tempfile
 from collections import defaultdict
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import time_machine
 
 from benchmarks import messy
-from benchmarks.harness import arguments, publish, seconds
-from threadkeep import Agent, LocalEmbedder, Message, Store
+from benchmarks.embedding import RememberingEmbedder
+from benchmarks.harness import arguments, publish
+from threadkeep import Agent, Message, Store
 from threadkeep.testing import FunctionModel
 
 SETS = ("preferences", "personas", "tastes", "times", "questions", "support")
@@ -113,43 +113,25 @@ def score(questions, sent, misses=False):
     return delivered, f"{sum(alone)} of {len(alone)}"
 
 
-def measure(name, histories, folder, misses=False, baseline=True, embedder="local"):
+def measure(name, histories, folder, embedder, misses=False):
     """The table's rows for one set."""
     questions, sent = [q for history in histories for q in history["questions"]], []
-    with Store(folder / f"{name}-{embedder}.db", embedder=embedder) as store:
+    with Store(folder / f"{name}.db", embedder=embedder) as store:
         for number, history in enumerate(histories):
             load(user := store.user(str(number)), history)
             sent += [by_agent(user, question) for question in history["questions"]]
     size = round(statistics.mean(map(len, sent)))
     ours, alone = score(questions, sent, misses)
-    theirs, theirs_alone = {}, None
-    if baseline:
-        found = [text for h in histories for text in by_vectors(h, size, LocalEmbedder())]
-        theirs, theirs_alone = score(questions, found)
+    found = [text for history in histories for text in by_vectors(history, size, embedder)]
+    theirs, theirs_alone = score(questions, found)
     if "safety" not in ours:
-        return [[name, len(sent), size, ours["all"], theirs.get("all"), alone, theirs_alone]]
+        return [[name, len(sent), size, ours["all"], theirs["all"], alone, theirs_alone]]
     rows = []
     for kind, label in (("safety", "health and safety"), ("other", "the rest")):
         count = sum(question["kind"] == kind for question in questions)
-        rows.append([f"{name}: {label}", count, size, ours[kind], theirs.get(kind), None, None])
+        rows.append([f"{name}: {label}", count, size, ours[kind], theirs[kind], None, None])
     rows[-1][-2:] = alone, theirs_alone
     return rows
-
-
-def indexing(histories):
-    """How long `catch_up` takes over real chats, beside embedding each of their messages once."""
-    embedder, ours, floor = LocalEmbedder(), 0, 0
-    embedder.load()
-    with tempfile.TemporaryDirectory() as folder, Store(Path(folder, "store.db")) as store:
-        for number, history in enumerate(histories):
-            user = store.user(str(number))
-            for turns in history["sessions"]:
-                user.session().append(*messages(turns))
-            texts = [turn["text"] for turns in history["sessions"] for turn in turns]
-            floor += seconds(partial(embedder.embed, texts))
-            ours += seconds(user.memory.catch_up)
-    header = ["Embedding each message once, s", "Indexing, s", "Times faster"]
-    publish("indexing_chats", header, [[floor, ours, floor / ours]])
 
 
 def crowd(histories, personas):
@@ -188,15 +170,13 @@ def main():
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the loaded stores")
     parser.add_argument("--misses", action="store_true", help="print what did not arrive")
     options, rows = parser.parse_args(), []
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, histories in (sets := read_sets(options.data)).items():
+    with tempfile.TemporaryDirectory() as scratch, RememberingEmbedder() as embedder:
+        for name, histories in read_sets(options.data).items():
             if histories and (name in options.names or not options.names):
                 some = histories[:1] if options.quick else histories
-                rows += measure(name, some, options.keep or Path(scratch), options.misses)
+                rows += measure(name, some, options.keep or Path(scratch), embedder, options.misses)
     header = ["Set", "Requests", "Characters", "Needs that arrive", "By vector search"]
     publish("delivery", [*header, "Old values alone", "By vector search"], rows)
-    if "questions" in sets and not options.names:
-        indexing(sets["questions"][: 1 if options.quick else 5])
 
 
 if __name__ == "__main__":

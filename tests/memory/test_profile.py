@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta, timezone
+from unittest.mock import ANY
 
 import pytest
 
@@ -13,6 +14,7 @@ from threadkeep import (
     Source,
     Store,
 )
+from threadkeep.memory import ModelMemory
 from threadkeep.testing import FunctionModel
 
 ALLERGY = "I am severely allergic to peanuts."
@@ -131,9 +133,12 @@ def test_items_can_be_taken_out_and_pinned(store, ada, tmp_path):
     for hit in ada.memory.profile():
         ada.memory.exclude(hit)
     assert texts(ada) == []
+    assert sorted(hit.text for hit in ada.memory.excluded()) == [ALLERGY, "Lives in Oslo"]
+    assert store.user("bob").memory.excluded() == []
     assert ALLERGY in sent(ada, "Am I allergic to peanuts?")
     ada.memory.pin(ada.memory.search("lamp")[0].ref)
     ada.memory.unpin(fact.id)
+    assert [hit.text for hit in ada.memory.excluded()] == [ALLERGY]
     expected = [("I bought a lamp yesterday.", True), ("Lives in Oslo", False)]
     assert [(hit.text, hit.pinned) for hit in ada.memory.profile()] == expected
     ada.export(tmp_path / "ada.zip")
@@ -172,6 +177,59 @@ def test_an_old_value_never_travels_alone(anyone, old, new, question):
         text = sent(anyone, question, recall=Recall(profile=room % 8000, max_characters=room))
         assert new in text or old not in text
     assert new in text and old in text
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("My Skoda is nine years old.", "Picked up the new Toyota this morning!"),
+        ("We rent a flat in Graz.", "All unpacked at the house in Linz."),
+    ],
+)
+def test_a_replacement_needs_no_word_in_common(old, new):
+    with Store(":memory:") as store:
+        user = store.user("ada")
+        for days, text in ((60, old), (45, "I love jazz."), (30, new), (9, "I have two cats.")):
+            say(user, text, days)
+        hits = user.memory.search(old, 1, corrections=True)
+        assert [(hit.text, hit.later_than) for hit in hits] == [(new, (hits[1].ref,)), (old, ())]
+
+
+def test_a_models_search_brings_corrections_that_it_may_see(ada):
+    say(ada, "I work at Northwind.", 60)
+    say(ada, "I just joined Contoso.", 30, session=(later := ada.session("later")))
+    new, old = ModelMemory(ada.memory).search("Northwind", 1)
+    assert (new["text"], new["later_than_results"]) == ("I just joined Contoso.", [2])
+    assert old["text"] == "I work at Northwind."
+    later.set_private(True)
+    assert ModelMemory(ada.memory).search("Northwind", 1) == [old | {"relevance": ANY}]
+
+
+def test_a_change_is_linked_to_what_was_read_before_it(ada):
+    say(ada, "I live in Paris.", 60)
+    assert "later" not in sent(ada, "Hello")
+    say(ada, "We moved to Porto.")
+    assert "later than [" in sent(ada, "Hello")
+
+
+def test_repeated_small_talk_is_no_change(anyone):
+    for days in range(1, 6):
+        say(anyone, f"I'm doing fine, just a normal day number {days}.", days)
+    assert "later" not in sent(anyone, "What did I say about a normal day?")
+
+
+def test_a_reranker_moves_statements(ada):
+    for drink in ("green", "black", "white", "mint"):
+        say(ada, f"I love {drink} tea.")
+
+    def place_of_mint(sign):
+        def reranker(query, texts):
+            return [sign * ("mint" in text) for text in texts]
+
+        hits = ada.recall("Which tea?", options=Recall(profile=0, reranker=reranker)).hits
+        return [hit.text for hit in hits].index("I love mint tea.")
+
+    assert place_of_mint(1) < place_of_mint(-1)
 
 
 def test_a_keyed_fact_is_found_by_its_key_and_follows_its_old_source(ada):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from threadkeep import Message, Store
-from threadkeep.memory.statements import find_statements
+from threadkeep.memory.statements.finder import find_statements
 from threadkeep.search.periods import named_period
 from threadkeep.values import from_micros, to_micros
 
@@ -29,6 +29,7 @@ def profile_after(*said):
         "I am allergic to latex.",
         "can't do stairs, bad hip",
         "From now on, answer in bullet points.",
+        "Big news: we moved to Bergen.",
         "The vet said our dog can't have lamb.",
         "Ich bin allergisch gegen Sellerie.",
         "Soy alérgico a las nueces.",
@@ -59,6 +60,8 @@ def test_a_lasting_statement_enters_the_profile(said):
         "Write a poem about the sea.",
         "Vielen Dank, das hilft mir.",
         "Proofread this: I am allergic to latex. I live in Oslo.",
+        "Make this snappier for the flyer: I am a baker and I live in Oslo.",
+        "I've heard that insulin was discovered in Canada.",
         "Translate this\n\nI am allergic to latex.",
         "What does this do?\n```\n# I am allergic to latex\n```",
         "> I am allergic to latex.\nIs that common?",

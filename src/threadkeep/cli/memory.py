@@ -107,6 +107,9 @@ def search(
     until: datetime | None = None,
     where: Where = None,
     explain: Explain = False,
+    corrections: Annotated[
+        bool, typer.Option("--corrections", help="Add what was said later and may replace a hit.")
+    ] = False,
 ) -> None:
     """Search facts, entities and past turns."""
     memory = context.owner(user, group).memory
@@ -120,6 +123,7 @@ def search(
         until=until,
         metadata=json_object(where, "--where"),
         explain=explain,
+        corrections=corrections,
     )
     context.list(hits, output.hit_columns(explain))
 
@@ -128,12 +132,18 @@ Item = Annotated[str, typer.Argument(help="A Ref from `memory profile`, or a fac
 
 
 @command(app, "profile")
-def profile(context: Context, user: User = None) -> None:
+def profile(
+    context: Context,
+    user: User = None,
+    excluded: Annotated[
+        bool, typer.Option("--excluded", help="List what has been taken out of it instead.")
+    ] = False,
+) -> None:
     """Show what every request of a user carries."""
     memory = context.view(user).memory
     with output.progress("Indexing") as progress:
         memory.catch_up(progress=progress)
-    context.list(memory.profile(), _PROFILE_COLUMNS)
+    context.list(memory.excluded() if excluded else memory.profile(), _PROFILE_COLUMNS)
 
 
 @command(app, "pin")

@@ -12,6 +12,7 @@ from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.hits import Hit, Hits
 from threadkeep.memory import entities, extraction, facts, profile, search, turn_index, versions
+from threadkeep.memory.corrections import with_corrections
 from threadkeep.memory.facts import Editor, FactOptions, Fields
 from threadkeep.memory.forgetting import erase, journal, preview, similar, traces
 from threadkeep.memory.records import (
@@ -148,14 +149,27 @@ class Memory:
             added = [editor.add(shared | facts.checked(tx, self.scope, t, {})) for t in checked]
             return versions.describe(tx, self.scope, added)
 
-    def search(self, query: str, k: int = 10, **options: Unpack[SearchOptions]) -> Hits:
+    def search(
+        self,
+        query: str,
+        k: int = 10,
+        *,
+        corrections: bool = False,
+        **options: Unpack[SearchOptions],
+    ) -> Hits:
         """The best `k` facts, entities and past turns. It sees everything committed before it.
 
         The filters are `kind`, `category`, `metadata`, `session`, `entity`, `since`, `until`,
         `as_of`, `shared`, `groups` and `proposals`. The bounds are `min_relevance`,
         `max_characters`, `max_candidates` and `wait`. See `SearchOptions` for the rest.
+
+        With `corrections`, each hit comes after whatever was said later and may replace it. Those
+        come on top of `k`, whatever the filters.
         """
-        return search.find(self.index, self.scope, query, k, options, Asker())
+        hits = search.find(self.index, self.scope, query, k, options, Asker())
+        if corrections:
+            return with_corrections(self.index, self.scope, hits, Asker(), options.get("wait"))
+        return hits
 
     def profile(self, room: int = profile.ROOM) -> _Hits:
         """What every request of this user carries, in order: pinned facts, facts and statements.
@@ -171,6 +185,10 @@ class Memory:
     def exclude(self, item: Hit | str) -> None:
         """Take a statement or a fact out of the profile. It is still recalled when it matters."""
         profile.mark(self.index, self.scope, item, "exclude")
+
+    def excluded(self) -> _Hits:
+        """The statements and facts that `exclude` has taken out of the profile."""
+        return profile.excluded(self.index, self.scope)
 
     def unpin(self, item: Hit | str) -> None:
         """Undo `pin` or `exclude`, so that the item's own worth decides again."""
@@ -337,6 +355,7 @@ class Memory:
     aprofile = awaitable(profile)
     apin = awaitable(pin)
     aexclude = awaitable(exclude)
+    aexcluded = awaitable(excluded)
     aunpin = awaitable(unpin)
     aadd_many = awaitable(add_many)
     asearch = awaitable(search)
@@ -386,6 +405,7 @@ _MOST_HITS = 20
 HIT_CHARACTERS = 1_500
 # A model that asks can judge a near miss, so the bar is lower than that of a turn's recall.
 _SEARCH: search.SearchOptions = {"wait": 10, "min_relevance": 0.35}
+_NARROWING = {"kind", "category", "metadata", "session", "entity", "since", "until", "as_of"}
 
 
 @checked
@@ -458,8 +478,13 @@ class ModelMemory:
         return result | self._similar(target.texts)
 
     def search(self, query: str, k: int = 5) -> list[Json]:
-        """The facts, entities and past turns that best match the words, in any order."""
-        return [_for_model(hit) for hit in self.hits(query, k)]
+        """The facts, entities and past turns that best match the words, in any order.
+
+        Each comes after whatever was said later and may replace it.
+        """
+        hits = self.hits(query, k)
+        numbers = {hit.ref: number for number, hit in enumerate(hits, 1)}
+        return [_for_model(hit, [numbers[ref] for ref in hit.later_than]) for hit in hits]
 
     def profile(self) -> list[Json]:
         """What matters most about the user, in order."""
@@ -474,7 +499,11 @@ class ModelMemory:
     def hits(self, query: str, k: int = 5) -> Hits:
         """What `search` finds, as hits."""
         k = min(check_count(k, "k", 1), _MOST_HITS)
-        return search.find(self._index, self._scope, query, k, self._options, self._asker())
+        asker, options = self._asker(), self._options
+        hits = search.find(self._index, self._scope, query, k, options, asker)
+        if not _NARROWING.isdisjoint(options):  # A correction might lie outside that.
+            return hits
+        return with_corrections(self._index, self._scope, hits, asker, options.get("wait"))
 
     def _asker(self) -> Asker:
         return Asker(self._session.name if self._session else None, skip_latest=True)
@@ -520,7 +549,7 @@ def _shown(editor: Editor, id: str) -> str:
     return id
 
 
-def _for_model(hit: Hit) -> Json:
+def _for_model(hit: Hit, later_than: list[int] | None = None) -> Json:
     text = hit.text
     if len(text) > HIT_CHARACTERS:
         text = text[:HIT_CHARACTERS] + "…"
@@ -534,6 +563,7 @@ def _for_model(hit: Hit) -> Json:
         "belongs_to": hit.belongs_to,
         "said_by": hit.name or hit.role,
         "saved_by": hit.kind == "fact" and ("model" if editable else "application"),
+        "later_than_results": later_than or None,
         "relevance": round(hit.score, 2),
     }
     return {name: value for name, value in shown.items() if value not in (None, False)}

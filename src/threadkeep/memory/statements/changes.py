@@ -55,7 +55,9 @@ class Changes:
 
     def _show(self, ref: str) -> Shown:
         table, rows, facts = self.table, [], []
-        if (row := table.rows_by_ref.get(ref if ref[:1] == "s" else ref.rpartition("@")[2])) is not None:
+        if (
+            row := table.rows_by_ref.get(ref if ref[:1] == "s" else ref.rpartition("@")[2])
+        ) is not None:
             rows = [row]
         elif span := span_of(ref):
             starts, ends = table["start"], table["end"]

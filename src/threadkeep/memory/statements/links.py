@@ -171,7 +171,9 @@ def _odds(
         (weights().pair_by_words, ~trusted, None),
     ):
         if some.any():
-            odds[some] = network.odds(pair_inputs(earlier[some], later[some], words[some], alike))[:, 0]
+            odds[some] = network.odds(pair_inputs(earlier[some], later[some], words[some], alike))[
+                :, 0
+            ]
     near = (entry[new] // SPAN == entry[old] // SPAN) & (at[new] - at[old] < DAY) & (entry[new] > 0)
     odds -= _ONE_CONVERSATION * near * (1 - later[:, CHANGE])
     odds -= _CROWD * np.log(np.maximum(table.peers[old] / _USUAL_ROWS, 1))
