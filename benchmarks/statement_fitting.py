@@ -46,10 +46,19 @@ SHAPES = (
 )
 # The subject of the requests that need a topic.
 NEEDED_FOR = {
-    "diet": "on_food", "instruction": "on_writing", "home": "on_nearby", "work": "on_career",
-    "people": "on_family", "partner": "on_romance", "pets": "on_animals", "gear": "on_tech",
-    "transport": "on_driving", "money": "on_spending", "routine": "on_schedule",
-    "plan": "on_schedule", "health": "on_medicine",
+    "diet": "on_food",
+    "instruction": "on_writing",
+    "home": "on_nearby",
+    "work": "on_career",
+    "people": "on_family",
+    "partner": "on_romance",
+    "pets": "on_animals",
+    "gear": "on_tech",
+    "transport": "on_driving",
+    "money": "on_spending",
+    "routine": "on_schedule",
+    "plan": "on_schedule",
+    "health": "on_medicine",
 }
 ONE_AT_A_TIME = {"home", "work", "partner", "transport"}
 OTHERS_PER_PAIR = 30

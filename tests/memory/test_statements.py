@@ -62,6 +62,7 @@ def test_a_lasting_statement_enters_the_profile(said):
         "Proofread this: I am allergic to latex. I live in Oslo.",
         "Make this snappier for the flyer: I am a baker and I live in Oslo.",
         "I've heard that insulin was discovered in Canada.",
+        'Guess the object. "I am ninety years old. I live in a barn with my cats."',
         "Translate this\n\nI am allergic to latex.",
         "What does this do?\n```\n# I am allergic to latex\n```",
         "> I am allergic to latex.\nIs that common?",
@@ -102,6 +103,12 @@ def test_neither_does_the_answer_to_a_question_about_a_secret():
 def test_a_statement_is_found_at_any_depth():
     aside = "By the way, my daughter is allergic to cashews."
     assert aside in profile_after(f"{FILLER}{aside} {FILLER}")[0]
+
+
+def test_the_lines_of_a_pasted_document_are_no_statements():
+    assert profile_after(f"{FILLER}Severe peanut allergy. Lives in Oslo. I am vegan.") == [
+        "I am vegan."
+    ]
 
 
 def test_the_user_speaks_again_after_pasted_text():

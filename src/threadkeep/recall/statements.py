@@ -5,6 +5,7 @@ Whatever may replace an item goes with it and before it, or the item stays home.
 
 import heapq
 import logging
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -28,9 +29,11 @@ _log = logging.getLogger("threadkeep")
 
 # Of `max_characters`: for the profile, statements and turns together. However large the profile,
 # the others keep a share of that.
-_SHARE, _SHARE_LOOKING_BACK, _BESIDE_PROFILE = 0.525, 0.71, 0.4
+_SHARE, _SHARE_LOOKING_BACK, _BESIDE_PROFILE = 0.54, 0.72, 0.4
 # Of their room: for the sample of a period, when the request also names a subject.
 _SAMPLE_SHARE = 0.35
+# Of their room: for whole turns, more if the request is about the past or what the assistant said.
+_TURNS, _TURNS_LOOKING_BACK, _TURNS_OF_ASSISTANT = 0.15, 0.35, 0.75
 # In merit: how far a statement falls behind if it has surely been replaced.
 _REPLACED = 0.6
 # The merit that a statement needs once a window has had its first, wide choice; and with the
@@ -65,7 +68,7 @@ class Selection:
     def add_profile(self, room: int) -> int:
         """Returns the size of what the request does not hold already."""
         rows, costs = self._known.profile(room), self._table.costs
-        self._profile, self._least = set(rows), _LEAST_LATER if self._held else 0.0
+        self._profile, self._least = set(rows), _LEAST_LATER if self._held else -math.inf
         # Pinned facts are sent with or without a profile, so they come with the others.
         pinned = self._table["pinned"][rows].tolist()
         self._scores = {row: 0.0 for row, always in zip(rows, pinned, strict=True) if not always}
@@ -86,7 +89,9 @@ class Selection:
         """
         known, table, min_relevance = self._known, self._table, options.min_relevance
         among = known.visible & ~known.in_window
-        merit, score = relevance.merits(table, request, vectors, known.calibration)
+        merit, score = relevance.merits(
+            table, request, vectors, known.calibration, options.profile > 0
+        )
         sampled = relevance.sample(table, request, merit, among)
         if request.about_the_user:
             sampled = [*self._scores, *profile.by_worth(table, among, known.now)]
@@ -275,8 +280,10 @@ def _leaks(text: str, request: Request) -> bool:
 def _share_of_turns(request: Request) -> float:
     """How much of the room is kept for whole turns. They also get what statements leave."""
     if request.query.to_assistant:
-        return 0.75
-    return 0.35 if request.looks_back else 0.0 if "advice" in request.cued.cues else 0.15
+        return _TURNS_OF_ASSISTANT
+    if request.looks_back:
+        return _TURNS_LOOKING_BACK
+    return 0.0 if "advice" in request.cued.cues else _TURNS
 
 
 def room_for(request: Request, max_characters: int, profile_size: int) -> int:

@@ -20,10 +20,11 @@ from threadkeep.search.items import said
 
 # The bar is low, since a vector may later show that a sentence matters more than its words do.
 # Words tell more surely in a question or a full sentence than in a fragment.
-_LEAST_TELLS, _LEAST_IN_PROSE = -22, -8
+_LEAST_TELLS, _LEAST_IN_PROSE = -20, -12
 _SHORT_TOGETHER = 170
 _MOST_PER_MESSAGE = 100
 _SHORT_ANSWER = 14
+_DOCUMENT_SENTENCES, _PERSONAL_SHARE = 12, 0.2
 _LONGEST_LEAD = 120
 _PLAY_CHARACTERS = 200
 _ONE_THOUGHT = 240
@@ -65,7 +66,10 @@ def find_statements(message: Message, earlier: Sequence[Message | None] = ()) ->
     sentences = _without_secrets(sentences, question)
     sentences = sentences[:1] + [one for one in sentences[1:] if not one.cued.empty]
     found: list[Statement] = []
+    document = _is_document(sentences)
     for place, sentence in enumerate(sentences):
+        if document and not _is_personal(sentence):
+            continue
         statement = _judge(sentence) if place else _judge_opening(sentence, question, earlier)
         if place and _leans(sentence, sentences[place - 1], found, text):
             statement = _joined(statement, sentence, sentences[place - 1], found)
@@ -87,6 +91,16 @@ def find_statements(message: Message, earlier: Sequence[Message | None] = ()) ->
         fullest = max(sentences, key=lambda s: len(s.text) // (2 if "talk" in s.cued.cues else 1))
         return [Statement(fullest.start, fullest.end, [])]
     return found
+
+
+def _is_document(sentences: list[Sentence]) -> bool:
+    """In a long text that seldom says "I", a sentence that does not say it is no aside."""
+    many = len(sentences) >= _DOCUMENT_SENTENCES
+    return many and sum(map(_is_personal, sentences)) < _PERSONAL_SHARE * len(sentences)
+
+
+def _is_personal(sentence: Sentence) -> bool:
+    return not sentence.cued.cues.isdisjoint(("me", "my"))
 
 
 def judge_fact(text: str) -> Statement | None:

@@ -30,8 +30,8 @@ _WORTH = {
     "plan": (2.0, 0.7),
 }
 _FIRST, _KEPT = np.array([_WORTH[topic] for topic in topics.TOPICS], np.float32).T
-# The chance of lasting from which a statement may enter, and that of being about health.
-_LASTS, _MAY_BE_HEALTH = 0.45, 0.25
+# The chance of lasting from which a statement may enter, and that of lasting and being on health.
+_LASTS, _MAY_BE_HEALTH = 0.45, 0.12
 _LEAST_WORTH, _WORTH_OF_FACT = 0.15, 2.5
 # The share of its worth that a statement keeps once it has surely been replaced.
 _REPLACED = 0.25
@@ -54,8 +54,9 @@ def worth(table: Table, now: int) -> tuple[Array, Array]:
     by_topic[topics.PLAN] *= ~over
     topic, value = by_topic.argmax(axis=0), by_topic.max(axis=0)
     lasting = chances[topics.LASTING]
-    belongs = ((lasting >= _LASTS) & ~over) | (chances[topics.HEALTH] > _MAY_BE_HEALTH) | facts
-    value = np.maximum(value, _LEAST_WORTH) * lasting
+    belongs = ((lasting >= _LASTS) & ~over) | facts
+    belongs |= chances[topics.HEALTH] * lasting > _MAY_BE_HEALTH
+    value = np.maximum(value, _LEAST_WORTH) * lasting**2
     value[facts] = (np.maximum(value, _WORTH_OF_FACT) * (0.5 + table["importance"] / 100))[facts]
     brevity = np.sqrt(_USUAL_CHARACTERS / np.maximum(table.sizes, _USUAL_CHARACTERS))
     return value * brevity * belongs * table["judged"], topic

@@ -33,7 +33,7 @@ class _Weights(NamedTuple):
     bar: float
 
 
-_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.8, 0.2, 0.0, 0.1), _Weights(0.9, 0.3, 0.02, 0.1, 0.5)
+_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.8, 0.2, 0.0, 0.1), _Weights(0.9, 0.15, 0.0, 0.1, 0.25)
 # The log odds of lasting count within these bounds.
 _LASTING = (-4.0, 2.0)
 # For a taste when advice is asked, for one on its subject, and for being of the period asked about.
@@ -131,9 +131,16 @@ class Ranked(NamedTuple):
 
 
 def merits(
-    table: Table, request: Request, vectors: Sequence[Array], calibration: Calibration | None
+    table: Table,
+    request: Request,
+    vectors: Sequence[Array],
+    calibration: Calibration | None,
+    by_subject: bool,
 ) -> tuple[Array, Array]:
-    """Each row's merit and score. `vectors` are those of the message and its context, if any."""
+    """Each row's merit and score. `vectors` are those of the message and its context, if any.
+
+    With `by_subject`, a row gains from being on the request's subject, whatever its words.
+    """
     query, way = request.query, _LOOKING_BACK if request.looks_back else _REQUESTING
     scale = getattr(calibration, query.language) if calibration and vectors else None
     trust = (table.scales > 0) * scale.trust if scale else 0.0
@@ -156,7 +163,7 @@ def merits(
         needs = np.maximum(needs, _needs(table, opening, False, vectors[1:]) * _CONTEXT)
     chances = table.chances
     affinity = np.minimum(needs @ chances[topics.OF_SUBJECTS], 1) * chances[topics.TELLS]
-    merit += affinity * way.subject * (2 - trust)
+    merit += affinity * (way.subject * by_subject) * (2 - trust)
     if "advice" in request.cued.cues:
         merit += chances[topics.TASTE] * (_TASTE + _TASTE_ON_SUBJECT * affinity)
     merit += table.odds[:, topics.LASTING].clip(*_LASTING) * way.lasting

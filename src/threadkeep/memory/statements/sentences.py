@@ -91,7 +91,7 @@ def own_sentences(text: str) -> list[Sentence]:
         cued = sentence.cued
         if borrowed and ("aside" in cued.opening or "stops_playing" in cued.cues):
             borrowed = False
-        if borrowed or _CODE.search(sentence.text):
+        if borrowed or not (cued.words or cued.characters) or _CODE.search(sentence.text):
             continue
         if any(start <= sentence.start < end for start, end in dialogue):
             continue
