@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 # The log odds from which a row travels with an earlier one, is marked as later than it, and is
 # taken to have replaced it.
-_LINKED, _MARKED, _SURE = -2.0, -1.0, 1.0
+_LINKED, _MARKED, _SURE = -1.3, -0.7, 1.0
 # The odds are less within one conversation, in which people stay on a subject. They are also less
 # for each factor of e by which a row's topic has more rows than is usual.
 _ONE_CONVERSATION, _CROWD, _USUAL_ROWS = 2.5, 1.0, 12

@@ -37,7 +37,7 @@ _LEAST_WORTH, _WORTH_OF_FACT = 0.15, 2.5
 _REPLACED = 0.25
 # From this many rooms full of candidates on, an item must be worth this much for each further
 # factor of e, up to a limit. The room that is left over goes to what the request asks about.
-_CROWDED, _FLOOR, _HIGHEST_FLOOR = 2, 1.0, 2.0
+_CROWDED, _FLOOR, _HIGHEST_FLOOR = 2, 1.0, 2.5
 # Of three tastes, each matters. Of more than this, the request must say which.
 _MANY = 45
 _USUAL_CHARACTERS = 90

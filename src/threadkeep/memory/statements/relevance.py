@@ -33,7 +33,7 @@ class _Weights(NamedTuple):
     bar: float
 
 
-_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.8, 0.2, 0.0, 0.1), _Weights(0.9, 0.15, 0.0, 0.1, 0.25)
+_REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.6, 0.2, 0.0, 0.1), _Weights(0.9, 0.15, 0.0, 0.1, 0.25)
 # The log odds of lasting count within these bounds.
 _LASTING = (-4.0, 2.0)
 # For a taste when advice is asked, for one on its subject, and for being of the period asked about.
