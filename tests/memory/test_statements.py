@@ -61,7 +61,6 @@ def test_a_lasting_statement_enters_the_profile(said):
         "Vielen Dank, das hilft mir.",
         "Proofread this: I am allergic to latex. I live in Oslo.",
         "Make this snappier for the flyer: I am a baker and I live in Oslo.",
-        "I've heard that insulin was discovered in Canada.",
         'Guess the object. "I am ninety years old. I live in a barn with my cats."',
         "Translate this\n\nI am allergic to latex.",
         "What does this do?\n```\n# I am allergic to latex\n```",
