@@ -142,6 +142,7 @@ def test_a_first_turn_loads_nothing_that_an_empty_store_has_no_use_for():
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"numpy", "threadkeep.parsers", "threadkeep.memory.forgetting"}
+    assert "threadkeep.memory.statements.finder" not in loaded
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from threadkeep.db import Database, Row, Tx, marks
 from threadkeep.db.base import Query
 from threadkeep.db.views import ENTRIES, SESSIONS
 from threadkeep.errors import StorageError
-from threadkeep.memory.statements.indexing import LOOK_BACK, statement_items
+from threadkeep.memory.statements.refs import LOOK_BACK
 from threadkeep.messages import Message, decode_message
 from threadkeep.scope import Scope
 from threadkeep.search import Collection, Group, Item, analyser, items
@@ -365,6 +365,8 @@ def _prepare(
 ) -> dict[Collection, list[items.Prepared]]:
     found = {collection_of(scope, piece.lag.session): items.prepare(pacing.paced(_turns(spoken)))}
     if scope.user:
+        from threadkeep.memory.statements.indexing import statement_items  # It is slow to load.
+
         statements = statement_items(spoken, spoken_in(piece.earlier))
         found[statements_of(scope)] = items.prepare(pacing.paced(statements))
     return found
