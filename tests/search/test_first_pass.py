@@ -1,10 +1,11 @@
 """Large cached collections, with blocks of 128 rows so that small ones have sketches."""
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from tests.search.making import ADA, corpus, find, put, write
-from threadkeep.search import Filter, Item, first_pass, items
+from threadkeep.search import Filter, Item, first_pass, items, scan, sketches
 
 ITEMS = corpus(1500, "turn")
 QUERIES = [" ".join(item.text.split()[:4]) for item in ITEMS[::50]]
@@ -36,6 +37,15 @@ def test_the_top_ten_are_those_of_an_exact_scan(sketched, monkeypatch, mode):
     exact = [find(sketched, query, mode=mode) for query in QUERIES]
     shared = sum(len({*a} & {*b}) for a, b in zip(given, exact, strict=True))
     assert shared >= 0.99 * 10 * len(QUERIES)
+
+
+@pytest.mark.parametrize("dimensions", [3, 32, 384, 1536])
+def test_sketches_tell_the_angle_between_two_vectors(dimensions):
+    values, scales = scan.quantise(np.random.default_rng(0).standard_normal((50, dimensions)))
+    made = sketches.Sketcher(np.zeros(dimensions, "f4"), 1024).sketch(values, scales)
+    agreements = sketches.agreements_of([sketches.Sketches(made)], made[:1])
+    cosines = values.astype(float) @ values[0] * scales * scales[0]
+    assert -np.cos(agreements * np.pi / 1024) == pytest.approx(cosines, abs=0.15)
 
 
 def test_items_with_no_vector_do_not_crowd_out_the_nearest(index, sketched, monkeypatch):

@@ -16,20 +16,25 @@ from threadkeep.search.scan import Array
 
 # Unit vectors are never further apart, so an item with no vector comes last.
 NO_RADIUS = 2
+# Below this, signs alone give too few directions.
+_FEW_DIMENSIONS = 32
 
 
 @lru_cache(maxsize=4)
 def _planes(dimensions: int, bits: int) -> tuple[Array, Any]:
     """Random directions in int8, plain and packed. They are part of the stored format.
 
-    They come from a hash, so every version of numpy makes the same ones. Spreading them evenly
-    makes each bit repeat less of what the others say.
+    They come from a hash, so every version of numpy makes the same ones. As rows of a Hadamard
+    matrix, shuffled and with random signs, they are spread evenly: each bit then repeats less of
+    what the others say.
     """
-    noise = shake_128(b"threadkeep sketches").digest(bits * dimensions)
-    random = np.frombuffer(noise, np.uint8).reshape(bits, dimensions) - 127.5
-    left, _, right = np.linalg.svd(random, full_matrices=False)
-    even = left @ right
-    planes = np.rint(even * (127 / np.abs(even).max())).astype(np.int8)
+    noise, size = shake_128(b"threadkeep sketches"), 1 << (max(dimensions, bits) - 1).bit_length()
+    if dimensions < _FEW_DIMENSIONS:
+        planes = np.frombuffer(noise.digest(bits * dimensions), np.int8).reshape(bits, dimensions)
+    else:
+        rows, columns, signs = np.frombuffer(noise.digest(12 * size), "<u4").reshape(3, size)
+        shared = rows.argsort(stable=True)[:bits, None] & columns.argsort(stable=True)[:dimensions]
+        planes = np.where((np.bitwise_count(shared) ^ signs[:dimensions]) & 1, 1, -1).astype("i1")
     return planes, numkong.dots_pack(planes)
 
 

@@ -174,9 +174,9 @@ class Keywords:
     def matches(self, rows: Integers) -> Floats:
         """How strongly each term (first axis) occurs in each of some distinct `rows`, 0 to 1."""
         # A table of each row's place among them, from 1, finds all their postings in one pass.
-        places = np.zeros(len(self._table.kinds), np.uint16 if len(rows) < 2**16 else np.uint32)
-        places[rows] = np.arange(1, len(rows) + 1)
-        places = places.take(self._rows)
+        by_row: Integers = np.zeros(len(self._table.kinds), np.min_scalar_type(len(rows)))
+        by_row[rows] = np.arange(1, len(rows) + 1)
+        places = by_row.take(self._rows)
         held = (places > 0).nonzero()[0]
         terms = np.array(self._ends, np.intp).searchsorted(held, "right")
         counts = np.zeros((len(self._terms), len(rows) + 1), np.float32)
