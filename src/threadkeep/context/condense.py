@@ -24,7 +24,8 @@ _TRACE_LINES = 12
 _GAP = "[…]"
 
 _SYLLABLES = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"(?=([{_SYLLABLES}]{{2}}))|(\d+|(?:[^\W\d_{_SYLLABLES}]|[\u0900-\u0dff])+)")
+# It is slow to compile, so that is left to its first use.
+_WORD = rf"(?=([{_SYLLABLES}]{{2}}))|(\d+|(?:[^\W\d_{_SYLLABLES}]|[\u0900-\u0dff])+)"
 _STEM_LETTERS = 5
 _FUNCTION_WORDS = frozenset(
     """a about an and any are as at be by can could did do does for from has have how i if in is
@@ -78,7 +79,7 @@ def _terms(text: str) -> set[str]:
     """Numbers, the starts of words, and pairs of characters where a script has no spaces."""
     return {
         pair or (word if word.isdigit() else word.removesuffix("s")[:_STEM_LETTERS])
-        for pair, word in _WORD.findall(text.casefold())
+        for pair, word in re.findall(_WORD, text.casefold())
     }
 
 
