@@ -289,6 +289,24 @@ def test_a_serde_that_pickles_is_refused(langgraph, sqlite_url):
         langgraph.adapter.Checkpointer(store, serde=serde)
 
 
+def test_a_lingering_write_returns_only_once_the_next_has_committed_it(store, monkeypatch):
+    monkeypatch.setattr(commits, "_LINGER_SECONDS", 30)
+    db, key, transactions = store._resources.db, store.session("t")._key, []
+    line = commits._lines[os.getpid(), db, key] = commits._Line()
+
+    def write(tx, head):
+        transactions.append(tx)
+
+    with ThreadPoolExecutor(1) as pool:
+        lingering = pool.submit(commits.commit, db, key, write, linger=True)
+        while not line.waiting:
+            time.sleep(0.001)
+        assert not lingering.done() and not transactions
+        commits.commit(db, key, write)
+        lingering.result()
+    assert transactions[0] is transactions[1]
+
+
 def test_simultaneous_writes_share_a_commit_and_each_has_its_own_outcome(store):
     db, key = store._resources.db, store.session("t")._key
     transactions, began, release = {}, threading.Event(), threading.Event()
