@@ -27,6 +27,7 @@ from benchmarks import harness
 from benchmarks.search_scale import stored_form
 from tests.support import postgres
 from threadkeep import Agent, Message, Store
+from threadkeep.memory.statements.indexing import statement_items
 from threadkeep.testing import FunctionModel
 
 SESSIONS, MESSAGES, IDLE_TURNS = 10, 50, 300
@@ -56,7 +57,9 @@ def fill_all(url, users):
 
 def filled_file(users):
     """It is kept for a month at most, so that its new messages are still new."""
-    inputs = stored_form(" ".join(WORDS[:12])), getsource(fill), f"{datetime.now(UTC):%Y-%m}"
+    sample = Message("user", " ".join(WORDS[:12]), at=datetime(2020, 1, 1, tzinfo=UTC))
+    indexed = stored_form(sample.text), [*statement_items({1: sample}, {})]
+    inputs = indexed, getsource(fill), f"{datetime.now(UTC):%Y-%m}"
     folder = harness.cached_folder(f"retention-{users}", harness.PACKAGE / "db/migrations", *inputs)
     if not (path := folder / "store.db").exists():
         with tempfile.TemporaryDirectory() as scratch:

@@ -12,9 +12,13 @@ TARGETS = {
         (2, LEAST),
         ("turn", "Times faster than openai-agents", "Threadkeep, `run`"),
     ),
-    "A default turn on PostgreSQL: round trips": (
+    "A default turn above its embedding calls, in a real chat: times that of 0.1.0": (
+        (0.5, MOST),
+        ("above_embedding", "Ratio", "One conversation of 60 turns"),
+    ),
+    "Its round trips on PostgreSQL": (
         (6, MOST),
-        ("round_trips", "Round trips", "A turn with recall"),
+        ("round_trips", "Round trips", "The same in a real chat"),
     ),
     "A turn beside another user's import: times slower than alone": (
         (2, MOST),
@@ -117,8 +121,9 @@ def headline(tables):
             one("disk", heading, "Threadkeep, with the search index")
             for heading in ("MB", "Times smaller than with DeltaChannel")
         )
+        ours = f"{size:.1f} MB, or {one('disk', 'MB', 'Threadkeep'):.1f} without the search index"
         theirs = f"**{smaller:.1f}x** less than LangGraph at its best, with its `DeltaChannel`"
-        return ["Disk for 1,000 LangGraph turns", f"{size:.1f} MB, with the search index", theirs]
+        return ["Disk for 1,000 LangGraph turns", ours, theirs]
 
     def kills():
         fault = "1,000 `kill -9`s among 4 workers and 3 clients"
