@@ -58,7 +58,8 @@ def fill_all(url, users):
 def filled_file(users):
     """It is kept for a month at most, so that its new messages are still new."""
     sample = Message("user", " ".join(WORDS[:12]), at=datetime(2020, 1, 1, tzinfo=UTC))
-    indexed = stored_form(sample.text), [*statement_items({1: sample}, {})]
+    notes = [item.notes for item in statement_items({1: sample}, {})]
+    indexed = stored_form(sample.text), [(n.__struct_fields__, len(n.scores)) for n in notes]
     inputs = indexed, getsource(fill), f"{datetime.now(UTC):%Y-%m}"
     folder = harness.cached_folder(f"retention-{users}", harness.PACKAGE / "db/migrations", *inputs)
     if not (path := folder / "store.db").exists():
