@@ -28,7 +28,6 @@ from benchmarks import frameworks
 from benchmarks.embedding import RememberingEmbedder
 from benchmarks.harness import arguments, cell, publish, seconds
 from benchmarks.remarks import remarks
-from benchmarks.statement_fitting import sentences
 from tests.support import documents, postgres
 from tests.support.serving import client, serve_command
 from threadkeep import Agent, Message, Store
@@ -39,9 +38,15 @@ YEAR, WHERE = timedelta(days=365), {"year": {"$gte": 2024}}
 COMMAND = [sys.executable, "-m", "threadkeep"]
 
 
+def sentences():
+    for name in ("casual", "formal", "lasting", "passing"):
+        text = (Path(__file__).with_name("sentences") / f"{name}.txt").read_text("utf-8")
+        yield from (line for line in text.splitlines() if line[:1].isalpha() and ">" not in line)
+
+
 def fill(store, scale):
     user, said, chance = store.user("ada"), remarks(seed=3), random.Random(3)
-    told = [text for text, _, _ in sentences()]
+    told = list(sentences())
     for name, length in [*((None, 20) for _ in range(50 * scale)), ("s", 200 * scale)]:
         texts = ((f"{chance.choice(told)} {next(said)}", next(said)) for _ in range(length // 2))
         roles = itertools.cycle(("user", "assistant"))
