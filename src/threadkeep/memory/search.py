@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from threadkeep.db import Tx
+from threadkeep.db import Database, Tx
 from threadkeep.errors import InvalidInputError
 from threadkeep.hits import Hit, Hits
 from threadkeep.memory import entities, turn_index, versions
@@ -161,8 +161,7 @@ def rank(
     utc_offset: int = 0,
 ) -> Ranked:
     """Search with options that are checked, once the turns have been caught up on."""
-    with index.db.read() as tx:
-        plan = _plan(tx, scope, options, sight)
+    plan = _plan(index.db, scope, options, sight)
     bounds: dict[str, Any] = {name: v for name, v in options.items() if name in _PASSED_ON}
     results = index.rank(
         plan.collections,
@@ -211,14 +210,14 @@ def _kinds(kind: object) -> list[Any]:
     return kinds
 
 
-def _plan(tx: Tx, scope: Scope, options: SearchOptions, sight: Sight) -> _Plan:
+def _plan(db: Database, scope: Scope, options: SearchOptions, sight: Sight) -> _Plan:
     kinds, only = _kinds(options.get("kind")), options.get("session") is not None
     groups, shared = options.get("groups", True), options.get("shared", True)
     scopes = owners.among(scope, sight.groups, groups=groups, shared=shared)
     collections = [collection_of(searched) for searched in scopes]
     own, hidden = sight.own, sight.hidden
     excluded = hidden.forgotten + sight.held + sight.barred
-    withheld = _facts_from(tx, scope, ranges.without(hidden.private, own), "AND confirmed = 0")
+    withheld = _facts_from(db, scope, ranges.without(hidden.private, own), "AND confirmed = 0")
     if not scope.user and "turn" in kinds:
         collections += [collection_of(scope, session) for session in forks.storing(own)]
 
@@ -226,14 +225,15 @@ def _plan(tx: Tx, scope: Scope, options: SearchOptions, sight: Sight) -> _Plan:
     if (category := options.get("category")) is not None:
         tags["category"] = [check_id(name, "category") for name in _one_or_more(category)]
     if (entity := options.get("entity")) is not None:
-        matches = (entities.find(tx, searched, entity) for searched in scopes)
+        with db.read() as tx:
+            matches = [entities.find(tx, searched, entity) for searched in scopes]
         tags["entity"] = [match.id for match in matches if match]
     allowed = Filter(
         kinds=None if options.get("kind") is None else kinds,
         tags=tags or None,
         without=None if options.get("proposals") else {"proposed": "yes"},
         metadata=options.get("metadata"),
-        keys=_facts_from(tx, scope, own) if only else None,
+        keys=_facts_from(db, scope, own) if only else None,
         entries=own if only or not scope.user else None,
         exclude_keys=withheld,
         exclude_entries=ranges.union(excluded),
@@ -248,15 +248,16 @@ def _micros(moment: datetime | None) -> int | None:
     return None if moment is None else to_micros(moment)
 
 
-def _facts_from(tx: Tx, scope: Scope, entries: Ranges, condition: str = "") -> list[str]:
+def _facts_from(db: Database, scope: Scope, entries: Ranges, condition: str = "") -> list[str]:
     """The index keys of the facts whose source is among these entries."""
     if not entries:
         return []
-    rows = tx.all(
-        f"SELECT id, version, source_entry FROM tk_facts WHERE {OWNER} "
-        f"AND source_entry > ? AND source_entry <= ? {condition}",
-        (scope.app, scope.user, entries[0][0], entries[-1][1]),
-    )
+    with db.read() as tx:
+        rows = tx.all(
+            f"SELECT id, version, source_entry FROM tk_facts WHERE {OWNER} "
+            f"AND source_entry > ? AND source_entry <= ? {condition}",
+            (scope.app, scope.user, entries[0][0], entries[-1][1]),
+        )
     return [f"{id}.{version}" for id, version, entry in rows if ranges.contains(entries, entry)]
 
 

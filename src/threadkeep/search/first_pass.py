@@ -37,8 +37,8 @@ class FirstPass:
         self._sketcher: Sketcher | None = None
         self._blocks: list[Sketches] = []
         self._rows = np.empty(0, np.int32)
-        """The row of each sketch. The rows from `_end` on have none yet."""
-        self._end = 0
+        """The row of each sketch. The rows from `end` on have none yet."""
+        self.end = 0
         self._searched = False
 
     @property
@@ -47,10 +47,10 @@ class FirstPass:
 
     def forget_from(self, row: int) -> None:
         """Drop the sketches from this row's block on, as its vector has changed."""
-        if row < self._end:
+        if row < self.end:
             del self._blocks[row // _BLOCK_ROWS :]
-            self._end = len(self._blocks) * _BLOCK_ROWS
-            self._rows = self._rows[self._rows < self._end]
+            self.end = len(self._blocks) * _BLOCK_ROWS
+            self._rows = self._rows[self._rows < self.end]
 
     def pick(
         self, probe: Probe, values: Array, scales: Array, allowed: Array | None, k: int
@@ -58,7 +58,7 @@ class FirstPass:
         """Allowed rows among which the nearest very likely are. None if all must be scanned."""
         if len(values) < SKETCHED_ROWS or (sketcher := self._extend(values, scales)) is None:
             return None
-        end, count = self._end, max(k, 10) * _PICKED_A_HIT + len(values) // _PICKED_ONE_IN
+        end, count = self.end, max(k, 10) * _PICKED_A_HIT + len(values) // _PICKED_ONE_IN
         agreements = agreements_of(self._blocks, sketcher.sketch(probe.values, probe.scales))
         sketched = None if allowed is None else allowed.take(self._rows)
         first = self._rows.take(highest_allowed(agreements, sketched, count))
@@ -72,15 +72,15 @@ class FirstPass:
     def _extend(self, values: Array, scales: Array) -> Sketcher | None:
         """Sketch one more block, if there is one. None while there are no sketches."""
         searched, self._searched = self._searched, True
-        start = self._end - self._end % _BLOCK_ROWS
+        start = self.end - self.end % _BLOCK_ROWS
         stop = min(start + _BLOCK_ROWS, len(values) - len(values) % _STEP_ROWS)
         # With few vectors yet, neither the sketches nor their centre would last.
-        if searched and stop > self._end and len(rows := scales[start:stop].nonzero()[0] + start):
+        if searched and stop > self.end and len(rows := scales[start:stop].nonzero()[0] + start):
             self.forget_from(start)
             if not self._blocks or self._sketcher is None:
                 sample = (held := scales.nonzero()[0])[:: len(held) // _CENTRE_ROWS + 1]
                 bits = 512 if values.shape[1] <= 512 else 1024
                 self._sketcher = Sketcher(centre_of(values[sample], scales[sample]), bits)
             self._blocks.append(Sketches(self._sketcher.sketch(values[rows], scales[rows])))
-            self._rows, self._end = np.concatenate([self._rows, rows], dtype=np.int32), stop
+            self._rows, self.end = np.concatenate([self._rows, rows], dtype=np.int32), stop
         return self._sketcher if self._blocks else None

@@ -163,10 +163,12 @@ class Search:
             if probe is None:
                 return self._best(heads, shard, None, allowed)
             vectors = probe, shard.all_vectors, shard.column("scale")
+            sketched = shard.first_pass.end
             near = None if first else shard.first_pass.pick(*vectors, allowed, self.k)
             if near is None:
                 return self._best(heads, shard, shard.scan(probe, first), allowed)
-            self.cache.weigh((collection, "shard"), shard)
+            if shard.first_pass.end != sketched:
+                self.cache.weigh((collection, "shard"), shard)
             return self._best(heads, shard, lambda: LazyCosines(*vectors), allowed, near=near)
 
     def _best(

@@ -116,7 +116,7 @@ class Keywords:
         # All their postings, term after term. Those of a term end at its place in `_ends`.
         self._sizes = [len(term.rows) for term in self._terms]
         self._ends = list(accumulate(self._sizes))
-        self._rows = np.concatenate([_NONE, *(term.rows for term in self._terms)])
+        self._rows = np.concatenate([term.rows for term in self._terms] or [_NONE]).astype(np.intp)
         self._counts = np.concatenate([term.counts for term in self._terms] or [_NONE])
         # A long query is never covered in full, and a short one is by chance.
         total = (total or 1) / max(sum(query.keywords.values()) / _USUAL_WORDS, 0.3) ** 0.25
