@@ -9,7 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from benchmarks import machine, pages
+from benchmarks import machine
 from benchmarks.harness import arguments, markdown
 
 FIRST_TIMINGS = ["turns", "default_turn", "memory_search", "postgres", "interference", "adapters"]
@@ -27,6 +27,7 @@ NEED_DATA = {
     *("delivery", "recall", "context_cost", "retrieval", "tokens", "documents"),
     *("memory_search", "search"),
 }
+REFRESH = [sys.executable, "-m", "benchmarks.pages"]
 
 
 def run(name, flags):
@@ -62,10 +63,11 @@ def main():
     flags = ["--quick"] * options.quick + (["--data", options.data] if options.data else [])
     for row in outcomes(names, flags):
         rows.append(row)
-        if not options.quick:
-            pages.refresh()
+        if not options.quick:  # In a process of its own, so that its failure stops nothing.
+            subprocess.run(REFRESH, capture_output=True)
+    stale = not options.quick and subprocess.run(REFRESH).returncode
     print(f"\n{markdown(['Benchmark', 'Outcome', 'Seconds'], rows)}")
-    sys.exit(any(outcome == "FAILED" for _, outcome, _ in rows))
+    sys.exit(stale or any(outcome == "FAILED" for _, outcome, _ in rows))
 
 
 if __name__ == "__main__":

@@ -86,12 +86,11 @@ def headline(tables):
         theirs = f"{spread('By vector search')} for vector search at the same size"
         return [what, f"**{spread('Needs that arrive')}**", theirs]
 
-    def unseen():
-        ours, theirs = (
-            one("delivery", heading, "messy, unseen, crowded: the rest")
-            for heading in ("Needs that arrive", "By vector search")
-        )
+    def messy():
+        name = [name for name in column(tables, "delivery", "Set") if "crowded: the" in name][-1]
+        ours, theirs = (one("delivery", h, name) for h in ("Needs that arrive", "By vector search"))
         what = "The same on messy, model-written histories among idle chats"
+        what += "" if "unseen" in name else ", also tuned on"
         return [what, f"**{ours:.2f}**", f"{theirs:.2f} for vector search"]
 
     def turn():
@@ -134,5 +133,5 @@ def headline(tables):
         found = f"{lost} turns lost, {doubled} doubled, {repeated} side effects repeated"
         return ["1,000 `kill -9`s on each database", found, None]
 
-    rows = measured([delivery, unseen, turn, search, cost, disk, kills])
+    rows = measured([delivery, messy, turn, search, cost, disk, kills])
     return markdown(["", "Threadkeep", "Compared with"], rows)
