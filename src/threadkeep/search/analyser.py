@@ -139,9 +139,10 @@ def term(word: str) -> int:
 
 @lru_cache(maxsize=1 << 15)
 def _terms_of(word: str) -> tuple[int, ...]:
-    if _RUN.match(word):
+    if not word.isascii() and _RUN.match(word):
         return (term(word),)
-    word = _CLITIC.sub("", word) or word
+    if "'" in word:
+        word = _CLITIC.sub("", word) or word
     word = plain = _IRREGULAR.get(word, word)
     language = "english"
     if not word.isascii():
@@ -150,7 +151,7 @@ def _terms_of(word: str) -> tuple[int, ...]:
     with _stemming:
         stem: str = _stemmer(language).stemWord(plain if language == "english" else word)
     forms = [stem := _without_accents(stem) or word]
-    if not any(map(str.isdigit, stem)):
+    if stem.isalpha() or not any(map(str.isdigit, stem)):
         forms.append(stem[:_PREFIX])
     if plain != word and language == "english":
         forms.append(word)  # Where accents tell words apart, the exact spelling ranks first.
