@@ -3,7 +3,7 @@ blocking the event loop.
 
 Every default is on, with the local embedder, and the model is `extractive`. One user takes a turn
 every 10 ms: alone, then while another thread imports a file of another user's messages, in sessions
-of 20, while it indexes their words, for 300 turns while it embeds them, and then alone again. A
+of 20, while it indexes their words, for 200 turns while it embeds them, and then alone again. A
 turn is timed from when it was due, so the wait for the interpreter counts. The ratio is that of the
 worst stage's median.
 """
@@ -76,7 +76,7 @@ def measure(url, chats, backlog):
         stages = [
             beside(lambda: busy.import_file(chats)),
             beside(lambda: busy.memory.search("invoice", mode="keyword")),
-            beside(busy.memory.catch_up, most=300),
+            beside(busy.memory.catch_up, most=200),
         ]
         alone += [turn() for _ in range(100)]
         assert len(list(busy.sessions(limit=None))) == backlog // 20
