@@ -36,7 +36,7 @@ _ONE_CONVERSATION, _CROWD, _USUAL_ROWS = 2.5, 1.0, 12
 # Only a row's most similar later rows are judged, and the best of those are kept.
 _JUDGED, _KEPT = 24, 8
 _SAME_WORDS = 0.8
-_PAIRS_AT_ONCE = 400_000
+_PAIRS_AT_ONCE, _REFRESHED = 400_000, 1_000
 
 
 class Later(NamedTuple):
@@ -80,9 +80,20 @@ def pair_inputs(old: Array, new: Array, words: Array, closeness: Array | None) -
 def find_links(
     table: "Table", rows: Iterable[int], calibration: Calibration | None
 ) -> dict[int, Links]:
-    """The table's links, which now cover these rows."""
+    """The table's links, which now cover these rows.
+
+    Many rows take little longer than one. So those that were wanted before are brought up to date
+    with them, and a small table is done whole.
+    """
     links, behind = table.links.setdefault(calibration, {}), dict[int, list[int]]()
-    for row in dict.fromkeys(rows):
+    wanted = [row for row in rows if links.get(row, _NONE).compared < len(table)]
+    if not wanted:
+        return links
+    if len(table) ** 2 <= _PAIRS_AT_ONCE:
+        wanted += range(len(table))
+    elif not links.keys().isdisjoint(wanted):
+        wanted += list(links)[-_REFRESHED:]
+    for row in dict.fromkeys(wanted):
         if (compared := links.get(row, _NONE).compared) < len(table):
             behind.setdefault(compared, []).append(row)
     for first, some in behind.items():
@@ -99,7 +110,7 @@ def _compare(
 ) -> dict[int, Links]:
     """Some rows' links, with those to the rows from `first` on added."""
     rows, chances = np.array(list(before)), table.chances
-    words, held = (shares[:, first:] for shares in table.words.shared_with(rows))
+    words, held = table.words.shared_with(rows, first)
     closeness, trusted = _closeness(table, rows, first, calibration)
     similar = chances[:TELLS, rows].T @ chances[:TELLS, first:] + chances[CHANGE, first:] / 2
     similar += words + closeness + 10
@@ -110,24 +121,17 @@ def _compare(
     old, new = rows[place], pair[1] + first
     odds = _odds(table, old, new, words[pair], closeness[pair], trusted[pair])
 
-    later = {row: [*links.later] for row, links in before.items()}
-    repeats = {row: [*links.repeats] for row, links in before.items()}
-    same = held[pair] >= _SAME_WORDS
+    size, at, same = len(table), table["at"], held[pair] >= _SAME_WORDS
+    found = {row: Links(size, links.later, links.repeats) for row, links in before.items()}
     for n in (same | (odds >= _LINKED)).nonzero()[0].tolist():
         earlier, row = int(old[n]), int(new[n])
+        _, later, repeats = found[earlier]
         if same[n] and _repeats(table, earlier, row):
-            repeats[earlier].append(row)
+            repeats = sorted([*repeats, row], key=lambda one: (-at[one], -one))[:_KEPT]
         if odds[n] >= _LINKED:
-            later[earlier].append(Later(float(odds[n]), row))
-    at = table["at"]
-    return {
-        row: Links(
-            len(table),
-            sorted(later[row], reverse=True)[:_KEPT],
-            sorted(repeats[row], key=lambda one: (-at[one], -one))[:_KEPT],
-        )
-        for row in before
-    }
+            later = sorted([*later, Later(float(odds[n]), row)], reverse=True)[:_KEPT]
+        found[earlier] = Links(size, later, repeats)
+    return found
 
 
 def _follows(table: "Table", rows: Array, first: int) -> Array:

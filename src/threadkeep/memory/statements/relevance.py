@@ -41,7 +41,8 @@ _TASTE, _TASTE_ON_SUBJECT, _DATE = 0.2, 0.4, 0.3
 # What a match with the conversation counts, beside one with the message.
 _CONTEXT = 0.75
 _READ_CHARACTERS = 2_000
-_CONTEXT_CHARACTERS = 250
+# In characters: of each earlier message, and of one that says enough by itself.
+_CONTEXT_CHARACTERS, _STANDS_ALONE = 160, 160
 _MOST = 120
 _SHORT_WORDS = 12
 _RECAP_WORDS = Query.parse(
@@ -63,7 +64,7 @@ class Request(Struct, frozen=True):
     query: Query
     cued: Cued
     context: str
-    """What the user said before it in the conversation."""
+    """What the user said before it in the conversation, unless it stands alone."""
     now: int
     period: Period | None
     """The past period that it asks about."""
@@ -81,6 +82,7 @@ class Request(Struct, frozen=True):
         coming = None if "recap" in cued.cues else named_period(text, now, utc_offset, ahead=True)
         if coming is None and "upcoming" in cued.cues:
             coming = Period(now, now + 366 * DAY)
+        earlier = earlier if len(text) < _STANDS_ALONE else ()
         around = dict.fromkeys(said[:_CONTEXT_CHARACTERS] for said in (*earlier[:1], *earlier[-2:]))
         return cls(
             query,

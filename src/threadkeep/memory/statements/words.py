@@ -1,5 +1,6 @@
 """Which rows of a table hold each term, and how rare it is among them."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,11 +14,10 @@ _PRIOR_ROWS = 30
 # Shared words count in full from this summed rarity on.
 _FULL_WORDS = 2.5
 # Words that frame a statement, and that say nothing about its subject.
-_FRAME = analyser.term_counts(
-    """speaking actually really used like love enjoy prefer hate dislike anymore lately recently now
+_FRAME_WORDS = """speaking actually really used like love enjoy prefer hate dislike anymore lately recently now
     new thing think find bit lot kind way always never still got get go going make know want need
     try good great well yeah btw lol honestly definitely remind change time day week today"""
-).keys()
+_FRAME = np.array(list(analyser.term_counts(_FRAME_WORDS)))
 
 
 class Words:
@@ -40,24 +40,32 @@ class Words:
         rarity *= weights
         return np.bincount(rows, rarity.repeat(holders), self._size), float(rarity.sum())
 
-    def shared_with(self, some: Array) -> tuple[Array, Array]:
-        """From 0 to 1, for each of some rows and every row: how far they share rare words, and
-        how much of the first the second holds."""
-        each = [[term for term in self.of(row) if term not in _FRAME] for row in some.tolist()]
-        owners = np.arange(len(each)).repeat([len(terms) for terms in each])
-        rows, holders, rarity = self._holders(np.array([t for ts in each for t in ts], np.int64))
-        rarity *= rarity
-        cells = rows + (owners * self._size).repeat(holders)
-        shared = np.bincount(cells, rarity.repeat(holders), len(each) * self._size)
-        shared = shared.astype(np.float32).reshape(len(each), -1)
-        whole = np.bincount(owners, rarity, len(each)).astype(np.float32)[:, None]
+    def shared_with(self, some: Array, first: int = 0) -> tuple[Array, Array]:
+        """From 0 to 1, for each of some rows and each row from `first` on: how far they share rare
+        words, and how much of the one the other holds."""
+        counts, width = self._starts[some + 1] - self._starts[some], self._size - first
+        owners = np.arange(len(some)).repeat(counts)
+        terms = self._terms[_runs(self._starts[some], counts)]
+        telling = ~np.isin(terms, _FRAME)
+        rows, holders, rarity = self._holders(terms[telling], first)
+        owners, rarity = owners[telling], rarity**2
+        cells = rows - first + (owners * width).repeat(holders)
+        shared = np.bincount(cells, rarity.repeat(holders), len(some) * width)
+        shared = shared.astype(np.float32).reshape(len(some), -1)
+        whole = np.bincount(owners, rarity, len(some)).astype(np.float32)[:, None]
         return np.minimum(shared / whole.clip(0.5, _FULL_WORDS), 1), shared / whole.clip(1e-6)
 
-    def _holders(self, terms: Array) -> tuple[Array, Array, Array]:
-        """The rows of each term one after the other, how many each has, and its rarity."""
-        first = self._pairs.searchsorted(terms << 32)
-        holders = self._pairs.searchsorted((terms + 1) << 32) - first
-        places = (first - holders.cumsum() + holders).repeat(holders) + np.arange(holders.sum())
-        crowd = self._size + _PRIOR_ROWS
-        rarity = np.log(crowd / (holders + 1)) / np.log(crowd)
-        return self._pairs[places] & 0xFFFFFFFF, holders, rarity
+    def _holders(self, terms: Array, first: int = 0) -> tuple[Array, Array, Array]:
+        """Each term's rows from `first` on, one after the other; how many it has; its rarity."""
+        keys, crowd = terms << 32, self._size + _PRIOR_ROWS
+        start, end = self._pairs.searchsorted((keys, keys + (1 << 32)))
+        rarity = np.log(crowd / (end - start + 1)) / math.log(crowd)
+        if first:
+            start = self._pairs.searchsorted(keys + first)
+        return self._pairs[_runs(start, end - start)] & 0xFFFFFFFF, end - start, rarity
+
+
+def _runs(starts: Array, counts: Array) -> Array:
+    """Each start and the numbers after it, as many as its count."""
+    found: Array = (starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum())
+    return found
