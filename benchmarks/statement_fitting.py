@@ -13,6 +13,7 @@ fitted on judgements that come from the other folds, as those of a new sentence 
 """
 
 import random
+import sys
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -32,6 +33,7 @@ from threadkeep.memory.statements.weights import (
     sentence_inputs,
 )
 from threadkeep.memory.statements.words import Words
+from threadkeep.models.embedders.model_files import MULTILINGUAL
 from threadkeep.search import analyser, item_format
 from threadkeep.search.ranking.calibration import Calibration
 
@@ -89,7 +91,7 @@ def filled(line, lists):
 def written():
     lists = {}
     for path in sorted(Path(__file__).with_name("sentences").glob("*.txt")):
-        for line in path.read_text("utf-8").splitlines():
+        for place, line in enumerate(path.read_text("utf-8").splitlines()):
             if line.startswith("#"):
                 labels = frozenset(line[1:].split())
                 labels |= {"lasting"} if labels & set(topics.TOPICS) else set()
@@ -98,8 +100,11 @@ def written():
                 name, _, listed = line[2:].partition(" ")
                 lists[name] = listed.split(", ")
             elif line and not line.startswith("//"):
+                # Translations of one sentence have one place in their files, and share a fold.
+                english = read_cues(line).language == "en"
+                fold = (zlib.crc32(line.encode()) if english else place) % FOLDS
                 for whole in filled(line, lists):
-                    yield from read(whole, labels, zlib.crc32(line.encode()) % FOLDS)
+                    yield from read(whole, labels, fold)
 
 
 def read(line, labels, fold):
@@ -156,7 +161,7 @@ def features(one):
     return topics.features(read_cues(one.text), one.text.endswith(("?", "？")), asked)
 
 
-def fit_words(rows, y, known, rates, epochs=4):
+def fit_words(rows, y, known, rates, epochs=5):
     """Logistic regressions by AdaGrad, with some of each sentence's features left out each time."""
     draw = np.random.default_rng(0)
     weights, squares = np.zeros((2, len(rates), y.shape[1]), np.float32)
@@ -264,39 +269,58 @@ def f1(odds, y, known=1):
     return (2 * (said * y).sum(0) / (said.sum(0) + y.sum(0) + 1e-9)).round(2)
 
 
-def main():
-    plain = [one._replace(number=number) for number, one in enumerate(written())]
-    examples = [restyled(one) for one in (*plain, *varied(plain))]
-    y, known = targets(examples)
-    fold = np.array([one.fold for one in examples])
-    english = np.array([one.language == "en" for one in examples])
-
+def judge_by_words(examples, written_count, y, known, fold):
+    """The row of each feature, their weights, and each example's odds by the other folds."""
     each = [features(one) for one in examples]
-    counts = Counter(name for some in each[: len(plain)] for name in some)
+    counts = Counter(name for some in each[:written_count] for name in some)
     names = sorted(name for name, count in counts.items() if count > (" " in name))
     numbers = {name: number for number, name in enumerate(names)}
     rows = [np.array(sorted(numbers[name] for name in some if name in numbers)) for some in each]
     # A cue stands for many words, so it may weigh more.
     rates = np.array([0.3 if name[:4] == "cue:" or not name else 0.2 for name in names], np.float32)
-    by_words = np.zeros_like(y)
+    odds = np.zeros_like(y)
     for out in (fold == number for number in range(FOLDS)):
         fitted = fit_words([rows[n] for n in (~out).nonzero()[0]], y[~out], known[~out], rates)
-        by_words[out] = [fitted[rows[n]].sum(axis=0) for n in out.nonzero()[0]]
+        odds[out] = [fitted[rows[n]].sum(axis=0) for n in out.nonzero()[0]]
     words = (fit_words(rows, y, known, rates) / WORD_UNIT).round().clip(-127, 127).astype(np.int8)
+    return numbers, words, odds
 
-    texts = [f"{one.question} {one.text}".strip() for one in examples if one.language == "en"]
-    vectors = np.zeros((len(y), 384), np.float32)
-    vectors[english] = LocalEmbedder().embed(texts)
-    x, by_vectors = sentence_inputs(vectors, by_words[:, :-1]), by_words.copy()
 
-    def fit_sentences(some):
-        dropout = np.array([0.5] * vectors.shape[1] + [0.1] * len(topics.LABELS), np.float32)
+def judge_by_vectors(embedder, examples, among, by_words, y, known, fold):
+    """The vectors of the examples `among`, a network, and their odds by the other folds."""
+    texts = [f"{examples[n].question} {examples[n].text}".strip() for n in among.nonzero()[0]]
+    embedded = embedder.embed(texts)
+    vectors = np.zeros((len(y), embedded.shape[1]), np.float32)
+    vectors[among] = embedded
+    x, odds = sentence_inputs(vectors, by_words[:, :-1]), by_words.copy()
+    dropout = np.array([0.5] * vectors.shape[1] + [0.1] * len(topics.LABELS), np.float32)
+
+    def fit(some):
         return fit_network(x[some], y[some, :-1], known[some, :-1], 96, 8, dropout)
 
     for out in (fold == number for number in range(FOLDS)):
-        by_vectors[out & english, :-1] = fit_sentences(~out & english).odds(x[out & english])
-    print("F1 by words, with vectors, and by words in other languages")
-    stages = ((by_words, english), (by_vectors, english), (by_words, ~english))
+        odds[out & among, :-1] = fit(~out & among).odds(x[out & among])
+    return vectors, fit(among), odds
+
+
+def main(multilingual=MULTILINGUAL):
+    """`multilingual` may name a folder that holds an export of that model."""
+    plain = [one._replace(number=number) for number, one in enumerate(written())]
+    examples = [restyled(one) for one in (*plain, *varied(plain))]
+    y, known = targets(examples)
+    fold = np.array([one.fold for one in examples])
+    english = np.array([one.language == "en" for one in examples])
+    as_written = np.arange(len(examples)) < len(plain)
+
+    numbers, words, by_words = judge_by_words(examples, len(plain), y, known, fold)
+    given = (by_words, y, known, fold)
+    vectors, sentence, by_vectors = judge_by_vectors(LocalEmbedder(), examples, english, *given)
+    _, in_any_language, by_multilingual = judge_by_vectors(
+        LocalEmbedder(multilingual), examples, as_written, *given
+    )
+    print("F1 in English by words and with vectors, then in other languages")
+    stages = [(by_words, english), (by_vectors, english)]
+    stages += [(by_words, ~english), (by_multilingual, ~english)]
     for row in zip(LABELS, *(f1(o[some], y[some], known[some]) for o, some in stages), strict=True):
         print(*row)
 
@@ -308,8 +332,8 @@ def main():
     without = pair_inputs(first[old, :-1], first[new, :-1], shared, None)
     pair = fit_pairs("pairs with vectors", with_vectors, replaces[some], fold[new][some])
     pair_by_words = fit_pairs("pairs by words", without, replaces, fold[new])
-    Weights(numbers, words, fit_sentences(english), pair, pair_by_words).save()
+    Weights(numbers, words, sentence, in_any_language, pair, pair_by_words).save()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -8,7 +8,7 @@ import math
 import pytest
 
 from tests.support import bert
-from threadkeep import Agent, LocalReranker, Recall, Store
+from threadkeep import Agent, LocalReranker, Message, Recall, Store
 from threadkeep.errors import ConfigError
 from threadkeep.models.embedders import model_files
 from threadkeep.testing import FunctionModel
@@ -34,6 +34,10 @@ def test_the_multilingual_embedder_matches_across_languages(exported):
             store.memory.add(fact)
         for fact, questions in facts.items():
             assert {store.memory.search(question)[0].text for question in questions} == {fact}
+        # Its vectors also judge statements, here in a language that has no word list.
+        said = ["Mam silną alergię na orzechy.", "Dziękuję, to bardzo ciekawe."]
+        store.user("ola").session().append(*(Message("user", text) for text in said))
+        assert [hit.text for hit in store.user("ola").memory.profile()] == said[:1]
 
 
 def test_the_local_reranker_orders_a_search_and_a_turn(exported):

@@ -29,11 +29,11 @@ _log = logging.getLogger("threadkeep")
 
 # Of `max_characters`: for the profile, statements and turns together. However large the profile,
 # the others keep a share of that.
-_SHARE, _SHARE_LOOKING_BACK, _BESIDE_PROFILE = 0.54, 0.735, 0.4
+_SHARE, _SHARE_LOOKING_BACK, _BESIDE_PROFILE = 0.535, 0.735, 0.4
 # Of their room: for the sample of a period, when the request also names a subject.
 _SAMPLE_SHARE = 0.35
 # Of their room: for whole turns, more if the request is about the past or what the assistant said.
-_TURNS, _TURNS_LOOKING_BACK, _TURNS_OF_ASSISTANT = 0.15, 0.15, 0.75
+_TURNS, _TURNS_LOOKING_BACK, _TURNS_OF_ASSISTANT = 0.15, 0.2, 0.75
 # In merit: how far a statement falls behind if it has surely been replaced.
 _REPLACED = 0.6
 # The merit that a statement needs once a window has had its first, wide choice; and with the
@@ -98,7 +98,7 @@ class Selection:
         sample = [Ranked(row, 0.0, max(float(score[row]), RELEVANT)) for row in sampled]
         self._room = room
         if request.only_recaps or request.about_the_user:
-            self._add_all(sample, RELEVANT, keep=room // 10)  # For the speakers' names.
+            self._add_all(sample, RELEVANT, keep=room // 7)  # For the speakers' names.
             return
         self._add_all(sample, RELEVANT, keep=int(room * (1 - _SAMPLE_SHARE)))
         ranked = relevance.best(table, request, merit, score, among, self._least)

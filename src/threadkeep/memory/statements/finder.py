@@ -19,8 +19,8 @@ from threadkeep.messages import Message
 from threadkeep.search.items import said
 
 # The bar is low, since a vector may later show that a sentence matters more than its words do.
-# Words tell more surely in a question or a full sentence than in a fragment.
-_LEAST_TELLS, _LEAST_IN_PROSE = -20, -12
+# Words tell more surely in a question, or in a full sentence with no "I", than elsewhere.
+_LEAST_TELLS, _LEAST_IN_PROSE = -20, -8
 _SHORT_TOGETHER = 170
 _MOST_PER_MESSAGE = 100
 _SHORT_ANSWER = 14
@@ -79,7 +79,8 @@ def find_statements(message: Message, earlier: Sequence[Message | None] = ()) ->
             )
         elif sentence.cued.empty and not statement.lead:
             continue
-        doubtful = sentence.asks or (len(sentence.cued.words) > 10 and sentence.text[0].isupper())
+        prose = len(sentence.cued.words) > 10 and sentence.text[0].isupper()
+        doubtful = sentence.asks or (prose and not _is_personal(sentence))
         if statement.scores[topics.TELLS] >= (_LEAST_IN_PROSE if doubtful else _LEAST_TELLS):
             if found and found[-1].start == statement.start:
                 found.pop()
@@ -188,7 +189,7 @@ def _leans(sentence: Sentence, previous: Sentence, found: list[Statement], text:
     halves &= min(len(cued.words), len(previous.cued.words)) <= 5 or sentence.text[0].islower()
     news = len(previous.cued.words) <= 7 and "change" in previous.cued.cues
     plain = cued.opening.isdisjoint(("aside", "orders", "asks")) and not previous.asks
-    plain &= news or cued.opening.isdisjoint(("me", "my"))
+    plain &= news or sentence.text[0].islower() or cued.opening.isdisjoint(("me", "my"))
     plain &= "talk" not in cued.cues | previous.cued.cues and "orders" not in previous.cued.opening
     return _lacks_subject(sentence) or goes_on or (halves and plain and cued.language == "en")
 

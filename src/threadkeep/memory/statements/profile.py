@@ -37,7 +37,7 @@ _LEAST_WORTH, _WORTH_OF_FACT = 0.15, 2.5
 _REPLACED = 0.25
 # From this many rooms full of candidates on, an item must be worth this much for each further
 # factor of e, up to a limit. The room that is left over goes to what the request asks about.
-_CROWDED, _FLOOR, _HIGHEST_FLOOR = 2, 1.0, 2.5
+_CROWDED, _FLOOR, _HIGHEST_FLOOR = 2, 1.5, 2.5
 # Of three tastes, each matters. Of more than this, the request must say which.
 _MANY = 45
 _USUAL_CHARACTERS = 90
@@ -52,11 +52,13 @@ def worth(table: Table, now: int) -> tuple[Array, Array]:
     fresh = (table["due_end"] == 0) & (table["at"] > now - _UNDATED_PLAN_DAYS * DAY)
     over = (chances[topics.PLAN] > 0.5) & ~fresh & (table["due_end"] <= now) & ~facts
     by_topic[topics.PLAN] *= ~over
-    topic, value = by_topic.argmax(axis=0), by_topic.max(axis=0)
     lasting = chances[topics.LASTING]
-    belongs = ((lasting >= _LASTS) & ~over) | facts
-    belongs |= chances[topics.HEALTH] * lasting > _MAY_BE_HEALTH
-    value = np.maximum(value, _LEAST_WORTH) * lasting**2
+    by_topic = (by_topic + _LEAST_WORTH) * lasting**2
+    # A risk to health is worth its few characters even when it is in doubt.
+    health = chances[topics.HEALTH] * lasting
+    by_topic[topics.HEALTH] = health * _FIRST[topics.HEALTH] * (health > _MAY_BE_HEALTH)
+    topic, value = by_topic.argmax(axis=0), by_topic.max(axis=0)
+    belongs = ((lasting >= _LASTS) & ~over) | (health > _MAY_BE_HEALTH) | facts
     value[facts] = (np.maximum(value, _WORTH_OF_FACT) * (0.5 + table["importance"] / 100))[facts]
     brevity = np.sqrt(_USUAL_CHARACTERS / np.maximum(table.sizes, _USUAL_CHARACTERS))
     return value * brevity * belongs * table["judged"], topic

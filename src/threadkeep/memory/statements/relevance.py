@@ -34,8 +34,8 @@ class _Weights(NamedTuple):
 
 
 _REQUESTING, _LOOKING_BACK = _Weights(0.6, 0.6, 0.2, 0.0, 0.1), _Weights(0.9, 0.15, 0.0, 0.1, 0.25)
-# The log odds of lasting count within these bounds.
-_LASTING = (-4.0, 2.0)
+# The log odds of lasting count within these bounds, and news of a change adds to them.
+_LASTING, _NEWS = (-4.0, 2.0), 1.5
 # For a taste when advice is asked, for one on its subject, and for being of the period asked about.
 _TASTE, _TASTE_ON_SUBJECT, _DATE = 0.2, 0.4, 0.3
 # What a match with the conversation counts, beside one with the message.
@@ -168,7 +168,8 @@ def merits(
     merit += affinity * (way.subject * by_subject) * (2 - trust)
     if "advice" in request.cued.cues:
         merit += chances[topics.TASTE] * (_TASTE + _TASTE_ON_SUBJECT * affinity)
-    merit += table.odds[:, topics.LASTING].clip(*_LASTING) * way.lasting
+    news = chances[topics.CHANGE] * chances[topics.LASTING] * _NEWS
+    merit += (table.odds[:, topics.LASTING].clip(*_LASTING) + news) * way.lasting
     merit += table.odds[:, topics.TELLS].clip(_LASTING[0], 0) * way.tells
     if request.period:
         merit += _DATE * nearness(request.period, table["at"])
@@ -189,8 +190,8 @@ def _coverage(table: Table, keywords: dict[int, float]) -> Array:
 def _needs(table: Table, cued: Cued, asks: bool, vector: Sequence[Array]) -> Array:
     """The chance that a request is on each of `topics.SUBJECTS`. It may have no vector."""
     odds = np.array([topics.scores(topics.features(cued, asks))], np.float32) / 10
-    if vector and cued.language == "en":
-        odds = table.with_vectors(odds, vector[0][None])
+    if vector:
+        odds = table.with_vectors(odds, vector[0][None], np.array([cued.language == "en"]))
     return chance(odds[0, topics.OF_SUBJECTS])
 
 

@@ -46,7 +46,9 @@ _CLAUSE_BREAKS = tuple(
         r".*\s",
     )
 )
-_CODE = re.compile(r"[{};]\s*$|^\s*(?:#|//|def |import |\$ |\w+ ?= ?[\"'\[{(\d])|\w\(.*\)\s*[:{]$")
+_CODE = re.compile(
+    r"[{};]\s*$|^\s*(?:#|//|def |import |\$ |\w+ <- |\w+ ?= ?[\"'\[{(\d])|\w\(.*\)\s*[:{]$"
+)
 _SPEAKER_LINE = re.compile(r"^(?:\[[^\]\n]{1,30}\] ?)?([A-Z][\w .]{1,24}): +(?=\S)", re.MULTILINE)
 _SALUTATION = re.compile(r"(?:hi|hello|hey) [\w ]{2,25},$", re.IGNORECASE)
 _COLON = re.compile(r":(?=\s|$)|：")
@@ -172,11 +174,14 @@ def _opens_letter(sentence: Sentence, within: bool) -> bool:
 
 def _introduces_text(text: str, sentence: Sentence) -> int | None:
     """Where a sentence such as "Proofread this:" hands over to other words, if it does."""
+    if _OWN_TEXT.search(sentence.text):
+        return None
     if colon := _COLON.search(text, sentence.start, sentence.end):
-        before = text[sentence.start : colon.start()]
-        own = _OWN_TEXT.search(before) or not topics.hands_over(read_cues(before))
-        return None if own else colon.end()
-    if "pastes" not in sentence.cued.cues or _OWN_TEXT.search(sentence.text):
+        before = read_cues(text[sentence.start : colon.start()])
+        # "The doctor said: no more salt" and "In every draft: no jargon" are the writer's own.
+        named = "pastes" in before.cues and before.cues.isdisjoint(("body", "rule"))
+        return colon.end() if named or topics.hands_over(before) else None
+    if "pastes" not in sentence.cued.cues:
         return None
     points = not sentence.cued.cues.isdisjoint(("thing", "orders"))
     opens = sentence.start < 200 and text[sentence.end : sentence.end + 2] == "\n\n"

@@ -16,7 +16,7 @@ from threadkeep.memory.statements.indexing import Notes, notes_on
 from threadkeep.memory.statements.refs import statement_ref
 from threadkeep.memory.statements.weights import chance, sentence_inputs, weights
 from threadkeep.memory.statements.words import Words
-from threadkeep.models.embedders.model_files import DEFAULT
+from threadkeep.models.embedders.model_files import DEFAULT, MULTILINGUAL
 from threadkeep.scope import Scope
 from threadkeep.search import item_format, scan
 from threadkeep.search.heads import Head, Space, changed_since
@@ -39,6 +39,7 @@ _SOURCES = """
 _FACT = item_format.KINDS.index("fact")
 _NEVER = [-99] * len(topics.LABELS)
 _SURE = 30
+_FITTED_DIMENSIONS = 384
 _ROW_BYTES = 1_000
 _LEAD_CHARACTERS = 10
 
@@ -167,11 +168,18 @@ class Table:
         """With every row, or 0 for one with no vector."""
         return scan.Probe(vector).cosines(self.vectors, self.scales)
 
-    def with_vectors(self, odds: Array, vectors: Array) -> Array:
-        """Better odds for English sentences. An embedder knows words that no list has."""
-        if self.space is None or self.space.model != DEFAULT:
+    def with_vectors(self, odds: Array, vectors: Array, english: Array) -> Array:
+        """Better odds for some sentences, if there are weights for this embedder."""
+        if self.space is None or self.space.dimensions != _FITTED_DIMENSIONS:
             return odds
-        return weights().sentence.odds(sentence_inputs(vectors, odds))
+        # A copy of a model in a folder has the last part of its name.
+        model = "/" + self.space.model.rpartition("/")[2]
+        if MULTILINGUAL.endswith(model):
+            return weights().sentence_multilingual.odds(sentence_inputs(vectors, odds))
+        if DEFAULT.endswith(model):
+            better = weights().sentence.odds(sentence_inputs(vectors, odds))
+            return np.where(english[:, None], better, odds)
+        return odds
 
 
 _COLUMNS = {name: place for place, name in enumerate(_Row._fields)}
@@ -206,8 +214,9 @@ def _extend(new: Table, old: Table, items: list[Row], owner: str) -> None:
     odds = np.array([scores for _, (_, scores, _) in read], np.float32)
     odds = odds.reshape(-1, len(topics.LABELS)) / np.float32(10)
     vectors, scales = scan.unpack_vectors([item[6] for item, _ in read], new.vectors.shape[1])
-    judged = rows[:, _COLUMNS["english"]] & rows[:, _COLUMNS["judged"]] & (scales > 0) > 0
-    odds[judged] = new.with_vectors(odds[judged], vectors[judged] * scales[judged, None])
+    judged = (rows[:, _COLUMNS["judged"]] > 0) & (scales > 0)
+    units, english = vectors[judged] * scales[judged, None], rows[judged, _COLUMNS["english"]]
+    odds[judged] = new.with_vectors(odds[judged], units, english)
     facts = (rows[:, _COLUMNS["entry"]] == 0) & (rows[:, _COLUMNS["judged"]] > 0)
     odds[facts, topics.LASTING] = odds[facts, topics.TELLS] = _SURE / 10
     replaced = np.isin(old["id"], [item[0] for item in items])

@@ -37,7 +37,9 @@ class Weights(NamedTuple):
     """The row of `words` for each feature of a sentence."""
     words: Array
     sentence: Network
-    """From the default embedder's vector and the odds by words, to better odds."""
+    """From an English sentence's odds by words and its default vector, to better odds."""
+    sentence_multilingual: Network
+    """The same for any language, and the multilingual embedder."""
     pair: Network
     """Whether one statement replaces another."""
     pair_by_words: Network

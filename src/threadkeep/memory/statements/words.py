@@ -14,9 +14,11 @@ _PRIOR_ROWS = 30
 # Shared words count in full from this summed rarity on.
 _FULL_WORDS = 2.5
 # Words that frame a statement, and that say nothing about its subject.
-_FRAME_WORDS = """speaking actually really used like love enjoy prefer hate dislike anymore lately recently now
+_FRAME_WORDS = """
+    speaking actually really used like love enjoy prefer hate dislike anymore lately recently now
     new thing think find bit lot kind way always never still got get go going make know want need
-    try good great well yeah btw lol honestly definitely remind change time day week today"""
+    try good great well yeah btw lol honestly definitely remind change time day week today
+"""
 _FRAME = np.array(list(analyser.term_counts(_FRAME_WORDS)))
 
 
@@ -53,7 +55,9 @@ class Words:
         shared = np.bincount(cells, rarity.repeat(holders), len(some) * width)
         shared = shared.astype(np.float32).reshape(len(some), -1)
         whole = np.bincount(owners, rarity, len(some)).astype(np.float32)[:, None]
-        return np.minimum(shared / whole.clip(0.5, _FULL_WORDS), 1), shared / whole.clip(1e-6)
+        return np.minimum(shared / whole.clip(0.5, _FULL_WORDS), 1), (shared + 1e-6) / (
+            whole + 1e-6
+        )
 
     def _holders(self, terms: Array, first: int = 0) -> tuple[Array, Array, Array]:
         """Each term's rows from `first` on, one after the other; how many it has; its rarity."""
