@@ -24,19 +24,23 @@ _ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-l
     iso8859-2 iso8859-7 koi8-r cp932 euc-jp iso2022-jp gb18030 big5 cp949"""
 _SURE = 0.16
 """Below this confidence, chardet often takes a few Western words for another language's."""
+_LEAD = 1.05
+"""Signs such as "£" fit many encodings equally, and then the most common one wins."""
 
 
 def encoding_of(data: bytes) -> tuple[str | None, bool]:
     """The encoding that a file's text is in, or None if it is binary, and whether to trust that."""
     import chardet
 
-    found = chardet.detect(
+    ranked = chardet.detect_all(
         data,
+        ignore_threshold=True,
         max_bytes=len(data) or 1,
         prefer_superset=True,
         compat_names=False,
         include_encodings=_ENCODINGS.split(),
     )
+    found = max(ranked, key=lambda r: r["confidence"] * (_LEAD if r["encoding"] == "cp1252" else 1))
     if (name := found["encoding"]) is None or name.startswith("utf"):
         return name, True
     is_western = data.decode(name, "replace") == data.decode("cp1252", "replace")
