@@ -196,7 +196,7 @@ def test_a_stamp_is_no_heading(matrix):
         ("Muñoz", "cp1252"),
         ("Article;Prix\nCafé;5 €\nThé;4 €", "cp1252"),
         (
-            "A return is free within thirty days of the purchase. After that it costs ¥500.",
+            "Refunds take 14 days © Acme™",
             "cp1252",
         ),
         (GERMAN_ROWS, "cp850"),
