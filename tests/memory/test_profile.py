@@ -280,6 +280,49 @@ def test_a_follow_up_recalls_by_its_conversation(anyone):
     assert anyone.recall("Thanks!", earlier=earlier, options=Recall(profile=0)).text == ""
 
 
+@pytest.mark.parametrize(
+    ("said", "others", "asking"),
+    [
+        (
+            "my wifi password is Tr0ub4dor&3x and it keeps failing",
+            ["My build keeps failing", "How do I make a strong password?"],
+            "What is my wifi password?",
+        ),
+        (
+            "netflix login is priya77 / Tr0ub4dor!92",
+            ["What should I watch on Netflix?", "What is my bank password?"],
+            "What was my netflix login?",
+        ),
+        (
+            "Mein Passwort ist Tr0ub4dor!2024x",
+            ["Erzähl einen Witz", "Mein Drucker ist kaputt"],
+            "Wie ist mein Passwort?",
+        ),
+        (
+            "Mon mot de passe est Tr0ub4dor",
+            ["Raconte une blague", "Mon train est en retard"],
+            "Quel est mon mot de passe ?",
+        ),
+        ("我的密码是Tr0ub4dor", ["我的电脑是坏的"], "我的密码是什么？"),
+    ],
+)
+def test_a_turn_with_a_password_is_sent_only_when_asked_for(anyone, said, others, asking):
+    say(anyone, said)
+    assert [text for text in others if "Tr0ub4dor" in anyone.recall(text).text] == []
+    assert "Tr0ub4dor" in anyone.recall(asking).text
+
+
+def test_a_constraint_does_not_look_lifted_by_news_of_another(anyone):
+    for text in ("I am allergic to shellfish", "i dont drink, 4 years sober", "I dont eat pork"):
+        say(anyone, text, 60)
+    say(anyone, "started eating fish and eggs again", 9)
+    anyone.memory.catch_up()
+    assert "later" not in sent(anyone, "Hello")
+    say(anyone, "I am no longer allergic to shellfish")
+    anyone.memory.catch_up()
+    assert sent(anyone, "Hello").count("later than") == 1
+
+
 def test_a_turn_with_a_card_number_is_sent_only_when_asked_for(ada):
     say(ada, "My card number is 4539 1488 0343 6467, is it safe to give over the phone?")
     assert "4539" not in ada.recall("A card for Joan").text

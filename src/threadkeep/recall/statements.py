@@ -16,7 +16,7 @@ from threadkeep.knowledge.search import Reranker, rerank
 from threadkeep.memory.known import Known
 from threadkeep.memory.statements import profile, relevance
 from threadkeep.memory.statements.relevance import Ranked, Request
-from threadkeep.memory.statements.secrets import spells_out_secret
+from threadkeep.memory.statements.secrets import asks_for_secret, gives_secret
 from threadkeep.recall.refs import Evidence, evidence_of
 from threadkeep.search.analyser import content_words, term
 from threadkeep.search.ranking import RELEVANT
@@ -113,7 +113,6 @@ class Selection:
             ]
         if options.reranker is not None:
             ranked = self._reranked(ranked, request, options.reranker)
-        turns = [turn for turn in turns if not _leaks(turn.hit.text, request)]
         wanted = sum(len(turn.hit.text) + _TURN_LABEL_CHARACTERS for turn in turns)
         ordered = self._current_first(ranked, request.looks_back)
         waiting = self._add_all(
@@ -121,8 +120,9 @@ class Selection:
         )
         for turn in turns:
             if known.is_own(turn.hit) and (size := len(turn.hit.text)) <= spare:
-                spare -= size
-                self._take_turn(turn)
+                if not _leaks(turn, request):
+                    spare -= size
+                    self._take_turn(turn)
             else:
                 self._add_turn(turn, request)
         self._add_all(chain(waiting, ordered), min_relevance)
@@ -207,6 +207,8 @@ class Selection:
             if inside or room < _SHORTEST_EXCERPT or turn.whole is None:
                 return
             turn, freed = evidence_of(turn.whole, request.query.text, room), 0
+        if _leaks(turn, request):
+            return
         self._room += freed - len(turn.hit.text) - _TURN_LABEL_CHARACTERS
         self._room -= self._cost(self._changes.shown_by(turn.ref).later)
         self._take_turn(turn)
@@ -269,12 +271,12 @@ class Selection:
         return list(ordered.values())
 
 
-def _leaks(text: str, request: Request) -> bool:
-    """Whether a turn would show a secret to a request that only chances to resemble it."""
-    if "secret" in request.cued.cues or not spells_out_secret(text):
+def _leaks(turn: Evidence, request: Request) -> bool:
+    """Whether a turn would show a secret to a request that does not ask for that one."""
+    if not gives_secret(turn.hit.text, turn.hit.role == "user"):
         return False
-    asked, said = ({*map(term, content_words(words))} for words in (request.query.text, text))
-    return len(asked & said) < (1 if request.looks_back else 2)
+    asked, said = ({*map(term, content_words(t))} for t in (request.query.text, turn.hit.text))
+    return not asks_for_secret(request.cued) or len(asked & said) < min(len(asked), 2)
 
 
 def _share_of_turns(request: Request) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 
 from threadkeep.memory.statements.topics import (
     CHANGE,
+    DIET,
     HEALTH,
     LASTING,
     OF_SUBJECTS,
@@ -36,6 +37,8 @@ _ONE_CONVERSATION, _CROWD, _USUAL_ROWS = 2.5, 1.0, 12
 # Only a row's most similar later rows are judged, and the best of those are kept.
 _JUDGED, _KEPT = 24, 8
 _SAME_WORDS = 0.8
+# The chance from which a row is a constraint, and the shared words that show the same one.
+_CONSTRAINT, _SAME_THING = 0.3, 0.45
 _PAIRS_AT_ONCE, _REFRESHED = 400_000, 1_000
 
 
@@ -181,7 +184,9 @@ def _odds(
     near = (entry[new] // SPAN == entry[old] // SPAN) & (at[new] - at[old] < DAY) & (entry[new] > 0)
     odds -= _ONE_CONVERSATION * near * (1 - later[:, CHANGE])
     odds -= _CROWD * np.log(np.maximum(table.peers[old] / _USUAL_ROWS, 1))
-    return odds
+    # A constraint must never look lifted by news of another, so that only travels with it.
+    unsure = (earlier[:, [HEALTH, DIET]].max(axis=1) > _CONSTRAINT) & (words < _SAME_THING)
+    return np.where(unsure, np.minimum(odds, (_LINKED + _MARKED) / 2), odds)
 
 
 def _repeats(table: "Table", earlier: int, later: int) -> bool:

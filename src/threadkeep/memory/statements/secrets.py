@@ -2,7 +2,7 @@
 
 import re
 
-from threadkeep.memory.statements.cue_words import Cued
+from threadkeep.memory.statements.cue_words import Cued, read_cues
 
 _SHAPES = re.compile(
     r"""
@@ -25,6 +25,34 @@ _NAMED_VALUE = re.compile(
     r"|log ?in|creds)\b[^.!?]{0,30}?(?:\d{4}|[a-z]\d|\d[a-z]{3})",
     re.IGNORECASE,
 )
+
+_GIVEN_VALUE = re.compile(
+    r"\b(?:(?<!zip )(?<!post )(?<!postal )(?<!area )(?<!error )(?<!exit )(?<!status )code"
+    r"|combination|key|token|pin|pw|pass|log ?in|creds)(?: is| was|:| ?=) ?\S*\d",
+    re.IGNORECASE,
+)
+_LIKE_A_PASSWORD = re.compile(r"[^\W\d_][!#$%&*@_]?\d|\d[^\W\d_]{3}|\d{4}")
+_NAMES_ONE = frozenset(
+    "card code combination key token pin pw login iban account number".split()  # noqa: SIM905
+)
+
+
+def gives_secret(text: str, by_user: bool) -> bool:
+    """Whether a whole turn may give one away. Advice about passwords does not."""
+    if spells_out_secret(text) or _GIVEN_VALUE.search(text):
+        return True
+    like_one = _LIKE_A_PASSWORD.search(text) is not None
+    if not (like_one or by_user):
+        return False
+    cues = read_cues(text).cues
+    return "secret" in cues and (like_one or not cues.isdisjoint(("me", "my")))
+
+
+def asks_for_secret(request: Cued) -> bool:
+    """As "What is my password?" does, and "How do I make a strong password?" does not."""
+    names_one = "secret" in request.cues or not _NAMES_ONE.isdisjoint(request.words)
+    own = not request.cues.isdisjoint(("my", "recap"))
+    return names_one and own and "advice" not in request.cues
 
 
 def spells_out_secret(text: str) -> bool:

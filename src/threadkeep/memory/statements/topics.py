@@ -21,8 +21,8 @@ SUBJECTS = tuple(
 """What a request is on, and so the requests that a statement bears on, whatever their words."""
 LABELS = (*TOPICS, "change", "lasting", "tells", *SUBJECTS)
 """Scores are stored in this order. A sentence `tells` of its speaker even if that does not last."""
-HEALTH, TASTE, PLAN, CHANGE, LASTING, TELLS = map(
-    LABELS.index, ("health", "taste", "plan", "change", "lasting", "tells")
+HEALTH, DIET, TASTE, PLAN, CHANGE, LASTING, TELLS = map(
+    LABELS.index, ("health", "diet", "taste", "plan", "change", "lasting", "tells")
 )
 OF_TOPICS, OF_SUBJECTS = slice(len(TOPICS)), slice(TELLS + 1, len(LABELS))
 

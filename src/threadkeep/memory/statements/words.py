@@ -52,8 +52,8 @@ class Words:
         rows, holders, rarity = self._holders(terms[telling], first)
         owners, rarity = owners[telling], rarity**2
         cells = rows - first + (owners * width).repeat(holders)
-        shared = np.bincount(cells, rarity.repeat(holders), len(some) * width)
-        shared = shared.astype(np.float32).reshape(len(some), -1)
+        sums = np.bincount(cells, rarity.repeat(holders), len(some) * width)
+        shared = sums.astype(np.float32).reshape(len(some), -1)
         whole = np.bincount(owners, rarity, len(some)).astype(np.float32)[:, None]
         return np.minimum(shared / whole.clip(0.5, _FULL_WORDS), 1), (shared + 1e-6) / (
             whole + 1e-6
