@@ -14,16 +14,17 @@ scanned. The first run fills the stores, which takes about half an hour. Later r
 
 import itertools
 import statistics
-from datetime import datetime
+from datetime import UTC, datetime
 from unittest.mock import patch
 
 from benchmarks import datasets
 from benchmarks.delivery import read_sets
 from benchmarks.embedding import RememberingEmbedder
-from benchmarks.harness import arguments, cached_folder, publish, side_by_side
+from benchmarks.harness import PACKAGE, arguments, cached_folder, publish, side_by_side
 from benchmarks.peers import Lance
 from benchmarks.search_scale import stored_form
 from threadkeep import Message, Store
+from threadkeep.memory.statements.indexing import statement_items
 from threadkeep.search import first_pass
 from threadkeep.search.item_format import passages
 from threadkeep.search.vectors import embed_items
@@ -65,10 +66,18 @@ def first_turns(data, size):
     raise SystemExit(f"The data is {size} turns short.")
 
 
+def turn_form(text):
+    """How a user's turn is indexed: `stored_form`, and the shape of its statements' notes."""
+    sample = Message("user", text, at=datetime(2020, 1, 1, tzinfo=UTC))
+    notes = [item.notes for item in statement_items({1: sample}, {})]
+    return stored_form(text), [(one.__struct_fields__, len(one.scores)) for one in notes]
+
+
 def filled(data, size, embedder):
     """A folder whose store.db holds that many turns of the user "ada"."""
     role, text, _ = next(first_turns(data, size))[0]
-    folder = cached_folder(f"turns-{size}", stored_form(text), passages(text * 99, "turn", role))
+    cut = passages(text * 99, "turn", role)
+    folder = cached_folder(f"chats-{size}", PACKAGE / "db/migrations", turn_form(text), cut)
     if not (done := folder / "filled").exists():
         with Store(folder / "store.db", embedder=embedder) as store:
             ada = store.user("ada")

@@ -24,10 +24,9 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks import harness
-from benchmarks.search_scale import stored_form
+from benchmarks.memory_search import turn_form
 from tests.support import postgres
 from threadkeep import Agent, Message, Store
-from threadkeep.memory.statements.indexing import statement_items
 from threadkeep.testing import FunctionModel
 
 SESSIONS, MESSAGES, IDLE_TURNS = 10, 50, 300
@@ -57,10 +56,7 @@ def fill_all(url, users):
 
 def filled_file(users):
     """It is kept for a month at most, so that its new messages are still new."""
-    sample = Message("user", " ".join(WORDS[:12]), at=datetime(2020, 1, 1, tzinfo=UTC))
-    notes = [item.notes for item in statement_items({1: sample}, {})]
-    indexed = stored_form(sample.text), [(n.__struct_fields__, len(n.scores)) for n in notes]
-    inputs = indexed, getsource(fill), f"{datetime.now(UTC):%Y-%m}"
+    inputs = turn_form(" ".join(WORDS[:12])), getsource(fill), f"{datetime.now(UTC):%Y-%m}"
     folder = harness.cached_folder(f"retention-{users}", harness.PACKAGE / "db/migrations", *inputs)
     if not (path := folder / "store.db").exists():
         with tempfile.TemporaryDirectory() as scratch:
