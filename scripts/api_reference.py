@@ -86,7 +86,10 @@ def constructor(kind):
     if not inspect.isfunction(made) or not is_ours(made) or issubclass(kind, Exception | list):
         return None
     exported = [*public_names().values(), kind]
-    taken = [found for hint in hints(made).values() for found in classes_in(hint)]
+    try:
+        taken = [found for hint in hints(made).values() for found in classes_in(hint)]
+    except NameError:  # A type that is neither public nor loaded.
+        return None
     internal = [k for k in taken if k not in exported and not getattr(k, "_is_protocol", False)]
     return None if internal else made
 

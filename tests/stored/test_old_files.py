@@ -9,12 +9,12 @@ from tests.stored.write import WORD
 from tests.support import sample
 from threadkeep import Message, Price, Store, Usage
 from threadkeep.db.backup import advance_serial, tables
-from threadkeep.db.migrate import migrate
+from threadkeep.db.migrate import VERSION, migrate
 from threadkeep.db.postgres import Postgres
 
 pytestmark = pytest.mark.parametrize(
     "folder",
-    sorted(Path(__file__).parent.glob("[0-9]*")),
+    [Path(__file__).with_name(f"{version:04}") for version in range(1, VERSION + 1)],
     ids=lambda p: p.name,
 )
 
@@ -40,7 +40,13 @@ def old_url(folder, tmp_path, db_url):
     return db_url
 
 
-def test_a_store_opens_whole(old_url):
+def check_team(store):
+    assert [member.id for member in store.group("team").members()] == ["ada"]
+    assert store.user("ada").memory.search("standup")[0].text == "The standup is at nine"
+    assert store.user("ada").knowledge.search("releases ship")[0].document_id == "calendar"
+
+
+def test_a_store_opens_whole(folder, old_url):
     with Store(old_url, embedder="hashing") as store:
         assert store.doctor(deep=True).ok
         assert [user.id for user in store.users()] == ["ada"]
@@ -51,6 +57,8 @@ def test_a_store_opens_whole(old_url):
         assert store.knowledge.search("refunds")[0].document_id == "policy"
         assert store.session("lobby").messages() == [Message("user", "Hello", at=sample.THEN)]
         assert store.user("bob").session().append(Message("user", "Hello")) == 1
+        if int(folder.name) >= 2:
+            check_team(store)
         assert store.user("ada").erase()
         assert store.doctor(deep=True).ok
 
@@ -86,6 +94,9 @@ def test_a_users_export_restores_whole(folder, db_url):
         store.import_file(folder / "user.zip")
         assert store.import_file(folder / "user.zip").sessions == 0
         sample.check(store.user("ada"), WORD)
+        if int(folder.name) >= 2:
+            store.import_file(folder / "group.zip")
+            check_team(store)
 
 
 def test_a_session_file_loads_whole(folder, db_url):

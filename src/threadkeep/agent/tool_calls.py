@@ -14,7 +14,7 @@ import msgspec
 from threadkeep import aio, limits
 from threadkeep.agent import events
 from threadkeep.agent.events import StreamEvent
-from threadkeep.agent.tools import Question, Tool, ToolContext, bind_rule
+from threadkeep.agent.tools import Question, Tool, ToolContext
 from threadkeep.agent.turn import Turn
 from threadkeep.aio import SHARED_POOL, awaited, is_async
 from threadkeep.context.builder import Answer
@@ -104,10 +104,10 @@ class ToolCalls:
             turn.emit(StreamEvent("tool_result", result=refusal.tool_results[0]))
 
     async def _needs_approval(self, tool: Tool[..., Any], arguments: "Arguments") -> bool:
-        if not callable(rule := tool.needs_approval):
-            return rule
+        if not callable(tool.needs_approval):
+            return tool.needs_approval
         with time_limit(tool.timeout or _NO_LIMIT, self._journal.cancellation):
-            return bool(await aio.call(bind_rule(rule, arguments.values)))
+            return bool(await aio.call(tool.wants_approval, arguments.values))
 
     async def run(self) -> bool:
         """Run the open calls. False if the run has paused, because some wait for a person."""

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial, update_wrapper
+from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from msgspec import Struct
@@ -151,13 +151,14 @@ class Tool(Generic[P, R]):
         """The tool as a model sees it: its name, description and JSON Schema."""
         return ToolSpec(self.name, self.description, self.parameters.schema)
 
-
-def bind_rule(rule: Callable[..., object], arguments: dict[str, Any]) -> Callable[[], object]:
-    """An approval rule, with those of a call's arguments that it names."""
-    named = inspect.signature(rule).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values()):
-        return partial(rule, **arguments)
-    return partial(rule, **{name: value for name, value in arguments.items() if name in named})
+    def wants_approval(self, arguments: dict[str, Any]) -> object:
+        """Truthy if this call must wait. A rule is given the arguments that it names."""
+        if not callable(rule := self.needs_approval):
+            return rule
+        named = inspect.signature(rule).parameters
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values()):
+            return rule(**arguments)
+        return rule(**{name: value for name, value in arguments.items() if name in named})
 
 
 @overload
