@@ -51,8 +51,11 @@ def gives_secret(text: str, by_user: bool) -> bool:
 def asks_for_secret(request: Cued) -> bool:
     """As "What is my password?" does, and "How do I make a strong password?" does not."""
     names_one = "secret" in request.cues or not _NAMES_ONE.isdisjoint(request.words)
-    own = not request.cues.isdisjoint(("my", "recap"))
-    return names_one and own and "advice" not in request.cues
+    # "What is the door code?" asks for one in particular too, as does just "door code".
+    definite = "asks" in request.opening and "the" in request.words[:4]
+    particular = definite or len(request.characters or request.words) <= 2
+    particular |= not request.cues.isdisjoint(("my", "recap"))
+    return names_one and particular and "advice" not in request.cues
 
 
 def spells_out_secret(text: str) -> bool:
