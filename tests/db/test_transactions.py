@@ -7,7 +7,6 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.programs import wait_until
 from threadkeep import Message, StorageError, StorageUnavailableError, Store
 
 
@@ -88,6 +87,6 @@ def test_connections_that_the_server_dropped_are_replaced(postgres_url):
         psycopg.connect(postgres_url, autocommit=True) as admin,
     ):
         store.session("s").append(Message("user", "one"))
-        drop = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = %s"
-        wait_until(lambda: not admin.execute(drop, ["dropped"]).fetchall())
+        drop = "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity"
+        assert admin.execute(f"{drop} WHERE application_name = 'dropped'").fetchall()
         assert store.session("s").append(Message("user", "two")) == 2

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from threadkeep import InvalidInputError, Message, Recall
+from threadkeep.integrations.recall import Line, RequestRecall
 
 ALLERGY = "I am severely allergic to peanuts."
 ORDER = "Order me a pad thai."
@@ -103,6 +104,18 @@ def test_a_constraint_reaches_another_session_and_no_transcript(turn, store):
     assert ORDER in transcript and "peanuts" not in transcript
     assert store.user("ada").session("monday").delete()
     assert "peanuts" not in str(turn("ada", "friday", "And a drink."))
+
+
+def test_a_first_prompt_that_is_stored_during_its_own_recall_is_not_quoted(store, monkeypatch):
+    ada, window = store.user("ada"), RequestRecall._window
+
+    def stored_just_after(self):
+        found = window(self)
+        ada.session("s").append(Message("user", ALLERGY))
+        return found
+
+    monkeypatch.setattr(RequestRecall, "_window", stored_just_after)
+    assert RequestRecall(ada, "s", [Line("user", ALLERGY)], None).blocks() == {}
 
 
 def test_a_groups_fact_is_sent_only_while_the_user_is_in_it(turn, store):

@@ -127,6 +127,8 @@ class Pipeline:
         """Whether the server has not hung up while the connection was idle."""
         try:
             while self._selector.select(0):
+                if not self._in_flight:  # It says goodbye a moment before it closes.
+                    return False
                 self._wire.consume_input()
         except psycopg.OperationalError:
             return False

@@ -91,6 +91,8 @@ class RequestRecall:
             window_start=window_start,
             held=held,
         )
+        if head is None and self._session:  # The framework may have stored the prompt meanwhile.
+            found.new = [new for new in found.new if not self._is_own_turn(new.hit)]
         recalled = citations.recalled(found, held, hits.stale, 0)
         chosen = [evidence for evidence in recalled.new if self._allowed(evidence.hit)]
         return [*recalled.notices, *citations.number(recalled, chosen, 0, numbered)]
@@ -103,6 +105,9 @@ class RequestRecall:
             for index, turn in quotes.items()
             if turn
         }
+
+    def _is_own_turn(self, hit: Hit) -> bool:
+        return hit.kind == "turn" and hit.session_id == self._session
 
     def _window(self) -> tuple[Head | None, int]:
         """The session, and the position from which the request holds its user's messages."""
