@@ -52,6 +52,7 @@ def test_an_erased_fact_becomes_a_tombstone_and_thinking_after_it_goes(spy, open
     Agent(spy).run("locker code", session=session)
     with pytest.MonkeyPatch.context() as patch:  # As if another process erased it.
         patch.setattr(history._cache, "slots", history._cache.slots.copy())
+        patch.setattr(history._cache, "size", history._cache.size)
         open_store().user("ada").memory.forget(fact.id)
     Agent(spy).run("hello", session=session)
     assert "[1] (erased)" in spy.text and len(spy.requests[-1].messages[1].parts) == 1
@@ -196,6 +197,7 @@ def elsewhere(change):
     """As another process would, which cannot clear this one's caches."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(history._cache, "slots", history._cache.slots.copy())
+        patch.setattr(history._cache, "size", history._cache.size)
         patch.setattr(cache, "_caches", [])
         change()
 

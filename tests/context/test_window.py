@@ -212,6 +212,7 @@ def test_the_cache_notices_what_another_process_writes_pops_and_clears(spy, open
     assert spy.texts == ["one", "other", "two"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(history._cache, "slots", history._cache.slots.copy())
+        patch.setattr(history._cache, "size", history._cache.size)
         theirs.clear()
     agent.run("three", session=mine)
     assert spy.texts == ["three"]

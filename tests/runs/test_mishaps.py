@@ -204,6 +204,7 @@ def test_a_caller_who_is_cancelled_twice_still_waits_for_the_call_to_end():
 
     async def main():
         task = asyncio.create_task(awaitable(lambda: (gate(), ended.set()))())
+        await asyncio.to_thread(gate.reached)
         for _ in range(3):
             await asyncio.sleep(0.01)
             task.cancel()
