@@ -15,6 +15,7 @@ from threadkeep import (
     Store,
 )
 from threadkeep.memory import ModelMemory
+from threadkeep.memory.statements import links
 from threadkeep.testing import FunctionModel
 
 ALLERGY = "I am severely allergic to peanuts."
@@ -329,3 +330,19 @@ def test_a_turn_with_a_card_number_is_sent_only_when_asked_for(ada):
     assert "4539" not in ada.recall("Birthday card").text
     assert "4539" not in ada.recall("They want me to have an MRI. What happens?").text
     assert "4539" in ada.recall("What is my card number?").text
+
+
+def test_links_that_are_found_bit_by_bit_are_those_found_at_once(store, open_store, monkeypatch):
+    monkeypatch.setattr(links, "_PAIRS_AT_ONCE", 20)
+    monkeypatch.setattr(links, "_REFRESHED", 2)
+    said = [
+        *("I live in Leeds.", "I work at Northwind.", "I drive a Golf.", "I love jazz."),
+        *("I moved to Bristol.", "I just joined Contoso.", "I sold the Golf.", "I moved to York."),
+    ]
+    asked = ["Where do I live?", "Where do I work?", "Which car do I drive?"]
+    for month, text in enumerate(said, 1):
+        at = datetime(2024, month, 1, tzinfo=UTC)
+        store.user("ada").session().append(Message("user", text, at=at))
+        store.user("ada").memory.search(asked[month % 3], k=1, corrections=True)
+    ours, afresh = (one.user("ada").recall(asked[0]).text for one in (store, open_store()))
+    assert ours == afresh and ours.count("later than") >= 3

@@ -59,7 +59,7 @@ class Selection:
         self._profile: set[int] = set()
         self._room, self._least = 0, _LEAST_WITHOUT_PROFILE
         self._in_window = set(known.in_window.nonzero()[0].tolist())
-        self._held = {ref: self._changes.shown_by(ref) for ref in held}
+        self._held = self._changes.shown_by_each(held)
         self._quoted = {row: ref for ref, shown in self._held.items() for row in shown.rows}
         """The rows that another item shows, and its reference."""
         self._in_turns: set[int] = set()
@@ -118,6 +118,7 @@ class Selection:
         waiting = self._add_all(
             ordered, min_relevance, min(wanted, int(room * _share_of_turns(request)))
         )
+        self._changes.shown_by_each([turn.ref for turn in turns])  # Quicker than one by one.
         for turn in turns:
             if known.is_own(turn.hit) and (size := len(turn.hit.text)) <= spare:
                 if not _leaks(turn, request):

@@ -4,7 +4,7 @@ It can be wrong, so it never hides anything.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from threadkeep.memory.statements.links import Later, find_links
@@ -53,17 +53,23 @@ class Changes:
             shown = self._shown[ref] = self._show(ref)
         return shown
 
+    def shown_by_each(self, refs: Collection[str]) -> dict[str, Shown]:
+        self.prepare(row for ref in refs if ref not in self._shown for row in self._read(ref)[0])
+        return {ref: self.shown_by(ref) for ref in refs}
+
+    def _read(self, ref: str) -> tuple[list[int], list[Later]]:
+        """The rows whose words an item has, and the facts that have replaced some of its words."""
+        table, own = self.table, ref if ref[:1] == "s" else ref.rpartition("@")[2]
+        if (row := table.rows_by_ref.get(own)) is not None:
+            return [row], []
+        if not (span := span_of(ref)):
+            return [], []
+        starts, ends, rows = table["start"], table["end"], table.rows_in(span.entry)
+        rows = [row for row in rows if span.start <= starts[row] and ends[row] <= span.end]
+        return rows, self._facts_after(span.entry)
+
     def _show(self, ref: str) -> Shown:
-        table, rows, facts = self.table, [], []
-        if (
-            row := table.rows_by_ref.get(ref if ref[:1] == "s" else ref.rpartition("@")[2])
-        ) is not None:
-            rows = [row]
-        elif span := span_of(ref):
-            starts, ends = table["start"], table["end"]
-            rows = table.rows_in(span.entry)
-            rows = [row for row in rows if span.start <= starts[row] and ends[row] <= span.end]
-            facts = self._facts_after(span.entry)
+        rows, facts = self._read(ref)
         self.prepare(rows)
         following = [one for row in rows for one in self.after(row) if one.row not in rows] + facts
         later = [one for row in rows for one in self.with_later(row) if one not in rows]

@@ -4,6 +4,7 @@ A fitted network judges each pair. A row is compared with each other row only on
 what it has found to the next.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,7 +20,7 @@ from threadkeep.memory.statements.topics import (
     OF_TOPICS,
     TELLS,
 )
-from threadkeep.memory.statements.weights import weights
+from threadkeep.memory.statements.weights import product, weights
 from threadkeep.search.periods import DAY
 from threadkeep.search.ranking.calibration import Calibration
 from threadkeep.search.scan import Array
@@ -88,36 +89,37 @@ def find_links(
     Many rows take little longer than one. So those that were wanted before are brought up to date
     with them, and a small table is done whole.
     """
-    links, behind = table.links.setdefault(calibration, {}), dict[int, list[int]]()
-    wanted = [row for row in rows if links.get(row, _NONE).compared < len(table)]
+    links, size = table.links.setdefault(calibration, {}), len(table)
+    wanted = [row for row in rows if links.get(row, _NONE).compared < size]
     if not wanted:
         return links
-    if len(table) ** 2 <= _PAIRS_AT_ONCE:
-        wanted += range(len(table))
+    if size**2 <= _PAIRS_AT_ONCE:
+        wanted += range(size)
     elif not links.keys().isdisjoint(wanted):
         wanted += list(links)[-_REFRESHED:]
-    for row in dict.fromkeys(wanted):
-        if (compared := links.get(row, _NONE).compared) < len(table):
-            behind.setdefault(compared, []).append(row)
-    for first, some in behind.items():
-        step = max(_PAIRS_AT_ONCE // (len(table) - first), 1)
-        for start in range(0, len(some), step):
-            part = some[start : start + step]
-            before = {row: links.get(row, _NONE) for row in part}
-            links.update(_compare(table, before, first, calibration))
+    behind = [(row, one) for row in set(wanted) if (one := links.get(row, _NONE)).compared < size]
+    behind.sort(key=lambda pair: (pair[1].compared, pair[0]))
+    while behind:
+        first = behind[0][1].compared
+        # Those that lack far fewer rows than the first are left for the next round.
+        alike = bisect_right(behind, (first + size) // 2, key=lambda pair: pair[1].compared)
+        count = min(alike, max(_PAIRS_AT_ONCE // (size - first), 1))
+        links.update(_compare(table, dict(behind[:count]), first, calibration))
+        del behind[:count]
     return links
 
 
 def _compare(
     table: "Table", before: dict[int, Links], first: int, calibration: Calibration | None
 ) -> dict[int, Links]:
-    """Some rows' links, with those to the rows from `first` on added."""
+    """Some rows' links, with those that they lack to the rows from `first` on added."""
     rows, chances = np.array(list(before)), table.chances
     words, held = table.words.shared_with(rows, first)
     closeness, trusted = _closeness(table, rows, first, calibration)
-    similar = chances[:TELLS, rows].T @ chances[:TELLS, first:] + chances[CHANGE, first:] / 2
-    similar += words + closeness + 10
-    similar *= _follows(table, rows, first)
+    similar = product(chances[:TELLS, rows].T, chances[:TELLS, first:])
+    similar += chances[CHANGE, first:] / 2 + words + closeness + 10
+    compared = np.array([links.compared for links in before.values()])
+    similar *= _follows(table, rows, first) & (np.arange(first, len(table)) >= compared[:, None])
     best = np.argpartition(-similar, min(_JUDGED, similar.shape[1] - 1), axis=1)[:, :_JUDGED]
     place, rank = np.take_along_axis(similar, best, axis=1).nonzero()
     pair = place, best[place, rank]

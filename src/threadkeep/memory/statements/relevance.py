@@ -13,7 +13,7 @@ from msgspec import Struct
 from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.cue_words import Cued, read_cues
 from threadkeep.memory.statements.table import Table
-from threadkeep.memory.statements.weights import chance
+from threadkeep.memory.statements.weights import chance, product
 from threadkeep.search import analyser
 from threadkeep.search.periods import DAY, Period, named_period
 from threadkeep.search.ranking import Query
@@ -164,7 +164,7 @@ def merits(
         opening = read_cues(request.context[:_CONTEXT_CHARACTERS])
         needs = np.maximum(needs, _needs(table, opening, False, vectors[1:]) * _CONTEXT)
     chances = table.chances
-    affinity = np.minimum(needs @ chances[topics.OF_SUBJECTS], 1) * chances[topics.TELLS]
+    affinity = np.minimum(product(needs, chances[topics.OF_SUBJECTS]), 1) * chances[topics.TELLS]
     merit += affinity * (way.subject * by_subject) * (2 - trust)
     if "advice" in request.cued.cues:
         merit += chances[topics.TASTE] * (_TASTE + _TASTE_ON_SUBJECT * affinity)

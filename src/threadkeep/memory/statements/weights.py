@@ -16,6 +16,12 @@ WORD_UNIT = 0.04
 """The log odds that a word's weight of 1 stands for."""
 
 
+def product(left: Array, right: Array) -> Array:
+    """`left @ right` without BLAS, whose threads would then spin on the other cores."""
+    found: Array = np.einsum("...j,jk->...k", left, right)
+    return found
+
+
 class Network(NamedTuple):
     """A logistic regression on its inputs and on one hidden layer."""
 
@@ -27,8 +33,8 @@ class Network(NamedTuple):
 
     def odds(self, inputs: Array) -> Array:
         """The log odds of each label, for each row of inputs."""
-        layer = np.maximum(inputs @ self.hidden + self.hidden_bias, 0)
-        found: Array = layer @ self.output + inputs @ self.direct + self.bias
+        layer = np.maximum(product(inputs, self.hidden) + self.hidden_bias, 0)
+        found: Array = product(layer, self.output) + product(inputs, self.direct) + self.bias
         return found
 
 
