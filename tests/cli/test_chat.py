@@ -108,5 +108,16 @@ def test_the_profile_is_shown_and_edited(default_db):
     (hit,) = as_json("memory profile --user ada")
     threadkeep(f"memory exclude {hit['ref']} --user ada")
     assert as_json("memory profile --user ada") == []
+    assert [one["ref"] for one in as_json("memory profile --excluded --user ada")] == [hit["ref"]]
     threadkeep(f"memory pin {hit['ref']} --user ada")
     assert as_json("memory profile --user ada")[0]["pinned"]
+    assert as_json("memory profile --excluded --user ada") == []
+
+
+def test_a_search_can_bring_what_replaced_its_hit(default_db):
+    old, new = "I work at Northwind.", "I just joined Contoso."
+    for text in (old, new):
+        threadkeep(f"chat '{text}' --user ada")
+    for flag, expected in (("", [old]), ("--corrections", [new, old])):
+        hits = as_json(f"memory search Northwind -k 1 {flag} --user ada")
+        assert [hit["text"] for hit in hits] == expected

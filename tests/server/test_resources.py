@@ -153,4 +153,16 @@ def test_a_user_sees_and_edits_their_own_profile(serve):
     change = {"ref": hit["ref"], "action": "exclude"}
     assert server.bob.post(path, json=change).status_code == 404
     assert ok(server.ada.post(path, json=change))["hits"] == []
+    assert [one["ref"] for one in ok(server.ada.get(f"{path}/excluded"))["hits"]] == [hit["ref"]]
+    assert ok(server.bob.get(f"{path}/excluded"))["hits"] == []
     assert ok(server.ada.post(path, json=change | {"action": "pin"}))["hits"][0]["pinned"]
+
+
+def test_a_search_can_bring_what_replaced_its_hit(serve):
+    http, old, new = serve().ada, "I work at Northwind.", "I just joined Contoso."
+    for text in (old, new):
+        ok(http.post("/api/chat", json={"message": text}))
+    for corrections, expected in ((None, [old]), (True, [new, old])):
+        asked = {"query": "Northwind", "k": 1, "corrections": corrections}
+        hits = ok(http.post("/api/memory/search", json=asked))["hits"]
+        assert [hit["text"] for hit in hits] == expected
