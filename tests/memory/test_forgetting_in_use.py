@@ -204,6 +204,19 @@ def test_the_host_forgets_a_fact_with_no_source_or_a_turn(ada, store, what):
         ("Я беременна.", "Забудь, что я беременна."),
         ("我怀孕了。", "请忘记我怀孕了。"),
         ("私は妊娠しています。", "妊娠していることを忘れてください。"),
+        ("Good news, baby coming in January!", "Please forget that I am pregnant."),
+        ("Six years off the booze soon", "Forget that I had a drinking problem."),
+        ("I have hepatitis B", "Please you not remember my hepatitis, delete it."),
+        ("My friend Jo is going through IVF", "Forget what I said about Jo's IVF, it is private."),
+        ("My friend Jo is going through IVF", "Forget what I told you about the IVF."),
+        ("my sister pat has dementia", "oh and forget what i told you about our pat will you"),
+        ("Meine Schwester Ute ist krank.", "Vergiss, was ich dir über Ute erzählt habe."),
+        ("Mi novia Dani está enferma.", "olvida lo que te dije de Dani"),
+        ("Ma sœur Léa est malade.", "Oublie ce que je t'ai dit sur Léa."),
+        ("Minha irmã Bia está doente.", "Esqueça o que eu disse sobre a Bia."),
+        ("Мой брат Олег болен.", "Забудь, что я говорила про брата."),
+        ("我姐姐生病了。", "请忘记我说过的关于姐姐的事。"),
+        ("田中さんは病気です。", "田中さんについて話したことは忘れてください。"),
     ],
 )
 @pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
@@ -231,6 +244,7 @@ def test_a_request_is_heard_in_its_usual_forms(ada, said, asked):
         "Please forget my last question",
         'She wrote: "Forget that I am your sister."',
         "How do I delete my account from my phone?",
+        "Sorry, don't remember my login",
         "Vergiss nicht, dass ich allergisch bin.",
         "No olvides que soy celíaca.",
         "别忘记我对花生过敏。",
@@ -248,6 +262,59 @@ def test_a_request_spares_what_only_resembles_it(ada):
     )
     ada.session("t").append(Message("user", "Forget that I like peanuts, and that I am pregnant."))
     assert {hit.text for hit in ada.memory.search("pregnant allergic peanuts")} == set(kept)
+
+
+OF_PAT = [
+    "My sister Pat is in a home in Pickering and has dementia.",
+    "She still lights up for Jim Reeves.",
+    "Every month I send her flowers.",
+]
+OF_OTHERS = [
+    "My brother is diabetic.",
+    "He is also allergic to penicillin.",
+    "My daughter rides, and she is afraid of geese.",
+]
+
+
+@pytest.mark.parametrize("whom", ["Pat", "pat", "our Pat", "my sister", "my sister Pat"])
+def test_forgetting_someone_takes_what_was_said_by_any_name_or_pronoun(ada, whom):
+    later = ["Pat broke a hip and I am allergic to nuts.", "My sister hates Ovaltine."]
+    for name, texts in (("a", OF_PAT + OF_OTHERS), ("b", later)):
+        for text in texts:
+            say(ada, name, text)
+    say(ada, "c", f"Forget what I told you about {whom}.")
+    probes = ["What do you know about me?", "How is my sister?", "Flowers for Pat?"]
+    sent = told(ada, probes) + " ".join(h.text.lower() for h in ada.memory.search("Jim Reeves"))
+    hidden = ("pickering", "dementia", "reeves", "send her", "a hip", "ovaltine")
+    assert not [word for word in hidden if word in sent]
+    assert all(word in sent for word in ("diabetic", "penicillin", "geese", "allergic to nuts"))
+
+
+@pytest.mark.parametrize(
+    ("said", "topic", "kept"),
+    [
+        (["My mum has gout."], "my mother", []),
+        (["My sister Pat is ill.", "My sister Jo is vegan.", "My sister sails."], "Pat", [1, 2]),
+        (["My friend Jo is ill.", "My friend is vegan."], "Jo", [1]),
+        (["My ex wife Tanya sued.", "Tanya is in Ohio.", "My wife is vegan."], "my ex wife", [2]),
+        (["My wife loves Lisbon.", "She is allergic to nuts."], "Lisbon", [1]),
+        (["Pat is ill.", "Anna is my boss.", "She is allergic to nuts."], "Pat", [1, 2]),
+        (["Pat is ill.", "Book a table.", "She is vegan."], "Pat", [1, 2]),
+        (["My sister has diabetes.", "I have diabetes."], "my diabetes", [0]),
+    ],
+)
+@pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
+def test_forgetting_someone_spares_everyone_else(ada, said, topic, kept):
+    ada.session("s").append(*(Message("user", text) for text in said))
+    ada.session("t").append(Message("user", f"Forget what I told you about {topic}."))
+    left = {hit.text for text in said for hit in ada.memory.search(text)}
+    assert left == {said[number] for number in kept}
+
+
+def test_the_host_forgets_a_fact_about_someone_whom_the_user_introduced(ada):
+    say(ada, "a", "My sister Pat has dementia.")
+    ada.memory.forget(ada.memory.add("Pat has dementia").id)
+    assert not ada.memory.search("dementia")
 
 
 def test_forgetting_a_kind_of_fact_spares_other_uses_of_its_word(ada):

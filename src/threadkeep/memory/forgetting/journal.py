@@ -13,8 +13,9 @@ from threadkeep.errors import ConflictError, NotFoundError
 from threadkeep.memory import turn_index, versions
 from threadkeep.memory.facts import Editor
 from threadkeep.memory.forgetting import remainders, traces
+from threadkeep.memory.forgetting.clauses import mere_mentions
 from threadkeep.memory.forgetting.requests import Request, requests_in
-from threadkeep.memory.forgetting.topic import mere_mentions, terms_in
+from threadkeep.memory.forgetting.topic import terms_in
 from threadkeep.memory.forgetting.traces import WHOLE, Target, Traces
 from threadkeep.memory.records import Author, Forgetter, Forgetting, Mention
 from threadkeep.memory.versions import OWNER, Version
@@ -258,6 +259,7 @@ def _target(db: Database, entry: int, turn: Message, request: Request) -> Target
         request=entry,
         until=to_micros(turn.at) if turn.at else 0,
         loose=request.kind == "topics",
+        of_anyone=request.kind == "topics",
         everything=request.kind == "everything",
     )
 
@@ -269,6 +271,7 @@ def _merged(targets: list[Target]) -> Target:
         sources={entry: spans for target in targets for entry, spans in target.sources.items()},
         request=latest.request,
         until=latest.until,
+        of_anyone=all(target.of_anyone for target in targets),
         everything=any(target.everything for target in targets),
     )
 

@@ -3,7 +3,7 @@
 from threadkeep.db import Database, Tx
 from threadkeep.memory import entities, versions
 from threadkeep.memory.forgetting import erase, traces
-from threadkeep.memory.forgetting.topic import Span
+from threadkeep.memory.forgetting.clauses import Span
 from threadkeep.memory.records import ForgetPreview, ForgottenWords
 from threadkeep.messages import decode_message
 from threadkeep.scope import Scope

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from threadkeep.db import Tx
-from threadkeep.memory.forgetting.topic import Span
+from threadkeep.memory.forgetting.clauses import Span
 from threadkeep.memory.forgetting.traces import WHOLE
 from threadkeep.memory.statements.indexing import statement_items
 from threadkeep.memory.turn_index import collection_of, spoken_in, statements_of

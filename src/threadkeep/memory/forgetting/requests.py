@@ -20,7 +20,7 @@ class Request(Struct, frozen=True):
 
 
 _CLUE = re.compile(
-    "forget|remember|memory|erase|delete|remove|save|store|verg[ie]ss|olvid|oubli|esque|забуд|忘",
+    "forget|remember|memory|erase|delete|remove|save|store|verg[ie]ss|olv[ií]d|oubli|esque|забуд|忘",
     re.I,
 )
 _SENTENCE = re.compile(r"(?:[^.!?\n。！？]|\.(?=\w))+")
@@ -43,6 +43,14 @@ _ABOUT = (
     rf"(?:(?:i(?:'ve| have)?(?: just| ever)? {_TOLD}|you (?:know|remember)) )?(?:about|regarding)"
 )
 _MINE = r"(?:where |how \w+ )?(?:i|im|my|we|our|me)\b"
+# Dictated text has no comma before what is added: "... about Pat will you its private".
+_SUBJECT = r"(.+?)(?: (?:(?:will|would) you|it'?s|it is|that'?s|thanks|thank you|ok|okay)\b.*)?$"
+_GERMAN = r"^\s*(?:bitte,? )?verg(?:iss|essen sie)(?: bitte)?,?"
+_SPANISH = r"^\s*(?:por favor,? )?olv[ií]d(?:a|e|ate de)(?:,? por favor,?)?"
+_FRENCH = r"^\s*(?:s'il (?:te|vous) pla[iî]t,? )?oubliez?"
+_PORTUGUESE = r"^\s*(?:por favor,? )?esque(?:ça|ce)(?:,? por favor,?)?"
+_RUSSIAN = r"^\s*(?:пожалуйста,? )?забудь(?:те)?(?:,? пожалуйста)?,?"
+_CHINESE = r"^\s*(?:请你?忘[记掉了]|忘掉)"
 
 
 def _compiled(*patterns: str) -> list[re.Pattern[str]]:
@@ -56,18 +64,26 @@ _PREVIOUS = _compiled(
     rf"{_START}(?:(?:do not|don'?t) (?:remember|store)|please forget) (?:that|this)\s*$",
 )
 _CLEAR = _compiled(
-    rf"{_START}(?:{_DROP}|{_DELETE}) {_ABOUT} (.+)",
+    rf"{_START}(?:{_DROP}|{_DELETE}) {_ABOUT} {_SUBJECT}",
     rf"{_START}forget (?:that )?i (?:ever |just )?{_TOLD} (?:that |about )?(.+)",
     rf"{_START}(?:{_DROP}(?: about)?|{_DELETE}(?= the fact)) (?:the fact )?that ({_MINE}.+)",
     rf"{_START}forget ((?:where |how \w+ )?(?:i|im|we)\b.+)",
     rf"{_START}(?:forget|{_DELETE}) (.+?) from (?:your memory|your records|my profile)",
-    r"^\s*(?:bitte,? )?verg(?:iss|essen sie)(?: bitte)?,? dass (.+)",
-    r"^\s*(?:por favor,? )?olv[ií]d(?:a|e|ate de)(?:,? por favor,?)? que (.+)",
-    r"^\s*(?:s'il (?:te|vous) pla[iî]t,? )?oubliez? qu(?:e |')(.+)",
-    r"^\s*(?:por favor,? )?esque(?:ça|ce)(?:,? por favor,?)? que (.+)",
-    r"^\s*(?:пожалуйста,? )?забудь(?:те)?(?:,? пожалуйста)?,? что (.+)",
-    r"^\s*(?:请你?忘[记掉了]|忘掉)(我.+)",
-    r"^\s*(.+?)(?:ことは|ことを|のは|のを|を)忘れて(?:ください|下さい|ほしい)?\s*$",
+    r"^\s*please,? (?:you )?(?:do not|don'?t|not|never) remember ((?:my|our) .+)",
+    rf"{_GERMAN} (?:alles,? )?was (?:ich|du)(?: \w+){{0,2}} über (.+?) (?:gesagt|erzählt|wei[sß])",
+    rf"{_GERMAN} (?:dass|alles über) (.+)",
+    rf"{_SPANISH} (?:todo )?(?:lo que (?:\w+ ){{1,3}}?(?:de|sobre)|sobre|lo de) (.+)",
+    rf"{_SPANISH} que (.+)",
+    rf"{_FRENCH} (?:tout )?ce que (?:[\w']+ ){{1,4}}?(?:sur|de|à propos de) (.+)",
+    rf"{_FRENCH} qu(?:e |')(.+)",
+    rf"{_PORTUGUESE} (?:tudo )?(?:o )?que (?:\w+ ){{1,3}}?sobre (.+)",
+    rf"{_PORTUGUESE} que (.+)",
+    rf"{_RUSSIAN} (?:вс[её],? |то,? )?что я (?:\w+ ){{1,2}}?(?:о|об|про) (.+)",
+    rf"{_RUSSIAN} что (.+)",
+    rf"{_CHINESE}(?:我.{{0,4}}?说过?的)?关于(.+?)(?:的(?:事情?|一切))?$",
+    rf"{_CHINESE}(我.+)",
+    r"^\s*(.+?)(?:について(?:話した|言った)|の)?(?:ことは|ことを|のは|のを|を)忘れて"
+    r"(?:ください|下さい|ほしい)?\s*$",
 )
 # This often means "never mind", so it counts only as a whole sentence, and a polite or lone one.
 _DOUBTFUL = re.compile(

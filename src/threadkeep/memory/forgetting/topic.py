@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterator
 from functools import cache
 from typing import TypeAlias
 
 import msgspec
 
+from threadkeep.memory.forgetting.clauses import FIRST_PERSON, Span, clauses, phrases
+from threadkeep.memory.forgetting.people import someone_else
 from threadkeep.search import analyser
 
-Span: TypeAlias = tuple[int, int]
 Word: TypeAlias = frozenset[int]
 """The terms by which a word is known in any of its forms."""
 
@@ -32,22 +32,25 @@ _OTHER_WORDS = {
 }
 # What people most often want forgotten, and the phrases that give it away without naming it.
 _GIVEAWAYS = {
-    "pregnant": r"having (?:a baby|twins)|trimester|morning sickness|prenatal|maternity leave"
+    "pregnan": r"having (?:a baby|twins)|trimester|morning sickness|prenatal|maternity leave"
+    r"|baby(?: is|['’]s| will)? (?:com(?:es?|ing)|arriv(?:es?|ing)|on the way)\b"
     r"|(?:['’]m|['’]re|am|are|while) expecting(?! \w)|expecting (?:a (?:baby|child|boy|girl)|twins)"
     r"|(?:baby is|baby['’]s|i['’]m|i am|^|[.!,]) ?due in\b",
-    "diabetes diabetic": r"insulin|metformin|blood sugar|\ba1c\b",
+    "diabet": r"insulin|metformin|blood sugar|\ba1c\b",
     "cancer": r"\bchemo|oncolog|tumou?r|radiotherapy",
-    "depression depressed": r"antidepressant|\bssri|sertraline|fluoxetine",
-    "epilepsy epileptic": r"seizure|anti-?convulsant|lamotrigine|levetiracetam|keppra",
-    "asthma asthmatic": r"inhaler|salbutamol|albuterol|ventolin",
-    "hiv": r"antiretroviral|viral load|\bcd4 count",
+    "depress": r"antidepressant|\bssri|sertraline|fluoxetine",
+    "epilep": r"seizure|anti-?convulsant|lamotrigine|levetiracetam|keppra",
+    "asthma": r"inhaler|salbutamol|albuterol|ventolin",
+    r"hiv\b": r"antiretroviral|viral load|\bcd4 count",
     "adhd": r"adderall|ritalin|methylphenidate|vyvanse",
     "bipolar": r"manic episode|mood stabili[sz]er",
     "anxiety": r"panic attack",
     "debt": r"\bi owe\b|bankrupt|behind on my (?:\w+ )?payments",
-    "alcoholic": r"\bsober\b|sobriety|\baa meeting",
-    "divorce divorced": r"\bex-(?:wife|husband)|custody hearing",
-    "unemployed fired": r"laid off|lost (?:my|your) job|out of work",
+    r"(?:alcoholi|sober|sobriety|drink(?:ing)? problem|my drinking\W*$)": r"\bsober\b|sobriety"
+    r"|\baa meeting|alcoholi|off the (?:booze|drink|sauce)"
+    r"|(?:quit|stopped|gave up) drinking(?! \w)",
+    "divorc": r"\bex-(?:wife|husband)|custody hearing",
+    "(?:unemploy|fired)": r"laid off|lost (?:my|your) job|out of work",
 }
 # "Where I work" and "my age" name a kind of fact, and not its value. This is how each is told.
 _KINDS = {
@@ -59,20 +62,7 @@ _KINDS = {
     "name": r"\bmy name\b|\bcall me\b|^name\b",
 }
 _KANA = re.compile("[\u3041-\u3096]")
-_CLAUSE_END = re.compile(
-    r"[.!?;]+(?=\s|$)|[\n。！？；]|\b(?:but|because|so)\b|(?:,|\band\b)(?=\s+(?:i|my|we|our)\b)",
-    re.I,
-)
-_PHRASE_END = re.compile(r",\s|[，、]|\s[-–—]\s|\b(?:and|und|y|et|e|и)\s", re.I)
-_SENTENCE = re.compile(r"[^.!?\n。！？]+[?？]?")
-_STATES_NOTHING = re.compile(r"[?？]|\b(?:to|you|please) forg[eo]t", re.I)
-_FIRST_PERSON = re.compile(r"\b(?:i|im|my|me|we|our)\b", re.I)
-_SOMEONE_ELSE = re.compile(
-    r"\W*(?:my|our) (?:\w+ )?(sister|brother|wife|husband|partner|mum|mom|mother|dad|father|friend"
-    r"|daughter|son|colleague|boss|neighbou?r|cousin|girlfriend|boyfriend|dog|cat)\b(?!.*\bi\b)",
-    re.I,
-)
-_LONGEST_TEXT, _LONGEST_QUERY = 200_000, 500
+_LONGEST_QUERY = 500
 
 
 def terms_in(text: str) -> set[int]:
@@ -120,40 +110,40 @@ def _with_other_words(word: Word) -> Word:
 
 
 class Topic:
-    """What one text says. A `loose` topic is met without its framing words."""
+    """What one text says. A `loose` topic is met without its framing words.
 
-    def __init__(self, text: str, *, loose: bool = False) -> None:
+    It is about the user, or whoever it names. With `of_anyone`, only if it says so.
+    """
+
+    def __init__(self, text: str, *, loose: bool = False, of_anyone: bool = False) -> None:
         self.text, self.words = text, words_in(text)
+        self._of_anyone = of_anyone and not FIRST_PERSON.search(text)
         self._telling = telling(self.words)
         needed = self._telling if len(self._telling) >= (1 if loose else 2) else self.words
         self._own, self._needed = needed, [_with_other_words(word) for word in needed]
         self._enough = len(needed) if len(needed) <= 2 else math.ceil(0.6 * len(needed))
-        phrases = [told for names, told in _GIVEAWAYS.items() if self._is_about(names)]
-        self._giveaway = re.compile("|".join(phrases), re.M) if phrases else None
+        signs = [told for name, told in _GIVEAWAYS.items() if re.search(rf"\b{name}", text, re.I)]
+        self._giveaway = re.compile("|".join(signs), re.M) if signs else None
         kinds = (told for names, told in _KINDS.items() if self.words <= words_in(names))
         self.kind = next(kinds, None) if self.words else None
         """If it only names a kind of fact: the pattern of a clause that tells one."""
-
-    def _is_about(self, names: str) -> bool:
-        stems = {analyser.terms_of(name)[0] for name in names.split()}
-        return any(word & stems for word in self.words)
 
     def is_given_away(self, text: str) -> bool:
         return self._giveaway is not None and self._giveaway.search(text.lower()) is not None
 
     def is_in(self, text: str) -> bool:
         """Whether one clause of a fact or an answer says it."""
-        return any(self._says(text[start:stop], own_words=True) for start, stop in _clauses(text))
+        return any(self._says(text[start:stop], own_words=True) for start, stop in clauses(text))
 
     def spans(self, text: str, *, own_words: bool = False) -> list[Span]:
         """The phrases in which a user says it: in its `own_words`, or in well-known others too."""
         found = []
-        for start, stop in _clauses(text):
+        for start, stop in clauses(text):
             clause = text[start:stop]
-            personal = bool(_FIRST_PERSON.search(clause))
+            personal = bool(FIRST_PERSON.search(clause))
             asks = text[stop : stop + 1] in ("?", "？")  # "What is my PIN?" does not give the PIN.
             if self.kind:
-                told = personal and not _SOMEONE_ELSE.match(clause) and self._says(clause, True)
+                told = personal and not someone_else(clause) and self._says(clause, True)
                 found += [(start, stop)] if told else []
             elif (personal or self._telling) and self._says(
                 clause, own_words or not personal, asks
@@ -163,8 +153,8 @@ class Topic:
 
     def phrases(self, text: str, within: Span | None = None) -> list[Span]:
         """The phrases that have any of its telling words."""
-        clauses = [within] if within else _clauses(text)
-        parts = (part for clause in clauses for part in _split(text, _PHRASE_END, *clause))
+        searched = [within] if within else clauses(text)
+        parts = (part for clause in searched for part in phrases(text, clause))
         wanted = set[int]().union(*map(_with_other_words, self._telling))
         return [
             (a, z)
@@ -175,7 +165,8 @@ class Topic:
     def _says(self, clause: str, own_words: bool, in_full: bool = False) -> bool:
         if self.kind:
             return re.search(self.kind, clause, re.I) is not None
-        if (other := _SOMEONE_ELSE.match(clause)) and _word(other[1].lower()) not in self.words:
+        other = () if self._of_anyone else someone_else(clause)
+        if other and self.words.isdisjoint(words_in(" ".join(other))):
             return False
         if self.is_given_away(clause):
             return True
@@ -187,26 +178,6 @@ class Topic:
         """A quick test of a whole text, given its terms."""
         met = sum(bool(word & terms) for word in self._needed)
         return self.kind is not None or met >= self._enough > 0 or self.is_given_away(text)
-
-
-def mere_mentions(text: str) -> list[Span]:
-    """The sentences that ask, or speak of forgetting. Unlike the rest, they state nothing anew."""
-    sentences = _SENTENCE.finditer(text, 0, _LONGEST_TEXT)
-    return [found.span() for found in sentences if _STATES_NOTHING.search(found[0])]
-
-
-def _clauses(text: str) -> Iterator[Span]:
-    return _split(text, _CLAUSE_END, 0, min(len(text), _LONGEST_TEXT))
-
-
-def _split(text: str, separator: re.Pattern[str], start: int, stop: int) -> Iterator[Span]:
-    """The spans between separators, without the spaces around them."""
-    ends = [match.span() for match in separator.finditer(text, start, stop)]
-    for end, following in [*ends, (stop, stop)]:
-        if part := text[start:end].strip():
-            first = text.index(part, start)
-            yield first, first + len(part)
-        start = following
 
 
 _WORD = re.compile(r"[^\W_]+")

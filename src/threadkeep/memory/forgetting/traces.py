@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 import msgspec
 from msgspec import Struct
@@ -14,16 +15,9 @@ from msgspec import Struct
 from threadkeep.db import Database, Row
 from threadkeep.errors import StorageError
 from threadkeep.memory import versions
-from threadkeep.memory.forgetting.topic import (
-    Span,
-    Topic,
-    Word,
-    Wording,
-    mere_mentions,
-    telling,
-    terms_in,
-    words_in,
-)
+from threadkeep.memory.forgetting import people
+from threadkeep.memory.forgetting.clauses import Span, mere_mentions
+from threadkeep.memory.forgetting.topic import Topic, Word, Wording, telling, terms_in, words_in
 from threadkeep.memory.versions import Version
 from threadkeep.messages import Message, decode_message
 from threadkeep.scope import Scope
@@ -56,6 +50,8 @@ class Target(Struct, frozen=True, kw_only=True):
     """What the user says after this time, they have chosen to say again."""
     loose: bool = False
     """Whether its telling words are enough, if its words as a whole are nowhere."""
+    of_anyone: bool = False
+    """Whether a text with no "I" or "my" may be about anyone. A fact's is about the user."""
     everything: bool = False
     own: bool = True
     """Whether it is the user's own. Of a shared fact, only the echoes are looked for."""
@@ -98,7 +94,7 @@ def find(db: Database, scope: Scope, target: Target) -> Traces:
     search = _Search(db, scope, target)
     search.find_statements()
     if target.loose and not search.spans.keys() - {target.request}:
-        search.topics = [Topic(text, loose=True) for text in target.texts]
+        search.topics = search.read_topics(loose=True)
         search.find_statements()
     stated = any(start < stop for spans in search.spans.values() for start, stop in spans)
     search.find_echoes()
@@ -109,7 +105,9 @@ class _Search:
     def __init__(self, db: Database, scope: Scope, target: Target) -> None:
         self._db, self._scope, self._target = db, scope, target
         self._sessions = scans.sessions_of(db, scope)
-        self.topics = [Topic(text) for text in target.texts]
+        self._people = self._find_people() if target.loose or target.of_anyone else []
+        """All the names of each person that a topic merely names."""
+        self.topics = self.read_topics(loose=False)
         self._wording = Wording({topic.text for topic in self.topics if not topic.kind})
         self.spans: dict[int, list[Span]] = {}
         self.terms: dict[int, list[int]] = {}
@@ -118,14 +116,27 @@ class _Search:
         self._giveaways: set[int] = set()
         """The terms by which an answer that knew of it shows that."""
 
+    def _find_people(self) -> list[list[str]]:
+        if not (texts := list(filter(people.may_be_someone, self._target.texts))):
+            return []
+        rows = (row for _, rows in scans.logs_of(self._db, self._sessions) for row in rows)
+        own = (said(message) for _, message, _, _ in _decoded(rows) if message.role == "user")
+        introductions = people.introductions(own)
+        return [names for text in texts if (names := people.names_of(text, introductions))]
+
+    def read_topics(self, *, loose: bool) -> list[Topic]:
+        texts = dict.fromkeys(chain(self._target.texts, *self._people))
+        return [Topic(text, loose=loose, of_anyone=self._target.of_anyone) for text in texts]
+
     def find_statements(self) -> None:
         target, usage, messages = self._target, Counter[int](), 0
         for _, rows in scans.logs_of(self._db, self._sessions):
+            followed = [people.Person(names) for names in self._people]
             for id, message, _, _ in _decoded(rows):
                 if message.role != "user" and id not in target.sources:
                     continue
                 terms = terms_in(text := said(message))
-                spans = self._spans(id, message, text, terms)
+                spans = self._spans(id, message, text, terms, followed)
                 if spans:
                     self.spans[id] = spans
                     self._said[id] = telling(words_in(" ".join(text[a:z] for a, z in spans)))
@@ -139,7 +150,9 @@ class _Search:
             rare = (word for word in words if max(usage[term] for term in word) <= often)
             self._giveaways.update(*rare)
 
-    def _spans(self, id: int, message: Message, text: str, terms: set[int]) -> list[Span]:
+    def _spans(
+        self, id: int, message: Message, text: str, terms: set[int], followed: list[people.Person]
+    ) -> list[Span]:
         target = self._target
         if id in target.sources and not target.sources[id]:
             for finder in (Topic.spans, Topic.phrases):
@@ -157,7 +170,8 @@ class _Search:
         likely = (topic for topic in self.topics if topic.may_be_in(text, terms))
         # "I have moved from Paris" may be why "Lives in Paris" is forgotten, and must stay.
         strictly = id == target.request
-        return known + [span for topic in likely for span in topic.spans(text, own_words=strictly)]
+        found = [span for topic in likely for span in topic.spans(text, own_words=strictly)]
+        return known + sorted({*found, *(span for one in followed for span in one.spans(text))})
 
     def find_echoes(self) -> None:
         knew_from: dict[int | None, int] = {}
