@@ -5,6 +5,7 @@ The sentences in `sentences/` are model-written and model-labelled:
     # health on_food        the labels of the lines that follow
     question => answer      an answer, after the question that it leans on
     old >> new              two statements, of which the second replaces the first
+    old ++ new              two that look related, of which the second leaves the first standing
     = car Golf, Polo        words for the blank {car}
 
 "event" tells of its speaker and does not last, and "none" does neither. Three stages are fitted:
@@ -74,6 +75,8 @@ class Example(NamedTuple):
     language: str
     replaces: bool = False
     """Whether it replaces the example before it."""
+    beside: bool = False
+    """Whether it only seems to. It may still be news of another change."""
     number: int = 0
     """Its place among the written ones, which its varied forms keep."""
 
@@ -108,10 +111,12 @@ def written():
 
 
 def read(line, labels, fold):
-    for later, said in enumerate(line.split(" >> ")):
+    beside = " ++ " in line
+    for later, said in enumerate(line.split(" ++ " if beside else " >> ")):
         question, _, text = said.rpartition(" => ")
-        own = labels | {"change"} if later else labels
-        yield Example(text, question, own, fold, read_cues(line).language, bool(later))
+        relation = bool(later) and not beside, bool(later) and beside
+        own = labels | {"change"} if relation[0] else labels
+        yield Example(text, question, own, fold, read_cues(line).language, *relation)
 
 
 def varied(examples):
@@ -147,6 +152,7 @@ def targets(examples):
         implied = {NEEDED_FOR[topic] for topic in one.labels & NEEDED_FOR.keys()}
         y[row] = [label in one.labels or label in implied for label in LABELS]
         known[row, : topics.TELLS + 1] = "own" not in one.labels
+        known[row, topics.CHANGE] *= not one.beside
         named = not one.labels.isdisjoint(topics.SUBJECTS)
         known[row, topics.OF_SUBJECTS] = 1 if named else 0.03
         known[row, -1] = 1 if one.labels & {"pastes", "own"} else 0.15 * ("tells" in one.labels)
@@ -216,7 +222,8 @@ def may_replace(old, new):
 def pairs(examples, vectors):
     """The rows of an earlier and a later example, and whether the second replaces the first.
 
-    The counterexamples are chance pairs, pairs on one topic, the closest pairs, and repeats.
+    The counterexamples are written ones, chance pairs, pairs on one topic, the closest pairs, and
+    repeats.
     """
     draw, forms, alike = random.Random(0), {}, {}
     for row, one in enumerate(examples):
@@ -231,6 +238,8 @@ def pairs(examples, vectors):
             for count in range(OTHERS_PER_PAIR):
                 other = draw.choice(alike[one.language, "any" if count % 5 else topic])
                 others += [(other, draw.choice(rows)), (draw.choice(earlier), other)]
+        elif one.beside:
+            found += [(old, new, False) for old, new in zip(forms[number - 1], rows, strict=False)]
         elif "change" not in one.labels:
             found.append((draw.choice(rows), draw.choice(rows), False))
     written = np.array([rows[0] for rows in forms.values() if vectors[rows[0]].any()])

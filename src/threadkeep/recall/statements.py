@@ -18,7 +18,7 @@ from threadkeep.memory.statements import profile, relevance
 from threadkeep.memory.statements.relevance import Ranked, Request
 from threadkeep.memory.statements.secrets import asks_for_secret, gives_secret
 from threadkeep.recall.refs import Evidence, evidence_of
-from threadkeep.search.analyser import content_words, term
+from threadkeep.search.analyser import content_words
 from threadkeep.search.ranking import RELEVANT
 from threadkeep.search.scan import Array
 
@@ -44,6 +44,7 @@ _LONGEST_EXCERPT, _LEAST_NEW = 700, 40
 _TURN_LABEL_CHARACTERS, _LINK_CHARACTERS = 48, 12
 _SHORTEST_EXCERPT = 200
 _PREPARED, _RERANKED = 24, 48
+_ASKING = frozenset(("whats", "wheres", "remind", "tell", "give", "please"))
 
 
 class Selection:
@@ -276,7 +277,7 @@ def _leaks(turn: Evidence, request: Request) -> bool:
     """Whether a turn would show a secret to a request that does not ask for that one."""
     if not gives_secret(turn.hit.text, turn.hit.role == "user"):
         return False
-    asked, said = ({*map(term, content_words(t))} for t in (request.query.text, turn.hit.text))
+    asked, said = ({*content_words(text)} - _ASKING for text in (request.query.text, turn.hit.text))
     return not asks_for_secret(request.cued) or len(asked & said) < min(len(asked), 2)
 
 

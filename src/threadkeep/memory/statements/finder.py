@@ -18,6 +18,9 @@ from threadkeep.memory.statements.sentences import (
 from threadkeep.messages import Message
 from threadkeep.search.items import said
 
+LEANS_BACK = 8
+"""How many earlier entries may hold the sentence that a statement leans on."""
+
 # The bar is low, since a vector may later show that a sentence matters more than its words do.
 # Words tell more surely in a question, or in a full sentence with no "I", than elsewhere.
 _LEAST_TELLS, _LEAST_IN_PROSE = -20, -8
@@ -135,11 +138,7 @@ def _judge_opening(
             return replace(_judge(sentence, question), lead=Lead(1, question.start, question.end))
     statement = _judge(sentence)
     if _lacks_subject(sentence) and "talk" not in cued.cues:
-        for back, message in enumerate(reversed(earlier[-2:]), 1):
-            if message is None:
-                break
-            if message.role == "user":
-                return replace(statement, lead=_antecedent(sentence, message, back))
+        return replace(statement, lead=_antecedent(sentence, earlier))
     return statement
 
 
@@ -157,13 +156,36 @@ def _last_question(earlier: Sequence[Message | None]) -> Sentence | None:
     return replace(last, start=offset + last.start, end=offset + last.end)
 
 
-def _antecedent(sentence: Sentence, message: Message, back: int) -> Lead | None:
-    """The sentence of an earlier message that names whom or what a pronoun stands for."""
-    safe = _without_secrets(own_sentences(said(message)))
-    short = [other for other in safe if other.end - other.start <= _LONGEST_LEAD]
-    if "person" in sentence.cued.cues:
-        short = [other for other in short if other.cued.cues & _SOMEONE] or short
-    return Lead(back, short[-1].start, short[-1].end) if short else None
+def _antecedent(sentence: Sentence, earlier: Sequence[Message | None]) -> Lead | None:
+    """The sentence of an earlier message that names whom or what a pronoun stands for.
+
+    People go on with "she" for several messages, so those are passed over.
+    """
+    of_person, nearest = "person" in sentence.cued.cues, None
+    for back, message in enumerate(reversed(earlier), 1):
+        if message is None:
+            break
+        if message.role != "user":
+            continue
+        safe = _without_secrets(own_sentences(said(message)))
+        short = [other for other in safe if other.end - other.start <= _LONGEST_LEAD]
+        if of_person:
+            short = [other for other in short if _names_someone(other)] or short
+        if not short:
+            break
+        lead = Lead(back, short[-1].start, short[-1].end)
+        if not of_person or not _is_about_a_pronoun(short[-1]):
+            return lead
+        nearest = nearest or lead
+    return nearest
+
+
+def _names_someone(sentence: Sentence) -> bool:
+    return bool(sentence.cued.cues & _SOMEONE)
+
+
+def _is_about_a_pronoun(sentence: Sentence) -> bool:
+    return "person" in sentence.cued.opening
 
 
 def _lacks_subject(sentence: Sentence) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from threadkeep.memory.statements import topics
-from threadkeep.memory.statements.finder import Statement, find_statements, plays
+from threadkeep.memory.statements.finder import LEANS_BACK, Statement, find_statements, plays
 from threadkeep.memory.statements.refs import LOOK_BACK
 from threadkeep.messages import Message
 from threadkeep.search import Item
@@ -49,7 +49,7 @@ def statement_items(new: Mapping[int, Message], earlier: Mapping[int, Message]) 
             play_ends = (entry + LOOK_BACK, at + _PLAY_LASTS) if begins else (0, 0)
         if entry not in new or (not begins and entry <= play_ends[0] and at <= play_ends[1]):
             continue
-        before = [known.get(entry - 2), known.get(entry - 1)]
+        before = [known.get(other) for other in range(entry - LEANS_BACK, entry)]
         for statement in find_statements(message, before):
             parts = [Part(entry, statement.start, statement.end)]
             if lead := statement.lead:

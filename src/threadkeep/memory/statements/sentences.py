@@ -103,7 +103,7 @@ def own_sentences(text: str) -> list[Sentence]:
             borrowed = not _is_delimited(text, colon)
             if introduction := text[sentence.start : colon].strip():
                 own.append(Sentence(sentence.start, colon, introduction, read_cues(introduction)))
-        elif "supposes" not in cued.cues:
+        elif cued.cues.isdisjoint(("supposes", "recites")):
             own.append(sentence)
     return own
 
