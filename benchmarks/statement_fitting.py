@@ -6,11 +6,13 @@ The sentences in `sentences/` are model-written and model-labelled:
     question => answer      an answer, after the question that it leans on
     old >> new              two statements, of which the second replaces the first
     old ++ new              two that look related, of which the second leaves the first standing
+    statement ?? request    a request that needs the statement, and shares its subjects
     = car Golf, Polo        words for the blank {car}
 
 "event" tells of its speaker and does not last, and "none" does neither. Three stages are fitted:
 on a sentence's words, on its vector and that first judgement, and on pairs of sentences. Each is
-fitted on judgements that come from the other folds, as those of a new sentence would.
+fitted on judgements that come from the other folds, as those of a new sentence would. What a
+request needs is fitted apart, on vectors alone.
 """
 
 import random
@@ -77,6 +79,8 @@ class Example(NamedTuple):
     """Whether it replaces the example before it."""
     beside: bool = False
     """Whether it only seems to. It may still be news of another change."""
+    needs: bool = False
+    """Whether it is a request that needs the example before it."""
     number: int = 0
     """Its place among the written ones, which its varied forms keep."""
 
@@ -111,12 +115,16 @@ def written():
 
 
 def read(line, labels, fold):
+    line, _, request = line.partition(" ?? ")
     beside = " ++ " in line
     for later, said in enumerate(line.split(" ++ " if beside else " >> ")):
         question, _, text = said.rpartition(" => ")
         relation = bool(later) and not beside, bool(later) and beside
         own = labels | {"change"} if relation[0] else labels
         yield Example(text, question, own, fold, read_cues(line).language, *relation)
+    if request:
+        subjects = labels & set(topics.SUBJECTS) | {"none"}
+        yield Example(request, "", subjects, fold, read_cues(request).language, needs=True)
 
 
 def varied(examples):
@@ -184,8 +192,24 @@ def fit_words(rows, y, known, rates, epochs=5):
     return weights
 
 
+def descend(parts, gradients_of, batches, rate, decay):
+    """Adam with weight decay, and a rate that falls to nothing. It changes `parts` in place."""
+    means, squares = ([np.zeros_like(part) for part in parts] for _ in range(2))
+    for step, batch in enumerate(batches, 1):
+        now = rate * (1 - step / len(batches))
+        for part, gradient, mean, square in zip(
+            parts, gradients_of(batch), means, squares, strict=True
+        ):
+            mean += 0.1 * (gradient - mean)
+            square += max(0.01, 1 / step) * (gradient**2 - square)
+            part -= now * (mean / (np.sqrt(square) + 1e-7) + decay * (part.ndim > 1) * part)
+
+
+def thinned(x, dropout, draw):
+    return x * (draw.random(x.shape, np.float32) >= dropout) / (1 - dropout)
+
+
 def fit_network(x, y, known, width, epochs, dropout):
-    """By Adam with weight decay, and a rate that falls to nothing."""
     draw, inputs, labels = np.random.default_rng(0), x.shape[1], y.shape[1]
     share = y.mean(axis=0)
     start = (
@@ -193,21 +217,36 @@ def fit_network(x, y, known, width, epochs, dropout):
         *(np.zeros((width, labels)), np.zeros((inputs, labels)), np.log(share / (1 - share))),
     )
     net = Network(*(part.astype(np.float32) for part in start))
-    means, squares = ([np.zeros_like(part) for part in net] for _ in range(2))
-    batches = [b for _ in range(epochs) for b in np.array_split(draw.permutation(len(x)), 100)]
-    for step, batch in enumerate(batches, 1):
-        seen = x[batch] * (draw.random((len(batch), inputs), np.float32) >= dropout) / (1 - dropout)
+
+    def gradients(batch):
+        seen = thinned(x[batch], dropout, draw)
         layer = np.maximum(seen @ net.hidden + net.hidden_bias, 0)
         odds = layer @ net.output + seen @ net.direct + net.bias
         error = (chance(odds) - y[batch]) * known[batch] / len(batch)
         back = error @ net.output.T * (layer > 0)
-        gradients = (seen.T @ back, back.sum(0), layer.T @ error, seen.T @ error, error.sum(0))
-        rate = 0.006 * (1 - step / len(batches))
-        for part, gradient, mean, square in zip(net, gradients, means, squares, strict=True):
-            mean += 0.1 * (gradient - mean)
-            square += max(0.01, 1 / step) * (gradient**2 - square)
-            part -= rate * (mean / (np.sqrt(square) + 1e-7) + 0.2 * (part.ndim > 1) * part)
+        return seen.T @ back, back.sum(0), layer.T @ error, seen.T @ error, error.sum(0)
+
+    batches = [b for _ in range(epochs) for b in np.array_split(draw.permutation(len(x)), 100)]
+    descend(net, gradients, batches, 0.006, 0.2)
     return net
+
+
+def fit_needs(requests, statements, rank=64, epochs=30, sharpness=10):
+    """The maps by which each request best picks its own statement from those of a batch."""
+    draw = np.random.default_rng(0)
+    maps = draw.normal(0, 0.02, (2, requests.shape[1], rank)).astype(np.float32)
+
+    def gradients(batch):
+        asked, said = (thinned(vectors[batch], 0.3, draw) for vectors in (requests, statements))
+        left, right = asked @ maps[0], said @ maps[1]
+        shares = np.exp((asked @ said.T + left @ right.T) * sharpness)
+        error = shares / shares.sum(axis=1, keepdims=True) - np.eye(len(batch), dtype=np.float32)
+        return asked.T @ (error @ right), said.T @ (error.T @ left)
+
+    orders = (draw.permutation(len(requests)) for _ in range(epochs))
+    batches = [batch for order in orders for batch in np.array_split(order, len(order) // 256)]
+    descend(maps, gradients, batches, 0.003, 8)
+    return maps
 
 
 def may_replace(old, new):
@@ -341,7 +380,9 @@ def main(multilingual=MULTILINGUAL):
     without = pair_inputs(first[old, :-1], first[new, :-1], shared, None)
     pair = fit_pairs("pairs with vectors", with_vectors, replaces[some], fold[new][some])
     pair_by_words = fit_pairs("pairs by words", without, replaces, fold[new])
-    Weights(numbers, words, sentence, in_any_language, pair, pair_by_words).save()
+    asking = np.array([row for row, one in enumerate(plain) if one.needs and english[row]])
+    needs = fit_needs(vectors[asking], vectors[asking - 1])
+    Weights(numbers, words, needs, sentence, in_any_language, pair, pair_by_words).save()
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ _STEM = 5
 def features(cued: Cued, asks: bool, question: Cued | None = None) -> set[str]:
     """`question` is the one that the sentence answers, which then lends it its topic."""
     words, cues = cued.characters or cued.words, cued.cues
-    found = {"", f"length:{min(len(words).bit_length(), 5)}", *words}
+    found = {"", f"length:{min(len(words).bit_length(), 6)}", *words}
     found.update([f"{word[:_STEM]}-" for word in words if len(word) >= _STEM])
     found.update(map(" ".join, zip(["^", *words], words, strict=False)))
     if question is not None:
