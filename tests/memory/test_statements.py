@@ -72,6 +72,14 @@ def test_a_lasting_statement_enters_the_profile(said):
         "If I were diabetic, I would avoid cake.",
         "Pretend you are Mr Darcy. I am Elizabeth and I live at Longbourn.",
         "Let's role-play. I am a knight and I live in a castle.",
+        "lets play dnd. I am allergic to elves and I live in the Iron Hills.",
+        "Roleplay time. I am a knight and I live in a castle.",
+        "Ok, pretend I'm a guest. I am allergic to latex.",
+        "You be the waiter, I'll play the guest. I am allergic to latex.",
+        "Can you roleplay a nurse? I am allergic to latex.",
+        "My character is allergic to latex.",
+        "if i won the lottery id live in a villa in madeira",
+        "im reading this out its from a leaflet i am diabetic and this tea changed my life",
     ],
 )
 def test_what_is_not_the_user_telling_of_themselves_stays_out(said):
@@ -119,6 +127,28 @@ def test_asking_for_an_adviser_is_no_role_play():
     assert profile_after("Pretend you are my coach. I have asthma.") == ["I have asthma."]
 
 
+@pytest.mark.parametrize(
+    "said",
+    [
+        "I roll it tightly, it's my character.",
+        "I'll play tennis later.",
+        "We play dnd on Fridays.",
+        "My brother is our dungeon master.",
+        "Can you recommend a roleplaying game?",
+        "At work I pretend I am fine.",
+        "The training had a role-play in it.",
+    ],
+)
+def test_talk_of_playing_silences_nothing(said):
+    allergy = "My son is allergic to walnuts."
+    assert any(allergy in text for text in profile_after(f"{said} {allergy}"))
+    assert any(allergy in text for text in profile_after(said, "I see.", allergy))
+
+
+def test_a_supposition_may_be_taken_back():
+    assert profile_after("Not hypothetical, I have epilepsy.") != []
+
+
 def test_a_role_play_lasts_until_it_is_ended():
     play = ("Let's role-play!", "Who goes there?", "I am allergic to dragons.", "Alas!")
     assert "I am vegan." in profile_after(*play, "Out of character now. I am vegan.")[0]
@@ -131,6 +161,10 @@ def test_a_role_play_lasts_until_it_is_ended():
         (["Where do you live?", "Lisbon, since last week."], "Where do you live? Lisbon"),
         (["I have a niece. Her birthday is in May."], "I have a niece. Her birthday"),
         (["I have a niece.", "Nice.", "She is allergic to eggs."], "I have a niece. She is"),
+        (
+            ["My niece is Ida.", "Nice.", "shes six", "Aw.", "shes allergic to eggs"],
+            "My niece is Ida. shes allergic",
+        ),
         (["My allergies:\n- peanuts\n- shellfish"], "My allergies:\n- peanuts\n- shellfish"),
     ],
 )

@@ -103,14 +103,16 @@ def own_sentences(text: str) -> list[Sentence]:
             borrowed = not _is_delimited(text, colon)
             if introduction := text[sentence.start : colon].strip():
                 own.append(Sentence(sentence.start, colon, introduction, read_cues(introduction)))
-        elif cued.cues.isdisjoint(("supposes", "recites")):
+        elif cued.cues.isdisjoint(("supposes", "recites")) or "stops_playing" in cued.cues:
             own.append(sentence)
     return own
 
 
 def begins_play(cued: Cued) -> bool:
     """To "pretend you are Mr Darcy" is play. To "pretend you are my coach" asks for real advice."""
-    return "plays" in cued.cues or bool(_PLAYS_SOMEONE.search(" ".join(cued.words)))
+    ordered = "game" in cued.opening and "me" not in cued.opening
+    invited = "plays" in cued.cues or {"game", "invites"} <= cued.cues
+    return ordered or invited or bool(_PLAYS_SOMEONE.search(" ".join(cued.words)))
 
 
 def _without_speech(quotation: re.Match[str]) -> str:
