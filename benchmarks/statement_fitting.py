@@ -5,14 +5,14 @@ The sentences in `sentences/` are model-written and model-labelled:
     # health on_food        the labels of the lines that follow
     question => answer      an answer, after the question that it leans on
     old >> new              two statements, of which the second replaces the first
+    old ~> new              the same, where the second has no word of a change
     old ++ new              two that look related, of which the second leaves the first standing
     statement ?? request    a request that needs the statement, and shares its subjects
     = car Golf, Polo        words for the blank {car}
 
 "event" tells of its speaker and does not last, and "none" does neither. Three stages are fitted:
 on a sentence's words, on its vector and that first judgement, and on pairs of sentences. Each is
-fitted on judgements that come from the other folds, as those of a new sentence would. What a
-request needs is fitted apart, on vectors alone.
+fitted on judgements that come from the other folds, as those of a new sentence would.
 """
 
 import random
@@ -79,8 +79,6 @@ class Example(NamedTuple):
     """Whether it replaces the example before it."""
     beside: bool = False
     """Whether it only seems to. It may still be news of another change."""
-    needs: bool = False
-    """Whether it is a request that needs the example before it."""
     number: int = 0
     """Its place among the written ones, which its varied forms keep."""
 
@@ -116,15 +114,16 @@ def written():
 
 def read(line, labels, fold):
     line, _, request = line.partition(" ?? ")
-    beside = " ++ " in line
-    for later, said in enumerate(line.split(" ++ " if beside else " >> ")):
+    mark = next((mark for mark in (" ++ ", " ~> ") if mark in line), " >> ")
+    beside = mark == " ++ "
+    for later, said in enumerate(line.split(mark)):
         question, _, text = said.rpartition(" => ")
         relation = bool(later) and not beside, bool(later) and beside
-        own = labels | {"change"} if relation[0] else labels
+        own = labels | {"change"} if later and mark == " >> " else labels
         yield Example(text, question, own, fold, read_cues(line).language, *relation)
     if request:
         subjects = labels & set(topics.SUBJECTS) | {"none"}
-        yield Example(request, "", subjects, fold, read_cues(request).language, needs=True)
+        yield Example(request, "", subjects, fold, read_cues(request).language)
 
 
 def varied(examples):
@@ -192,24 +191,8 @@ def fit_words(rows, y, known, rates, epochs=5):
     return weights
 
 
-def descend(parts, gradients_of, batches, rate, decay):
-    """Adam with weight decay, and a rate that falls to nothing. It changes `parts` in place."""
-    means, squares = ([np.zeros_like(part) for part in parts] for _ in range(2))
-    for step, batch in enumerate(batches, 1):
-        now = rate * (1 - step / len(batches))
-        for part, gradient, mean, square in zip(
-            parts, gradients_of(batch), means, squares, strict=True
-        ):
-            mean += 0.1 * (gradient - mean)
-            square += max(0.01, 1 / step) * (gradient**2 - square)
-            part -= now * (mean / (np.sqrt(square) + 1e-7) + decay * (part.ndim > 1) * part)
-
-
-def thinned(x, dropout, draw):
-    return x * (draw.random(x.shape, np.float32) >= dropout) / (1 - dropout)
-
-
 def fit_network(x, y, known, width, epochs, dropout):
+    """By Adam with weight decay, and a rate that falls to nothing."""
     draw, inputs, labels = np.random.default_rng(0), x.shape[1], y.shape[1]
     share = y.mean(axis=0)
     start = (
@@ -217,36 +200,21 @@ def fit_network(x, y, known, width, epochs, dropout):
         *(np.zeros((width, labels)), np.zeros((inputs, labels)), np.log(share / (1 - share))),
     )
     net = Network(*(part.astype(np.float32) for part in start))
-
-    def gradients(batch):
-        seen = thinned(x[batch], dropout, draw)
+    means, squares = ([np.zeros_like(part) for part in net] for _ in range(2))
+    batches = [b for _ in range(epochs) for b in np.array_split(draw.permutation(len(x)), 100)]
+    for step, batch in enumerate(batches, 1):
+        seen = x[batch] * (draw.random((len(batch), inputs), np.float32) >= dropout) / (1 - dropout)
         layer = np.maximum(seen @ net.hidden + net.hidden_bias, 0)
         odds = layer @ net.output + seen @ net.direct + net.bias
         error = (chance(odds) - y[batch]) * known[batch] / len(batch)
         back = error @ net.output.T * (layer > 0)
-        return seen.T @ back, back.sum(0), layer.T @ error, seen.T @ error, error.sum(0)
-
-    batches = [b for _ in range(epochs) for b in np.array_split(draw.permutation(len(x)), 100)]
-    descend(net, gradients, batches, 0.006, 0.2)
+        gradients = (seen.T @ back, back.sum(0), layer.T @ error, seen.T @ error, error.sum(0))
+        rate = 0.006 * (1 - step / len(batches))
+        for part, gradient, mean, square in zip(net, gradients, means, squares, strict=True):
+            mean += 0.1 * (gradient - mean)
+            square += max(0.01, 1 / step) * (gradient**2 - square)
+            part -= rate * (mean / (np.sqrt(square) + 1e-7) + 0.2 * (part.ndim > 1) * part)
     return net
-
-
-def fit_needs(requests, statements, rank=64, epochs=30, sharpness=10):
-    """The maps by which each request best picks its own statement from those of a batch."""
-    draw = np.random.default_rng(0)
-    maps = draw.normal(0, 0.02, (2, requests.shape[1], rank)).astype(np.float32)
-
-    def gradients(batch):
-        asked, said = (thinned(vectors[batch], 0.3, draw) for vectors in (requests, statements))
-        left, right = asked @ maps[0], said @ maps[1]
-        shares = np.exp((asked @ said.T + left @ right.T) * sharpness)
-        error = shares / shares.sum(axis=1, keepdims=True) - np.eye(len(batch), dtype=np.float32)
-        return asked.T @ (error @ right), said.T @ (error.T @ left)
-
-    orders = (draw.permutation(len(requests)) for _ in range(epochs))
-    batches = [batch for order in orders for batch in np.array_split(order, len(order) // 256)]
-    descend(maps, gradients, batches, 0.003, 8)
-    return maps
 
 
 def may_replace(old, new):
@@ -295,18 +263,19 @@ def shared_words(examples, old, new):
     """Words are as rare as in a history of a few hundred statements."""
     terms = (analyser.term_counts(f"{one.question} {one.text}").items() for one in examples)
     packed = [np.array(list(some), item_format.TERM_TYPE).tobytes() for some in terms]
-    shared, order = np.zeros(len(old), np.float32), np.random.default_rng(0).permutation(len(old))
+    shared = np.zeros((2, len(old)), np.float32)
+    order = np.random.default_rng(0).permutation(len(old))
     for some in np.array_split(order, len(old) // 100):
         words = Words([packed[row] for row in (*old[some], *new[some])])
-        shared[some] = words.shared_with(np.arange(len(some)))[0].diagonal(len(some))
-    return shared
+        shared[:, some] = [m.diagonal(len(some)) for m in words.shared_with(np.arange(len(some)))]
+    return shared.T
 
 
 def fit_pairs(name, x, y, fold):
     y = y[:, None].astype(np.float32)
 
     def fit(rows):
-        return fit_network(x[rows], y[rows], np.ones_like(y[rows]), 24, 8, 0)
+        return fit_network(x[rows], y[rows], np.ones_like(y[rows]), 48, 30, 0)
 
     print(f"{name}: F1 {f1(fit(fold > 0).odds(x[fold == 0]), y[fold == 0])[0]}")
     return fit(fold >= 0)
@@ -344,7 +313,7 @@ def judge_by_vectors(embedder, examples, among, by_words, y, known, fold):
     dropout = np.array([0.5] * vectors.shape[1] + [0.1] * len(topics.LABELS), np.float32)
 
     def fit(some):
-        return fit_network(x[some], y[some, :-1], known[some, :-1], 96, 8, dropout)
+        return fit_network(x[some], y[some, :-1], known[some, :-1], 96, 20, dropout)
 
     for out in (fold == number for number in range(FOLDS)):
         odds[out & among, :-1] = fit(~out & among).odds(x[out & among])
@@ -380,9 +349,7 @@ def main(multilingual=MULTILINGUAL):
     without = pair_inputs(first[old, :-1], first[new, :-1], shared, None)
     pair = fit_pairs("pairs with vectors", with_vectors, replaces[some], fold[new][some])
     pair_by_words = fit_pairs("pairs by words", without, replaces, fold[new])
-    asking = np.array([row for row, one in enumerate(plain) if one.needs and english[row]])
-    needs = fit_needs(vectors[asking], vectors[asking - 1])
-    Weights(numbers, words, needs, sentence, in_any_language, pair, pair_by_words).save()
+    Weights(numbers, words, sentence, in_any_language, pair, pair_by_words).save()
 
 
 if __name__ == "__main__":

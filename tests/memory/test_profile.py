@@ -294,6 +294,7 @@ def test_a_follow_up_recalls_by_its_conversation(anyone):
             ["What should I watch on Netflix?", "What is my bank password?"],
             "What was my netflix login?",
         ),
+        ("my pin for the bank card is Tr0ub4dor", ["whats my balance"], "whats my pin"),
         (
             "Mein Passwort ist Tr0ub4dor!2024x",
             ["Erzähl einen Witz", "Mein Drucker ist kaputt"],
@@ -311,6 +312,22 @@ def test_a_turn_with_a_password_is_sent_only_when_asked_for(anyone, said, others
     say(anyone, said)
     assert [text for text in others if "Tr0ub4dor" in anyone.recall(text).text] == []
     assert "Tr0ub4dor" in anyone.recall(asking).text
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("I live in Paris.", "I live in Rome."),
+        ("My manager is Tom.", "My manager is Sue."),
+        ("My budget is 500.", "My budget is now 800."),
+    ],
+)
+def test_the_same_words_with_another_value_are_a_change(old, new):
+    with Store(":memory:") as store:
+        say(ada := store.user("ada"), old, 60)
+        say(ada, new)
+        ada.memory.catch_up()
+        assert {hit.text for hit in ada.memory.search(old, 1, corrections=True)} == {old, new}
 
 
 def test_a_constraint_does_not_look_lifted_by_news_of_another(anyone):

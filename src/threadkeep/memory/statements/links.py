@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 # The log odds from which a row travels with an earlier one, is marked as later than it, and is
 # taken to have replaced it.
-_LINKED, _MARKED, _SURE = -1.3, -0.7, 1.0
+_LINKED, _MARKED, _SURE = -1.5, -0.7, 1.0
 # The odds are less within one conversation, in which people stay on a subject. They are also less
 # for each factor of e by which a row's topic has more rows than is usual.
 _ONE_CONVERSATION, _CROWD, _USUAL_ROWS = 2.5, 1.0, 12
@@ -72,10 +72,13 @@ _NONE = Links(0, [], [])
 
 
 def pair_inputs(old: Array, new: Array, words: Array, closeness: Array | None) -> Array:
-    """What the networks read of each pair, given the chances of both rows' labels."""
+    """What the networks read of each pair, given the chances of both rows' labels.
+
+    `words` has a column for each measure of `Words.shared_with`.
+    """
     both = np.sqrt(old * new)
     topic, subject = both[:, OF_TOPICS].max(axis=1), both[:, OF_SUBJECTS].max(axis=1)
-    alike = [words, topic, subject, *([] if closeness is None else [closeness])]
+    alike = [*words.T, topic, subject, *([] if closeness is None else [closeness])]
     each = [CHANGE, LASTING, TELLS]
     parts = (both[:, OF_TOPICS], old[:, each], new[:, each], np.stack(alike, axis=1))
     return np.concatenate(parts, axis=1, dtype=np.float32) * 3
@@ -124,7 +127,8 @@ def _compare(
     place, rank = np.take_along_axis(similar, best, axis=1).nonzero()
     pair = place, best[place, rank]
     old, new = rows[place], pair[1] + first
-    odds = _odds(table, old, new, words[pair], closeness[pair], trusted[pair])
+    shared = np.stack((words[pair], held[pair]), axis=1)
+    odds = _odds(table, old, new, shared, closeness[pair], trusted[pair])
 
     size, at, same = len(table), table["at"], held[pair] >= _SAME_WORDS
     found = {row: Links(size, links.later, links.repeats) for row, links in before.items()}
@@ -180,14 +184,13 @@ def _odds(
         (weights().pair_by_words, ~trusted, None),
     ):
         if some.any():
-            odds[some] = network.odds(pair_inputs(earlier[some], later[some], words[some], alike))[
-                :, 0
-            ]
+            inputs = pair_inputs(earlier[some], later[some], words[some], alike)
+            odds[some] = network.odds(inputs)[:, 0]
     near = (entry[new] // SPAN == entry[old] // SPAN) & (at[new] - at[old] < DAY) & (entry[new] > 0)
     odds -= _ONE_CONVERSATION * near * (1 - later[:, CHANGE])
     odds -= _CROWD * np.log(np.maximum(table.peers[old] / _USUAL_ROWS, 1))
     # A constraint must never look lifted by news of another, so that only travels with it.
-    unsure = (earlier[:, [HEALTH, DIET]].max(axis=1) > _CONSTRAINT) & (words < _SAME_THING)
+    unsure = (earlier[:, [HEALTH, DIET]].max(axis=1) > _CONSTRAINT) & (words[:, 0] < _SAME_THING)
     return np.where(unsure, np.minimum(odds, (_LINKED + _MARKED) / 2), odds)
 
 

@@ -31,7 +31,7 @@ _WORTH = {
 }
 _FIRST, _KEPT = np.array([_WORTH[topic] for topic in topics.TOPICS], np.float32).T
 # The chance of lasting from which a statement may enter, and that of lasting and being on health.
-_LASTS, _MAY_BE_HEALTH = 0.45, 0.12
+_LASTS, _MAY_BE_HEALTH = 0.45, 0.2
 _LEAST_WORTH, _WORTH_OF_FACT = 0.15, 2.5
 # The share of its worth that a statement keeps once it has surely been replaced.
 _REPLACED = 0.25
@@ -61,6 +61,7 @@ def worth(table: Table, now: int) -> tuple[Array, Array]:
     belongs = ((lasting >= _LASTS) & ~over) | (health > _MAY_BE_HEALTH) | facts
     value[facts] = (np.maximum(value, _WORTH_OF_FACT) * (0.5 + table["importance"] / 100))[facts]
     brevity = np.sqrt(_USUAL_CHARACTERS / np.maximum(table.sizes, _USUAL_CHARACTERS))
+    brevity[topic == topics.HEALTH] = 1
     return value * brevity * belongs * table["judged"], topic
 
 

@@ -28,18 +28,18 @@ class _Weights(NamedTuple):
 
     words: float
     subject: float
-    need: float
+    risk: float
     lasting: float
     tells: float
     bar: float
 
 
-_REQUESTING = _Weights(words=0.6, subject=0.6, need=2.5, lasting=0.2, tells=0.0, bar=0.1)
-_LOOKING_BACK = _Weights(words=0.9, subject=0.15, need=0.0, lasting=0.0, tells=0.1, bar=0.25)
+_REQUESTING = _Weights(words=0.6, subject=0.7, risk=0.3, lasting=0.2, tells=0.0, bar=-0.1)
+_LOOKING_BACK = _Weights(words=0.9, subject=0.15, risk=0.0, lasting=0.0, tells=0.1, bar=0.25)
 # The log odds of lasting count within these bounds, and news of a change adds to them.
 _LASTING, _NEWS = (-4.0, 2.0), 1.5
 # For a taste when advice is asked, for one on its subject, and for being of the period asked about.
-_TASTE, _TASTE_ON_SUBJECT, _DATE = 0.2, 0.4, 0.3
+_TASTE, _TASTE_ON_SUBJECT, _DATE = 0.45, 0.4, 0.3
 # What a match with the conversation counts, beside one with the message.
 _CONTEXT = 0.75
 _READ_CHARACTERS = 2_000
@@ -158,8 +158,6 @@ def merits(
     closeness, coverage = closeness_to(0), _coverage(table, query.keywords)
     odds = closeness * 7.5 + coverage * (10 - 6 * trust) - (2.5 + 2.25 * trust)
     merit = closeness + coverage * by_words
-    if way.need and by_subject and vectors and query.language == "english":
-        merit += table.needed_by(vectors[0]) * way.need
     needs = _needs(table, request.cued, query.asks, vectors[:1])
     if request.context:
         terms = dict.fromkeys(analyser.term_counts(request.context), 1.0)
@@ -172,6 +170,7 @@ def merits(
     merit += affinity * (way.subject * by_subject) * (2 - trust)
     if "advice" in request.cued.cues:
         merit += chances[topics.TASTE] * (_TASTE + _TASTE_ON_SUBJECT * affinity)
+    merit += chances[topics.HEALTH] * chances[topics.LASTING] * way.risk
     news = chances[topics.CHANGE] * chances[topics.LASTING] * _NEWS
     merit += (table.odds[:, topics.LASTING].clip(*_LASTING) + news) * way.lasting
     merit += table.odds[:, topics.TELLS].clip(_LASTING[0], 0) * way.tells

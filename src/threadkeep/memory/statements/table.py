@@ -14,7 +14,7 @@ from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.finder import judge_fact
 from threadkeep.memory.statements.indexing import Notes, notes_on
 from threadkeep.memory.statements.refs import statement_ref
-from threadkeep.memory.statements.weights import chance, product, sentence_inputs, weights
+from threadkeep.memory.statements.weights import chance, sentence_inputs, weights
 from threadkeep.memory.statements.words import Words
 from threadkeep.models.embedders.model_files import DEFAULT, MULTILINGUAL
 from threadkeep.scope import Scope
@@ -168,29 +168,18 @@ class Table:
         """With every row, or 0 for one with no vector."""
         return scan.Probe(vector).cosines(self.vectors, self.scales)
 
-    def needed_by(self, request: Array) -> Array | float:
-        """What to add to each cosine with an English request, as a headache needs a blood thinner."""
-        if not self._is_embedded_by(DEFAULT):
-            return 0.0
-        of_request, of_statement = weights().needs
-        wanted = product(product(request, of_request), of_statement.T)
-        found: Array = self.cosines(wanted) * np.linalg.norm(wanted) * self["english"]
-        return found
-
     def with_vectors(self, odds: Array, vectors: Array, english: Array) -> Array:
         """Better odds for some sentences, if there are weights for this embedder."""
-        if self._is_embedded_by(MULTILINGUAL):
+        if self.space is None or self.space.dimensions != _FITTED_DIMENSIONS:
+            return odds
+        # A copy of a model in a folder has the last part of its name.
+        model = "/" + self.space.model.rpartition("/")[2]
+        if MULTILINGUAL.endswith(model):
             return weights().sentence_multilingual.odds(sentence_inputs(vectors, odds))
-        if self._is_embedded_by(DEFAULT):
+        if DEFAULT.endswith(model):
             better = weights().sentence.odds(sentence_inputs(vectors, odds))
             return np.where(english[:, None], better, odds)
         return odds
-
-    def _is_embedded_by(self, model: str) -> bool:
-        if self.space is None or self.space.dimensions != _FITTED_DIMENSIONS:
-            return False
-        # A copy of a model in a folder has the last part of its name.
-        return model.endswith("/" + self.space.model.rpartition("/")[2])
 
 
 _COLUMNS = {name: place for place, name in enumerate(_Row._fields)}

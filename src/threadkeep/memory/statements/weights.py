@@ -42,9 +42,6 @@ class Weights(NamedTuple):
     features: dict[str, int]
     """The row of `words` for each feature of a sentence."""
     words: Array
-    needs: Array
-    """Two maps, of a request's default vector and of a statement's. The product of their results is
-    what the request needs the statement, beyond their likeness."""
     sentence: Network
     """From an English sentence's odds by words and its default vector, to better odds."""
     sentence_multilingual: Network
@@ -56,8 +53,7 @@ class Weights(NamedTuple):
 
     def save(self) -> None:
         arrays = {"features": np.frombuffer("\n".join(self.features).encode(), np.uint8)}
-        arrays["needs"] = self.needs.astype(np.float16)
-        for name in self._fields[3:]:
+        for name in self._fields[2:]:
             for part, values in getattr(self, name)._asdict().items():
                 arrays[f"{name}.{part}"] = values.astype(np.float16)
         np.savez_compressed(FILE, allow_pickle=False, words=self.words, **arrays)
@@ -69,10 +65,9 @@ def weights() -> Weights:
         names = stored["features"].tobytes().decode().split("\n")
         networks = (
             Network(*(stored[f"{name}.{part}"].astype(np.float32) for part in Network._fields))
-            for name in Weights._fields[3:]
+            for name in Weights._fields[2:]
         )
-        features = dict(zip(names, range(len(names)), strict=True))
-        return Weights(features, stored["words"], stored["needs"].astype(np.float32), *networks)
+        return Weights(dict(zip(names, range(len(names)), strict=True)), stored["words"], *networks)
 
 
 def chance(odds: Array) -> Array:
