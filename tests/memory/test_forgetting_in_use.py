@@ -213,6 +213,9 @@ def test_the_host_forgets_a_fact_with_no_source_or_a_turn(ada, store, what):
         ("Meine Schwester Ute ist krank.", "Vergiss, was ich dir über Ute erzählt habe."),
         ("Mi novia Dani está enferma.", "olvida lo que te dije de Dani"),
         ("Ma sœur Léa est malade.", "Oublie ce que je t'ai dit sur Léa."),
+        ("Je suis enceinte.", "Oublie ce que je viens de dire."),
+        ("Estoy embarazada.", "Olvida lo que acabo de decir."),
+        ("Ich bin schwanger.", "Vergiss, was ich gerade gesagt habe."),
         ("Minha irmã Bia está doente.", "Esqueça o que eu disse sobre a Bia."),
         ("Мой брат Олег болен.", "Забудь, что я говорила про брата."),
         ("我姐姐生病了。", "请忘记我说过的关于姐姐的事。"),
@@ -246,6 +249,7 @@ def test_a_request_is_heard_in_its_usual_forms(ada, said, asked):
         "How do I delete my account from my phone?",
         "Sorry, don't remember my login",
         "Vergiss nicht, dass ich allergisch bin.",
+        "Olvida lo de antes.",
         "No olvides que soy celíaca.",
         "别忘记我对花生过敏。",
         "Intro. " * 80 + "Forget that I am here. " + "Outro. " * 80,
@@ -300,6 +304,23 @@ def test_forgetting_someone_takes_what_was_said_by_any_name_or_pronoun(ada, whom
         (["My wife loves Lisbon.", "She is allergic to nuts."], "Lisbon", [1]),
         (["Pat is ill.", "Anna is my boss.", "She is allergic to nuts."], "Pat", [1, 2]),
         (["Pat is ill.", "Book a table.", "She is vegan."], "Pat", [1, 2]),
+        (["My cat allergy is worse.", "I am allergic to penicillin."], "my cat allergy", [1]),
+        (["My cat allergy is worse.", "My cat is deaf."], "my cat allergy", [1]),
+        (["I have gout, my wife cooks.", "My wife is allergic to nuts."], "gout", [1]),
+        (["Yesterday, my sister called.", "Yesterday I had a seizure."], "my sister", [1]),
+        (["Sadly, my dog, Rex, bites.", "Sadly I snore.", "Rex limps."], "my dog", [1]),
+        (["Pat, my sister, has gout.", "Pat sails."], "my sister", []),
+        (["I teach my son Spanish.", "My son is allergic to nuts."], "Spanish", [1]),
+        (["My boss shouts.", "I manage my diabetes with insulin."], "my boss", [1]),
+        (["My nan snores.", "My grandson is allergic to nuts."], "my nan", [1]),
+        (["My brother Will is ill.", "Will you plan a picnic?", "Will limps."], "my brother", [1]),
+        (["I worry about my sister Pat.", "She has dementia."], "Pat", []),
+        (["my sister pat snores", "she has dementia"], "pat", []),
+        (["My wife packs.", "We fly to Lisbon.", "She is allergic to nuts."], "Lisbon", [0, 2]),
+        (["My sister Pat is ill.", "My toddler teethes.", "She hates eggs."], "Pat", [1, 2]),
+        (["My sister Pat is ill.", "He is allergic to eggs."], "Pat", [1]),
+        (["It is hard to sleep.", "I am hard of hearing."], "how hard it is to sleep", [1]),
+        (["My wıfe is vegan.", "I live in Izmir."], "where I live", [0]),
         (["My sister has diabetes.", "I have diabetes."], "my diabetes", [0]),
     ],
 )
@@ -309,6 +330,15 @@ def test_forgetting_someone_spares_everyone_else(ada, said, topic, kept):
     ada.session("t").append(Message("user", f"Forget what I told you about {topic}."))
     left = {hit.text for text in said for hit in ada.memory.search(text)}
     assert left == {said[number] for number in kept}
+
+
+def test_someone_is_followed_also_among_many_imported_requests(ada):
+    others = [f"Forget what I told you about ticket{number}." for number in range(8)]
+    said = [*OF_PAT, "I snore.", "Forget what I just said.", *others]
+    ada.session("s").append(
+        *(Message("user", text) for text in (*said, "Forget what I told you about Pat."))
+    )
+    assert not ada.memory.search("Jim Reeves")
 
 
 def test_the_host_forgets_a_fact_about_someone_whom_the_user_introduced(ada):

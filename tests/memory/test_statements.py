@@ -76,6 +76,7 @@ def test_a_lasting_statement_enters_the_profile(said):
         "Roleplay time. I am a knight and I live in a castle.",
         "Ok, pretend I'm a guest. I am allergic to latex.",
         "You be the waiter, I'll play the guest. I am allergic to latex.",
+        "Let's do some roleplaying. I am allergic to silver.",
         "Can you roleplay a nurse? I am allergic to latex.",
         "My character is allergic to latex.",
         "if i won the lottery id live in a villa in madeira",
@@ -131,7 +132,7 @@ def test_asking_for_an_adviser_is_no_role_play():
     "said",
     [
         "I roll it tightly, it's my character.",
-        "I'll play tennis later.",
+        "You're right, I'll play tennis later.",
         "We play dnd on Fridays.",
         "My brother is our dungeon master.",
         "Can you recommend a roleplaying game?",

@@ -44,7 +44,8 @@ _ABOUT = (
 )
 _MINE = r"(?:where |how \w+ )?(?:i|im|my|we|our|me)\b"
 # Dictated text has no comma before what is added: "... about Pat will you its private".
-_SUBJECT = r"(.+?)(?: (?:(?:will|would) you|it'?s|it is|that'?s|thanks|thank you|ok|okay)\b.*)?$"
+_REASON = r"(?:it'?s|it is|that'?s) (?:too )?(?:private|personal|embarrassing|a secret|none of)"
+_SUBJECT = rf"(.+?)(?: (?:(?:will|would) you|thanks|thank you|{_REASON})\b.*|, ok(?:ay)?)?$"
 _GERMAN = r"^\s*(?:bitte,? )?verg(?:iss|essen sie)(?: bitte)?,?"
 _SPANISH = r"^\s*(?:por favor,? )?olv[ií]d(?:a|e|ate de)(?:,? por favor,?)?"
 _FRENCH = r"^\s*(?:s'il (?:te|vous) pla[iî]t,? )?oubliez?"
@@ -62,6 +63,9 @@ _PREVIOUS = _compiled(
     rf"{_START}forget (?:what i just {_TOLD}|(?:that )?i (?:ever |just )?{_TOLD} (?:that|this|it))"
     r"(?:,? please)?\s*$",
     rf"{_START}(?:(?:do not|don'?t) (?:remember|store)|please forget) (?:that|this)\s*$",
+    rf"{_GERMAN} was ich (?:dir )?(?:gerade|eben) (?:gesagt|erzählt) habe\s*$",
+    rf"{_SPANISH} lo que (?:te )?acabo de (?:decir|contar)(?:te)?\s*$",
+    rf"{_FRENCH} ce que je viens de (?:te |vous )?dire\s*$",
 )
 _CLEAR = _compiled(
     rf"{_START}(?:{_DROP}|{_DELETE}) {_ABOUT} {_SUBJECT}",
@@ -72,9 +76,10 @@ _CLEAR = _compiled(
     r"^\s*please,? (?:you )?(?:do not|don'?t|not|never) remember ((?:my|our) .+)",
     rf"{_GERMAN} (?:alles,? )?was (?:ich|du)(?: \w+){{0,2}} über (.+?) (?:gesagt|erzählt|wei[sß])",
     rf"{_GERMAN} (?:dass|alles über) (.+)",
-    rf"{_SPANISH} (?:todo )?(?:lo que (?:\w+ ){{1,3}}?(?:de|sobre)|sobre|lo de) (.+)",
+    rf"{_SPANISH} (?:todo )?(?:lo que (?:\w+ ){{1,4}}?(?:(?<!acabo )de|sobre)|sobre|lo de)"
+    r" (?!antes\b)(.+)",
     rf"{_SPANISH} que (.+)",
-    rf"{_FRENCH} (?:tout )?ce que (?:[\w']+ ){{1,4}}?(?:sur|de|à propos de) (.+)",
+    rf"{_FRENCH} (?:tout )?ce que (?:[\w']+ ){{1,5}}?(?:sur|(?<!viens )de|à propos de) (.+)",
     rf"{_FRENCH} qu(?:e |')(.+)",
     rf"{_PORTUGUESE} (?:tudo )?(?:o )?que (?:\w+ ){{1,3}}?sobre (.+)",
     rf"{_PORTUGUESE} que (.+)",

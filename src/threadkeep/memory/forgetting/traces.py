@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
 
 import msgspec
 from msgspec import Struct
@@ -15,8 +14,8 @@ from msgspec import Struct
 from threadkeep.db import Database, Row
 from threadkeep.errors import StorageError
 from threadkeep.memory import versions
-from threadkeep.memory.forgetting import people
 from threadkeep.memory.forgetting.clauses import Span, mere_mentions
+from threadkeep.memory.forgetting.people import Person, named_by
 from threadkeep.memory.forgetting.topic import Topic, Word, Wording, telling, terms_in, words_in
 from threadkeep.memory.versions import Version
 from threadkeep.messages import Message, decode_message
@@ -105,8 +104,8 @@ class _Search:
     def __init__(self, db: Database, scope: Scope, target: Target) -> None:
         self._db, self._scope, self._target = db, scope, target
         self._sessions = scans.sessions_of(db, scope)
-        self._people = self._find_people() if target.loose or target.of_anyone else []
-        """All the names of each person that a topic merely names."""
+        asked_for = target.texts if target.loose or target.request else ()
+        self._people = named_by(asked_for, self._own_words())
         self.topics = self.read_topics(loose=False)
         self._wording = Wording({topic.text for topic in self.topics if not topic.kind})
         self.spans: dict[int, list[Span]] = {}
@@ -116,27 +115,23 @@ class _Search:
         self._giveaways: set[int] = set()
         """The terms by which an answer that knew of it shows that."""
 
-    def _find_people(self) -> list[list[str]]:
-        if not (texts := list(filter(people.may_be_someone, self._target.texts))):
-            return []
+    def _own_words(self) -> Iterator[str]:
         rows = (row for _, rows in scans.logs_of(self._db, self._sessions) for row in rows)
-        own = (said(message) for _, message, _, _ in _decoded(rows) if message.role == "user")
-        introductions = people.introductions(own)
-        return [names for text in texts if (names := people.names_of(text, introductions))]
+        return (said(message) for _, message, _, _ in _decoded(rows) if message.role == "user")
 
     def read_topics(self, *, loose: bool) -> list[Topic]:
-        texts = dict.fromkeys(chain(self._target.texts, *self._people))
+        texts = self._target.texts
         return [Topic(text, loose=loose, of_anyone=self._target.of_anyone) for text in texts]
 
     def find_statements(self) -> None:
         target, usage, messages = self._target, Counter[int](), 0
         for _, rows in scans.logs_of(self._db, self._sessions):
-            followed = [people.Person(names) for names in self._people]
+            current = dict.fromkeys(self._people, False)
             for id, message, _, _ in _decoded(rows):
                 if message.role != "user" and id not in target.sources:
                     continue
                 terms = terms_in(text := said(message))
-                spans = self._spans(id, message, text, terms, followed)
+                spans = self._spans(id, message, text, terms, current)
                 if spans:
                     self.spans[id] = spans
                     self._said[id] = telling(words_in(" ".join(text[a:z] for a, z in spans)))
@@ -151,8 +146,9 @@ class _Search:
             self._giveaways.update(*rare)
 
     def _spans(
-        self, id: int, message: Message, text: str, terms: set[int], followed: list[people.Person]
+        self, id: int, message: Message, text: str, terms: set[int], current: dict[Person, bool]
     ) -> list[Span]:
+        """`current` says for whom a pronoun now stands, and is brought up to date."""
         target = self._target
         if id in target.sources and not target.sources[id]:
             for finder in (Topic.spans, Topic.phrases):
@@ -171,7 +167,10 @@ class _Search:
         # "I have moved from Paris" may be why "Lives in Paris" is forgotten, and must stay.
         strictly = id == target.request
         found = [span for topic in likely for span in topic.spans(text, own_words=strictly)]
-        return known + sorted({*found, *(span for one in followed for span in one.spans(text))})
+        for person in self._people:
+            theirs, current[person] = person.spans(text, current[person])
+            found += theirs
+        return known + sorted(set(found))
 
     def find_echoes(self) -> None:
         knew_from: dict[int | None, int] = {}
@@ -206,7 +205,7 @@ class _Search:
         cites = numbers & {*map(int, _CITATION.findall(answer))}
         if knew and (cites or terms & self._giveaways or _ALLUSION.search(answer)):
             return True
-        return any(
+        return any(person.is_in(answer) for person in self._people) or any(
             not t.kind and t.may_be_in(answer, terms) and t.is_in(answer) for t in self.topics
         )
 
@@ -232,6 +231,8 @@ class _Search:
         text = fact.text.decode()
         words, source = telling(words_in(text)), self._said.get(fact.source_entry or 0, set())
         if self._target.everything or 2 * len(words & source) > len(words):
+            return True
+        if any(person.is_in(text) for person in self._people):
             return True
         keyed = f"{(fact.key or '').replace('_', ' ')} {text}"
         key = words_in((fact.key or "").replace("_", " "))
