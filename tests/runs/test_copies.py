@@ -1,6 +1,7 @@
 """No copy of a session repeats a call whose outcome is unknown."""
 
 import json
+from decimal import Decimal
 
 import pytest
 
@@ -151,3 +152,28 @@ def test_a_copy_of_the_database_does_not_carry_on_the_originals_runs(store, tmp_
         assert "Not run" in agent.run("Pay again", session="running").text
         assert payments.paid == [5] and copy.doctor(deep=True).ok
         assert agent.resume(queued.id).text == "paid"
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "again", "other"), [(Decimal, "5", "5.00", "5.01"), (int | float, 5, 5.0, 6)]
+)
+def test_an_amount_that_is_spelt_another_way_is_the_same_call(store, kind, first, again, other):
+    gate, paid = Gate(), []
+
+    def pay(euros: kind) -> str:
+        paid.append(euros)
+        return "paid" if len(paid) > 1 else gate()
+
+    def paying(euros):
+        return Agent(calling(ToolCall("pay", {"euros": euros})), tools=[pay], recall=False)
+
+    session, copy = store.session("s"), store.session("copy")
+    handle = paying(first).submit("Pay", session=session)
+    gate.reached()
+    handle.cancel()
+    gate.open()
+    copy.append(*session.messages())
+    for where in (session.fork(), copy, session):
+        assert "Not run" in paying(again).run("Pay again", session=where).text
+    assert paying(other).run("Pay this too", session=session).text == "paid"
+    assert len(paid) == 2

@@ -79,8 +79,8 @@ class ToolCalls:
                 )
                 if any(a.digest == digest(a.salt or journal.salt, fingerprint) for a in pending):
                     raise ToolError(_UNSETTLED)
-                # The digest of a call from copied messages is of its arguments as they were spelt.
-                if _same_call(tool, arguments, [a.call for a in pending if a.salt]):
+                # Equal arguments can have two digests, as "5" and "5.00" do for a Decimal.
+                if _same_call(tool, arguments, [a.call for a in pending]):
                     raise ToolError(_UNSETTLED)
                 if not tool.repeatable and (earlier := _same_call(tool, arguments, shown)):
                     # It came with copied messages. From now on it is pending here too.
@@ -250,7 +250,8 @@ def _same_call(
 ) -> ToolCall | None:
     for call in (call for call in calls if call.name == tool.name):
         with suppress(InvalidInputError):
-            if tool.parameters.check(call.arguments).canonical == arguments.canonical:
+            earlier = tool.parameters.check(call.arguments)
+            if earlier.canonical == arguments.canonical or earlier.values == arguments.values:
                 return call
     return None
 
