@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.agents import Gate, calling, texts
-from threadkeep import Agent, Message, NotFoundError, ToolCall, ToolContext, tool
+from threadkeep import Agent, Message, NotFoundError, Summarize, ToolCall, ToolContext, tool
 from threadkeep.threads import Cancelled
 
 
@@ -103,3 +103,30 @@ def test_a_thread_that_a_tool_starts_cannot_write_for_an_erased_user(store, open
         open_store().user("ada").erase()
     assert finish() == {NotFoundError if erased else type(None)}
     assert len(store.users()) == (not erased)
+
+
+@pytest.mark.parametrize("function", ["instructions", "approval rule", "summariser"])
+def test_no_function_of_a_turn_writes_for_an_erased_user(store, open_store, function):
+    ada, gate, ended = store.user("ada"), Gate(), threading.Event()
+
+    def late(*_):
+        try:
+            gate()
+            ada.state["seen"] = True
+            return "text"
+        finally:
+            ended.set()
+
+    options = {
+        "instructions": {"instructions": late},
+        "approval rule": {"tools": [tool(name="work", needs_approval=late)(lambda: 1)]},
+        "summariser": {"history": Summarize(late), "context_budget": 2_000},
+    }[function]
+    session = ada.session()
+    session.append(*(Message(role, "word " * 100) for role in ("user", "assistant") * 20))
+    Agent(calling(ToolCall("work")), recall=False, **options).submit("go", session=session)
+    gate.reached()
+    open_store().user("ada").erase()
+    gate.open()
+    assert ended.wait(30)
+    assert store.users() == []

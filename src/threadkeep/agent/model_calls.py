@@ -52,7 +52,7 @@ async def summarize(turn: Turn, job: SummaryJob) -> None:
                 tokens = count(request.instructions) + message_tokens(request.messages[0], count)
                 text = (await _call(turn, step.model, request, tokens, "summary")).message.text
             else:
-                with time_limit(turn.spec.model_timeout, turn.journal.cancellation):
+                with turn.calling_host(turn.spec.model_timeout):
                     text = await call(step)
             summary = job.accept(text)
         except Exception as error:  # A function of the user's may raise anything.

@@ -28,9 +28,8 @@ from threadkeep.messages import File, Message, ToolCall, encode_message, new_cal
 from threadkeep.runs import unsettled
 from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
 from threadkeep.runs.audit import digest
-from threadkeep.runs.guard import SessionGuard
 from threadkeep.runs.journal import Step
-from threadkeep.threads import Cancelled, Job, Signal, cancelled_by, delay, time_limit, write_guard
+from threadkeep.threads import Cancelled, Job, Signal, cancelled_by, delay, write_guard
 from threadkeep.values import clean_text
 
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ class ToolCalls:
     async def _needs_approval(self, tool: Tool[..., Any], arguments: "Arguments") -> bool:
         if not callable(tool.needs_approval):
             return tool.needs_approval
-        with time_limit(tool.timeout or _NO_LIMIT, self._journal.cancellation):
+        with self._turn.calling_host(tool.timeout or _NO_LIMIT):
             return bool(await aio.call(tool.wants_approval, arguments.values))
 
     async def run(self) -> bool:
@@ -219,9 +218,8 @@ class ToolCalls:
     async def _execute(self, action: Action) -> Ending:
         turn, call = self._turn, action.call
         key = digest(self._journal.salt, action.id.encode())
-        guard = None
-        if turn.session is not None and turn.session.user_id:
-            write_guard.set(guard := SessionGuard(turn.session._key))
+        if guard := turn.new_guard():
+            write_guard.set(guard)
         context = ToolContext(action.run_id, call.id, key, turn.session, turn.store, guard)
         attributes: events.Attributes = {
             "gen_ai.tool.name": call.name,

@@ -1,6 +1,7 @@
 """One attempt at a turn: its settings, its context and tools, and what its next commit holds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
@@ -26,12 +27,13 @@ from threadkeep.models.base import Delta, ToolSpec
 from threadkeep.recall.gather import Recall, Recaller, recall_options
 from threadkeep.recall.refs import SEARCH_TOOL, References
 from threadkeep.runs.audit import Note
+from threadkeep.runs.guard import SessionGuard
 from threadkeep.runs.journal import Journal, Step
 from threadkeep.scope import Scope
 from threadkeep.sessions.history import StoredHistory
 from threadkeep.store.app import Store
 from threadkeep.store.session import Session
-from threadkeep.threads import time_limit
+from threadkeep.threads import time_limit, write_guard
 from threadkeep.usage import Usage
 from threadkeep.values import clean_text
 
@@ -85,11 +87,26 @@ class Turn:
         instructions, session = self.spec.instructions, self.session
         if isinstance(instructions, str):
             return instructions
-        with time_limit(self.spec.model_timeout, self.journal.cancellation):
+        with self.calling_host(self.spec.model_timeout):
             text = await call(instructions, user_of(session), session)
         if not isinstance(text, str):
             raise ConfigError(f"instructions must return a string, not {type(text).__name__}.")
         return clean_text(text)
+
+    def new_guard(self) -> SessionGuard | None:
+        """Refuses the writes of the host's code once the session's user is erased."""
+        session = self.session
+        return SessionGuard(session._key) if session is not None and session.user_id else None
+
+    @contextmanager
+    def calling_host(self, seconds: float) -> Iterator[None]:
+        """Limit the time of a function of the host's, and guard its writes as a tool's are."""
+        token = write_guard.set(self.new_guard() or write_guard.get())
+        try:
+            with time_limit(seconds, self.journal.cancellation):
+                yield
+        finally:
+            write_guard.reset(token)
 
     # Tools.
 

@@ -11,7 +11,7 @@ from threadkeep.threads import write_guard
 
 @dataclass
 class SessionGuard:
-    """A `write_guard` for one tool call. `key` is tied to the stored session of its run."""
+    """A `write_guard` for one call of the host's code. `key` is tied to the stored session of its run."""
 
     key: SessionKey
     lifted: bool = False
@@ -24,7 +24,7 @@ class SessionGuard:
         if heads.find(tx, self.key) is None:
             raise NotFoundError(
                 f"Nothing was written: there is no session {self.key.name!r} any more. "
-                "It was deleted, or its user was erased, while this tool ran."
+                "It was deleted, or its user was erased, while this code ran."
             )
 
 
