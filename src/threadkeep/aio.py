@@ -270,6 +270,11 @@ async def _await_on(loop: "AbstractEventLoop", value: Awaitable[T]) -> T:
             returned.append(await value)
         except SystemExit as error:  # It would stop the loop, which others share.
             raise RuntimeError(f"It called sys.exit({error.code!r}).") from error
+        except asyncio.CancelledError as error:
+            if tasks and tasks[0].cancelling():
+                raise
+            # Something that it awaited was cancelled, and this call was not.
+            raise RuntimeError("It raised CancelledError.") from error
         ended.set()  # Now, and not a round of the loop later.
 
     def start() -> None:

@@ -1,11 +1,13 @@
 """What a failing tool tells the model."""
 
+import asyncio
 import logging
 
 import pytest
 
 from tests.support.agents import calling
-from threadkeep import Agent, InvalidInputError, ToolCall, ToolError, tool
+from threadkeep import Agent, InvalidInputError, ModelError, ToolCall, ToolError, tool
+from threadkeep.testing import FunctionModel
 
 
 def leak(kind=OSError):
@@ -14,6 +16,12 @@ def leak(kind=OSError):
 
 async def leak_later():
     leak()
+
+
+async def await_what_is_cancelled():
+    future = asyncio.get_running_loop().create_future()
+    future.cancel("hunter2")
+    await future
 
 
 class Unprintable:
@@ -28,6 +36,8 @@ class Unprintable:
         tool(name="f")(leak_later),
         tool(name="f", needs_approval=lambda: leak())(lambda: "ran"),
         tool(name="f")(lambda: Unprintable()),
+        tool(name="f")(await_what_is_cancelled),
+        tool(name="f")(lambda: asyncio.run(await_what_is_cancelled())),
     ],
 )
 def test_only_the_type_of_an_exception_is_sent_stored_or_logged(store, failing, caplog):
@@ -43,3 +53,8 @@ def test_a_tool_error_is_told_to_the_model():
 
     (result,) = Agent(calling(ToolCall("f")), tools=[f]).run("go").tool_results
     assert (result.content, result.is_error) == ("Order 7 has been shipped.", True)
+
+
+def test_a_cancel_within_a_model_fails_the_call():
+    with pytest.raises(ModelError, match="CancelledError"):
+        Agent(FunctionModel(lambda _: await_what_is_cancelled())).run("go")

@@ -230,7 +230,9 @@ class ToolCalls:
             with events.span("execute_tool", call.name, attributes):
                 tool, arguments = self._check(call)
                 value = await awaited(tool.parameters.bind(arguments, context)())
-        except (Exception, SystemExit) as error:  # Such as from argparse, inside the tool.
+        except (Cancelled, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # Such as from argparse or `asyncio.run`, inside the tool.
             return _failure(action, error)
         if isinstance(value, Question):
             return Question(clean_text(str(value.text)))
