@@ -58,3 +58,11 @@ def test_a_tool_error_is_told_to_the_model():
 def test_a_cancel_within_a_model_fails_the_call():
     with pytest.raises(ModelError, match="CancelledError"):
         Agent(FunctionModel(lambda _: await_what_is_cancelled())).run("go")
+
+
+def test_an_exception_that_a_tool_returns_is_sent_as_its_type():
+    async def f():
+        return await asyncio.gather(leak_later(), asyncio.sleep(0, "ok"), return_exceptions=True)
+
+    (result,) = Agent(calling(ToolCall("f")), tools=[f]).run("go").tool_results
+    assert result.content == ["OSError", "ok"]

@@ -11,7 +11,7 @@ import pydantic
 import pydantic_core
 from pydantic.json_schema import GenerateJsonSchema
 
-from threadkeep.errors import ConfigError, InvalidInputError
+from threadkeep.errors import ConfigError, InvalidInputError, ToolError
 from threadkeep.values import Json
 
 _FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)
@@ -111,8 +111,14 @@ class Output:
 
 def to_json(value: object) -> Json:
     """What a tool returned, as JSON. An object that has no such form becomes its `str()`."""
-    data = pydantic_core.to_jsonable_python(value, bytes_mode="base64", fallback=str)
+    data = pydantic_core.to_jsonable_python(value, bytes_mode="base64", fallback=_describe)
     return msgspec.json.decode(pydantic_core.to_json(data, inf_nan_mode="strings"))
+
+
+def _describe(value: object) -> str:
+    """An exception's text may hold a password, also when it is returned, as `gather` may do."""
+    hidden = isinstance(value, BaseException) and not isinstance(value, ToolError)
+    return type(value).__name__ if hidden else str(value)
 
 
 def _sets_in_order(value: object) -> object:
