@@ -4,6 +4,10 @@ from tests.support.agents import echo
 from threadkeep import Agent, File, Message, Store, Text, ThreadkeepError, tool
 
 
+async def pieces():
+    yield "one"
+
+
 @pytest.mark.parametrize(
     ("cause", "mistake"),
     [
@@ -21,6 +25,9 @@ from threadkeep import Agent, File, Message, Store, Text, ThreadkeepError, tool
         ("not the path", lambda _: File.from_path("a\0")),
         ("`name` .* must be a string", lambda _: tool(name=3)(print)),
         ("`description` .* must be a string", lambda _: tool(description=3)(print)),
+        ("async generator", lambda _: Agent(echo(), tools=[pieces])),
+        ("output type", lambda _: Agent(echo(), output={"type": "object", "properties": {}})),
+        ("output type", lambda _: Agent(echo(), output="a list of names")),
         ("audit_key", lambda _: Store(":memory:", audit_key=3)),
         ("Cannot open", lambda _: Store("~no-such-user/agent.db")),
         ("Cannot open", lambda _: Store("a\ud800.db")),

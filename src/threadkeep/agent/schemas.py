@@ -96,7 +96,7 @@ class Output:
                 wrapper = pydantic.create_model("Answer", value=(type, ...))
                 self._adapter = pydantic.TypeAdapter(wrapper)
             self.schema = self._adapter.json_schema(schema_generator=_WithoutTitles)
-        except pydantic.PydanticUserError as error:
+        except Exception as error:  # Of a value that is no type, pydantic may raise anything.
             reason = str(error).partition("\n")[0]
             raise ConfigError(f"Cannot use {type!r} as an output type: {reason}") from error
 

@@ -120,6 +120,11 @@ class Tool(Generic[P, R]):
                 f"{self.name!r} cannot name a tool. Use tool(name=...) with up to 64 ASCII "
                 "letters, digits, '_' and '-', starting with a letter or '_'."
             )
+        if inspect.isasyncgenfunction(function):
+            raise ConfigError(
+                f"The tool {self.name!r} is an async generator, which a call does not run. "
+                "Return its result instead."
+            )
         self.description = clean_text(
             description or inspect.getdoc(function) or "", "A description"
         )
