@@ -16,7 +16,7 @@ _MISTYPED = re.compile(
     r"""["'\s]*(
         :memory\b | memory:$ | [a-z][\w+]+:/ | (postgres(ql)?|sqlite3?|file)(\+\w+)?(:|;?//)
         | (host|hostaddr|dbname|user|port|service)\s*= | [^/\\]+:[^/\\]*@ | localhost:\d
-        | \$\{?\w+\}?$
+        | [\w.-]+:\d{4,5}(/|$) | \$\{?\w+\}?$
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -50,6 +50,11 @@ def _connect(url: str | os.PathLike[str], create: bool) -> Database:
             )
         return Sqlite(target, create)
     if scheme.lower() == "sqlite" and rest.startswith("/") and rest != "/":
+        if re.search(r"\?\w+=", rest):
+            raise ConfigError(
+                "The database's address looks mistyped: a sqlite:// URL takes no options. "
+                "If they are part of a file's name, give its path alone."
+            )
         return Sqlite(rest[1:], create)
     if scheme.lower().partition("+")[0] in ("postgres", "postgresql"):
         with needs_extra("postgres", "PostgreSQL"):
