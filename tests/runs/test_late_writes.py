@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.agents import Gate, calling, texts
-from threadkeep import Agent, Message, NotFoundError, Summarize, ToolCall, ToolContext, tool
+from tests.support.agents import Gate, calling, echo, texts
+from threadkeep import Agent, Message, NotFoundError, Store, Summarize, ToolCall, ToolContext, tool
 from threadkeep.threads import Cancelled
 
 
@@ -130,3 +130,29 @@ def test_no_function_of_a_turn_writes_for_an_erased_user(store, open_store, func
     gate.open()
     assert ended.wait(30)
     assert store.users() == []
+
+
+def test_a_tool_may_write_to_another_database(store, tmp_path):
+    def archive(context: ToolContext) -> str:
+        context.user.export(tmp_path / "ada.zip")
+        context.store.backup(tmp_path / "backup.db")
+        with Store(tmp_path / "other.db", embedder=None) as other:
+            return Agent(echo()).run("done", session=other.session()).text
+
+    agent = Agent(calling(ToolCall("archive")), tools=[archive])
+    assert agent.run("go", session=store.user("ada").session()).text == "DONE"
+
+
+def test_the_guard_holds_in_any_store_of_its_database_whatever_others_erase(
+    store, open_store, tmp_path
+):
+    def late(_):
+        backup.user("ada").erase()  # Its session has the same number.
+        open_store().user("ada").state["k"] = 1
+
+    finish = in_flight(store.user("ada").session(), late)
+    store.backup(tmp_path / "backup.db")
+    store.user("ada").erase()
+    with Store(tmp_path / "backup.db", embedder=None) as backup:
+        assert isinstance(finish(), NotFoundError)
+        assert store.users() == backup.users() == []

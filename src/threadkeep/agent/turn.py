@@ -95,8 +95,9 @@ class Turn:
 
     def new_guard(self) -> SessionGuard | None:
         """Refuses the writes of the host's code once the session's user is erased."""
-        session = self.session
-        return SessionGuard(session._key) if session is not None and session.user_id else None
+        if (session := self.session) is None or not session.user_id:
+            return None
+        return SessionGuard(session._key, session._db.location)
 
     @contextmanager
     def calling_host(self, seconds: float) -> Iterator[None]:

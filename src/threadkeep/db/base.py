@@ -28,8 +28,11 @@ class Tx(ABC):
     def __init__(self) -> None:
         self.after_commit: list[Callable[[], object]] = []
         """Called, in order, once a write has committed and its locks are free."""
+        self.location: object = None
+        """For a write, the `location` of its database."""
 
-    def _begin_write(self) -> None:
+    def _begin_write(self, location: object) -> None:
+        self.location = location
         if (guard := write_guard.get()) is not None:
             guard(self)
 
@@ -87,6 +90,8 @@ class Database(ABC):
     words: ClassVar[Mapping[str, str]]
     label: str
     """Names the database in messages. It holds no password."""
+    location: object
+    """Equal for all that were opened at one address, so that a `write_guard` knows its own."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Tx]:

@@ -152,6 +152,8 @@ class Postgres(Database):
         self._conninfo = make_conninfo("", **options)
         place = ":".join(str(options[key]) for key in ("host", "port") if key in options)
         self.label = f"PostgreSQL at {place or 'the default host'}/{options.get('dbname', '')}"
+        # Another role or `search_path` may have tables of its own.
+        self.location = (self.label, options.get("user"), options.get("options"))
         self._pool = Pool(self._open_pipeline, _roll_back, _CONNECTIONS, "forget")
 
     def connect(self, **options: Any) -> psycopg.Connection[Row]:
@@ -179,7 +181,7 @@ class Postgres(Database):
                 pipeline.patience = _patience(left)
                 tx = _PostgresTx(pipeline, write, left)
                 if write:
-                    tx._begin_write()
+                    tx._begin_write(self.location)
                 yield tx
                 if pipeline.in_transaction:
                     tx.run("COMMIT")

@@ -81,6 +81,7 @@ class Sqlite(Database):
     def __init__(self, path: str, create: bool) -> None:
         self.label = path
         self.path = None if path == ":memory:" else _prepare_file(path, create)
+        self.location = self.path or object()
         self._wal = Path(f"{self.path}-wal")
         self._unchecked = _CHECK_AFTER + 1
         self._checkpoint_at = _WAL_BYTES
@@ -137,7 +138,7 @@ class Sqlite(Database):
                 if self._unchecked > _CHECK_AFTER and self.path is not None:
                     self._checkpoint_if_due(slot.connection)
                 tx = _SqliteTx(slot)
-                tx._begin_write()
+                tx._begin_write(self.location)
                 yield tx
                 self._unchecked += time.time_ns() // 1000 - tx.now + _COMMIT_WEIGHT
                 slot.connection.execute("COMMIT")

@@ -11,13 +11,15 @@ from threadkeep.threads import write_guard
 
 @dataclass
 class SessionGuard:
-    """A `write_guard` for one call of the host's code. `key` is tied to the stored session of its run."""
+    """A `write_guard` for one call of the host's code. `key` is tied to its run's session."""
 
     key: SessionKey
+    location: object
+    """That of the session's database. Writes to any other are let through."""
     lifted: bool = False
 
     def __call__(self, tx: Tx) -> None:
-        if self.lifted:
+        if self.lifted or tx.location != self.location:
             return
         # An erasure takes this lock first, so it either sees the write or is seen by it.
         forks.lock_family(tx, self.key.scope)
@@ -28,7 +30,8 @@ class SessionGuard:
             )
 
 
-def lift_for_own_erasure(session: int) -> None:
+def lift_for_own_erasure(location: object, session: int) -> None:
     """A tool that erases its own session must be able to finish that, and to say that it did."""
-    if isinstance(guard := write_guard.get(), SessionGuard) and guard.key.head == session:
+    guard = write_guard.get()
+    if isinstance(guard, SessionGuard) and (guard.location, guard.key.head) == (location, session):
         guard.lifted = True

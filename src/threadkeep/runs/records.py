@@ -221,7 +221,7 @@ def save_receipt(tx: Tx, run: Run, command_id: str, digest: str) -> None:
 
 def delete_all(tx: Tx, head: Head) -> None:
     """Erase a session's runs, receipts, pending calls and audit chain. Their owners are fenced."""
-    tx.after_commit.append(partial(lift_for_own_erasure, head.id))
+    tx.after_commit.append(partial(lift_for_own_erasure, tx.location, head.id))
     for table in ("tk_runs", "tk_events"):
         tx.run(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", head.id_range)
     for table in ("tk_commands", "tk_actions"):
