@@ -93,6 +93,16 @@ write_guard: ContextVar[Callable[[Any], object] | None] = ContextVar("write_guar
 
 
 @contextmanager
+def guarding(guard: Callable[[Any], object] | None) -> Iterator[None]:
+    """Make this the block's `write_guard`."""
+    token = write_guard.set(guard)
+    try:
+        yield
+    finally:
+        write_guard.reset(token)
+
+
+@contextmanager
 def cancelled_by(cancellation: Cancellation) -> Iterator[None]:
     """Make the block's waits end by this flag, in place of the current one."""
     token = _cancellation.set(cancellation)

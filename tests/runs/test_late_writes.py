@@ -92,6 +92,8 @@ def test_a_thread_that_a_tool_starts_cannot_write_for_an_erased_user(store, open
         lambda user: user.artifacts.save("a.txt", b"tea"),
         lambda user: user.session("other").append(Message("user", "tea")),
         lambda user: user.session("third").artifacts.save("a.txt", b"tea"),
+        lambda user: Agent(echo()).run("tea", session=user.session()),
+        lambda user: Agent(echo()).submit("tea", session=user.session(), start=False),
     ]
 
     def late(context):

@@ -48,7 +48,9 @@ from threadkeep.threads import (
     cancelled_by,
     current_cancellation,
     delay,
+    guarding,
     time_limit,
+    write_guard,
 )
 
 _INTERRUPTED = Outcome("cancelled", "The run was interrupted.", resumable=True)
@@ -120,7 +122,8 @@ class Runner:
 
     def _admit(self, command: Command, start: bool) -> Admission:
         key = self._session._key
-        return commands.admit(self._runtime, key, command, self.claimant, start=start)
+        with guarding(write_guard.get() or self._session._resources.guard):
+            return commands.admit(self._runtime, key, command, self.claimant, start=start)
 
     def _refuse_to_wait_for_itself(self) -> None:
         key = self._session._key

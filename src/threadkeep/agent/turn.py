@@ -33,7 +33,7 @@ from threadkeep.scope import Scope
 from threadkeep.sessions.history import StoredHistory
 from threadkeep.store.app import Store
 from threadkeep.store.session import Session
-from threadkeep.threads import time_limit, write_guard
+from threadkeep.threads import guarding, time_limit, write_guard
 from threadkeep.usage import Usage
 from threadkeep.values import clean_text
 
@@ -102,12 +102,9 @@ class Turn:
     @contextmanager
     def calling_host(self, seconds: float) -> Iterator[None]:
         """Limit the time of a function of the host's, and guard its writes as a tool's are."""
-        token = write_guard.set(self.new_guard() or write_guard.get())
-        try:
-            with time_limit(seconds, self.journal.cancellation):
-                yield
-        finally:
-            write_guard.reset(token)
+        guard = self.new_guard() or write_guard.get()
+        with guarding(guard), time_limit(seconds, self.journal.cancellation):
+            yield
 
     # Tools.
 

@@ -12,7 +12,7 @@ from threadkeep.models.prices import Price
 from threadkeep.runs.runtime import Runtime
 from threadkeep.search import Index
 from threadkeep.sessions import history
-from threadkeep.threads import write_guard
+from threadkeep.threads import guarding, write_guard
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,22 +22,20 @@ class Resources:
     blobs: Blobs
     index: Index
     prices: Mapping[str, Price]
+    guard: Callable[[Tx], object] | None = None
 
     def guarded_by(self, guard: Callable[[Tx], object]) -> "Resources":
         """The same resources, whose writes have this `write_guard` on whichever thread."""
 
         @contextmanager
         def write() -> Iterator[Tx]:
-            token = write_guard.set(write_guard.get() or guard)
-            try:
-                with self.db.write() as tx:
-                    yield tx
-            finally:
-                write_guard.reset(token)
+            with guarding(write_guard.get() or guard), self.db.write() as tx:
+                yield tx
 
         blobs = copy(self.blobs)
         blobs.db = db = cast(Database, _Proxy(self.db, write=write))
-        return replace(self, db=db, blobs=blobs, index=cast(Index, _Proxy(self.index, db=db)))
+        index = cast(Index, _Proxy(self.index, db=db))
+        return replace(self, db=db, blobs=blobs, index=index, guard=guard)
 
     def close(self) -> None:
         self.runtime.close()
