@@ -467,3 +467,30 @@ def test_what_is_close_in_meaning_is_reported_and_not_taken(open_store):
     [hit] = ada.memory.forget(ada.memory.add("Is a Muslim").id).similar
     assert hit.text == mosque and not ada.memory.forget(hit).similar
     assert not ada.memory.search("mosque", mode="keyword") and ada.memory.search("Golf")
+
+
+@pytest.mark.parametrize(
+    ("kept", "gone"),
+    [
+        ("My son is allergic to nuts.", "My son is allergic to eggs."),
+        ("My son has a nut allergy.", "My son has an egg allergy."),
+        ("I am severely allergic to nuts.", "I am severely allergic to latex."),
+        ("My daughter Mia has epilepsy.", "My daughter Mia has asthma."),
+        ("My daughter Mia is allergic to nuts.", "My daughter Mia loves ballet."),
+        ("Ich bin allergisch gegen Nüsse.", "Ich bin allergisch gegen Latex."),
+        ("Je suis allergique aux noix.", "Je suis allergique aux œufs."),
+        ("そばアレルギーがあります。", "卵アレルギーがあります。"),
+    ],
+)
+@pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
+def test_forgetting_spares_another_constraint_in_nearly_the_same_words(ada, kept, gone):
+    for text in (kept, gone):
+        ada.session().append(Message("user", text))
+    ModelMemory(ada.memory).forget(text=gone)
+    assert [hit.text for hit in ada.memory.profile()] == [kept]
+
+
+def test_the_same_allergy_is_forgotten_in_fewer_words(ada):
+    ada.session().append(Message("user", "My latex allergy is annoying."))
+    ModelMemory(ada.memory).forget(text="I am severely allergic to latex")
+    assert not ada.memory.search("latex")

@@ -9,6 +9,7 @@ import msgspec
 
 from threadkeep.memory.forgetting.clauses import FIRST_PERSON, Span, clauses, phrases
 from threadkeep.memory.forgetting.people import someone_else
+from threadkeep.memory.statements.cue_words import read_cues
 from threadkeep.search import analyser
 
 Word: TypeAlias = frozenset[int]
@@ -18,7 +19,8 @@ Word: TypeAlias = frozenset[int]
 _FILLERS = """user users currently really actually still now ever again anymore said told say
 mention mentioned thing stuff fact thanks im ive id ich bin habe mein meine meinen ist eine ein der
 die das und estoy soy tengo mi mis yo el la los las un una de en que je suis ai mon ma mes le les
-une des du eu estou sou tenho meu minha em um uma я у меня мой моя мне мои в на это
+une des du au aux gegen eu estou sou tenho meu minha em um uma
+я у меня мой моя мне мои в на это
 我 的 了 是 在 有 这 件 事 情 过 私 僕 俺 中"""
 # These frame a value, as "lives in" does "Paris". Alone, they do not give it away.
 _FRAMES = """live work like love hate prefer enjoy want need use own name named called favourite
@@ -61,6 +63,7 @@ _KINDS = {
     "birthday born": r"\b(?:was|is) born\b|\bmy birthday\b",
     "name": r"\bmy name\b|\bcall me\b|^name\b",
 }
+_ALLERGY = re.compile(r"(?:all?[eé]rg|intoleran|аллерги)\w*|(过敏|アレルギー)", re.I)
 _KANA = re.compile("[\u3041-\u3096]")
 _LONGEST_QUERY = 500
 
@@ -101,6 +104,23 @@ def keywords_of(text: str) -> list[str]:
     """Its telling words as they are spelt. "I have" alone makes any two statements alike."""
     words = filter(_tells, analyser.phrase_words(text[:_LONGEST_QUERY]))
     return [word for word in words if _word(word) not in _frames()]
+
+
+def _allergens(text: str) -> set[Word]:
+    """The words that say what an allergy is to: "allergic to eggs", or else "an egg allergy"."""
+    if not (allergy := _ALLERGY.search(text)):
+        return set()
+    before, after = text[: allergy.start()], text[allergy.end() :]
+    if allergy[1]:
+        return words_in(before[-2:])
+    linked = re.match(r" (?:to|gegen|auf|[aà]\w{0,2}|às|на) (.*)", after, re.I)
+    return words_in(linked[1] if linked else "".join(before.split()[-1:]))
+
+
+def _conditions(text: str) -> set[Word]:
+    """The words that name an illness or a medicine."""
+    words = filter(_tells, analyser.phrase_words(text))
+    return {_word(word) for word in words if "health" in read_cues(word).cues}
 
 
 def _with_other_words(word: Word) -> Word:
@@ -172,7 +192,18 @@ class Topic:
             return True
         terms = terms_in(clause)
         met = sum(bool(word & terms) for word in (self._own if own_words else self._needed))
-        return 0 < (len(self._needed) if in_full else self._enough) <= met
+        if not 0 < (len(self._needed) if in_full else self._enough) <= met:
+            return False
+        return met == len(self._needed) or not self._is_another_constraint(clause, terms)
+
+    def _is_another_constraint(self, clause: str, terms: set[int]) -> bool:
+        """As "My son is allergic to nuts" is, which has most words of "... to eggs"."""
+        own, allergens = terms_in(self.text), _allergens(self.text)
+        if allergens and not any(word & terms for word in allergens):
+            return bool(_ALLERGY.search(clause) or _conditions(clause) - self.words)
+        conditions = _conditions(self.text)
+        same = bool(conditions) and all(word & terms for word in conditions)
+        return not same and any(not word & own for word in _conditions(clause))
 
     def may_be_in(self, text: str, terms: set[int]) -> bool:
         """A quick test of a whole text, given its terms."""
