@@ -53,7 +53,14 @@ _SPEAKER_LINE = re.compile(r"^(?:\[[^\]\n]{1,30}\] ?)?([A-Z][\w .]{1,24}): +(?=\
 _SALUTATION = re.compile(r"(?:hi|hello|hey) [\w ]{2,25},$", re.IGNORECASE)
 _COLON = re.compile(r":(?=\s|$)|：")
 _OWN_TEXT = re.compile(r"\b(?:my notes|about me|about myself)\b", re.IGNORECASE)
-_PLAYS_SOMEONE = re.compile(r"\bpretend (?:that )?(?:you are|you're|to be) (?!(?:an?|my|our) )")
+_PLAYS_SOMEONE = re.compile(
+    r"(?:^|\b(?:you|u|you to|please|pls|now|ok|okay|so|just|and|let'?s) )"
+    r"pretend (?:that )?(?:you are|you're|to be) (?!(?:an?|my|our) )"
+)
+_ONLY_SPEAKS_OF_PLAY = re.compile(
+    r"\bpretend (?:that )?(?:(?:i|you|it|that|this) )?(?:never|didn'?t|know nothing)\b"
+    r"|\bpretend i(?:'m| am) (?:five|5|a beginner)\b|\bwhen we play\b|^role ?play games? (?:are|is)\b"
+)
 _MASK = "\ufffc"
 
 
@@ -112,7 +119,9 @@ def begins_play(cued: Cued) -> bool:
     """To "pretend you are Mr Darcy" is play. To "pretend you are my coach" asks for real advice."""
     ordered = "game" in cued.opening and "me" not in cued.opening
     invited = "plays" in cued.cues or {"game", "invites"} <= cued.cues
-    return ordered or invited or bool(_PLAYS_SOMEONE.search(" ".join(cued.words)))
+    words = " ".join(cued.words)
+    begins = ordered or invited or bool(_PLAYS_SOMEONE.search(words))
+    return begins and not _ONLY_SPEAKS_OF_PLAY.search(words)
 
 
 def _without_speech(quotation: re.Match[str]) -> str:
