@@ -69,6 +69,9 @@ def test_a_lasting_statement_enters_the_profile(said):
         "Who is right?\nBob: I am allergic to latex.\nEve: I live in Oslo.",
         "Dear Sir,\nI am allergic to latex.",
         "Suppose I am allergic to latex.",
+        "Suppose I am vegan and I am allergic to latex.",
+        "I would live in Oslo and be vegan if I won the lottery.",
+        "Summarise this note: I am allergic to latex.",
         "If I were diabetic, I would avoid cake.",
         "Pretend you are Mr Darcy. I am Elizabeth and I live at Longbourn.",
         "Let's role-play. I am a knight and I live in a castle.",
@@ -167,6 +170,36 @@ def test_talk_of_playing_silences_nothing(said):
     allergy = "My son is allergic to walnuts."
     assert any(allergy in text for text in profile_after(f"{said} {allergy}"))
     assert any(allergy in text for text in profile_after(said, "I see.", allergy))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Like I said: {}.",
+        "Long story short: {}.",
+        "EDIT: {}.",
+        "Quick message: {}.",
+        "Please note the following: {}.",
+        "Keep the following in mind: {}.",
+        "Write this down: {}.",
+        "Add this to my profile: {}.",
+        "My allergist said: {}.",
+        "That is not correct.\n\n{}.",
+        "Thanks for that message.\n\n{}.",
+        "Write an email to the restaurant.\n\n{}.",
+        "From now on,\n{}.",
+        "Good morning.\nHi there,\n{}.",
+        "Dear assistant,\n{}.",
+        "Goal: lose weight\nNote: {}.",
+        "Breakfast: oats\n{}.\nLunch: salad",
+        "Height: 170\nAllergies: peanuts\nTown: Oslo",
+        "{}, so what if I use almonds?",
+        "{} and I wish I wasn't.",
+        "I wish I could eat satay but {}.",
+    ],
+)
+def test_what_only_looks_pasted_or_supposed_silences_nothing(said):
+    assert any("peanuts" in text for text in profile_after(said.format("I am allergic to peanuts")))
 
 
 def test_a_supposition_may_be_taken_back():
