@@ -9,6 +9,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from threadkeep.memory.statements.sentences import all_sentences, own_sentences
+
 
 class Request(Struct, frozen=True):
     """The sentence [start, stop) asks to forget `topics`, or what came before it, or everything."""
@@ -20,7 +22,8 @@ class Request(Struct, frozen=True):
 
 
 _CLUE = re.compile(
-    "forget|remember|memory|erase|delete|remove|save|store|verg[ie]ss|olv[ií]d|oubli|esque|забуд|忘",
+    "forget|remember|memory|erase|delete|remove|wipe|save|store|verg[ie]ss|olv[ií]d|oubli|esque"
+    "|забуд|忘",
     re.I,
 )
 _SENTENCE = re.compile(r"(?:[^.!?\n。！？]|\.(?=\w))+")
@@ -103,6 +106,15 @@ _PASSING = re.compile(
     r"|request|order|idea|suggestion)|i asked)\b",
     re.I,
 )
+# An edit to a text, a lapse of the user's own memory, and a plea to remember.
+_OTHER_USE = re.compile(
+    rf"\b{_DELETE}\b(?!.*\b(?:memory|records|profile)\b).*\b(?:from|in) "
+    r"(?:this|that|the|my)(?: \w+)? "
+    r"(?:e-?mail|letter|draft|text|essay|post|document|doc|file|report|recipe|list|cv|resume|bio)\b"
+    r"|\b(?:sorry|hm+)[ ,]+don'?t remember\b|\b(?:not|don'?t|never)(?:,? ever)?[ ,—–]+forget\b",
+    re.I,
+)
+_WONDERS = re.compile(r"(?<!please )\bwill (?:you|u) forget\b(?!.*\bplease\b)[^.!?\n]*\?", re.I)
 _TAIL = re.compile(
     r",\s(?!(?:and )?that\b).*|[;:—].*|\s-\s.*|\s(?:because|since|as it|from your|please).*"
     r"|\s(?:and|or) (?:never|do not|don'?t|stop)\b.*",
@@ -118,12 +130,22 @@ def requests_in(text: str) -> list[Request]:
     text = text.replace("’", "'")
     sentences = [match for match in _SENTENCE.finditer(text) if match[0].strip()]
     at_edges = (m for m in sentences if m.end() <= _EDGE or m.start() >= len(text) - _EDGE)
-    found = (_request(match[0], match.start(), len(sentences) == 1) for match in at_edges)
-    return [request for request in found if request]
+    meant = (m for m in at_edges if not _WONDERS.search(text, m.start(), m.end() + 1))
+    found = (_request(match[0], match.start(), len(sentences) == 1) for match in meant)
+    requests = [request for request in found if request]
+    own = _own_spans(text) if requests else []
+    return [one for one in requests if any(a < one.stop and one.start < z for a, z in own)]
+
+
+def _own_spans(text: str) -> list[tuple[int, int]]:
+    """The sentences that speak of forgetting outside quoted and pasted text."""
+    # "Forget that I dreamt of Pat" is meant, though it makes no statement.
+    supposing = (one for one in all_sentences(text) if "supposes" in one.cued.cues)
+    return [(s.start, s.end) for s in (*own_sentences(text), *supposing) if _CLUE.search(s.text)]
 
 
 def _request(sentence: str, offset: int, alone: bool) -> Request | None:
-    if _PASSING.search(sentence):
+    if _PASSING.search(sentence) or _OTHER_USE.search(sentence):
         return None
     end = offset + len(sentence)
     if match := _EVERYTHING.search(sentence):
