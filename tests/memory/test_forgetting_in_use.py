@@ -196,6 +196,14 @@ def test_the_host_forgets_a_fact_with_no_source_or_a_turn(ada, store, what):
         ("I moved to Lisbon in May", "Forget that I live in Lisbon, it's private"),
         ("I live at 12 Elm Street", "Please forget my address."),
         ("I work for Acme", "Forget where I work"),
+        ("I'm pregnant!", "Forget everything you know about me, thanks."),
+        ("I'm pregnant!", "Forget what I just said, it was private."),
+        ("I'm pregnant!", "Forget what I told you earlier about my pregnancy."),
+        ("I'm pregnant!", "Forget what I told you today about my pregnancy."),
+        ("My first marriage was a disaster", "Forget what I told you about my first marriage."),
+        ("I lost my last job", "Forget that I lost my last job."),
+        ("Ich bin schwanger.", "Vergiss alles, was du über mich weißt."),
+        ("Estoy embarazada.", "¡Olvida que estoy embarazada!"),
         ("I'm 35", "Please forget how old I am"),
         ("Ich bin schwanger.", "Bitte vergiss, dass ich schwanger bin."),
         ("Estoy embarazada.", "Por favor, olvida que estoy embarazada."),
@@ -501,3 +509,10 @@ def test_the_same_allergy_is_forgotten_in_fewer_words(ada):
     ada.session().append(Message("user", "My latex allergy is annoying."))
     ModelMemory(ada.memory).forget(text="I am severely allergic to latex")
     assert not ada.memory.search("latex")
+
+
+def test_a_title_does_not_end_a_request(ada):
+    kept = "Dr. Jones says I am allergic to nuts."
+    for text in ("Dr. Smith is my therapist.", kept, "Forget what I told you about Dr. Smith."):
+        ada.session().append(Message("user", text))
+    assert [hit.text for hit in ada.memory.profile()] == [kept]

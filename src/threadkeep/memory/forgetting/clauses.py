@@ -7,8 +7,11 @@ from typing import TypeAlias
 Span: TypeAlias = tuple[int, int]
 
 FIRST_PERSON = re.compile(r"\b(?:i|im|my|me|we|our)\b", re.I)
+NO_TITLE = r"(?<!\b[DM]r)(?<!\bMrs)(?<!\bProf)"
+"""Matches unless a full stop here would be that of "Dr. Smith"."""
 _CLAUSE_END = re.compile(
-    r"[.!?;]+(?=\s|$)|[\n。！？；]|\b(?:but|because|so)\b|(?:,|\band\b)(?=\s+(?:i|my|we|our)\b)",
+    rf"{NO_TITLE}[.!?;]+(?=\s|$)|[\n。！？；]"
+    r"|\b(?:but|because|so)\b|(?:,|\band\b)(?=\s+(?:i|my|we|our)\b)",
     re.I,
 )
 _PHRASE_END = re.compile(r",\s|[，、]|\s[-–—]\s|\b(?:and|und|y|et|e|и)\s", re.I)

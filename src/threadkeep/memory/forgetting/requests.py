@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from threadkeep.memory.forgetting.clauses import NO_TITLE
 from threadkeep.memory.statements.sentences import all_sentences, own_sentences
 
 
@@ -26,7 +27,7 @@ _CLUE = re.compile(
     "|забуд|忘",
     re.I,
 )
-_SENTENCE = re.compile(r"(?:[^.!?\n。！？]|\.(?=\w))+")
+_SENTENCE = re.compile(rf"(?:[^.!?¡\n。！？]|\.(?=\w)|(?!{NO_TITLE})\.)+")
 # In a long message, a request comes at the start or the end. The middle may be pasted text.
 _EDGE = 400
 
@@ -38,7 +39,8 @@ _OPENERS = rf"(?:(?:oh|ok|okay|and|also|actually|hey|hi|but|now|so|sorry|wait|bt
 _OPENERS += r"|you (?:can|should|must))\b[ ,:]*)*"
 # A request starts a sentence, or follows a pause in one: "That was private, please forget ...".
 _START = rf"(?:^\s*|[,;:—–]\s*|\s-\s){_OPENERS}"
-_TOLD = r"(?:said|told you|mentioned|wrote|shared)"
+_WHEN = r"(?: (?:earlier(?: today)?|before|today|yesterday|last (?:time|night|week)))?"
+_TOLD = rf"(?:said|told you|mentioned|wrote|shared){_WHEN}"
 _DROP = r"(?:forget|(?:do not|don'?t|never) (?:remember|store|save)|stop remembering)"
 _DELETE = r"(?:delete|erase|remove|wipe)"
 _ABOUT = (
@@ -47,8 +49,10 @@ _ABOUT = (
 )
 _MINE = r"(?:where |how \w+ )?(?:i|im|my|we|our|me)\b"
 # Dictated text has no comma before what is added: "... about Pat will you its private".
-_REASON = r"(?:it'?s|it is|that'?s) (?:too )?(?:private|personal|embarrassing|a secret|none of)"
+_REASON = r"(?:it'?s|that'?s|(?:it|that) (?:is|was)) (?:too )?"
+_REASON += r"(?:private|personal|embarrassing|a secret|none of)"
 _SUBJECT = rf"(.+?)(?: (?:(?:will|would) you|thanks|thank you|{_REASON})\b.*|, ok(?:ay)?)?$"
+_CLOSE = rf"(?:,? (?:please|thanks|thank you|and start (?:over|again)|{_REASON}.*))?\s*$"
 _GERMAN = r"^\s*(?:bitte,? )?verg(?:iss|essen sie)(?: bitte)?,?"
 _SPANISH = r"^\s*(?:por favor,? )?olv[ií]d(?:a|e|ate de)(?:,? por favor,?)?"
 _FRENCH = r"^\s*(?:s'il (?:te|vous) pla[iî]t,? )?oubliez?"
@@ -61,10 +65,15 @@ def _compiled(*patterns: str) -> list[re.Pattern[str]]:
     return [re.compile(pattern, re.I) for pattern in patterns]
 
 
-_EVERYTHING = re.compile(rf"{_START}(?:forget|{_DELETE}) {_ABOUT} me(?:,? please)?\s*$", re.I)
+_EVERYTHING = re.compile(
+    rf"{_START}(?:forget|{_DELETE}) {_ABOUT} me{_CLOSE}"
+    rf"|{_GERMAN} alles(?: über mich|,? was du über mich wei(?:ss|ß)t)\s*$"
+    rf"|{_SPANISH} todo (?:lo que sabes )?(?:de|sobre) m[ií]\s*$",
+    re.I,
+)
 _PREVIOUS = _compiled(
     rf"{_START}forget (?:what i just {_TOLD}|(?:that )?i (?:ever |just )?{_TOLD} (?:that|this|it))"
-    r"(?:,? please)?\s*$",
+    rf"{_CLOSE}",
     rf"{_START}(?:(?:do not|don'?t) (?:remember|store)|please forget) (?:that|this)\s*$",
     rf"{_GERMAN} was ich (?:dir )?(?:gerade|eben) (?:gesagt|erzählt) habe\s*$",
     rf"{_SPANISH} lo que (?:te )?acabo de (?:decir|contar)(?:te)?\s*$",
@@ -101,9 +110,12 @@ _DOUBTFUL = re.compile(
 )
 _ASKS_POLITELY = re.compile(rf"\b(?:{_POLITE})\b", re.I)
 _PASSING = re.compile(
-    r"\b(?:for (?:now|once|a (?:moment|second|sec|minute|while|bit)|this)|today|tonight"
-    r"|this (?:once|time)|pretend|(?:my|our) (?:last|previous|earlier|first|question|message"
-    r"|request|order|idea|suggestion)|i asked)\b",
+    r"\b(?:for (?:now|once|a (?:moment|second|sec|minute|while|bit)|this)|today(?! about)"
+    r"|tonight|this (?:once|time)|pretend|i asked"
+    r"|(?:my|our) (?:(?:last|previous|earlier|first) (?:\w+ )?)?"
+    r"(?:question|message|request|order|idea|suggestion)s?|(?:my|our) (?:last|previous|earlier"
+    r"|first) (?:\w+ )?(?:one|two|prompt|query|instruction|answer|reply|comment|point|draft"
+    r"|attempt)s?)\b",
     re.I,
 )
 # An edit to a text, a lapse of the user's own memory, and a plea to remember.
