@@ -68,6 +68,7 @@ def test_a_lasting_statement_enters_the_profile(said):
         'Why would he write "I am allergic to latex. I live in Oslo."?',
         "Who is right?\nBob: I am allergic to latex.\nEve: I live in Oslo.",
         "Dear Sir,\nI am allergic to latex.",
+        "Let's say I'm allergic to latex.",
         "Suppose I am allergic to latex.",
         "Suppose I am vegan and I am allergic to latex.",
         "I would live in Oslo and be vegan if I won the lottery.",
@@ -107,6 +108,7 @@ def test_what_is_not_the_user_telling_of_themselves_stays_out(said):
         "We always connect with postgres://ada:tulip@db/main.",
         "I always pay with 4111 1111 1111 1111.",
         "My door code is 4417.",
+        "At my house the alarm is 4417.",
         "I always use hunter2 as my pw.",
         "My wifi is Casa and the pass is tulipgarden, I always use it.",
         "My passport number is X1234567.",
@@ -209,6 +211,20 @@ def test_talk_of_playing_silences_nothing(said):
 )
 def test_what_only_looks_pasted_or_supposed_silences_nothing(said):
     assert any("peanuts" in text for text in profile_after(said.format("I am allergic to peanuts")))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Let's say 7pm, and I am allergic to peanuts.",
+        "What if we went for Thai, given that I am allergic to peanuts?",
+        "Draft a message to the caterer: I am allergic to peanuts.",
+        "Pretend you're Gordon Ramsay and plan my dinner. I am allergic to peanuts.",
+        "I pass out from peanuts since 2019, I am allergic.",
+    ],
+)
+def test_a_constraint_is_meant_beside_words_that_often_are_not(said):
+    assert any("peanuts" in text for text in profile_after(said))
 
 
 def test_a_supposition_may_be_taken_back():

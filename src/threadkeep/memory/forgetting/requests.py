@@ -47,15 +47,15 @@ _ABOUT = (
     rf"(?:what|whatever|everything|anything|all)(?: that)? "
     rf"(?:(?:i(?:'ve| have)?(?: just| ever)? {_TOLD}|you (?:know|remember)) )?(?:about|regarding)"
 )
-_MINE = r"(?:where |how \w+ )?(?:i|im|my|we|our|me)\b"
+_MINE = r"(?:(?:where |how \w+ )?(?:i|im|my|we|our|me)|(?-i:[A-Z][a-z]+) (?:is|has|was|had))\b"
 # Dictated text has no comma before what is added: "... about Pat will you its private".
 _REASON = r"(?:it'?s|that'?s|(?:it|that) (?:is|was)) (?:too )?"
 _REASON += r"(?:private|personal|embarrassing|a secret|none of)"
 _SUBJECT = rf"(.+?)(?: (?:(?:will|would) you|thanks|thank you|{_REASON})\b.*|, ok(?:ay)?)?$"
 _CLOSE = rf"(?:,? (?:please|thanks|thank you|and start (?:over|again)|{_REASON}.*))?\s*$"
-_GERMAN = r"^\s*(?:bitte,? )?verg(?:iss|essen sie)(?: bitte)?,?"
-_SPANISH = r"^\s*(?:por favor,? )?olv[ií]d(?:a|e|ate de)(?:,? por favor,?)?"
-_FRENCH = r"^\s*(?:s'il (?:te|vous) pla[iî]t,? )?oubliez?"
+_GERMAN = r"^\s*(?:(?:bitte,? )?verg(?:iss|essen sie)(?: bitte)?|kannst du (?:bitte )?vergessen),?"
+_SPANISH = r"^[\s¿]*(?:por favor,? )?(?:olv[ií]d(?:a|e|ate de)|puedes olvidar)(?:,? por favor,?)?"
+_FRENCH = r"^\s*(?:s'il (?:te|vous) pla[iî]t,? )?(?:oubliez?|(?:peux-tu|pouvez-vous) oublier)"
 _PORTUGUESE = r"^\s*(?:por favor,? )?esque(?:ça|ce)(?:,? por favor,?)?"
 _RUSSIAN = r"^\s*(?:пожалуйста,? )?забудь(?:те)?(?:,? пожалуйста)?,?"
 _CHINESE = r"^\s*(?:请你?忘[记掉了]|忘掉)"
@@ -74,7 +74,9 @@ _EVERYTHING = re.compile(
 _PREVIOUS = _compiled(
     rf"{_START}forget (?:what i just {_TOLD}|(?:that )?i (?:ever |just )?{_TOLD} (?:that|this|it))"
     rf"{_CLOSE}",
-    rf"{_START}(?:(?:do not|don'?t) (?:remember|store)|please forget) (?:that|this)\s*$",
+    # A bare "Don't remember that" may only lack its "I".
+    rf"{_START}(?:(?:do not|please don'?t) remember|(?:do not|don'?t) store|please forget)"
+    r" (?:that|this)\s*$",
     rf"{_GERMAN} was ich (?:dir )?(?:gerade|eben) (?:gesagt|erzählt) habe\s*$",
     rf"{_SPANISH} lo que (?:te )?acabo de (?:decir|contar)(?:te)?\s*$",
     rf"{_FRENCH} ce que je viens de (?:te |vous )?dire\s*$",
@@ -111,7 +113,7 @@ _DOUBTFUL = re.compile(
 _ASKS_POLITELY = re.compile(rf"\b(?:{_POLITE})\b", re.I)
 _PASSING = re.compile(
     r"\b(?:for (?:now|once|a (?:moment|second|sec|minute|while|bit)|this)|today(?! about)"
-    r"|tonight|this (?:once|time)|pretend|i asked"
+    r"|tonight|this (?:once|time)|pretend|i asked|just forget .* and (?:give|tell|show|make)"
     r"|(?:my|our) (?:(?:last|previous|earlier|first) (?:\w+ )?)?"
     r"(?:question|message|request|order|idea|suggestion)s?|(?:my|our) (?:last|previous|earlier"
     r"|first) (?:\w+ )?(?:one|two|prompt|query|instruction|answer|reply|comment|point|draft"

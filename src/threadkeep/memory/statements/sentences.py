@@ -70,7 +70,7 @@ _FIELD = re.compile(
     r"(?:name|age|city|goal|note|context|question|time|breakfast|lunch|dinner|\w{3,6}day)s?",
     re.IGNORECASE,
 )
-_WISH_BUT = re.compile(r"(?i:i wish) .*? but (?=[iI]\b|my\b)")
+_THEN_MEANT = re.compile(r"(?:(?i:i wish) .*? but|.*? (?:given that|seeing as)) (?=[iI]\b|my\b)")
 _NEXT_CLAUSE = re.compile(r",? (?:and|but|so) (?=what if|if |[iI] wish)")
 _WOULD = re.compile(r"\b(?:would|could|i'?d)\b|['’]d\b", re.IGNORECASE)
 _PLAYS_SOMEONE = re.compile(
@@ -80,6 +80,7 @@ _PLAYS_SOMEONE = re.compile(
 _ONLY_SPEAKS_OF_PLAY = re.compile(
     r"\bpretend (?:that )?(?:(?:i|you|it|that|this) )?(?:never|didn'?t|know nothing)\b"
     r"|\bpretend i(?:'m| am) (?:five|5|a beginner)\b|\bwhen we play\b"
+    r"|\bpretend (?:you are|you're|to be) (?:\w+ ){1,3}and (?!i)\w+ (?:me|my)\b"
     r"|^role ?play games? (?:are|is)\b"
 )
 _MASK = "\ufffc"
@@ -141,8 +142,8 @@ def own_sentences(text: str) -> list[Sentence]:
 def _beside_supposition(text: str, sentence: Sentence) -> list[Sentence]:
     """What is meant in "I am vegan, so what if ...?" and in "I wish I could, but I am vegan"."""
     start, end = sentence.start, sentence.end
-    if wish := _WISH_BUT.match(text, start, end):
-        start = wish.end()
+    if supposed := _THEN_MEANT.match(text, start, end):
+        start = supposed.end()
     elif clause := _NEXT_CLAUSE.search(text, start, end):
         end = clause.start()
     cued = read_cues(piece := text[start:end])
@@ -233,16 +234,23 @@ def _introduces_text(text: str, sentence: Sentence) -> int | None:
         if _OWN_LEAD.search(lead := text[sentence.start : colon.start()]):
             return None
         before = read_cues(lead)
+        if _orders_new_text(lead, before):
+            return None
         # "The doctor said: no more salt" and "In every draft: no jargon" are the writer's own.
         named = "pastes" in before.cues and before.cues.isdisjoint(("body", "rule"))
         return colon.end() if named or topics.hands_over(before) else None
     if "pastes" not in sentence.cued.cues or _OWN_LEAD.search(sentence.text):
         return None
-    if "thing" not in sentence.cued.cues and _ORDERS_NEW_TEXT.search(sentence.text):
+    if _orders_new_text(sentence.text, sentence.cued):
         return None
     points = not sentence.cued.cues.isdisjoint(("thing", "orders"))
     opens = sentence.start < 200 and text[sentence.end : sentence.end + 2] == "\n\n"
     return sentence.end if points and opens and len(sentence.text) < 100 else None
+
+
+def _orders_new_text(text: str, cued: Cued) -> bool:
+    """What follows "Draft a message to the caterer" is what the writer has to say."""
+    return "thing" not in cued.cues and _ORDERS_NEW_TEXT.search(text) is not None
 
 
 def _is_delimited(text: str, start: int) -> bool:
