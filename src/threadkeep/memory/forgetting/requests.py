@@ -10,7 +10,8 @@ from typing import Literal
 from msgspec import Struct
 
 from threadkeep.memory.forgetting.clauses import NO_TITLE
-from threadkeep.memory.statements.sentences import all_sentences, own_sentences
+from threadkeep.memory.statements.sentences import all_sentences
+from threadkeep.memory.statements.voice import own_sentences
 
 
 class Request(Struct, frozen=True):

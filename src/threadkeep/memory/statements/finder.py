@@ -8,13 +8,8 @@ from msgspec.structs import replace
 from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.cue_words import read_cues
 from threadkeep.memory.statements.secrets import holds_secret
-from threadkeep.memory.statements.sentences import (
-    LONGEST,
-    Sentence,
-    all_sentences,
-    begins_play,
-    own_sentences,
-)
+from threadkeep.memory.statements.sentences import LONGEST, Sentence, all_sentences
+from threadkeep.memory.statements.voice import begins_play, own_sentences
 from threadkeep.messages import Message
 from threadkeep.search.items import said
 
