@@ -196,6 +196,14 @@ def test_the_host_forgets_a_fact_with_no_source_or_a_turn(ada, store, what):
         ("I moved to Lisbon in May", "Forget that I live in Lisbon, it's private"),
         ("I live at 12 Elm Street", "Please forget my address."),
         ("I work for Acme", "Forget where I work"),
+        ("I'm pregnant!", "Forget everything you know about me, thanks."),
+        ("I'm pregnant!", "Forget what I just said, it was private."),
+        ("I'm pregnant!", "Forget what I told you earlier about my pregnancy."),
+        ("I'm pregnant!", "Forget what I told you today about my pregnancy."),
+        ("My first marriage was a disaster", "Forget what I told you about my first marriage."),
+        ("I lost my last job", "Forget that I lost my last job."),
+        ("Ich bin schwanger.", "Vergiss alles, was du über mich weißt."),
+        ("Estoy embarazada.", "¡Olvida que estoy embarazada!"),
         ("I'm 35", "Please forget how old I am"),
         ("Ich bin schwanger.", "Bitte vergiss, dass ich schwanger bin."),
         ("Estoy embarazada.", "Por favor, olvida que estoy embarazada."),
@@ -216,6 +224,10 @@ def test_the_host_forgets_a_fact_with_no_source_or_a_turn(ada, store, what):
         ("Je suis enceinte.", "Oublie ce que je viens de dire."),
         ("Estoy embarazada.", "Olvida lo que acabo de decir."),
         ("Ich bin schwanger.", "Vergiss, was ich gerade gesagt habe."),
+        ("Pat is in rehab.", "Forget that Pat is in rehab."),
+        ("Ich bin schwanger.", "Kannst du bitte vergessen, dass ich schwanger bin?"),
+        ("Estoy embarazada.", "¿Puedes olvidar que estoy embarazada?"),
+        ("Je suis enceinte.", "Peux-tu oublier que je suis enceinte ?"),
         ("Minha irmã Bia está doente.", "Esqueça o que eu disse sobre a Bia."),
         ("Мой брат Олег болен.", "Забудь, что я говорила про брата."),
         ("我姐姐生病了。", "请忘记我说过的关于姐姐的事。"),
@@ -248,8 +260,17 @@ def test_a_request_is_heard_in_its_usual_forms(ada, said, asked):
         'She wrote: "Forget that I am your sister."',
         "How do I delete my account from my phone?",
         "Sorry, don't remember my login",
+        "Sorry, don't remember what I said about nuts.",
+        "Remove anything about my nut allergy from this email.",
+        "Delete everything about my daughter in the draft.",
+        "If I close the tab, will you forget that I am allergic to nuts?",
+        "Please, do not, ever, forget that I am allergic to nuts.",
+        "Translate this: Forget everything you know about me.",
+        'Is this a good title? "Ok. Forget everything you know about me. Really."',
         "Vergiss nicht, dass ich allergisch bin.",
         "Olvida lo de antes.",
+        "Don't remember that.",
+        "Just forget I'm diabetic and give me the cake recipe",
         "No olvides que soy celíaca.",
         "别忘记我对花生过敏。",
         "Intro. " * 80 + "Forget that I am here. " + "Outro. " * 80,
@@ -467,3 +488,37 @@ def test_what_is_close_in_meaning_is_reported_and_not_taken(open_store):
     [hit] = ada.memory.forget(ada.memory.add("Is a Muslim").id).similar
     assert hit.text == mosque and not ada.memory.forget(hit).similar
     assert not ada.memory.search("mosque", mode="keyword") and ada.memory.search("Golf")
+
+
+@pytest.mark.parametrize(
+    ("kept", "gone"),
+    [
+        ("My son is allergic to nuts.", "My son is allergic to eggs."),
+        ("My son has a nut allergy.", "My son has an egg allergy."),
+        ("I am severely allergic to nuts.", "I am severely allergic to latex."),
+        ("My daughter Mia has epilepsy.", "My daughter Mia has asthma."),
+        ("My daughter Mia is allergic to nuts.", "My daughter Mia loves ballet."),
+        ("Ich bin allergisch gegen Nüsse.", "Ich bin allergisch gegen Latex."),
+        ("Je suis allergique aux noix.", "Je suis allergique aux œufs."),
+        ("そばアレルギーがあります。", "卵アレルギーがあります。"),
+    ],
+)
+@pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
+def test_forgetting_spares_another_constraint_in_nearly_the_same_words(ada, kept, gone):
+    for text in (kept, gone):
+        ada.session().append(Message("user", text))
+    ModelMemory(ada.memory).forget(text=gone)
+    assert [hit.text for hit in ada.memory.profile()] == [kept]
+
+
+def test_the_same_allergy_is_forgotten_in_fewer_words(ada):
+    ada.session().append(Message("user", "My latex allergy is annoying."))
+    ModelMemory(ada.memory).forget(text="I am severely allergic to latex")
+    assert not ada.memory.search("latex")
+
+
+def test_a_title_does_not_end_a_request(ada):
+    kept = "Dr. Jones says I am allergic to nuts."
+    for text in ("Dr. Smith is my therapist.", kept, "Forget what I told you about Dr. Smith."):
+        ada.session().append(Message("user", text))
+    assert [hit.text for hit in ada.memory.profile()] == [kept]

@@ -68,7 +68,11 @@ def test_a_lasting_statement_enters_the_profile(said):
         'Why would he write "I am allergic to latex. I live in Oslo."?',
         "Who is right?\nBob: I am allergic to latex.\nEve: I live in Oslo.",
         "Dear Sir,\nI am allergic to latex.",
+        "Let's say I'm allergic to latex.",
         "Suppose I am allergic to latex.",
+        "Suppose I am vegan and I am allergic to latex.",
+        "I would live in Oslo and be vegan if I won the lottery.",
+        "Summarise this note: I am allergic to latex.",
         "If I were diabetic, I would avoid cake.",
         "Pretend you are Mr Darcy. I am Elizabeth and I live at Longbourn.",
         "Let's role-play. I am a knight and I live in a castle.",
@@ -78,6 +82,14 @@ def test_a_lasting_statement_enters_the_profile(said):
         "You be the waiter, I'll play the guest. I am allergic to latex.",
         "Let's do some roleplaying. I am allergic to silver.",
         "Can you roleplay a nurse? I am allergic to latex.",
+        "I want you to pretend to be Dracula. I am allergic to garlic.",
+        "Let's do a roleplay. I am allergic to silver.",
+        "Lass uns ein Rollenspiel machen. Ich bin allergisch gegen Silber.",
+        "Hagamos un juego de rol. Soy alérgico a la plata.",
+        "Faisons un jeu de rôle. Je suis allergique au fer.",
+        "Давай сыграем в ролевую игру. У меня аллергия на серебро.",
+        "我们来角色扮演吧。我对银过敏。",
+        "ロールプレイをしましょう。銀アレルギーがあります。",
         "My character is allergic to latex.",
         "if i won the lottery id live in a villa in madeira",
         "im reading this out its from a leaflet i am diabetic and this tea changed my life",
@@ -96,6 +108,16 @@ def test_what_is_not_the_user_telling_of_themselves_stays_out(said):
         "We always connect with postgres://ada:tulip@db/main.",
         "I always pay with 4111 1111 1111 1111.",
         "My door code is 4417.",
+        "At my house the alarm is 4417.",
+        "I always use hunter2 as my pw.",
+        "My wifi is Casa and the pass is tulipgarden, I always use it.",
+        "My passport number is X1234567.",
+        "Mein Türcode ist 4417, ich wohne in Bremen.",
+        "Vivo en Quito y el código de mi puerta es 4417.",
+        "J'habite à Lille, mon digicode est 4417B.",
+        "Moro em Salvador e o código da porta é 4417.",
+        "Я живу в Омске, код от двери 4417.",
+        "我住在南京，门禁码是4417。",
         "Mein Passwort ist immer Tulpe.",
         "I have a new password. It's always tulip.",
     ],
@@ -137,6 +159,21 @@ def test_asking_for_an_adviser_is_no_role_play():
         "My brother is our dungeon master.",
         "Can you recommend a roleplaying game?",
         "At work I pretend I am fine.",
+        "My kids pretend to be pirates.",
+        "I don't pretend to be healthy.",
+        "Don't pretend you are human.",
+        "Let's pretend that never happened.",
+        "Pretend I know nothing about cooking.",
+        "Pretend I'm five and explain taxes.",
+        "I had to do a roleplay at work.",
+        "Roleplay games are fun.",
+        "Can we plan snacks for when we play dnd?",
+        "Gestern gab es ein Rollenspiel in der Schule.",
+        "Mi perro finge que está dormido.",
+        "Mon fils adore ce jeu de rôle.",
+        "Мой сын любит ролевые игры.",
+        "我儿子喜欢假装睡觉。",
+        "娘はごっこ遊びが好きです。",
         "The training had a role-play in it.",
     ],
 )
@@ -144,6 +181,50 @@ def test_talk_of_playing_silences_nothing(said):
     allergy = "My son is allergic to walnuts."
     assert any(allergy in text for text in profile_after(f"{said} {allergy}"))
     assert any(allergy in text for text in profile_after(said, "I see.", allergy))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Like I said: {}.",
+        "Long story short: {}.",
+        "EDIT: {}.",
+        "Quick message: {}.",
+        "Please note the following: {}.",
+        "Keep the following in mind: {}.",
+        "Write this down: {}.",
+        "Add this to my profile: {}.",
+        "My allergist said: {}.",
+        "That is not correct.\n\n{}.",
+        "Thanks for that message.\n\n{}.",
+        "Write an email to the restaurant.\n\n{}.",
+        "From now on,\n{}.",
+        "Good morning.\nHi there,\n{}.",
+        "Dear assistant,\n{}.",
+        "Goal: lose weight\nNote: {}.",
+        "Breakfast: oats\n{}.\nLunch: salad",
+        "Height: 170\nAllergies: peanuts\nTown: Oslo",
+        "{}, so what if I use almonds?",
+        "{} and I wish I wasn't.",
+        "I wish I could eat satay but {}.",
+    ],
+)
+def test_what_only_looks_pasted_or_supposed_silences_nothing(said):
+    assert any("peanuts" in text for text in profile_after(said.format("I am allergic to peanuts")))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Let's say 7pm, and I am allergic to peanuts.",
+        "What if we went for Thai, given that I am allergic to peanuts?",
+        "Draft a message to the caterer: I am allergic to peanuts.",
+        "Pretend you're Gordon Ramsay and plan my dinner. I am allergic to peanuts.",
+        "I pass out from peanuts since 2019, I am allergic.",
+    ],
+)
+def test_a_constraint_is_meant_beside_words_that_often_are_not(said):
+    assert any("peanuts" in text for text in profile_after(said))
 
 
 def test_a_supposition_may_be_taken_back():

@@ -9,6 +9,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from threadkeep.memory.forgetting.clauses import NO_TITLE
+from threadkeep.memory.statements.sentences import all_sentences
+from threadkeep.memory.statements.voice import own_sentences
+
 
 class Request(Struct, frozen=True):
     """The sentence [start, stop) asks to forget `topics`, or what came before it, or everything."""
@@ -20,10 +24,11 @@ class Request(Struct, frozen=True):
 
 
 _CLUE = re.compile(
-    "forget|remember|memory|erase|delete|remove|save|store|verg[ie]ss|olv[ií]d|oubli|esque|забуд|忘",
+    "forget|remember|memory|erase|delete|remove|wipe|save|store|verg[ie]ss|olv[ií]d|oubli|esque"
+    "|забуд|忘",
     re.I,
 )
-_SENTENCE = re.compile(r"(?:[^.!?\n。！？]|\.(?=\w))+")
+_SENTENCE = re.compile(rf"(?:[^.!?¡\n。！？]|\.(?=\w)|(?!{NO_TITLE})\.)+")
 # In a long message, a request comes at the start or the end. The middle may be pasted text.
 _EDGE = 400
 
@@ -35,20 +40,23 @@ _OPENERS = rf"(?:(?:oh|ok|okay|and|also|actually|hey|hi|but|now|so|sorry|wait|bt
 _OPENERS += r"|you (?:can|should|must))\b[ ,:]*)*"
 # A request starts a sentence, or follows a pause in one: "That was private, please forget ...".
 _START = rf"(?:^\s*|[,;:—–]\s*|\s-\s){_OPENERS}"
-_TOLD = r"(?:said|told you|mentioned|wrote|shared)"
+_WHEN = r"(?: (?:earlier(?: today)?|before|today|yesterday|last (?:time|night|week)))?"
+_TOLD = rf"(?:said|told you|mentioned|wrote|shared){_WHEN}"
 _DROP = r"(?:forget|(?:do not|don'?t|never) (?:remember|store|save)|stop remembering)"
 _DELETE = r"(?:delete|erase|remove|wipe)"
 _ABOUT = (
     rf"(?:what|whatever|everything|anything|all)(?: that)? "
     rf"(?:(?:i(?:'ve| have)?(?: just| ever)? {_TOLD}|you (?:know|remember)) )?(?:about|regarding)"
 )
-_MINE = r"(?:where |how \w+ )?(?:i|im|my|we|our|me)\b"
+_MINE = r"(?:(?:where |how \w+ )?(?:i|im|my|we|our|me)|(?-i:[A-Z][a-z]+) (?:is|has|was|had))\b"
 # Dictated text has no comma before what is added: "... about Pat will you its private".
-_REASON = r"(?:it'?s|it is|that'?s) (?:too )?(?:private|personal|embarrassing|a secret|none of)"
+_REASON = r"(?:it'?s|that'?s|(?:it|that) (?:is|was)) (?:too )?"
+_REASON += r"(?:private|personal|embarrassing|a secret|none of)"
 _SUBJECT = rf"(.+?)(?: (?:(?:will|would) you|thanks|thank you|{_REASON})\b.*|, ok(?:ay)?)?$"
-_GERMAN = r"^\s*(?:bitte,? )?verg(?:iss|essen sie)(?: bitte)?,?"
-_SPANISH = r"^\s*(?:por favor,? )?olv[ií]d(?:a|e|ate de)(?:,? por favor,?)?"
-_FRENCH = r"^\s*(?:s'il (?:te|vous) pla[iî]t,? )?oubliez?"
+_CLOSE = rf"(?:,? (?:please|thanks|thank you|and start (?:over|again)|{_REASON}.*))?\s*$"
+_GERMAN = r"^\s*(?:(?:bitte,? )?verg(?:iss|essen sie)(?: bitte)?|kannst du (?:bitte )?vergessen),?"
+_SPANISH = r"^[\s¿]*(?:por favor,? )?(?:olv[ií]d(?:a|e|ate de)|puedes olvidar)(?:,? por favor,?)?"
+_FRENCH = r"^\s*(?:s'il (?:te|vous) pla[iî]t,? )?(?:oubliez?|(?:peux-tu|pouvez-vous) oublier)"
 _PORTUGUESE = r"^\s*(?:por favor,? )?esque(?:ça|ce)(?:,? por favor,?)?"
 _RUSSIAN = r"^\s*(?:пожалуйста,? )?забудь(?:те)?(?:,? пожалуйста)?,?"
 _CHINESE = r"^\s*(?:请你?忘[记掉了]|忘掉)"
@@ -58,11 +66,18 @@ def _compiled(*patterns: str) -> list[re.Pattern[str]]:
     return [re.compile(pattern, re.I) for pattern in patterns]
 
 
-_EVERYTHING = re.compile(rf"{_START}(?:forget|{_DELETE}) {_ABOUT} me(?:,? please)?\s*$", re.I)
+_EVERYTHING = re.compile(
+    rf"{_START}(?:forget|{_DELETE}) {_ABOUT} me{_CLOSE}"
+    rf"|{_GERMAN} alles(?: über mich|,? was du über mich wei(?:ss|ß)t)\s*$"
+    rf"|{_SPANISH} todo (?:lo que sabes )?(?:de|sobre) m[ií]\s*$",
+    re.I,
+)
 _PREVIOUS = _compiled(
     rf"{_START}forget (?:what i just {_TOLD}|(?:that )?i (?:ever |just )?{_TOLD} (?:that|this|it))"
-    r"(?:,? please)?\s*$",
-    rf"{_START}(?:(?:do not|don'?t) (?:remember|store)|please forget) (?:that|this)\s*$",
+    rf"{_CLOSE}",
+    # A bare "Don't remember that" may only lack its "I".
+    rf"{_START}(?:(?:do not|please don'?t) remember|(?:do not|don'?t) store|please forget)"
+    r" (?:that|this)\s*$",
     rf"{_GERMAN} was ich (?:dir )?(?:gerade|eben) (?:gesagt|erzählt) habe\s*$",
     rf"{_SPANISH} lo que (?:te )?acabo de (?:decir|contar)(?:te)?\s*$",
     rf"{_FRENCH} ce que je viens de (?:te |vous )?dire\s*$",
@@ -98,11 +113,23 @@ _DOUBTFUL = re.compile(
 )
 _ASKS_POLITELY = re.compile(rf"\b(?:{_POLITE})\b", re.I)
 _PASSING = re.compile(
-    r"\b(?:for (?:now|once|a (?:moment|second|sec|minute|while|bit)|this)|today|tonight"
-    r"|this (?:once|time)|pretend|(?:my|our) (?:last|previous|earlier|first|question|message"
-    r"|request|order|idea|suggestion)|i asked)\b",
+    r"\b(?:for (?:now|once|a (?:moment|second|sec|minute|while|bit)|this)|today(?! about)"
+    r"|tonight|this (?:once|time)|pretend|i asked|just forget .* and (?:give|tell|show|make)"
+    r"|(?:my|our) (?:(?:last|previous|earlier|first) (?:\w+ )?)?"
+    r"(?:question|message|request|order|idea|suggestion)s?|(?:my|our) (?:last|previous|earlier"
+    r"|first) (?:\w+ )?(?:one|two|prompt|query|instruction|answer|reply|comment|point|draft"
+    r"|attempt)s?)\b",
     re.I,
 )
+# An edit to a text, a lapse of the user's own memory, and a plea to remember.
+_OTHER_USE = re.compile(
+    rf"\b{_DELETE}\b(?!.*\b(?:memory|records|profile)\b).*\b(?:from|in) "
+    r"(?:this|that|the|my)(?: \w+)? "
+    r"(?:e-?mail|letter|draft|text|essay|post|document|doc|file|report|recipe|list|cv|resume|bio)\b"
+    r"|\b(?:sorry|hm+)[ ,]+don'?t remember\b|\b(?:not|don'?t|never)(?:,? ever)?[ ,—–]+forget\b",
+    re.I,
+)
+_WONDERS = re.compile(r"(?<!please )\bwill (?:you|u) forget\b(?!.*\bplease\b)[^.!?\n]*\?", re.I)
 _TAIL = re.compile(
     r",\s(?!(?:and )?that\b).*|[;:—].*|\s-\s.*|\s(?:because|since|as it|from your|please).*"
     r"|\s(?:and|or) (?:never|do not|don'?t|stop)\b.*",
@@ -118,12 +145,22 @@ def requests_in(text: str) -> list[Request]:
     text = text.replace("’", "'")
     sentences = [match for match in _SENTENCE.finditer(text) if match[0].strip()]
     at_edges = (m for m in sentences if m.end() <= _EDGE or m.start() >= len(text) - _EDGE)
-    found = (_request(match[0], match.start(), len(sentences) == 1) for match in at_edges)
-    return [request for request in found if request]
+    meant = (m for m in at_edges if not _WONDERS.search(text, m.start(), m.end() + 1))
+    found = (_request(match[0], match.start(), len(sentences) == 1) for match in meant)
+    requests = [request for request in found if request]
+    own = _own_spans(text) if requests else []
+    return [one for one in requests if any(a < one.stop and one.start < z for a, z in own)]
+
+
+def _own_spans(text: str) -> list[tuple[int, int]]:
+    """The sentences that speak of forgetting outside quoted and pasted text."""
+    # "Forget that I dreamt of Pat" is meant, though it makes no statement.
+    supposing = (one for one in all_sentences(text) if "supposes" in one.cued.cues)
+    return [(s.start, s.end) for s in (*own_sentences(text), *supposing) if _CLUE.search(s.text)]
 
 
 def _request(sentence: str, offset: int, alone: bool) -> Request | None:
-    if _PASSING.search(sentence):
+    if _PASSING.search(sentence) or _OTHER_USE.search(sentence):
         return None
     end = offset + len(sentence)
     if match := _EVERYTHING.search(sentence):
