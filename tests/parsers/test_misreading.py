@@ -237,3 +237,11 @@ def test_a_few_words_in_an_old_encoding_are_read_or_refused_but_not_misread(line
 def test_a_mail_that_says_it_is_western_is_believed_when_its_words_do_not_show_it():
     mail = "Content-Type: text/plain; charset=iso-8859-1\n\nCafé à 5 €"
     assert text(mail.encode("cp1252"), "a.eml").endswith("Café à 5 €")
+
+
+def test_comments_and_hidden_sections_of_an_open_document_are_left_out():
+    note = '<office:annotation office:name="a"><text:p>40 before</text:p></office:annotation>'
+    fee = f'<text:p>Fee 25{note} euros<office:annotation-end office:name="a"/> net{note}</text:p>'
+    hidden = '<text:section text:display="none"><text:p>Draft</text:p></text:section>'
+    shown = "<text:section><text:p>Final</text:p></text:section>"
+    assert text(odt(fee + hidden + shown), "a.odt") == "Fee 25 euros net\n\nFinal"

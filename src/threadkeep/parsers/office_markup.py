@@ -98,6 +98,8 @@ _POWERPOINT: Sequence[_Rule] = (
     (r'\sbaseline="[1-9][0-9.%]*"(?=[^<>]*>)', ' i="1"'),
 )
 _OPENDOCUMENT: Sequence[_Rule] = (
+    (r"<(office:annotation)(?=[\s>])(?:(?!</?\1[\s>]).)*+</\1>", ""),
+    (r'<(text:section)\s[^<>]*text:display="none"(?:(?!</?\1[\s>]).)*+</\1>', ""),
     (r'\sfo:font-(?:style|weight)="[^"]*"', ""),
     (r'\sstyle:text-position="(?:super|[1-9])[^"]*"', ' fo:font-style="italic"'),
     (r'\stext:display="none"', ' fo:font-weight="bold"'),
