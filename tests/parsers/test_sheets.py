@@ -170,3 +170,17 @@ def test_a_label_that_spans_rows_is_in_each_of_them_and_a_figure_only_once():
     old.save(buffer := io.BytesIO())
     for data in (new, buffer.getvalue()):
         assert parse(data, "a.xls").text.endswith("Ann | 90 |\n| Billing | Bo |\n| | Cy |")
+
+
+@pytest.mark.parametrize(
+    ("source", "row"),
+    [
+        ("Report, March\nName;Sum\nA;1,50\nB;2,50\nTotal 4,00", "| B | 2,50 |"),
+        ("Name;Sum;Note\nA;1,50\nB;-1.002,50\nC;3,50;late", "| B | -1.002,50 |"),
+        ("Sum\tNote\n1,50\tlate\n2,50\t\tx\n3,50\t\t\ty", "| 1,50 | late |"),
+        ("Price\n1,50\n2,50", "| 2,50 |"),
+        ("Sales; net\nYear,Count\n2024,5\n2025,7", "| 2025 | 7 |"),
+    ],
+)
+def test_a_decimal_comma_is_not_taken_for_the_separator(source, row):
+    assert row in parse(source.encode(), "a.csv").text.split("\n")

@@ -24,6 +24,9 @@ from threadkeep.threads import current_cancellation
 
 _SEPARATORS = "\t;,|"
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+_DECIMAL = r"[-+]?\d[\d.]*+,\d++(?: ?[%€])?"
+_DECIMAL_CELL = re.compile(rf"(?<=[;\t]){_DECIMAL}(?=[;\t]|$)|^{_DECIMAL}(?=[;\t])", re.MULTILINE)
+_DECIMAL_LINE = re.compile(rf"^{_DECIMAL}$", re.MULTILINE)
 _SAMPLE_ROWS = 200
 _NEAR_ROWS = 8
 _UNCALCULATED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
@@ -46,7 +49,10 @@ def parse_csv(data: bytes) -> Parsed:
 
 def _regularity(text: str, separator: str) -> int:
     """How many of the first rows this separator cuts into the same number of cells."""
-    reader = csv.reader(io.StringIO(text[: csv.field_size_limit()]), delimiter=separator)
+    sample = text[: csv.field_size_limit()]
+    if separator == ",":  # A decimal comma cuts nothing.
+        sample = _DECIMAL_CELL.sub("0", sample) if "," in _DECIMAL_LINE.sub("", sample) else ""
+    reader = csv.reader(io.StringIO(sample), delimiter=separator)
     widths = Counter(len(row) for row in islice(reader, _SAMPLE_ROWS) if len(row) > 1)
     return max(widths.values(), default=0)
 
