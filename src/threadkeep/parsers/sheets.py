@@ -30,12 +30,16 @@ _DECIMAL_LINE = re.compile(rf"^{_DECIMAL}$", re.MULTILINE)
 _SAMPLE_ROWS = 200
 _NEAR_ROWS = 8
 _UNCALCULATED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
-_LITERALS = re.compile(r'"[^"]*"|\\.|_.|\[[^\]]*\]')
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _DURATION = re.compile(r"\[(?:h+|m+|s+)\]", re.IGNORECASE)
-# After a comma, a word such as "K" stands for digits that are given here in full.
-_UNIT = re.compile(r'[0#](?:\\? )?" ?([^\W\d][^"]{0,15})"(?:_.|\\? )*$')
-_CURRENCY = re.compile(r"(?<=\[\$)[^-\]]+|(?<!\[)[$€£¥₹₩]")
+# `_x` and `*x` only pad a cell. Brackets hold a currency, or else a colour or a condition.
+_FORMAT_TOKEN = re.compile(
+    r'"(?P<quoted>[^"]*)"|\\(?P<escaped>.)|[_*].|\[\$(?P<currency>[^-\]]*)[^\]]*\]|\[[^\]]*\]'
+    r"|(?P<digits>(?i:General)|[0#?][0#?.,]*+(?:[Ee][+-]0+)?|%)|(?P<plain>.)"
+)
+_DECORATION = " \xa0+-−().,"
+_CODE = re.compile(r"0+(?:[- ]0+)*")
+_CURRENCY = re.compile(r"[$€£¥₹₩]")
 
 
 def parse_csv(data: bytes) -> Parsed:
@@ -202,8 +206,7 @@ def _shown(value: object, number_format: str) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        currency, unit, percent, digits = _meaning(number_format)
-        return f"{value * 100:.15g}%" if percent else f"{currency}{value:0{digits}.15g}{unit}"
+        return _number(value, number_format)
     if isinstance(value, timedelta):
         minutes, seconds = divmod(round(abs(value).total_seconds()), 60)
         return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
@@ -212,14 +215,44 @@ def _shown(value: object, number_format: str) -> str:
     return str(value)
 
 
+def _number(value: float, number_format: str) -> str:
+    before, digits, after = _meaning(number_format, value < 0)
+    if "%" in digits:
+        return f"{before}{value * 100:.15g}%{after}"
+    if not abs(value) < 2**53 or value % 1:
+        return f"{before}{value:.15g}{after}"
+    text = str(int(value))
+    if value >= 0 and _CODE.fullmatch(digits):  # Such as a postcode, with its zeros and dashes.
+        places = digits.count("0")
+        text = text.zfill(places)
+        text = text[:-places] + digits.replace("0", "{}").format(*text[-places:])
+    return f"{before}{text}{after}"
+
+
 @lru_cache(maxsize=256)
-def _meaning(number_format: str) -> tuple[str, str, bool, int]:
-    """A number format's currency and unit, whether it is a percentage, and its least digits."""
-    positive = number_format.partition(";")[0]
-    currency, pattern = _CURRENCY.search(positive), _LITERALS.sub("", positive)
-    digits = len(pattern) if re.fullmatch("0{2,20}", pattern) else 1
-    unit = None if currency else _UNIT.search(positive)
-    return currency[0] if currency else "", f" {unit[1]}" if unit else "", "%" in pattern, digits
+def _meaning(number_format: str, negative: bool) -> tuple[str, str, str]:
+    """What a number format writes before the digits, its pattern for them, and what follows."""
+    sections: list[list[tuple[str, str]]] = [[]]
+    for match in _FORMAT_TOKEN.finditer(number_format):
+        if match[0] == ";":
+            sections.append([])
+        elif match.lastgroup:
+            sections[-1].append((match.lastgroup, match[match.lastgroup]))
+    tokens = sections[1] if negative and sections[1:] else sections[0]
+    places = [at for at, (kind, _) in enumerate(tokens) if kind == "digits"]
+    if not places:
+        return "", "", ""
+    texts = [text for _, text in tokens]
+    before, digits, after = (
+        "".join(texts[start:end]) for start, end in pairwise([0, places[0], places[-1] + 1, None])
+    )
+    # A sign or a bracket is no unit: the value has its own sign.
+    before = re.sub(r"(?<!\w)[-+−(]", "", before).lstrip(" .")
+    after = after.strip() if after.strip(_DECORATION) else ""
+    after = after if "(" in after else after.rstrip(" )-")
+    if digits.endswith(","):  # A word such as "K" stands for digits that are given here in full.
+        after = "".join(_CURRENCY.findall(after))
+    return before, digits, f" {after}" if after else ""
 
 
 class _Workbook:
