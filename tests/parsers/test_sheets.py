@@ -200,3 +200,8 @@ def test_a_label_that_spans_rows_is_in_each_of_them_and_a_figure_only_once():
 )
 def test_a_decimal_comma_is_not_taken_for_the_separator(source, row):
     assert row in parse(source.encode(), "a.csv").text.split("\n")
+
+
+def test_a_windows_line_end_in_a_cell_does_not_join_its_escape_to_the_word():
+    data = xlsx({"S": [["Address"], ["Main Street 5_x000D_\nBath"]]})
+    assert parse(data, "a.xlsx").text.endswith("| Main Street 5 Bath |")

@@ -31,6 +31,7 @@ _SAMPLE_ROWS = 200
 _NEAR_ROWS = 8
 _UNCALCULATED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_ESCAPED_CONTROL = re.compile(r"_x00[01][0-9A-F]_")
 _DURATION = re.compile(r"\[(?:h+|m+|s+)\]", re.IGNORECASE)
 # `_x` and `*x` only pad a cell. Brackets hold a currency, or else a colour or a condition.
 _FORMAT_TOKEN = re.compile(
@@ -212,7 +213,7 @@ def _shown(value: object, number_format: str) -> str:
         return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     if isinstance(value, datetime):
         return str(value.date() if value.time() == time() else value.replace(microsecond=0))
-    return str(value)
+    return _ESCAPED_CONTROL.sub(" ", str(value))
 
 
 def _number(value: float, number_format: str) -> str:
