@@ -188,3 +188,11 @@ def test_emails_can_be_filtered_by_their_date(store):
 def test_a_changelog_with_no_extension_has_its_sections(store):
     log = "## 4.2.8\n\nFaster exports.\n\n## 2.8.4\n\nNew icons."
     assert hit(store, log, "CHANGELOG", "What changed in v2.8.4?").heading == ("2.8.4",)
+
+
+@pytest.mark.parametrize("name", ["Re: offer", "Offer v1.2", "Fwd: prices.pdf", "Offer.eml"])
+def test_a_forwarded_email_is_read_whatever_it_is_named(name):
+    message = mail()
+    message.add_attachment(mail("The price is 77 €"), filename=name)
+    parsed = parse(message.as_bytes(), "a.eml")
+    assert "The price is 77 €" in parsed.text and not parsed.warnings

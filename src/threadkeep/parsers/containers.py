@@ -63,7 +63,8 @@ def parse_email(data: bytes, read: Read) -> Parsed:
     for part in _leaves(message):
         kind, name = part.get_content_type(), part.get_filename()
         if kind == "message/rfc822":
-            attachments.append((name or "forwarded.eml", part.get_content().as_bytes()))
+            name = (name or "forwarded").removesuffix(".eml")  # It is often named by its subject.
+            attachments.append((f"{name}.eml", part.get_content().as_bytes()))
         elif kind in ("text/plain", "text/html") and not name:
             bodies.append(_body(part))
         elif name and (part.is_attachment() or not kind.startswith("image/")):  # Not its logos.
