@@ -196,3 +196,12 @@ def test_a_forwarded_email_is_read_whatever_it_is_named(name):
     message.add_attachment(mail("The price is 77 €"), filename=name)
     parsed = parse(message.as_bytes(), "a.eml")
     assert "The price is 77 €" in parsed.text and not parsed.warnings
+
+
+@pytest.mark.parametrize(
+    "name", ["Prüfung".encode(), "Pru\u0308fung".encode(), "Prüfung".encode("cp437")]
+)
+def test_a_file_in_a_zip_is_cited_by_its_name_in_an_undeclared_encoding(store, name):
+    stand_in = "X" * len(name)
+    data = zipped({f"{stand_in}.txt": "Passed"}).replace(stand_in.encode(), name)
+    assert hit(store, data, "a.zip", "passed").location == "file Prüfung.txt"

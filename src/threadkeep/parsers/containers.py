@@ -1,6 +1,8 @@
 """Zip files and e-mails: each is one document, made of the files that it holds."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from threadkeep import limits
@@ -21,12 +23,13 @@ Read: TypeAlias = Callable[[bytes, str], Parsed]
 """Reads the bytes of a file of that name."""
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
+_UTF8_NAME = 1 << 11
 _PAST_A_LIMIT = ("too_large", "too_many_pages", "too_deep")
 
 
 def parse_zip(data: bytes, read: Read) -> Parsed:
     with open_archive(data) as archive:
-        members = {m.filename.replace("\\", "/"): m for m in archive.infolist() if not m.is_dir()}
+        members = {_name_of(m): m for m in archive.infolist() if not m.is_dir()}
         names = sorted(members.keys() - clutter_among(members))
         check_limit(len(names), limits.DOCUMENT_FILES, "files")
         joiner = Joiner()
@@ -35,6 +38,14 @@ def parse_zip(data: bytes, read: Read) -> Parsed:
     if errors and not parsed.text:
         raise DocumentError(f"none of its files can be read. {errors[0]}", errors[0].cause)
     return parsed
+
+
+def _name_of(member: "ZipInfo") -> str:
+    name = member.filename
+    if not member.flag_bits & _UTF8_NAME:  # macOS writes UTF-8 without saying so.
+        with suppress(UnicodeError):
+            name = unicodedata.normalize("NFC", name.encode("cp437").decode())
+    return name.replace("\\", "/")
 
 
 def _unpack(archive: "ZipFile", member: "ZipInfo") -> bytes:
