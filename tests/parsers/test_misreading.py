@@ -245,3 +245,8 @@ def test_comments_and_hidden_sections_of_an_open_document_are_left_out():
     hidden = '<text:section text:display="none"><text:p>Draft</text:p></text:section>'
     shown = "<text:section><text:p>Final</text:p></text:section>"
     assert text(odt(fee + hidden + shown), "a.odt") == "Fee 25 euros net\n\nFinal"
+
+
+@pytest.mark.parametrize("hiding", ["hidden", 'style="display: none"'])
+def test_hidden_text_of_a_page_does_not_join_the_number_beside_it(hiding):
+    assert text(f"<p>Fee 1<span {hiding}>40</span>25", "a.html") == "Fee 1 40 25"

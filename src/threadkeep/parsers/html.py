@@ -17,6 +17,7 @@ _WIDEST_SPAN = 64
 _SELF_CLOSED = re.compile(r"<(?!br\b|hr\b)([A-Za-z][\w:-]*+)([^<>]*?)/>")
 _STRIKING = re.compile(r"text-decoration(?:-line)?\s*:[^;}]{0,80}line-through", re.IGNORECASE)
 _RAISING = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
+_HIDING = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _FORMULAS = {
     "msup": "{0}^{1}",
     "msub": "{0}_{1}",
@@ -39,6 +40,11 @@ def html_to_markdown(html: str, styles: str = "", *, xhtml: bool = False) -> Par
     metadata = {"title": " ".join(title.text.split())} if title and title.text.strip() else {}
     _apply_styles(page, "\n".join([styles, *(style.text for style in page.select("style"))]))
     page.remove(_NOT_CONTENT)
+    for element in page.select("[hidden], [style]"):
+        # It is kept, since a click may show it, but must not join the text that is shown.
+        if "hidden" in element.attrs or _HIDING.search(element.attr("style") or ""):
+            element.insert(0, Text(" "))
+            element.append(Text(" "))
     for formula in page.select("math:not(math *)"):
         formula.replace_with(Text(f" ${_formula(formula)}$ "))
     for field in page.select("input, select, button, textarea, img"):
