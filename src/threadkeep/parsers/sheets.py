@@ -248,7 +248,7 @@ def _meaning(number_format: str, negative: bool) -> tuple[str, str, str]:
         "".join(texts[start:end]) for start, end in pairwise([0, places[0], places[-1] + 1, None])
     )
     # A sign or a bracket is no unit: the value has its own sign.
-    before = re.sub(r"(?<!\w)[-+−(]", "", before).lstrip(" .")
+    before = re.sub(r"[-+−(]" if negative else r"(?<!\w)[-+−(]", "", before).lstrip(" .")
     after = after.strip() if after.strip(_DECORATION) else ""
     after = after if "(" in after else after.rstrip(" )-")
     if digits.endswith(","):  # A word such as "K" stands for digits that are given here in full.
