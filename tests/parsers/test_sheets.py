@@ -206,3 +206,10 @@ def test_a_decimal_comma_is_not_taken_for_the_separator(source, row):
 def test_a_windows_line_end_in_a_cell_does_not_join_its_escape_to_the_word():
     data = xlsx({"S": [["Address"], ["Main Street 5_x000D_\nBath"]]})
     assert parse(data, "a.xlsx").text.endswith("| Main Street 5 Bath |")
+
+
+def test_a_label_and_its_value_are_not_the_header_of_a_table_of_words():
+    text = parse(b"Owner:,Ada\nName,Town,Role\nBo,Bath,Cook\nCy,York,Clerk", "a.csv").text
+    assert text.startswith("| Owner: | Ada |\n| Name | Town | Role |\n| --- |")
+    text = parse(b"Name:,Town:\nBo,Bath,away\nCy,York,here", "a.csv").text
+    assert text.startswith("| Name: | Town: | |\n| --- |")

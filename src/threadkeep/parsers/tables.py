@@ -74,7 +74,7 @@ def _find_header(rows: Sequence[Row]) -> int:
     for index, row in enumerate(rows[:-1]):
         # The corner of a table with labels down its side is often empty.
         count = _count(row) + (not row[0].strip() and len(row) == most)
-        if 2 * count > most:
+        if 2 * count > most and not (count < most and _is_field(row)):
             if _has_second_tier(rows[index : index + 3]):
                 return index + 1
             return 0 if _is_data(row) and _count(rows[0]) > 2 else index
@@ -93,6 +93,11 @@ def _has_second_tier(rows: Sequence[Row]) -> bool:
 def merged_label(text: str) -> str:
     """What the other rows of a merged cell repeat of it. A figure would be counted twice."""
     return text if len(text) <= _LONGEST_LABEL and not is_figure(text) else ""
+
+
+def _is_field(row: Row) -> bool:
+    """Whether it is a label and its value, such as "Owner:" and "Ada"."""
+    return [cell.rstrip().endswith((":", "：")) for cell in row if cell.strip()] == [True, False]
 
 
 def _is_data(row: Row) -> bool:
