@@ -250,3 +250,16 @@ def test_comments_and_hidden_sections_of_an_open_document_are_left_out():
 @pytest.mark.parametrize("hiding", ["hidden", 'style="display: none"'])
 def test_hidden_text_of_a_page_does_not_join_the_number_beside_it(hiding):
     assert text(f"<p>Fee 1<span {hiding}>40</span>25", "a.html") == "Fee 1 40 25"
+
+
+def test_a_hidden_section_is_left_out_with_the_sections_in_it():
+    def section(body, hidden=False):
+        display = "none" if hidden else "true"
+        return f'<text:section text:display="{display}">{body}</text:section>'
+
+    draft, final = "<text:p>Draft</text:p>", "<text:p>Final</text:p>"
+    nested = section(
+        draft + section(section(draft, True) + draft) + "<text:section/>" + draft, True
+    )
+    body = section(nested + final) + '<text:section text:display="none"/>' + section(final)
+    assert text(odt(body), "a.odt") == "Final\n\nFinal"

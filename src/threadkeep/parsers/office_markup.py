@@ -70,6 +70,20 @@ def _word_field(match: re.Match[str]) -> str:
     return f'<w:t xml:space="preserve">{shown} </w:t>{field}' if shown else field
 
 
+def _shown_sections(match: re.Match[str]) -> str:
+    """The markup without its hidden sections, which may hold others."""
+    kept, depth = [], 0
+    for piece in re.split(r"(</?text:section(?:\s[^<>]*)?(?<!/)>)", match[0]):
+        opens = re.fullmatch(r"<text:section(?:\s[^<>]*)?(?<!/)>", piece)
+        if opens and (depth or 'text:display="none"' in piece):
+            depth += 1
+        elif not depth:
+            kept.append(piece)
+        elif piece.startswith("</text:section"):
+            depth -= 1
+    return "".join(kept)
+
+
 def _excel_run(match: re.Match[str]) -> str:
     """A run of a cell's text that has a style of its own."""
     text = marks.raised(match[2]) if '"superscript"' in match[1] else match[2]
@@ -99,7 +113,7 @@ _POWERPOINT: Sequence[_Rule] = (
 )
 _OPENDOCUMENT: Sequence[_Rule] = (
     (r"<(office:annotation)(?=[\s>])(?:(?!</?\1[\s>]).)*+</\1>", ""),
-    (r'<(text:section)\s[^<>]*text:display="none"(?:(?!</?\1[\s>]).)*+</\1>', ""),
+    (r"<text:section\s.*", _shown_sections),
     (r'\sfo:font-(?:style|weight)="[^"]*"', ""),
     (r'\sstyle:text-position="(?:super|[1-9])[^"]*"', ' fo:font-style="italic"'),
     (r'\stext:display="none"', ' fo:font-weight="bold"'),
