@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from datetime import date, time
+from functools import cache
+from typing import Any
 
 from threadkeep import limits
 from threadkeep.parsers.parsed import Heading, Parsed
@@ -15,6 +17,11 @@ _FRONT_MATTER = re.compile(
 )
 # Each alias can multiply the size of what it is in.
 _MOST_ALIASES = 12
+_EXACT_SCALARS = {
+    "bool": r"(?i:true|false)$",
+    "int": r"(?:0|-?[1-9][0-9]*)$",
+    "float": r"-?(?:0|[1-9][0-9]*)\.(?:0|[0-9]*[1-9])(?:[eE][-+][0-9]+)?$",
+}
 
 LONGEST_TITLE = 300
 """A longer line is a paragraph, whatever its markup says."""
@@ -76,7 +83,7 @@ def _read_fields(fence: str, source: str) -> dict[str, Json] | None:
 def _load_yaml(source: str) -> object:
     import yaml
 
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    loader = _yaml_loader()
     depth = aliases = 0
     try:
         for event in yaml.parse(source, loader):
@@ -88,6 +95,20 @@ def _load_yaml(source: str) -> object:
         return yaml.load(source, loader) if source.strip() else {}
     except (yaml.YAMLError, LookupError, AttributeError):  # The last two: a tag on a wrong value.
         return None
+
+
+@cache
+def _yaml_loader() -> Any:
+    """A safe loader to which `1.10`, `01234`, `12:30` and `NO` are text."""
+    import yaml
+
+    base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    exact = {f"tag:yaml.org,2002:{kind}": re.compile(form) for kind, form in _EXACT_SCALARS.items()}
+    resolvers = {
+        first: [(tag, exact.get(tag, form)) for tag, form in forms]
+        for first, forms in base.yaml_implicit_resolvers.items()
+    }
+    return type("Loader", (base,), {"yaml_implicit_resolvers": resolvers})
 
 
 def _plain(value: object) -> object:
