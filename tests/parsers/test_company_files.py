@@ -205,3 +205,25 @@ def test_a_file_in_a_zip_is_cited_by_its_name_in_an_undeclared_encoding(store, n
     stand_in = "X" * len(name)
     data = zipped({f"{stand_in}.txt": "Passed"}).replace(stand_in.encode(), name)
     assert hit(store, data, "a.zip", "passed").location == "file Prüfung.txt"
+
+
+@pytest.mark.parametrize("name", [None, "a.csv"])
+@pytest.mark.parametrize(
+    ("words", "label", "encoding"),
+    [
+        ("Łódź", "iso-8859-2", "iso-8859-2"),
+        ("朱镕基", "gb2312", "gbk"),
+        ("똠방", "ks_c_5601-1987", "cp949"),
+        ("Łódź", "iso-8859-2", "utf-8"),
+        ("Łódź", "utf-8", "utf-8-sig"),
+        ("Łódź", "utf-8", "utf-16"),
+        ("Łódź", "unknown", "utf-8"),
+    ],
+)
+def test_a_part_of_an_email_is_read_in_its_declared_charset(name, words, label, encoding):
+    message = mail()
+    message.add_attachment(
+        words.encode(encoding), "text", "plain", filename=name, params={"charset": label}
+    )
+    parsed = parse(message.as_bytes(), "a.eml")
+    assert words in parsed.text.split() and not parsed.warnings

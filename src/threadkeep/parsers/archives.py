@@ -26,6 +26,8 @@ class Reading(Struct):
     depth: int = 0
     files: int = 0
     unpacked: int = 0
+    charset: str | None = None
+    """What an e-mail declares for the attachment that is being read."""
 
 
 reading: ContextVar[Reading] = ContextVar("reading")

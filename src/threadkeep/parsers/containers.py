@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 Read: TypeAlias = Callable[[bytes, str], Parsed]
 """Reads the bytes of a file of that name."""
 
+_File: TypeAlias = tuple[str, bytes, str | None]
+"""A name, the bytes, and the charset that is declared for them."""
+
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _UTF8_NAME = 1 << 11
 _PAST_A_LIMIT = ("too_large", "too_many_pages", "too_deep")
@@ -33,7 +36,8 @@ def parse_zip(data: bytes, read: Read) -> Parsed:
         names = sorted(members.keys() - clutter_among(members))
         check_limit(len(names), limits.DOCUMENT_FILES, "files")
         joiner = Joiner()
-        errors = _add_files(joiner, ((n, _unpack(archive, members[n])) for n in names), read)
+        files = ((name, _unpack(archive, members[name]), None) for name in names)
+        errors = _add_files(joiner, files, read)
     parsed = joiner.whole()
     if errors and not parsed.text:
         raise DocumentError(f"none of its files can be read. {errors[0]}", errors[0].cause)
@@ -70,17 +74,19 @@ def parse_email(data: bytes, read: Read) -> Parsed:
     if not message.keys():
         raise DocumentError("it is no e-mail: it does not start with headers.", "corrupt")
     headers = {name: tidy(str(message[name])) for name in _HEADERS if message[name]}
-    bodies, attachments = ["\n".join(f"{name}: {value}" for name, value in headers.items())], []
+    bodies = ["\n".join(f"{name}: {value}" for name, value in headers.items())]
+    attachments: list[_File] = []
     for part in _leaves(message):
         kind, name = part.get_content_type(), part.get_filename()
         if kind == "message/rfc822":
             name = (name or "forwarded").removesuffix(".eml")  # It is often named by its subject.
-            attachments.append((f"{name}.eml", part.get_content().as_bytes()))
+            attachments.append((f"{name}.eml", part.get_content().as_bytes(), None))
         elif kind in ("text/plain", "text/html") and not name:
             bodies.append(_body(part))
         elif name and (part.is_attachment() or not kind.startswith("image/")):  # Not its logos.
             content = part.get_payload(decode=True)
-            attachments.append((name, content if isinstance(content, bytes) else b""))
+            content = content if isinstance(content, bytes) else b""
+            attachments.append((name, content, part.get_content_charset()))
     joiner = Joiner()
     joiner.add(Parsed(tidy("\n\n".join(bodies)), headings=()))
     _add_files(joiner, attachments, read)
@@ -114,14 +120,13 @@ def _body(part: "MIMEPart") -> str:
     return html_to_markdown(text).text if part.get_content_subtype() == "html" else text
 
 
-def _add_files(
-    joiner: Joiner, files: Iterable[tuple[str, bytes]], read: Read
-) -> list[DocumentError]:
+def _add_files(joiner: Joiner, files: Iterable[_File], read: Read) -> list[DocumentError]:
     """Add the files that can be read. Each other one gives a warning, and its error is returned."""
     totals, errors = reading.get(), []
     totals.depth += 1
     try:
-        for name, data in files:
+        for name, data, charset in files:
+            totals.charset = charset
             current_cancellation().check()
             totals.files += 1
             check_limit(totals.depth, limits.DOCUMENT_ARCHIVE_DEPTH, "nested archives", "too_deep")
@@ -136,5 +141,6 @@ def _add_files(
                 errors.append(error)
     finally:
         totals.depth -= 1
+        totals.charset = None
     joiner.warnings += map(str, errors)
     return errors

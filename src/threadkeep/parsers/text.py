@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 from threadkeep.errors import DocumentError
+from threadkeep.parsers.archives import reading
 from threadkeep.parsers.parsed import DocumentPart, Heading, Parsed
 from threadkeep.values import encoding_of
 
@@ -18,10 +19,14 @@ _RST_TITLE = re.compile(
 def decode(data: bytes, declared: str | None = None) -> str:
     """The text of a file, with `\\n` for every kind of line end."""
     data = re.sub(_COLOUR_CODE.encode(), b"", data)  # They would pass for binary data.
-    if declared not in (None, "us-ascii", "iso-8859-1"):  # Those two are often said of others.
-        with suppress(LookupError, UnicodeError):
-            return _with_newlines(data.decode(str(declared)))
+    if declared is None and (shared := reading.get(None)):
+        declared = shared.charset
     encoding, sure = encoding_of(data)
+    if declared and declared not in ("us-ascii", "iso-8859-1"):  # Often said of others.
+        # A file that is saved again as Unicode often keeps its old label.
+        outdated = str(encoding).startswith("utf") and not declared.startswith("utf")
+        if not outdated and (text := _as_declared(data, declared)) is not None:
+            return _with_newlines(text.removeprefix("\ufeff"))
     if encoding is None:
         raise DocumentError("it holds binary data, not text.", "corrupt")
     if not sure and declared != "iso-8859-1":
@@ -31,6 +36,18 @@ def decode(data: bytes, declared: str | None = None) -> str:
             "ambiguous_encoding",
         )
     return _with_newlines(data.decode(encoding if sure else "cp1252", "replace"))
+
+
+def _as_declared(data: bytes, label: str) -> str | None:
+    """The text, if it fits the label or what browsers take that for, such as GBK for gb2312."""
+    with suppress(LookupError, ValueError):
+        return data.decode(label)
+    import turbohtml.detect  # It registers the browsers' codecs.
+
+    with suppress(LookupError, ValueError):
+        text = data.decode(f"whatwg-{turbohtml.parse(b'', encoding=label).encoding}")
+        return None if "\ufffd" in text else text
+    return None
 
 
 def _with_newlines(text: str) -> str:
