@@ -227,3 +227,13 @@ def test_a_part_of_an_email_is_read_in_its_declared_charset(name, words, label, 
     )
     parsed = parse(message.as_bytes(), "a.eml")
     assert words in parsed.text.split() and not parsed.warnings
+
+
+def test_an_unnamed_part_of_an_email_is_read_or_reported():
+    message = mail()
+    message.add_alternative("BEGIN:VCALENDAR", subtype="calendar")
+    message.add_attachment("Item,Price\nNut,5", subtype="csv")
+    message.add_attachment(b"logo", "image", "png", disposition="inline")
+    parsed = parse(message.as_bytes(), "a.eml")
+    assert "Dear Ada" in parsed.text and "| Nut | 5 |" in parsed.text
+    assert ["unnamed.ics" in warning for warning in parsed.warnings] == [True]

@@ -83,10 +83,10 @@ def parse_email(data: bytes, read: Read) -> Parsed:
             attachments.append((f"{name}.eml", part.get_content().as_bytes(), None))
         elif kind in ("text/plain", "text/html") and not name:
             bodies.append(_body(part))
-        elif name and (part.is_attachment() or not kind.startswith("image/")):  # Not its logos.
+        elif part.is_attachment() or not kind.startswith("image/"):  # Not its logos.
             content = part.get_payload(decode=True)
             content = content if isinstance(content, bytes) else b""
-            attachments.append((name, content, part.get_content_charset()))
+            attachments.append((name or _name_for(kind), content, part.get_content_charset()))
     joiner = Joiner()
     joiner.add(Parsed(tidy("\n\n".join(bodies)), headings=()))
     _add_files(joiner, attachments, read)
@@ -98,6 +98,13 @@ def parse_email(data: bytes, read: Read) -> Parsed:
     return joiner.whole(metadata)
 
 
+def _name_for(kind: str) -> str:
+    import mimetypes
+
+    extension = ".ics" if kind == "text/calendar" else mimetypes.guess_extension(kind)
+    return f"unnamed{extension or ''}"
+
+
 def _leaves(part: "MIMEPart") -> Iterator["MIMEPart"]:
     """The parts that a mail program shows. Of alternatives, that is the last that it can."""
     if part.get_content_maintype() != "multipart":
@@ -106,7 +113,8 @@ def _leaves(part: "MIMEPart") -> Iterator["MIMEPart"]:
     children = list(part.iter_parts())
     if part.get_content_subtype() == "alternative":
         shown = [c for c in children if c.is_multipart() or c.get_content_subtype() == "html"]
-        children = shown[-1:] or children[:1]
+        invitations = [c for c in children[1:] if c.get_content_type() == "text/calendar"]
+        children = (shown[-1:] or children[:1]) + invitations
     for child in children:
         yield from _leaves(child)
 
