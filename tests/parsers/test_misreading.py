@@ -263,3 +263,12 @@ def test_a_hidden_section_is_left_out_with_the_sections_in_it():
     )
     body = section(nested + final) + '<text:section text:display="none"/>' + section(final)
     assert text(odt(body), "a.odt") == "Final\n\nFinal"
+
+
+@pytest.mark.parametrize(
+    ("words", "label"),
+    [("Şişli ığdır", "ISO-8859-9"), ("Rīga", "iso-8859-4"), ("5 €", "iso-8859-15")],
+)
+def test_a_short_page_is_read_in_its_declared_charset_unless_it_is_unicode(words, label):
+    for encoding in (label, "utf-8", "utf-16"):
+        assert text(f'<meta charset="{label}"><p>{words}'.encode(encoding), "a.html") == words

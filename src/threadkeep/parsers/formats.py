@@ -29,9 +29,9 @@ _ROTATED_LOG = re.compile(r"(?<=\.log)\.[\d.-]+$")
 
 
 def _parse_html(data: bytes) -> Parsed:
-    from threadkeep.parsers.html import html_to_markdown
+    from threadkeep.parsers.html import declared_charset, html_to_markdown
 
-    source = text.decode(data)
+    source = text.decode(data, declared_charset(data))
     return html_to_markdown(source, xhtml="w3.org/1999/xhtml" in source[:2_000])
 
 

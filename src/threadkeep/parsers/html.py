@@ -14,6 +14,7 @@ _NOT_CONTENT = "nav, script, style, svg, template, title, [role=navigation], rp,
 _HEADINGS = "h1, h2, h3, h4, h5, h6"
 _CONTAINERS = ("div", "section", "blockquote", "ul", "ol", "table")
 _WIDEST_SPAN = 64
+_HEAD_BYTES = 4_096
 _SELF_CLOSED = re.compile(r"<(?!br\b|hr\b)([A-Za-z][\w:-]*+)([^<>]*?)/>")
 _STRIKING = re.compile(r"text-decoration(?:-line)?\s*:[^;}]{0,80}line-through", re.IGNORECASE)
 _RAISING = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
@@ -57,6 +58,12 @@ def html_to_markdown(html: str, styles: str = "", *, xhtml: bool = False) -> Par
         element.replace_with(written := Element("x-markdown"))
         written.text = text
     return Parsed(tidy(re.sub(r"\n{3,}", "\n\n", page.to_markdown(_OPTIONS))), metadata)
+
+
+def declared_charset(data: bytes) -> str | None:
+    """The encoding that a page's `<meta>` names, unless it is one that is found without it."""
+    name = (turbohtml.parse(data[:_HEAD_BYTES]).encoding or "").lower()
+    return None if name.startswith(("utf", "windows-1252")) else name
 
 
 def _escape_unclosed(html: str) -> str:
