@@ -61,3 +61,17 @@ def test_checking_cites_only_what_was_sent_and_keeps_the_words(text, sent):
 @pytest.mark.parametrize("unit", ["[", "`", "[1,", "[1-999999]", "1", " "])
 def test_a_huge_answer_is_checked_without_blowing_up(unit):
     assert check_citations(unit * 200_000, SENT).unknown == ()
+
+
+@pytest.mark.parametrize(
+    ("rest", "grounded"),
+    [
+        *((rest, False) for rest in ("And a pony[9].", "A pony[8][9]", "- 40[1, 9]\n- More")),
+        *((rest, True) for rest in ("Use rows[0].", "Use `rows[9]`.", "Use rows[9] for it.")),
+        *((rest, True) for rest in ("Use sys.argv[9].", "Use my_rows[9].", "Set x = rows[9]")),
+        *((rest, True) for rest in ("Use rows[9].name.", "A pony[2].", "\n    return rows[9]")),
+    ],
+)
+def test_an_attached_unknown_number_ungrounds_a_sentence_but_not_code(rest, grounded):
+    citations = check_citations(text := f"5 days [1]. {rest}", SENT)
+    assert (is_grounded(citations, SENT), citations.text) == (grounded, text)

@@ -15,6 +15,10 @@ _CODE_OR_MARKER = re.compile(
     re.DOTALL,
 )
 _IDENTIFIER_END = re.compile(r"[A-Za-z0-9_)]")
+_PLAIN_WORD_END = re.compile(r"(?:^|\s)[^\W_](?:[^\W_A-Z]*|[A-Z]*)\Z")
+_SENTENCE_END = re.compile(r"(?:\[[0-9]+\]){0,9}(?:[.!?](?!\S)|[。！？]| *$)", re.MULTILINE)
+_CODE_LINE = re.compile(r"^(?: {4}|\t)|=")
+_LOOK_BACK = 80
 _LONGEST_RANGE = 50
 # A number from here up that names no source is more likely a year or a code than a citation.
 _UNLIKELY_NUMBER = 1000
@@ -29,6 +33,8 @@ class Citations(Struct, frozen=True):
     """Numbers that name no source that was sent."""
     text: str
     """The answer without its unknown citations."""
+    doubtful: bool = False
+    """Whether a sentence ends like "a pony[9]." That may be code, so it stays in the text."""
 
 
 def instructions(refusal: str) -> str:
@@ -50,10 +56,10 @@ def check_citations(text: str, sent: Collection[int]) -> Citations:
     """
     cited: dict[int, None] = {}
     unknown: dict[int, None] = {}
-    subscript_end = -1
+    subscript_end, doubtful = -1, False
 
     def check(match: re.Match[str]) -> str:
-        nonlocal subscript_end
+        nonlocal subscript_end, doubtful
         numbers = _expand(match["numbers"] or "0")
         known = [number for number in numbers if number in sent]
         if numbers and len(known) == len(numbers):
@@ -63,6 +69,8 @@ def check_citations(text: str, sent: Collection[int]) -> Citations:
         attached = start == subscript_end or (start and _IDENTIFIER_END.match(text, start - 1))
         if not numbers or max(numbers) >= _UNLIKELY_NUMBER or (attached and not match["space"]):
             subscript_end = match.end()
+            if numbers and max(numbers) < _UNLIKELY_NUMBER and _ends_a_sentence(match):
+                doubtful = True
             return match[0]
         cited.update(dict.fromkeys(known))
         unknown.update(dict.fromkeys(number for number in numbers if number not in sent))
@@ -71,14 +79,26 @@ def check_citations(text: str, sent: Collection[int]) -> Citations:
         return match["space"] if text.startswith(("[", "【"), match.end()) else ""
 
     checked = _CODE_OR_MARKER.sub(check, text)
-    return Citations(tuple(cited), tuple(unknown), checked)
+    return Citations(tuple(cited), tuple(unknown), checked, doubtful)
+
+
+def _ends_a_sentence(marker: re.Match[str]) -> bool:
+    text, start = marker.string, marker.start()
+    if not _SENTENCE_END.match(text, marker.end()):
+        return False
+    line = text[max(start - _LOOK_BACK, 0) : start].rpartition("\n")[2]
+    return bool(_PLAIN_WORD_END.search(line)) and not _CODE_LINE.search(line)
 
 
 def is_grounded(
     citations: Citations, evidence: Collection[int], stale: Collection[int] = ()
 ) -> bool:
     """Whether an answer cites some of the `evidence`, and nothing unknown or `stale`."""
-    if citations.unknown or any(number in stale for number in citations.cited):
+    if (
+        citations.unknown
+        or citations.doubtful
+        or any(number in stale for number in citations.cited)
+    ):
         return False
     return any(number in evidence for number in citations.cited)
 
