@@ -202,3 +202,12 @@ def test_an_entity_that_changed_meanwhile_no_longer_holds(ada):
     ada.session("one").delete()
     reply = agent.run("Who owns Atlas?", session=ada.session("two"))
     assert (reply.grounded, reply.sources) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("ending", "grounded"), [(". [1]", False), (" [1].", False), (". But all are busy [1].", True)]
+)
+def test_the_refusal_is_not_grounded_by_a_citation(ada, ending, grounded):
+    answer = Recall().refusal.removesuffix(".") + ending
+    agent = Agent(FunctionModel(lambda request: answer), grounded=True)
+    assert agent.run("What is a pool timeout?", session=ada.session()).grounded == grounded

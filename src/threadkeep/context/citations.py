@@ -188,7 +188,8 @@ def check_grounding(
         return is_result(hit) or grounding.is_evidence(hit, number in relevant, text)
 
     evidence = {n for n, hit in hits.items() if hit is not None and counts(n, hit)}
-    grounded = grounding.is_grounded(citations, evidence, stale)
+    refused = grounding.is_refusal(text, refusal)
+    grounded = not refused and grounding.is_grounded(citations, evidence, stale)
     record = replace(_with_cited(record, citations.cited, sent), stale=stale, grounded=grounded)
     if structured:
         return message, record
@@ -205,7 +206,7 @@ def check_grounding(
                 for part in message.parts
             ]
         )
-    if message.text.strip() == refusal.strip():  # It is not worth recalling.
+    if grounding.is_refusal(message.text, refusal):  # It is not worth recalling.
         message = replace(message, extra={**(message.extra or {}), "memory": False})
     return message, record
 

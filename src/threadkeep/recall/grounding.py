@@ -103,6 +103,15 @@ def is_grounded(
     return any(number in evidence for number in citations.cited)
 
 
+def is_refusal(answer: str, refusal: str) -> bool:
+    """Whether an answer says the refusal and no more, whatever it cites."""
+    said, refused = (
+        analyser.words(_CODE_OR_MARKER.sub(lambda m: " " if m["numbers"] else m[0], text))
+        for text in (answer, refusal)
+    )
+    return said == refused if refused else answer.strip() == refusal.strip()
+
+
 def is_evidence(hit: Hit, relevant: bool, answer: str) -> bool:
     """Whether citing `hit` can ground an answer.
 
