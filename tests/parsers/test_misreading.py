@@ -272,3 +272,34 @@ def test_a_hidden_section_is_left_out_with_the_sections_in_it():
 def test_a_short_page_is_read_in_its_declared_charset_unless_it_is_unicode(words, label):
     for encoding in (label, "utf-8", "utf-16"):
         assert text(f'<meta charset="{label}"><p>{words}'.encode(encoding), "a.html") == words
+
+
+LOWERED = styled(
+    *('<w:vertAlign w:val="subscript"/>', 'baseline="-25000"', 'style:text-position="sub 58%"'),
+    *(r"\sub", {"vertAlign": "subscript"}, "vertical-align: sub", ("sub",)),
+)
+LOWERED["a.pdf"] = pdf(["Fee 1) Tj /F 6 Tf -2 Ts (40) Tj /F 10 Tf 0 Ts ( 25"])
+
+
+@pytest.mark.parametrize("name", LOWERED)
+def test_a_subscript_does_not_join_the_number_before_it(name):
+    assert "Fee 1_40 25" in text(LOWERED[name], name)
+
+
+@pytest.mark.parametrize(("position", "read"), [(6, "10^12"), (-6, "10_12"), (1, "1012")])
+def test_text_that_word_moves_off_its_line_does_not_join_a_number(position, read):
+    moved = f'<w:position w:val="{position}"/>'
+    assert text(word(run("10"), run("1", moved), run("2", moved)), "a.docx") == read
+    assert text(word(run("Room 1", moved), run("2 is free", moved)), "a.docx") == "Room 12 is free"
+
+
+def test_a_subscript_leaves_a_formula_one_word():
+    low = '<w:vertAlign w:val="subscript"/>'
+    files = {
+        "a.docx": word(run("H"), run("2", low), run("O C"), run("1", low), run("2", low)),
+        "a.html": "H<sub>2</sub>O C<sub>1</sub><sub>2</sub>",
+        "a.rtf": r"{\rtf1\ansi H\sub 2\nosupersub O C{\sub 1}{\sub\f0 2}\par}",
+    }
+    assert {name: text(data, name) for name, data in files.items()} == dict.fromkeys(
+        files, "H2O C12"
+    )

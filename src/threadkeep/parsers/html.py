@@ -18,6 +18,7 @@ _HEAD_BYTES = 4_096
 _SELF_CLOSED = re.compile(r"<(?!br\b|hr\b)([A-Za-z][\w:-]*+)([^<>]*?)/>")
 _STRIKING = re.compile(r"text-decoration(?:-line)?\s*:[^;}]{0,80}line-through", re.IGNORECASE)
 _RAISING = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
+_LOWERING = re.compile(r"vertical-align\s*:\s*sub", re.IGNORECASE)
 _HIDING = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _FORMULAS = {
     "msup": "{0}^{1}",
@@ -57,7 +58,8 @@ def html_to_markdown(html: str, styles: str = "", *, xhtml: bool = False) -> Par
         text = _table(element) if element.tag == "table" else _numbered_list(element)
         element.replace_with(written := Element("x-markdown"))
         written.text = text
-    return Parsed(tidy(re.sub(r"\n{3,}", "\n\n", page.to_markdown(_OPTIONS))), metadata)
+    markdown = marks.settled(page.to_markdown(_OPTIONS))
+    return Parsed(tidy(re.sub(r"\n{3,}", "\n\n", markdown)), metadata)
 
 
 def declared_charset(data: bytes) -> str | None:
@@ -82,9 +84,9 @@ def _check_nesting(page: Document) -> None:
 
 
 def _apply_styles(page: Document, css: str) -> None:
-    """Put the text that CSS strikes or raises into the tags that say so."""
+    """Put the text that CSS strikes, raises or lowers into the tags that say so."""
     rules = [rule.split("{")[-2:] for rule in re.sub(r"(?s)/\*.*?(\*/|$)", "", css).split("}")]
-    for effect, tag in ((_STRIKING, "s"), (_RAISING, "sup")):
+    for effect, tag in ((_STRIKING, "s"), (_RAISING, "sup"), (_LOWERING, "sub")):
         chosen = {tag for tag in page.select("[style]") if effect.search(tag.attr("style") or "")}
         for rule in rules:
             if len(rule) == 2 and effect.search(rule[1]) and ":hover" not in rule[0]:
@@ -158,7 +160,7 @@ def _number(element: Element, attribute: str, default: int) -> int:
 
 def _inner_markdown(element: Element) -> str:
     element.tag = "div"
-    return element.to_markdown(_OPTIONS)
+    return marks.settled(element.to_markdown(_OPTIONS))
 
 
 def _table(table: Element) -> str:
@@ -216,6 +218,7 @@ _OPTIONS = Markdown(
     converters={
         "a": _link,
         "rt": lambda _, text: f"({text})",
+        "sub": lambda _, text: marks.lowered(text),
         "sup": lambda _, text: marks.raised(text),
         "x-markdown": lambda element, _: f"\n\n{element.text}\n\n",
     },

@@ -3,6 +3,9 @@
 import re
 
 _HARMLESS_RAISED = re.compile(r"st|nd|rd|th|[®™©*†‡]+|\[\w+\]")
+RAISED, LOWERED = "\ufdd0", "\ufdd1"
+"""Noncharacters that stand on both sides of text off its line, until `settled` takes them out."""
+_SHIFTED = re.compile(f"([{RAISED}{LOWERED}])([^{RAISED}{LOWERED}]*)\\1")
 
 
 def struck(text: str) -> str:
@@ -19,6 +22,24 @@ def raised(text: str) -> str:
     if not core or _HARMLESS_RAISED.fullmatch(core):
         return text
     return text.replace(core, f"^({core})" if " " in core else f"^{core}", 1)
+
+
+def lowered(text: str) -> str:
+    return f"{LOWERED}{text}{LOWERED}"
+
+
+def settled(text: str) -> str:
+    """Keeps shifted digits from the digits beside them, as in "10_12". "H2O" stays one word."""
+
+    def written(match: re.Match[str]) -> str:
+        (start, end), inner = match.span(), match[2]
+        joins_before = text[start - 1 : start].isdigit() and re.match(r"[-−+]?\d", inner)
+        joins_after = inner[-1:].isdigit() and text[end : end + 1].isdigit()
+        sign = "^" if match[1] == RAISED else "_"
+        return f"{sign if joins_before else ''}{inner}{' ' if joins_after else ''}"
+
+    text = text.replace(RAISED * 2, "").replace(LOWERED * 2, "")
+    return _SHIFTED.sub(written, text).replace(RAISED, "").replace(LOWERED, "")
 
 
 def checkbox(checked: bool) -> str:

@@ -102,7 +102,7 @@ class _Writer:
         return gap.join(filter(str.strip, (self.block(block, in_cell) for block in blocks)))
 
     def block(self, block: "Block", in_cell: bool = False) -> str:
-        text = self._inlines(block.content or ()).strip()
+        text = marks.settled(self._inlines(block.content or ())).strip()
         if block.kind == "heading" and text and not in_cell:
             return f"{'#' * (block.level or 1)} {' '.join(text.split())}"
         if block.list:
@@ -112,7 +112,7 @@ class _Writer:
         if block.kind == "math":
             return f"$${block.text}$$"
         if block.kind == "code_block":
-            return f"```\n{block.text}\n```"
+            return f"```\n{marks.settled(block.text or '')}\n```"
         if block.blocks:
             return self.blocks(block.blocks, in_cell=in_cell)
         return f"\\{text}" if text.startswith(("# ", "```")) and not in_cell else text

@@ -2,16 +2,20 @@
 
 Of a run's style, anydoc gives only bold, italic and struck. Search has no use for the first two,
 so they are cleared and made to carry what it does need: italic stands for raised text, and bold
-for text that is hidden. Form fields and symbols become the characters that they show.
+for text that is hidden. Form fields and symbols become the characters that they show. Subscripts,
+and text that Word moves off its line, are put between the signs that `marks.settled` reads.
 """
 
 import io
 import re
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 from threadkeep.parsers import marks
 from threadkeep.parsers.archives import is_markup, open_package
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
 
 SLIDE_MARK = "\ue000slide\ue000"
 """The text of the paragraph that opens each slide."""
@@ -70,6 +74,42 @@ def _word_field(match: re.Match[str]) -> str:
     return f'<w:t xml:space="preserve">{shown} </w:t>{field}' if shown else field
 
 
+def _shift(properties: str) -> str:
+    """The sign for text that these properties of a run or a style move off its line, if any."""
+    if re.search(r'w:val="subscript"|text-position="(?:sub|-[1-9])', properties):
+        return marks.LOWERED
+    moved = re.search(r'<w:position w:val="(-?)(\d{1,4})', properties)
+    # In half points. Converters nudge ordinary text by a point.
+    if not moved or int(moved[2]) < 3 or '"superscript"' in properties:
+        return ""
+    return marks.LOWERED if moved[1] else marks.RAISED
+
+
+def _shifting(kind: str, styles: Mapping[str, str]) -> _Rule:
+    """The rule for the shifted runs of a DOCX or an ODT. `styles` has the sign of each style."""
+
+    def marked(match: re.Match[str]) -> str:
+        style = re.search(r'(?:<w:rStyle w:val|text:style-name)="([^"]*)"', match[1])
+        sign = _shift(match[1]) or (styles.get(style[1], "") if style else "")
+        return f"{match[1]}{sign}{match[2]}{sign}"
+
+    word = r"(<w:rPr>(?:(?!</?w:(?:rPr|r)>).)*+</w:rPr>\s*(?:<w:\w+/>\s*)*<w:t\b[^<>]*(?<!/)>)"
+    opening = word if kind == "docx" else r"(<text:span\s[^<>]*(?<!/)>)"
+    return f"{opening}([^<]+)", marked
+
+
+def _shifted_styles(package: "ZipFile") -> dict[str, str]:
+    style = (
+        r'<(w:style|style:style)\s[^<>]*?(?:w:styleId|style:name)="([^"]*)"(?:(?!</?\1[\s>]).)*+'
+    )
+    return {
+        match[2]: _shift(match[0])
+        for name in ("word/styles.xml", "styles.xml", "content.xml")
+        if name in package.namelist()
+        for match in re.finditer(style, package.read(name).decode(errors="replace"), re.DOTALL)
+    }
+
+
 def _shown_sections(match: re.Match[str]) -> str:
     """The markup without its hidden sections, which may hold others."""
     kept, depth = [], 0
@@ -87,6 +127,7 @@ def _shown_sections(match: re.Match[str]) -> str:
 def _excel_run(match: re.Match[str]) -> str:
     """A run of a cell's text that has a style of its own."""
     text = marks.raised(match[2]) if '"superscript"' in match[1] else match[2]
+    text = marks.lowered(text) if '"subscript"' in match[1] else text
     struck = re.search(r'<strike\b(?!\s+val="(?:0|false)")', match[1])
     return match[1] + (marks.struck(text) if struck else text)
 
@@ -110,6 +151,10 @@ _SLIDE_OPENER = (
 _POWERPOINT: Sequence[_Rule] = (
     (r'\s[bi]="(?:[01]|true|false|on|off)"(?=[^<>]*>)', ""),
     (r'\sbaseline="[1-9][0-9.%]*"(?=[^<>]*>)', ' i="1"'),
+    (
+        r'(<a:rPr\s[^<>]*baseline="-[1-9](?:(?!<a:(?:t|r|rPr)\b).)*+<a:t>)([^<]*)',
+        lambda match: match[1] + marks.lowered(match[2]),
+    ),
 )
 _OPENDOCUMENT: Sequence[_Rule] = (
     (r"<(office:annotation)(?=[\s>])(?:(?!</?\1[\s>]).)*+</\1>", ""),
@@ -120,9 +165,15 @@ _OPENDOCUMENT: Sequence[_Rule] = (
 )
 _RTF_WORDS = {"b": "noproof", "i": "noproof", "v": "b", "super": "i", "deleted": "b"}
 _RTF_WORDS |= {"nosupersub": "i0", "up": "i"}
+_RTF_LOWERED = rf"{{\uc0\u{ord(marks.LOWERED) - 0x10000} }}"
 _RTF: Sequence[_Rule] = (
     # Every control word is matched, so that an escaped backslash never starts one.
     (r"\\(?:\\|([a-z]+))", lambda m: "\\" + _RTF_WORDS[m[1]] if m[1] in _RTF_WORDS else m[0]),
+    (
+        r"\\\\|(\\(?:sub|dn[1-9]\d*)\b"
+        r"(?:\s*\\(?!nosupersub|plain|i0|dn0|par\b|u\d)[a-z]+-?\d*)*+\s+)(\d+)",
+        lambda m: f"{m[1]}{_RTF_LOWERED}{m[2]}{_RTF_LOWERED}" if m[1] else m[0],
+    ),
 )
 
 
@@ -131,7 +182,7 @@ _EXCEL: Sequence[_Rule] = (
     # A sheet that declares no size would be parsed twice, to find one that is never used.
     ("<sheetData>", '<dimension ref="A1"/><sheetData>'),
 )
-_RULES = {"docx": _WORD, "pptx": _POWERPOINT, "xlsx": _EXCEL, "odt": _OPENDOCUMENT, "rtf": _RTF}
+_RULES = {"docx": _WORD, "pptx": _POWERPOINT, "xlsx": _EXCEL, "odt": _OPENDOCUMENT}
 
 
 def rewritten(data: bytes, kind: str) -> bytes:
@@ -139,16 +190,20 @@ def rewritten(data: bytes, kind: str) -> bytes:
     import zipfile
 
     if kind == "rtf":
-        return _rewrite(kind, "", data)
+        return _rewrite(kind, "", data, _RTF)
     with open_package(data) as package, zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
+        rules = _RULES[kind]
+        if kind in ("docx", "odt"):
+            rules = [_shifting(kind, _shifted_styles(package)), *rules]
         for name in dict.fromkeys(package.namelist()):
             content = package.read(name)
-            copy.writestr(name, _rewrite(kind, name, content) if is_markup(name) else content)
+            copy.writestr(
+                name, _rewrite(kind, name, content, rules) if is_markup(name) else content
+            )
     return buffer.getvalue()
 
 
-def _rewrite(kind: str, name: str, markup: bytes) -> bytes:
-    rules = _RULES[kind]
+def _rewrite(kind: str, name: str, markup: bytes, rules: Sequence[_Rule]) -> bytes:
     if kind == "pptx" and "/slides/" in name:
         hidden = re.search(rb'<p:sld\s[^<>]*\bshow="(?:0|false)"', markup)
         opener = _SLIDE_OPENER.format(HIDDEN_SLIDE_MARK if hidden else SLIDE_MARK)

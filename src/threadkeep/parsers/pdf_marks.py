@@ -58,6 +58,7 @@ def find_corrections(page: Any, laid_out: "ParsedPage") -> list[Correction]:
         if len(text) != layer.count_chars():  # Its offsets would not be those of the boxes.
             return []
         styles = dict.fromkeys(_raised(layer, text), marks.raised)
+        styles |= dict.fromkeys(_lowered(layer, text), marks.lowered)
         strokes = [line for line in _strokes(page) if _crosses_text(line, laid_out, left, top)]
         styles |= dict.fromkeys(_struck(layer, text, strokes), marks.struck)
         if not styles:
@@ -69,6 +70,7 @@ def find_corrections(page: Any, laid_out: "ParsedPage") -> list[Correction]:
             if not styles.keys().isdisjoint(range(*word.span())):
                 runs = groupby((at for at in range(*word.span()) if text[at] != "\0"), styles.get)
                 marked = "".join((mark or str)("".join(text[i] for i in run)) for mark, run in runs)
+                marked = marks.settled(marked)
                 x, bottom, _, upper = layer.get_charbox(word.start())
                 point = x - left, top - (bottom + upper) / 2
                 corrections.append(Correction(*point, before, plain, marked))
@@ -94,6 +96,17 @@ def _raised(layer: Any, text: str) -> Iterator[int]:
             continue
         while end - 1 > start and is_above(end - 1, start):
             yield (end := end - 1)
+
+
+def _lowered(layer: Any, text: str) -> Iterator[int]:
+    """The digits at the end of a number that are smaller and lower than the rest."""
+    for number in re.finditer(r"\d{2,}", text):
+        _, floor, _, ceiling = layer.get_charbox(number.start(), loose=True)
+        for at in range(number.end() - 1, number.start(), -1):
+            _, bottom, _, top = layer.get_charbox(at, loose=True)
+            if not (bottom < floor < top and top - bottom < 0.85 * (ceiling - floor)):
+                break
+            yield at
 
 
 def _strokes(page: Any) -> Iterator[_Box]:

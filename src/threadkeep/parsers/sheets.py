@@ -166,6 +166,7 @@ def _xls_sheets(data: bytes) -> _Sheets:
 
     def in_font(text: str, index: int) -> str:
         font = book.font_list[index]
+        text = marks.lowered(text) if font.escapement == 2 else text
         return _styled(text, font.struck_out, font.escapement == 1)
 
     def text_of(sheet: Any, row: int, column: int) -> str:
@@ -190,7 +191,7 @@ def _xls_sheets(data: bytes) -> _Sheets:
 
     for sheet in book.sheets():
         rows = (
-            [text_of(sheet, row, column) for column in range(sheet.row_len(row))]
+            [marks.settled(text_of(sheet, row, column)) for column in range(sheet.row_len(row))]
             for row in range(sheet.nrows)
         )
         merged = [(top, end, left) for top, end, left, _ in sheet.merged_cells]
@@ -213,7 +214,7 @@ def _shown(value: object, number_format: str) -> str:
         return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     if isinstance(value, datetime):
         return str(value.date() if value.time() == time() else value.replace(microsecond=0))
-    return _ESCAPED_CONTROL.sub(" ", str(value))
+    return marks.settled(_ESCAPED_CONTROL.sub(" ", str(value)))
 
 
 def _number(value: float, number_format: str) -> str:
