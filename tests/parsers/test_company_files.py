@@ -214,7 +214,7 @@ def test_a_file_in_a_zip_is_cited_by_its_name_in_an_undeclared_encoding(store, n
         ("Łódź", "iso-8859-2", "iso-8859-2"),
         ("朱镕基", "gb2312", "gbk"),
         ("똠방", "ks_c_5601-1987", "cp949"),
-        ("Łódź", "iso-8859-2", "utf-8"),
+        ("Łódź", "gb2312", "utf-8"),
         ("Łódź", "utf-8", "utf-8-sig"),
         ("Łódź", "utf-8", "utf-16"),
         ("Łódź", "unknown", "utf-8"),
@@ -237,3 +237,17 @@ def test_an_unnamed_part_of_an_email_is_read_or_reported():
     parsed = parse(message.as_bytes(), "a.eml")
     assert "Dear Ada" in parsed.text and "| Nut | 5 |" in parsed.text
     assert ["unnamed.ics" in warning for warning in parsed.warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("words", "label", "encoding", "name"),
+    [("谢谢", "gb2312", "gb2312", None), ("Łódź", "iso-8859-2", "utf-8", "a.txt")],
+)
+def test_unicode_outranks_the_charset_of_an_attachment_but_not_of_a_body(
+    words, label, encoding, name
+):
+    message = mail()
+    message.add_attachment(
+        words.encode(encoding), "text", "plain", filename=name, params={"charset": label}
+    )
+    assert words in parse(message.as_bytes(), "a.eml").text

@@ -124,7 +124,7 @@ def _body(part: "MIMEPart") -> str:
 
     content = part.get_payload(decode=True)
     assert isinstance(content, bytes)
-    text = decode(content, part.get_content_charset())
+    text = decode(content, part.get_content_charset(), is_body=True)
     return html_to_markdown(text).text if part.get_content_subtype() == "html" else text
 
 

@@ -16,8 +16,11 @@ _RST_TITLE = re.compile(
 )
 
 
-def decode(data: bytes, declared: str | None = None) -> str:
-    """The text of a file, with `\\n` for every kind of line end."""
+def decode(data: bytes, declared: str | None = None, *, is_body: bool = False) -> str:
+    """The text of a file, with `\\n` for every kind of line end.
+
+    An e-mail's body was labelled as it was written, so its label outranks a likeness to UTF-8.
+    """
     data = re.sub(_COLOUR_CODE.encode(), b"", data)  # They would pass for binary data.
     if declared is None and (shared := reading.get(None)):
         declared = shared.charset
@@ -25,7 +28,10 @@ def decode(data: bytes, declared: str | None = None) -> str:
     if declared and declared not in ("us-ascii", "iso-8859-1"):  # Often said of others.
         # A file that is saved again as Unicode often keeps its old label.
         outdated = str(encoding).startswith("utf") and not declared.startswith("utf")
-        if not outdated and (text := _as_declared(data, declared)) is not None:
+        text = _strictly(data, declared) if is_body or not outdated else None
+        if text is None and not outdated:
+            text = _as_browsers_do(data, declared)
+        if text is not None:
             return _with_newlines(text.removeprefix("\ufeff"))
     if encoding is None:
         raise DocumentError("it holds binary data, not text.", "corrupt")
@@ -38,10 +44,14 @@ def decode(data: bytes, declared: str | None = None) -> str:
     return _with_newlines(data.decode(encoding if sure else "cp1252", "replace"))
 
 
-def _as_declared(data: bytes, label: str) -> str | None:
-    """The text, if it fits the label or what browsers take that for, such as GBK for gb2312."""
+def _strictly(data: bytes, label: str) -> str | None:
     with suppress(LookupError, ValueError):
         return data.decode(label)
+    return None
+
+
+def _as_browsers_do(data: bytes, label: str) -> str | None:
+    """The text in the wider encoding that browsers take a label for, such as GBK for gb2312."""
     import turbohtml.detect  # It registers the browsers' codecs.
 
     with suppress(LookupError, ValueError):
