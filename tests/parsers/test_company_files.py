@@ -214,7 +214,7 @@ def test_a_file_in_a_zip_is_cited_by_its_name_in_an_undeclared_encoding(store, n
         ("Łódź", "iso-8859-2", "iso-8859-2"),
         ("朱镕基", "gb2312", "gbk"),
         ("똠방", "ks_c_5601-1987", "cp949"),
-        ("Łódź", "gb2312", "utf-8"),
+        ("Þórður", "windows-1252", "cp1252"),
         ("Łódź", "utf-8", "utf-8-sig"),
         ("Łódź", "utf-8", "utf-16"),
         ("Łódź", "unknown", "utf-8"),

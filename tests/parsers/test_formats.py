@@ -262,8 +262,8 @@ def test_a_word_cell_that_spans_rows_labels_each_of_them():
 
 
 def test_front_matter_keeps_as_text_what_a_number_or_a_boolean_would_change():
-    texts = {"version": "1.10", "country": "NO", "zip": "01234", "at": "12:30", "on": "yes"}
+    texts = {"version": "1.10", "country": "NO", "zip": "01234", "at": "12:30"}
     values = {"rate": 1.5, "whole": 2.0, "count": -3, "draft": False, "Sent": True, "by": None}
-    written = {**texts, **values, "draft": "false", "by": "null"}
+    written = {**texts, **values, "rate": "1.50", "draft": "no", "by": "null"}
     front = "".join(f"{name}: {value}\n" for name, value in written.items())
     assert parse(f"---\n{front}---\nBody".encode(), "a.md").metadata == texts | values

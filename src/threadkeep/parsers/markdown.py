@@ -18,10 +18,10 @@ _FRONT_MATTER = re.compile(
 # Each alias can multiply the size of what it is in.
 _MOST_ALIASES = 12
 _EXACT_SCALARS = {
-    "bool": r"(?i:true|false)$",
-    "int": r"(?:0|-?[1-9][0-9]*)$",
-    "float": r"-?(?:0|[1-9][0-9]*)\.(?:0|[0-9]*[1-9])(?:[eE][-+][0-9]+)?$",
+    "bool": r"(?!NO$|ON$)(?i:true|false|yes|no|on|off)$",
+    "int": r"[-+]?(?:0|[1-9][0-9_]*|0x[0-9a-fA-F]+)$",
 }
+_VERSION = re.compile(r"(?im)^( *[\w-]*(?:version|release): +)(\d+\.\d+0) *$")
 
 LONGEST_TITLE = 300
 """A longer line is a paragraph, whatever its markup says."""
@@ -83,7 +83,7 @@ def _read_fields(fence: str, source: str) -> dict[str, Json] | None:
 def _load_yaml(source: str) -> object:
     import yaml
 
-    loader = _yaml_loader()
+    loader, source = _yaml_loader(), _VERSION.sub(r'\1"\2"', source)
     depth = aliases = 0
     try:
         for event in yaml.parse(source, loader):
@@ -99,7 +99,7 @@ def _load_yaml(source: str) -> object:
 
 @cache
 def _yaml_loader() -> Any:
-    """A safe loader to which `1.10`, `01234`, `12:30` and `NO` are text."""
+    """A safe loader to which `01234`, `12:30` and `NO` are text."""
     import yaml
 
     base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

@@ -1,7 +1,6 @@
 """Plain text, reStructuredText, source code and logs, in whatever encoding they were saved."""
 
 import re
-from contextlib import suppress
 
 from threadkeep.errors import DocumentError
 from threadkeep.parsers.archives import reading
@@ -25,14 +24,9 @@ def decode(data: bytes, declared: str | None = None, *, is_body: bool = False) -
     if declared is None and (shared := reading.get(None)):
         declared = shared.charset
     encoding, sure = encoding_of(data)
-    if declared and declared not in ("us-ascii", "iso-8859-1"):  # Often said of others.
-        # A file that is saved again as Unicode often keeps its old label.
-        outdated = str(encoding).startswith("utf") and not declared.startswith("utf")
-        text = _strictly(data, declared) if is_body or not outdated else None
-        if text is None and not outdated:
-            text = _as_browsers_do(data, declared)
-        if text is not None:
-            return _with_newlines(text.removeprefix("\ufeff"))
+    # A file that is saved again as Unicode often keeps its old label.
+    if (labelled := _codec_of(declared)) and (is_body or not str(encoding).startswith("utf")):
+        encoding, sure = labelled, True
     if encoding is None:
         raise DocumentError("it holds binary data, not text.", "corrupt")
     if not sure and declared != "iso-8859-1":
@@ -44,20 +38,17 @@ def decode(data: bytes, declared: str | None = None, *, is_body: bool = False) -
     return _with_newlines(data.decode(encoding if sure else "cp1252", "replace"))
 
 
-def _strictly(data: bytes, label: str) -> str | None:
-    with suppress(LookupError, ValueError):
-        return data.decode(label)
-    return None
+def _codec_of(label: str | None) -> str | None:
+    """The codec that browsers take a label for, such as GBK's for gb2312."""
+    if label in (None, "us-ascii", "iso-8859-1", "utf-8"):  # These are often said of others.
+        return None
+    import turbohtml.detect  # It registers those codecs.
 
-
-def _as_browsers_do(data: bytes, label: str) -> str | None:
-    """The text in the wider encoding that browsers take a label for, such as GBK for gb2312."""
-    import turbohtml.detect  # It registers the browsers' codecs.
-
-    with suppress(LookupError, ValueError):
-        text = data.decode(f"whatwg-{turbohtml.parse(b'', encoding=label).encoding}")
-        return None if "\ufffd" in text else text
-    return None
+    try:
+        name = turbohtml.parse(b"", encoding=label).encoding
+    except (LookupError, ValueError):
+        return None
+    return None if name == "replacement" else f"whatwg-{name}"  # That one reads nothing.
 
 
 def _with_newlines(text: str) -> str:
