@@ -237,3 +237,69 @@ def test_a_few_words_in_an_old_encoding_are_read_or_refused_but_not_misread(line
 def test_a_mail_that_says_it_is_western_is_believed_when_its_words_do_not_show_it():
     mail = "Content-Type: text/plain; charset=iso-8859-1\n\nCafé à 5 €"
     assert text(mail.encode("cp1252"), "a.eml").endswith("Café à 5 €")
+
+
+def test_comments_and_hidden_sections_of_an_open_document_are_left_out():
+    note = '<office:annotation office:name="a"><text:p>40 before</text:p></office:annotation>'
+    fee = f'<text:p>Fee 25{note} euros<office:annotation-end office:name="a"/> net{note}</text:p>'
+    hidden = '<text:section text:display="none"><text:p>Draft</text:p></text:section>'
+    shown = "<text:section><text:p>Final</text:p></text:section>"
+    assert text(odt(fee + hidden + shown), "a.odt") == "Fee 25 euros net\n\nFinal"
+
+
+@pytest.mark.parametrize("hiding", ["hidden", 'style="display: none"'])
+def test_hidden_text_of_a_page_does_not_join_the_number_beside_it(hiding):
+    assert text(f"<p>Fee 1<span {hiding}>40</span>25", "a.html") == "Fee 1 40 25"
+
+
+def test_a_hidden_section_is_left_out_with_the_sections_in_it():
+    def section(body, hidden=False):
+        display = "none" if hidden else "true"
+        return f'<text:section text:display="{display}">{body}</text:section>'
+
+    draft, final = "<text:p>Draft</text:p>", "<text:p>Final</text:p>"
+    nested = section(
+        draft + section(section(draft, True) + draft) + "<text:section/>" + draft, True
+    )
+    body = section(nested + final) + '<text:section text:display="none"/>' + section(final)
+    assert text(odt(body), "a.odt") == "Final\n\nFinal"
+
+
+@pytest.mark.parametrize(
+    ("words", "label"),
+    [("Şişli ığdır", "ISO-8859-9"), ("Rīga", "iso-8859-4"), ("5 €", "iso-8859-15")],
+)
+def test_a_short_page_is_read_in_its_declared_charset_unless_it_is_unicode(words, label):
+    for encoding in (label, "utf-8", "utf-16"):
+        assert text(f'<meta charset="{label}"><p>{words}'.encode(encoding), "a.html") == words
+
+
+LOWERED = styled(
+    *('<w:vertAlign w:val="subscript"/>', 'baseline="-25000"', 'style:text-position="sub 58%"'),
+    *(r"\sub", {"vertAlign": "subscript"}, "vertical-align: sub", ("sub",)),
+)
+LOWERED["a.pdf"] = pdf(["Fee 1) Tj /F 6 Tf -2 Ts (40) Tj /F 10 Tf 0 Ts ( 25"])
+
+
+@pytest.mark.parametrize("name", LOWERED)
+def test_a_subscript_does_not_join_the_number_before_it(name):
+    assert "Fee 1_40 25" in text(LOWERED[name], name)
+
+
+@pytest.mark.parametrize(("position", "read"), [(6, "10^12"), (-6, "10_12"), (1, "1012")])
+def test_text_that_word_moves_off_its_line_does_not_join_a_number(position, read):
+    moved = f'<w:position w:val="{position}"/>'
+    assert text(word(run("10"), run("1", moved), run("2", moved)), "a.docx") == read
+    assert text(word(run("Room 1", moved), run("2 is free", moved)), "a.docx") == "Room 12 is free"
+
+
+def test_a_subscript_leaves_a_formula_one_word():
+    low = '<w:vertAlign w:val="subscript"/>'
+    files = {
+        "a.docx": word(run("H"), run("2", low), run("O C"), run("1", low), run("2", low)),
+        "a.html": "H<sub>2</sub>O C<sub>1</sub><sub>2</sub>",
+        "a.rtf": r"{\rtf1\ansi H\sub 2\nosupersub O C{\sub 1}{\sub\f0 2}\par}",
+    }
+    assert {name: text(data, name) for name, data in files.items()} == dict.fromkeys(
+        files, "H2O C12"
+    )
