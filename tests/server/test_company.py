@@ -110,6 +110,22 @@ def scrape(server):
     }
 
 
+def test_an_unstored_turn_that_fails_still_counts_the_calls_that_it_made(serve):
+    def look() -> str:
+        return "Found."
+
+    def respond(request):
+        if request.messages[-1].role == "tool":
+            raise ValueError("The provider is down.")
+        return ModelResponse(Message("assistant", parts=[ToolCall("look")]), Usage(400, 20))
+
+    server = serve(FunctionModel(respond), agent={"tools": [look]})
+    body = {"model": "agent", "messages": [{"role": "user", "content": "Hi"}], "store": False}
+    assert server.ada.post("/v1/chat/completions", json=body).status_code == 502
+    usage = server.store.user("ada").usage()
+    assert (usage.requests, usage.total_tokens) == (1, 420)
+
+
 def test_metrics_count_turns_tokens_and_what_waits_and_name_nobody(serve):
     server = serve(priced_model())
     assert [client.get("/metrics").status_code for client in (server.nobody, server.ada)] == [

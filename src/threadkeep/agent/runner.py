@@ -50,6 +50,7 @@ from threadkeep.threads import (
     delay,
     time_limit,
 )
+from threadkeep.usage import Usage
 
 _INTERRUPTED = Outcome("cancelled", "The run was interrupted.", resumable=True)
 _CLEAN_UP_SECONDS = 1.0
@@ -63,9 +64,17 @@ _enclosing: ContextVar[tuple[DurableJournal, ...]] = ContextVar("enclosing", def
 
 
 async def run_unstored(
-    spec: AgentSpec, store: Store | None, log: MessageLog, command: Command, emit: Emit | None
+    spec: AgentSpec,
+    store: Store | None,
+    log: MessageLog,
+    command: Command,
+    emit: Emit | None,
+    count: Callable[[Usage], None] | None = None,
 ) -> Reply:
-    """Take a turn that is not kept in a store. It has no queue, no lease and no pauses."""
+    """Take a turn that is not kept in a store. It has no queue, no lease and no pauses.
+
+    `count` is given what its model calls used, however it ends.
+    """
     assert command.message is not None
     journal = PlainJournal(log, command.message, command.choices)
     turn = Turn(spec, journal, None, store, emit)
@@ -76,6 +85,9 @@ async def run_unstored(
         with suppress(ThreadkeepError):
             turn.save_what_is_known()
         raise
+    finally:
+        if count and journal.usage.requests:
+            count(journal.usage)
     reply = make_reply(journal.run_id, "succeeded", None, journal.usage, journal.entries(), seen)
     return spec.with_output(reply)
 

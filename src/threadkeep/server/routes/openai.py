@@ -203,7 +203,9 @@ async def _unstored(
     *earlier, message = await awaitable(lambda: [*map(as_message, spoken)])()
     command = Command(message, choices=replace(choices, continues=message.role != "user"))
     log = ListLog(earlier)
-    run = partial(events.report, partial(run_unstored, spec, service.store, log, command))
+    count = partial(_count, user, spec.model.name)
+    turn = partial(run_unstored, spec, service.store, log, command, count=count)
+    run = partial(events.report, turn)
     feed = service.open_turn(request.scope[TICKET])
     request.scope[TICKET].rest()
     try:
@@ -212,7 +214,6 @@ async def _unstored(
                 if happened.reply is None:
                     yield happened if pieces else None
                     continue
-                await awaitable(_count)(user, spec.model.name, happened.reply.usage)
                 if not pieces:
                     narrator = Narrator(Cursor(""), Caller("anyone"))
                     for told in narrator.tell(Progress(happened.reply, Draft())):
