@@ -670,19 +670,21 @@ def test_forgetting_a_superseded_row_quotes_all_that_will_go(page, site, ada):
 
 
 def test_an_entity_is_corrected_and_erased(page, ada):
-    ada.memory.entities.add("Atlass", attributes={"owner": "Bo", "id": 1234567890123456789})
+    same = {"id": 1234567890123456789}
+    ada.memory.entities.add("Atlass", attributes={"owner": "Bo", "seats": 3, "live": True} | same)
     ada.memory.add("Ships in March", entities=["Atlass"])
     visit(page, f"memory?user={ada.id}")
     press(page, "Correct")
     page.get_by_label("Name", exact=True).fill("Atlas")
     page.get_by_label("Other names").fill("the rewrite\n")
-    page.get_by_label("owner").fill("Lin")
+    for label, value in {"owner": "007", "seats": "4", "live": "false"}.items():
+        page.get_by_label(label).fill(value)
     confirm(page, "Save")
     expect(rows(page, "Ships in March")).to_contain_text(re.compile("about Atlas(?!s)"))
     entity = ada.memory.entities.get("the rewrite")
     assert (entity.name, entity.attributes) == (
         "Atlas",
-        {"owner": "Lin", "id": 1234567890123456789},
+        {"owner": "007", "seats": 4, "live": False} | same,
     )
     press(page, "Erase")
     confirm(page, "Erase")

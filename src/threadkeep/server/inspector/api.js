@@ -17,7 +17,7 @@ export const query = (values = {}) =>
   new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));
 
 // JavaScript would round an id such as 1234567890123456789, so its digits are kept as they came.
-const parse = (json) =>
+export const parse = (json) =>
   JSON.parse(json, (_, value, context) => {
     if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
     return JSON.rawJSON?.(context.source) ?? `about ${value}: this browser cannot show all digits`;

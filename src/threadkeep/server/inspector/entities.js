@@ -1,7 +1,7 @@
 // The people, projects and systems that facts are about, to correct or erase.
 
 import { button, destroy, dialog } from "./actions.js";
-import { call, orNull } from "./api.js";
+import { call, orNull, parse } from "./api.js";
 import { facts, field, fill, h, named, pretty, said } from "./dom.js";
 import { filters, listing, searchBox } from "./lists.js";
 
@@ -55,6 +55,14 @@ export function entityList(view) {
   ];
 }
 
+// An attribute that was not text is shown as JSON, and so is read back as JSON if it still is.
+function valueLike(old, text) {
+  try {
+    if (typeof old !== "string") return parse(text);
+  } catch {} // It has become text.
+  return text || null;
+}
+
 function correct(view, entity) {
   const attributes = Object.entries(entity.attributes);
   const input = (label, name, value, required) =>
@@ -66,7 +74,7 @@ function correct(view, entity) {
   function save({ name, type, aliases, description, ...values }) {
     // Only the attributes that were edited are sent, so that the others keep their types.
     const edited = attributes.flatMap(([key, old], index) =>
-      values[index] === oneLine(old) ? [] : [[key, values[index] || null]],
+      values[index] === oneLine(old) ? [] : [[key, valueLike(old, values[index])]],
     );
     const body = {
       name: name.trim(),
