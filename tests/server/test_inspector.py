@@ -1,6 +1,7 @@
 """The inspector's flows, in headless Chromium. They share a server, and each has its own users."""
 
 import re
+from datetime import UTC, datetime
 from itertools import count
 
 import pytest
@@ -765,6 +766,30 @@ def test_a_projects_document_is_corrected_deleted_or_erased_for_good(page, site,
     assert knowledge.get(kept.id).text == "Corrected again."
     assert not knowledge.versions(kept.id.replace("hours", "secret"))
     knowledge.erase(kept.id)
+
+
+def test_a_corrected_file_keeps_the_metadata_and_expiry_of_its_document(page, ada):
+    def replace(data, version, keep):
+        press(rows(page, "pay.md"), "Replace")
+        choose_files(page, {"new.md": data}, "The corrected file")
+        page.get_by_label("Keep its metadata").set_checked(keep)
+        confirm(page, "Upload")
+        return stored(version)
+
+    def stored(version):
+        expect(page.get_by_label("Uploads")).to_contain_text(f"Updated: version {version}")
+        document = ada.knowledge.get("pay.md")
+        return document.metadata, document.expires_at
+
+    end, internal = datetime(2999, 1, 1, tzinfo=UTC), {"audience": "staff"}
+    first = b"---\ntitle: Old\nteam: hr\n---\nBands."
+    ada.knowledge.add_bytes(first, filename="pay.md", metadata=internal, expires_at=end)
+    visit(page, f"documents?user={ada.id}")
+    choose_files(page, {"pay.md": b"---\nteam: finance\n---\nNew bands."})
+    press(page, "Upload")
+    assert stored(2) == (internal | {"team": "finance"}, end)
+    assert replace(b"Newer bands.", 3, True) == (internal | {"team": "finance"}, end)
+    assert replace(b"Public bands.", 4, False) == ({}, None)
 
 
 def test_a_group_gets_members_and_facts_and_is_erased(page, site, ada):

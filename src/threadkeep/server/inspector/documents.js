@@ -19,7 +19,7 @@ export function documents(view) {
   const uploads = uploader({
     whose: () => view.whose,
     path: "documents/upload",
-    paramsOf: (file) => ({ ...view.owner, filename: file.name }),
+    paramsOf: (file) => ({ ...view.owner, filename: file.name, keep: true }),
     describe: ({ status, version, chunks, warnings }) =>
       [`${RESULTS[status]}: version ${version}, ${count(chunks, "passage")}.`, ...warnings].join(
         " ",
@@ -28,9 +28,16 @@ export function documents(view) {
   const replace = (doc) => () =>
     dialog(
       `Replace ${titleOf(doc)}`,
-      field("The corrected file", h("input", { type: "file", name: "file", required: true })),
+      [
+        field("The corrected file", h("input", { type: "file", name: "file", required: true })),
+        h(
+          "label.row",
+          h("input", { type: "checkbox", name: "keep", checked: true }),
+          "Keep its metadata and expiry",
+        ),
+      ],
       "Upload",
-      ({ file }) => uploads.add(file, keyOf(view, doc)),
+      ({ file, keep }) => uploads.add(file, { ...keyOf(view, doc), keep: Boolean(keep) }),
     );
   const list = listing(view, {
     path: "documents",

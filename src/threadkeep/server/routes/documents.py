@@ -1,5 +1,6 @@
 """Documents. A client sends their bytes or their text: nothing here takes a path."""
 
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any
 
@@ -8,7 +9,8 @@ from msgspec.structs import replace
 from pydantic import AwareDatetime
 
 from threadkeep.knowledge import Document, Receipt
-from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE
+from threadkeep.knowledge.drafts import DEFAULT_NAMESPACE, AddOptions
+from threadkeep.parsers import parse
 from threadkeep.server import shapes
 from threadkeep.server.access import Caller, Readable, Who, Writable
 from threadkeep.server.parameters import (
@@ -93,13 +95,17 @@ def upload_document(
     filename: Annotated[str, Query(description="Says what type it is, and is the default id.")],
     id: str | None = None,
     namespace: str = DEFAULT_NAMESPACE,
+    keep: Annotated[
+        bool, Query(description="Keep the last version's expiry, and metadata that the file lacks.")
+    ] = False,
     command_id: IdempotencyKey = None,
 ) -> Receipt:
     """Add the file whose bytes are the request's body."""
     real_id = id and _real_id(owner, caller, id, namespace)
-    receipt = owner.knowledge.add_bytes(
-        data, filename=filename, id=real_id, namespace=namespace, command_id=command_id
-    )
+    options = AddOptions(namespace=namespace, command_id=command_id)
+    if keep and (last := owner.knowledge.get(real_id or filename, namespace=namespace)):
+        options |= _kept(last, data, filename)
+    receipt = owner.knowledge.add_bytes(data, filename=filename, id=real_id, **options)
     return _shown(receipt, caller, id or filename)
 
 
@@ -135,6 +141,17 @@ def delete_document(
     remove = owner.knowledge.erase if erase else owner.knowledge.delete
     existing(
         remove(_real_id(owner, caller, id, namespace), namespace=namespace), f"document {id!r}"
+    )
+
+
+def _kept(last: Document, data: bytes, filename: str) -> AddOptions:
+    """What a corrected file takes over. Its own title and front matter come first."""
+    metadata = {key: value for key, value in last.metadata.items() if key != "title"}
+    own = parse(data, filename).metadata if metadata else {}
+    expired = last.expires_at is not None and last.expires_at <= datetime.now(UTC)
+    return AddOptions(
+        metadata={key: value for key, value in metadata.items() if key not in own},
+        expires_at=None if expired else last.expires_at,
     )
 
 
