@@ -1,6 +1,7 @@
 """The inspector's flows, in headless Chromium. They share a server, and each has its own users."""
 
 import re
+from datetime import UTC, datetime
 from itertools import count
 
 import pytest
@@ -670,19 +671,21 @@ def test_forgetting_a_superseded_row_quotes_all_that_will_go(page, site, ada):
 
 
 def test_an_entity_is_corrected_and_erased(page, ada):
-    ada.memory.entities.add("Atlass", attributes={"owner": "Bo", "id": 1234567890123456789})
+    same = {"id": 1234567890123456789}
+    ada.memory.entities.add("Atlass", attributes={"owner": "Bo", "seats": 3, "live": True} | same)
     ada.memory.add("Ships in March", entities=["Atlass"])
     visit(page, f"memory?user={ada.id}")
     press(page, "Correct")
     page.get_by_label("Name", exact=True).fill("Atlas")
     page.get_by_label("Other names").fill("the rewrite\n")
-    page.get_by_label("owner").fill("Lin")
+    for label, value in {"owner": "007", "seats": "4", "live": "false"}.items():
+        page.get_by_label(label).fill(value)
     confirm(page, "Save")
     expect(rows(page, "Ships in March")).to_contain_text(re.compile("about Atlas(?!s)"))
     entity = ada.memory.entities.get("the rewrite")
     assert (entity.name, entity.attributes) == (
         "Atlas",
-        {"owner": "Lin", "id": 1234567890123456789},
+        {"owner": "007", "seats": 4, "live": False} | same,
     )
     press(page, "Erase")
     confirm(page, "Erase")
@@ -763,6 +766,30 @@ def test_a_projects_document_is_corrected_deleted_or_erased_for_good(page, site,
     assert knowledge.get(kept.id).text == "Corrected again."
     assert not knowledge.versions(kept.id.replace("hours", "secret"))
     knowledge.erase(kept.id)
+
+
+def test_a_corrected_file_keeps_the_metadata_and_expiry_of_its_document(page, ada):
+    def replace(data, version, keep):
+        press(rows(page, "pay.md"), "Replace")
+        choose_files(page, {"new.md": data}, "The corrected file")
+        page.get_by_label("Keep its metadata").set_checked(keep)
+        confirm(page, "Upload")
+        return stored(version)
+
+    def stored(version):
+        expect(page.get_by_label("Uploads")).to_contain_text(f"Updated: version {version}")
+        document = ada.knowledge.get("pay.md")
+        return document.metadata, document.expires_at
+
+    end, internal = datetime(2999, 1, 1, tzinfo=UTC), {"audience": "staff"}
+    first = b"---\ntitle: Old\nteam: hr\n---\nBands."
+    ada.knowledge.add_bytes(first, filename="pay.md", metadata=internal, expires_at=end)
+    visit(page, f"documents?user={ada.id}")
+    choose_files(page, {"pay.md": b"---\nteam: finance\n---\nNew bands."})
+    press(page, "Upload")
+    assert stored(2) == (internal | {"team": "finance"}, end)
+    assert replace(b"Newer bands.", 3, True) == (internal | {"team": "finance"}, end)
+    assert replace(b"Public bands.", 4, False) == ({}, None)
 
 
 def test_a_group_gets_members_and_facts_and_is_erased(page, site, ada):
