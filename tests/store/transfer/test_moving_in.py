@@ -163,6 +163,14 @@ def test_mem0s_memories_become_each_users_unconfirmed_facts(store, write):
     assert [fact.text for fact in bob.memory.list()] == ["Lives in Lisbon"]
 
 
+def test_a_memory_that_mem0_stored_word_for_word_has_a_role_and_is_no_message(store, write):
+    tea, jam = (memory(text, f"I like {text}", role="user") for text in ("tea", "jam"))
+    assert store.import_file(write({"results": [tea]})).facts == 1
+    assert store.import_file(write([jam])).facts == 1
+    report = store.import_file(write([{"role": "user", "content": "Hi", "memory": "on"}]))
+    assert (report.messages, report.facts) == (1, 0)
+
+
 def test_a_memory_never_goes_to_the_wrong_owner(store, write):
     path = write([memory("1", "Has diabetes", None, run_id="r")])
     with pytest.raises(InvalidInputError, match="every user would recall it"):

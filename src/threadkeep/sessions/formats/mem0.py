@@ -9,6 +9,7 @@ from threadkeep.sessions.formats.transcript import Note, read_time
 from threadkeep.values import Json
 
 _DAY_LENGTH = len("2025-03-14")
+_WORDS = frozenset(("content", "text", "tool_calls"))
 
 
 class _Memory(Struct):
@@ -25,7 +26,10 @@ class _Memory(Struct):
 
 
 def is_memory(record: Json) -> bool:
-    return isinstance(record, dict) and "memory" in record and "role" not in record
+    """One that was added with `infer=False` has a `role`, as a message does, but no content."""
+    if not isinstance(record, dict) or "memory" not in record:
+        return False
+    return "role" not in record or _WORDS.isdisjoint(name.lower() for name in record)
 
 
 def memories_in(record: Json) -> list[Json] | None:
