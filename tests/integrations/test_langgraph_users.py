@@ -126,3 +126,20 @@ def test_items_that_would_be_invisible_raise(langgraph, store):
     for outside in (lambda: items.search(("notes",)), lambda: items.put(("notes",), "j", {})):
         with pytest.raises(InvalidInputError, match="no graph is running"):
             outside()
+
+
+def test_a_summary_is_not_remembered_as_the_users_words(langgraph, store):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import SummarizationMiddleware
+    from langchain_core.language_models import FakeListChatModel
+
+    writer = FakeListChatModel(responses=["I am allergic to cats."])
+    summaries = SummarizationMiddleware(writer, trigger=("messages", 3), keep=("messages", 1))
+    saver = langgraph.adapter.Checkpointer(store)
+    graph = create_agent(langgraph.Recording(), middleware=[summaries], checkpointer=saver)
+    for text in ("I am allergic to peanuts.", "Go on."):
+        state = graph.invoke(langgraph.say(text), langgraph.thread(user_id="ada"))
+    assert "cats" in state["messages"][0].text
+    assert graph.get_state(langgraph.thread()).values == state
+    recalled = store.user("ada").recall("Am I allergic to cats?").text
+    assert "peanuts" in recalled and "cats" not in recalled

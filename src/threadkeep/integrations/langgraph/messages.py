@@ -101,6 +101,9 @@ def _carry(message: Any, serde: SerializerProtocol) -> Message:
         item = [[kind, base64.b64encode(data).decode()], moved]
     carrier = Carrier(_FORMAT, item)
     role = role_of(fields)
+    if role == "user" and not is_dict and "lc_source" in message.additional_kwargs:
+        # So LangChain marks what no user typed, such as a summary. Only its graph gets it back.
+        return carrier.message("system")
     if role == "tool":
         failed = fields.get("status") == "error"
         call = fields.get("tool_call_id", "")
