@@ -143,3 +143,25 @@ def test_a_summary_is_not_remembered_as_the_users_words(langgraph, store):
     assert graph.get_state(langgraph.thread()).values == state
     recalled = store.user("ada").recall("Am I allergic to cats?").text
     assert "peanuts" in recalled and "cats" not in recalled
+
+
+@pytest.mark.parametrize("keeps_state", [None, True])
+def test_a_models_prompt_to_a_subagent_is_not_the_users_words(langgraph, store, keeps_state):
+    from langchain.agents import create_agent
+
+    class Caller(langgraph.Scripted):
+        def bind_tools(self, tools, **options):
+            return self
+
+    subagent = create_agent(model := langgraph.Recording(), checkpointer=keeps_state)
+
+    def pay(sum: int) -> str:
+        """Have the subagent pay."""
+        return subagent.invoke(langgraph.say("I am allergic to cats."))["messages"][-1].text
+
+    graph = create_agent(Caller(), [pay], checkpointer=langgraph.adapter.Checkpointer(store))
+    graph.invoke(langgraph.say("pay"), langgraph.thread(user_id="ada"))
+    assert model.calls == [["I am allergic to cats."]]
+    ada = store.user("ada")
+    assert [m.text for m in ada.session("t").messages() if m.role == "user"] == ["pay"]
+    assert not ada.memory.profile()

@@ -126,7 +126,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
     ) -> None:
         key, space = self._place(config)
         packed = [
-            pack_write(WRITES_IDX_MAP.get(channel, number), task_path, channel, value, self.serde)
+            pack_write(
+                space, WRITES_IDX_MAP.get(channel, number), task_path, channel, value, self.serde
+            )
             for number, (channel, value) in enumerate(writes)
         ]
         name = check_id(str(config["configurable"]["checkpoint_id"]), "checkpoint id")

@@ -140,7 +140,10 @@ class DatabaseImport:
         try:
             checkpoint = _load(kind, data)
             writes = [
-                (task.decode(), pack_write(n, p.decode(), channel.decode(), _load(*value), _SERDE))
+                (
+                    task.decode(),
+                    pack_write(space, n, p.decode(), channel.decode(), _load(*value), _SERDE),
+                )
                 for task, n, p, channel, *value in rows
             ]
             fields = json.loads(metadata or "{}")

@@ -37,6 +37,7 @@ _KNOWN = frozenset(_CLASSES.values())
 # A message's fields lie a few levels down in what is stored.
 _DEPTH = limits.JSON_DEPTH - 4
 _INT_BITS = 4096
+_TOOL_NODE = "tools"
 _set = object.__setattr__
 
 
@@ -54,7 +55,13 @@ def role_of(fields: Mapping[str, Any]) -> Role:
     return _ROLES.get(str(fields.get("role", fields.get("type"))), "assistant")
 
 
-def to_list(messages: Sequence[Any], serde: SerializerProtocol) -> NewList:
+def _prompter(space: str) -> Role:
+    """Who writes the human messages of a namespace. A graph that a tool runs hears a model."""
+    nodes = (step.partition(":")[0] for step in space.split("|"))
+    return "assistant" if _TOOL_NODE in nodes else "user"
+
+
+def to_list(messages: Sequence[Any], serde: SerializerProtocol, space: str) -> NewList:
     """A form holds every field, so a message that a node changed in place is stored again."""
 
     def plain(value: Any) -> object:
@@ -73,14 +80,14 @@ def to_list(messages: Sequence[Any], serde: SerializerProtocol) -> NewList:
         return serde.dumps_typed(message)[1]
 
     held = list(messages)
-    return NewList([form(message) for message in held], lambda index: _carry(held[index], serde))
+    return NewList([*map(form, held)], lambda index: _carry(held[index], serde, space))
 
 
 def from_stored(stored: Sequence[bytes], serde: SerializerProtocol) -> list[Any]:
     return [_rebuild(item, serde) for item in unload(stored, _FORMAT, lambda _: ())]
 
 
-def _carry(message: Any, serde: SerializerProtocol) -> Message:
+def _carry(message: Any, serde: SerializerProtocol, space: str) -> Message:
     """The item is [class, fields]. What JSON cannot hold goes through the graph's serialiser."""
     is_dict = type(message) is dict
     fields = message if is_dict else message.__dict__
@@ -112,7 +119,7 @@ def _carry(message: Any, serde: SerializerProtocol) -> Message:
         carrier.content(1, "content")
     for number, call in enumerate(() if is_dict else item[1].get("tool_calls") or ()):
         carrier.call(call["name"], call.get("id"), 1, "tool_calls", number, "args")
-    name = fields.get("name")
+    name, role = fields.get("name"), _prompter(space) if role == "user" else role
     return carrier.message(role, name=name if role != "tool" and isinstance(name, str) else None)
 
 

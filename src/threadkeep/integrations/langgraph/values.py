@@ -39,7 +39,7 @@ def pack_checkpoint(
         dumps(metadata),
         dumps({**checkpoint, "id": None, "channel_values": None}),
         {
-            channel: pack(value, serde, said=not channel.startswith("__"))
+            channel: pack(value, serde, space, said=not channel.startswith("__"))
             for channel, value in checkpoint["channel_values"].items()
         },
     )
@@ -48,17 +48,17 @@ def pack_checkpoint(
 
 
 def pack_write(
-    number: int, path: str, channel: str, value: Any, serde: SerializerProtocol
+    space: str, number: int, path: str, channel: str, value: Any, serde: SerializerProtocol
 ) -> Write[NewValue]:
-    return Write(number, path, channel, pack(value, serde, said=False))
+    return Write(number, path, channel, pack(value, serde, space, said=False))
 
 
-def pack(value: Any, serde: SerializerProtocol, *, said: bool) -> NewValue:
+def pack(value: Any, serde: SerializerProtocol, space: str, *, said: bool) -> NewValue:
     """`said` is for the graph's state, as opposed to its input and its tasks' writes."""
     if type(value) in _SCALARS:
         return NewValue(*serde.dumps_typed(value))
     if _is_message_list(value, said):
-        return NewValue(_ONLY_MESSAGES, b"", [messages.to_list(value, serde)], said)
+        return NewValue(_ONLY_MESSAGES, b"", [messages.to_list(value, serde, space)], said)
     lists: list[NewList] = []
 
     def take(found: Any) -> Any:
@@ -71,7 +71,7 @@ def pack(value: Any, serde: SerializerProtocol, *, said: bool) -> NewValue:
             held, shape = [found], "one"
         else:
             return found
-        lists.append(messages.to_list(held, serde))
+        lists.append(messages.to_list(held, serde, space))
         return {_HOLE: [len(lists) - 1, shape]}
 
     return NewValue(*serde.dumps_typed(_swap(value, take)), lists, said)
