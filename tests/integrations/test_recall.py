@@ -146,6 +146,28 @@ def test_a_constraint_that_was_trimmed_from_its_own_session_comes_back(openai, s
     assert "peanuts" in str(openai.run(held, ORDER, "Noted.", run_config=config))
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_constraint_follows_a_handoff_that_nests_the_history(openai, store, stream):
+    agents, session = openai.agents, store.user("ada").session("s")
+    store.user("ada").session("monday").append(Message("user", ALLERGY))
+    cook = openai.ScriptedModel([[openai.assistant_message("Noted.")]])
+    triage = openai.ScriptedModel([[openai.function_call("transfer_to_cook", {}, call_id="c")]])
+    agent = agents.Agent(name="triage", model=triage, handoffs=[agents.Agent("cook", model=cook)])
+    config = agents.RunConfig(
+        call_model_input_filter=openai.adapter.recall(session), nest_handoff_history=True
+    )
+
+    async def turn(**options):
+        if stream:
+            run = agents.Runner.run_streamed(agent, ORDER, **options)
+            return [event async for event in run.stream_events()]
+        return await agents.Runner.run(agent, ORDER, **options)
+
+    asyncio.run(turn(session=openai.adapter.Session(session), run_config=config))
+    assert str(cook.calls[0].input).count("allergic to peanuts") == 1
+    assert "peanuts" not in repr(session.messages())
+
+
 def test_one_adk_app_is_not_told_what_another_heard(request, store):
     adk_turns(request, store, "clinic")("ada", "s", ALLERGY)
     assert "peanuts" not in str(adk_turns(request, store, "shop")("ada", "t", ORDER))

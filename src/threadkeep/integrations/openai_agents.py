@@ -180,7 +180,14 @@ def recall(
     def add_recall(data: CallModelData[Any]) -> ModelInputData:
         items: list[Any] = list(data.model_data.input)
         lines = [Line(responses.role_of(item), text_in(item.get("content"))) for item in items]
+        # A handoff may fold the whole conversation into one message of the assistant's.
+        folded = all(line.role != "user" for line in lines) and bool(lines and lines[0].text)
+        if folded:
+            lines[0] = Line("user", lines[0].text)
         for index, block in RequestRecall(view, session, lines, options).blocks().items():
+            if folded:
+                items.insert(0, {"role": "user", "content": block})
+                continue
             content = with_block(block, items[index]["content"], "input_text")
             items[index] = items[index] | {"content": content}
         return ModelInputData(items, data.model_data.instructions)
