@@ -513,7 +513,9 @@ def test_an_apps_chores_and_what_it_asks_not_to_store_leave_nothing(serve):
     assert server.store.user("ada").usage().requests == 5
     for subject in ("my novel", "a post on starting a conversation", "my essay about this chat"):
         ask(server.ada, [user(f"Suggest a title for {subject}.")])
-    assert len(stored(server)) == 3
+    ask(server.ada, [user("Suggest a title for the article we discussed in this chat.")])
+    ask(server.ada, [user("Write a post with a catchy title, based on our conversation.")])
+    assert len(stored(server)) == 5
 
 
 def test_a_header_names_the_session_and_the_client_may_send_only_what_is_new(serve):

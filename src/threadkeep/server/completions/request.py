@@ -21,8 +21,8 @@ _NO_PARAMETERS: dict[str, Json] = {"type": "object", "properties": {}}
 
 # How chat apps ask for a title, tags or suggestions, in a request of their own.
 _TITLE = re.compile(
-    r"\b(generate|create|write|provide|suggest|reply with)\b[^.\n]{0,60}\btitle\b"
-    r"((?!\b(my|about|how)\b)[^.\n]){0,60}"
+    r"\b(generate|create|write|provide|suggest|reply with)\b((?!\bwith\b)[^.\n]){0,60}\btitle\b"
+    r"((?!\b(my|about|how|we)\b)[^.\n]){0,60}"
     r"\b(th(is|e|at)|our|following|above|begins a) (\w+ )?(conversation|chat)\b"
     r"(?!\s*(app|bot|room))"
     r"|\bgive this (conversation|chat) a (name|title)\b"
