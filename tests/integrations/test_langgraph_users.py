@@ -126,3 +126,42 @@ def test_items_that_would_be_invisible_raise(langgraph, store):
     for outside in (lambda: items.search(("notes",)), lambda: items.put(("notes",), "j", {})):
         with pytest.raises(InvalidInputError, match="no graph is running"):
             outside()
+
+
+def test_a_summary_is_not_remembered_as_the_users_words(langgraph, store):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import SummarizationMiddleware
+    from langchain_core.language_models import FakeListChatModel
+
+    writer = FakeListChatModel(responses=["I am allergic to cats."])
+    summaries = SummarizationMiddleware(writer, trigger=("messages", 3), keep=("messages", 1))
+    saver = langgraph.adapter.Checkpointer(store)
+    graph = create_agent(langgraph.Recording(), middleware=[summaries], checkpointer=saver)
+    for text in ("I am allergic to peanuts.", "Go on."):
+        state = graph.invoke(langgraph.say(text), langgraph.thread(user_id="ada"))
+    assert "cats" in state["messages"][0].text
+    assert graph.get_state(langgraph.thread()).values == state
+    recalled = store.user("ada").recall("Am I allergic to cats?").text
+    assert "peanuts" in recalled and "cats" not in recalled
+
+
+@pytest.mark.parametrize("keeps_state", [None, True])
+def test_a_models_prompt_to_a_subagent_is_not_the_users_words(langgraph, store, keeps_state):
+    from langchain.agents import create_agent
+
+    class Caller(langgraph.Scripted):
+        def bind_tools(self, tools, **options):
+            return self
+
+    subagent = create_agent(model := langgraph.Recording(), checkpointer=keeps_state)
+
+    def pay(sum: int) -> str:
+        """Have the subagent pay."""
+        return subagent.invoke(langgraph.say("I am allergic to cats."))["messages"][-1].text
+
+    graph = create_agent(Caller(), [pay], checkpointer=langgraph.adapter.Checkpointer(store))
+    graph.invoke(langgraph.say("pay"), langgraph.thread(user_id="ada"))
+    assert model.calls == [["I am allergic to cats."]]
+    ada = store.user("ada")
+    assert [m.text for m in ada.session("t").messages() if m.role == "user"] == ["pay"]
+    assert not ada.memory.profile()

@@ -188,3 +188,66 @@ def test_emails_can_be_filtered_by_their_date(store):
 def test_a_changelog_with_no_extension_has_its_sections(store):
     log = "## 4.2.8\n\nFaster exports.\n\n## 2.8.4\n\nNew icons."
     assert hit(store, log, "CHANGELOG", "What changed in v2.8.4?").heading == ("2.8.4",)
+
+
+@pytest.mark.parametrize("name", ["Re: offer", "Offer v1.2", "Fwd: prices.pdf", "Offer.eml"])
+def test_a_forwarded_email_is_read_whatever_it_is_named(name):
+    message = mail()
+    message.add_attachment(mail("The price is 77 €"), filename=name)
+    parsed = parse(message.as_bytes(), "a.eml")
+    assert "The price is 77 €" in parsed.text and not parsed.warnings
+
+
+@pytest.mark.parametrize(
+    "name", ["Prüfung".encode(), "Pru\u0308fung".encode(), "Prüfung".encode("cp437")]
+)
+def test_a_file_in_a_zip_is_cited_by_its_name_in_an_undeclared_encoding(store, name):
+    stand_in = "X" * len(name)
+    data = zipped({f"{stand_in}.txt": "Passed"}).replace(stand_in.encode(), name)
+    assert hit(store, data, "a.zip", "passed").location == "file Prüfung.txt"
+
+
+@pytest.mark.parametrize("name", [None, "a.csv"])
+@pytest.mark.parametrize(
+    ("words", "label", "encoding"),
+    [
+        ("Łódź", "iso-8859-2", "iso-8859-2"),
+        ("朱镕基", "gb2312", "gbk"),
+        ("똠방", "ks_c_5601-1987", "cp949"),
+        ("Þórður", "windows-1252", "cp1252"),
+        ("Łódź", "utf-8", "utf-8-sig"),
+        ("Łódź", "utf-8", "utf-16"),
+        ("Łódź", "unknown", "utf-8"),
+    ],
+)
+def test_a_part_of_an_email_is_read_in_its_declared_charset(name, words, label, encoding):
+    message = mail()
+    message.add_attachment(
+        words.encode(encoding), "text", "plain", filename=name, params={"charset": label}
+    )
+    parsed = parse(message.as_bytes(), "a.eml")
+    assert words in parsed.text.split() and not parsed.warnings
+
+
+def test_an_unnamed_part_of_an_email_is_read_or_reported():
+    message = mail()
+    message.add_alternative("BEGIN:VCALENDAR", subtype="calendar")
+    message.add_attachment("Item,Price\nNut,5", subtype="csv")
+    message.add_attachment(b"logo", "image", "png", disposition="inline")
+    parsed = parse(message.as_bytes(), "a.eml")
+    assert "Dear Ada" in parsed.text and "| Nut | 5 |" in parsed.text
+    assert ["unnamed.ics" in warning for warning in parsed.warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("words", "label", "encoding", "name"),
+    [("谢谢", "gb2312", "gb2312", None), ("Łódź", "iso-8859-2", "utf-8", "a.txt")],
+)
+def test_unicode_outranks_the_charset_of_an_attachment_but_not_of_a_body(
+    words, label, encoding, name
+):
+    message = mail()
+    message.add_attachment(
+        words.encode(encoding), "text", "plain", filename=name, params={"charset": label}
+    )
+    assert words in parse(message.as_bytes(), "a.eml").text

@@ -86,6 +86,23 @@ VALUES = [
     (12.5, '#,##0.00\\ "zł"', "12.5 zł"),
     (3, '0" kg"', "3 kg"),
     (5000, '0,"K"', "5000"),
+    (5000, '#,##0, "k€"', "5000 €"),
+    (5, r"_-* #,##0.00\ _€_-;\-* #,##0.00\ _€_-", "5"),
+    (12.5, r'"R$"\ #,##0.00', "R$ 12.5"),
+    (12.5, '"CHF" #,##0.00', "CHF 12.5"),
+    (12.5, r"#,##0.00\ [$€-407]", "12.5 €"),
+    (-4, r'_("$"* #,##0.00_);[Red]_("$"* \(#,##0.00\)', "$-4"),
+    (-4, r"#,##0\ €;\(#,##0\ €\)", "-4 €"),
+    (-4, r'"CHF"\ #,##0;"CHF"\-#,##0', "CHF-4"),
+    (-0.04, "+0.0%;-0.0%", "-4%"),
+    (80, '0.00" €/h"', "80 €/h"),
+    (7.5, '0.0" %"', "7.5 %"),
+    (7.5, r"0.0\ \k\g", "7.5 kg"),
+    (4, 'General" days"', "4 days"),
+    (1500, "0.00E+00", "1500"),
+    (42, '"INV-"0000', "INV-0042"),
+    (12345678, r"00000\-0000", "01234-5678"),
+    (1234567890123450, "0", "1234567890123450"),
 ]
 
 
@@ -170,3 +187,29 @@ def test_a_label_that_spans_rows_is_in_each_of_them_and_a_figure_only_once():
     old.save(buffer := io.BytesIO())
     for data in (new, buffer.getvalue()):
         assert parse(data, "a.xls").text.endswith("Ann | 90 |\n| Billing | Bo |\n| | Cy |")
+
+
+@pytest.mark.parametrize(
+    ("source", "row"),
+    [
+        ("Report, March\nName;Sum\nA;1,50\nB;2,50\nTotal 4,00", "| B | 2,50 |"),
+        ("Name;Sum;Note\nA;1,50\nB;-1.002,50\nC;3,50;late", "| B | -1.002,50 |"),
+        ("Sum\tNote\n1,50\tlate\n2,50\t\tx\n3,50\t\t\ty", "| 1,50 | late |"),
+        ("Price\n1,50\n2,50", "| 2,50 |"),
+        ("Sales; net\nYear,Count\n2024,5\n2025,7", "| 2025 | 7 |"),
+    ],
+)
+def test_a_decimal_comma_is_not_taken_for_the_separator(source, row):
+    assert row in parse(source.encode(), "a.csv").text.split("\n")
+
+
+def test_a_windows_line_end_in_a_cell_does_not_join_its_escape_to_the_word():
+    data = xlsx({"S": [["Address"], ["Main Street 5_x000D_\nBath"]]})
+    assert parse(data, "a.xlsx").text.endswith("| Main Street 5 Bath |")
+
+
+def test_a_label_and_its_value_are_not_the_header_of_a_table_of_words():
+    text = parse(b"Owner:,Ada\nName,Town,Role\nBo,Bath,Cook\nCy,York,Clerk", "a.csv").text
+    assert text.startswith("| Owner: | Ada |\n| Name | Town | Role |\n| --- |")
+    text = parse(b"Name:,Town:\nBo,Bath,away\nCy,York,here", "a.csv").text
+    assert text.startswith("| Name: | Town: | |\n| --- |")

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.agents import Gate, calling, texts
-from threadkeep import Agent, Message, NotFoundError, ToolCall, ToolContext, tool
+from tests.support.agents import Gate, calling, echo, texts
+from threadkeep import Agent, Message, NotFoundError, Store, Summarize, ToolCall, ToolContext, tool
 from threadkeep.threads import Cancelled
 
 
@@ -92,6 +92,8 @@ def test_a_thread_that_a_tool_starts_cannot_write_for_an_erased_user(store, open
         lambda user: user.artifacts.save("a.txt", b"tea"),
         lambda user: user.session("other").append(Message("user", "tea")),
         lambda user: user.session("third").artifacts.save("a.txt", b"tea"),
+        lambda user: Agent(echo()).run("tea", session=user.session()),
+        lambda user: Agent(echo()).submit("tea", session=user.session(), start=False),
     ]
 
     def late(context):
@@ -103,3 +105,56 @@ def test_a_thread_that_a_tool_starts_cannot_write_for_an_erased_user(store, open
         open_store().user("ada").erase()
     assert finish() == {NotFoundError if erased else type(None)}
     assert len(store.users()) == (not erased)
+
+
+@pytest.mark.parametrize("function", ["instructions", "approval rule", "summariser"])
+def test_no_function_of_a_turn_writes_for_an_erased_user(store, open_store, function):
+    ada, gate, ended = store.user("ada"), Gate(), threading.Event()
+
+    def late(*_):
+        try:
+            gate()
+            ada.state["seen"] = True
+            return "text"
+        finally:
+            ended.set()
+
+    options = {
+        "instructions": {"instructions": late},
+        "approval rule": {"tools": [tool(name="work", needs_approval=late)(lambda: 1)]},
+        "summariser": {"history": Summarize(late), "context_budget": 2_000},
+    }[function]
+    session = ada.session()
+    session.append(*(Message(role, "word " * 100) for role in ("user", "assistant") * 20))
+    Agent(calling(ToolCall("work")), recall=False, **options).submit("go", session=session)
+    gate.reached()
+    open_store().user("ada").erase()
+    gate.open()
+    assert ended.wait(30)
+    assert store.users() == []
+
+
+def test_a_tool_may_write_to_another_database(store, tmp_path):
+    def archive(context: ToolContext) -> str:
+        context.user.export(tmp_path / "ada.zip")
+        context.store.backup(tmp_path / "backup.db")
+        with Store(tmp_path / "other.db", embedder=None) as other:
+            return Agent(echo()).run("done", session=other.session()).text
+
+    agent = Agent(calling(ToolCall("archive")), tools=[archive])
+    assert agent.run("go", session=store.user("ada").session()).text == "DONE"
+
+
+def test_the_guard_holds_in_any_store_of_its_database_whatever_others_erase(
+    store, open_store, tmp_path
+):
+    def late(_):
+        backup.user("ada").erase()  # Its session has the same number.
+        open_store().user("ada").state["k"] = 1
+
+    finish = in_flight(store.user("ada").session(), late)
+    store.backup(tmp_path / "backup.db")
+    store.user("ada").erase()
+    with Store(tmp_path / "backup.db", embedder=None) as backup:
+        assert isinstance(finish(), NotFoundError)
+        assert store.users() == backup.users() == []

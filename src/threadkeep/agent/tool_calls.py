@@ -28,9 +28,8 @@ from threadkeep.messages import File, Message, ToolCall, encode_message, new_cal
 from threadkeep.runs import unsettled
 from threadkeep.runs.actions import UNKNOWN_OUTCOME, Action
 from threadkeep.runs.audit import digest
-from threadkeep.runs.guard import SessionGuard
 from threadkeep.runs.journal import Step
-from threadkeep.threads import Cancelled, Job, Signal, cancelled_by, delay, time_limit, write_guard
+from threadkeep.threads import Cancelled, Job, Signal, cancelled_by, delay, write_guard
 from threadkeep.values import clean_text
 
 if TYPE_CHECKING:
@@ -79,8 +78,8 @@ class ToolCalls:
                 )
                 if any(a.digest == digest(a.salt or journal.salt, fingerprint) for a in pending):
                     raise ToolError(_UNSETTLED)
-                # The digest of a call from copied messages is of its arguments as they were spelt.
-                if _same_call(tool, arguments, [a.call for a in pending if a.salt]):
+                # Equal arguments can have two digests, as "5" and "5.00" do for a Decimal.
+                if _same_call(tool, arguments, [a.call for a in pending]):
                     raise ToolError(_UNSETTLED)
                 if not tool.repeatable and (earlier := _same_call(tool, arguments, shown)):
                     # It came with copied messages. From now on it is pending here too.
@@ -106,7 +105,7 @@ class ToolCalls:
     async def _needs_approval(self, tool: Tool[..., Any], arguments: "Arguments") -> bool:
         if not callable(tool.needs_approval):
             return tool.needs_approval
-        with time_limit(tool.timeout or _NO_LIMIT, self._journal.cancellation):
+        with self._turn.calling_host(tool.timeout or _NO_LIMIT):
             return bool(await aio.call(tool.wants_approval, arguments.values))
 
     async def run(self) -> bool:
@@ -219,9 +218,8 @@ class ToolCalls:
     async def _execute(self, action: Action) -> Ending:
         turn, call = self._turn, action.call
         key = digest(self._journal.salt, action.id.encode())
-        guard = None
-        if turn.session is not None and turn.session.user_id:
-            write_guard.set(guard := SessionGuard(turn.session._key))
+        if guard := turn.new_guard():
+            write_guard.set(guard)
         context = ToolContext(action.run_id, call.id, key, turn.session, turn.store, guard)
         attributes: events.Attributes = {
             "gen_ai.tool.name": call.name,
@@ -232,7 +230,9 @@ class ToolCalls:
             with events.span("execute_tool", call.name, attributes):
                 tool, arguments = self._check(call)
                 value = await awaited(tool.parameters.bind(arguments, context)())
-        except (Exception, SystemExit) as error:  # Such as from argparse, inside the tool.
+        except (Cancelled, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # Such as from argparse or `asyncio.run`, inside the tool.
             return _failure(action, error)
         if isinstance(value, Question):
             return Question(clean_text(str(value.text)))
@@ -250,7 +250,8 @@ def _same_call(
 ) -> ToolCall | None:
     for call in (call for call in calls if call.name == tool.name):
         with suppress(InvalidInputError):
-            if tool.parameters.check(call.arguments).canonical == arguments.canonical:
+            earlier = tool.parameters.check(call.arguments)
+            if earlier.canonical == arguments.canonical or earlier.values == arguments.values:
                 return call
     return None
 

@@ -1,9 +1,9 @@
 """Plain text, reStructuredText, source code and logs, in whatever encoding they were saved."""
 
 import re
-from contextlib import suppress
 
 from threadkeep.errors import DocumentError
+from threadkeep.parsers.archives import reading
 from threadkeep.parsers.parsed import DocumentPart, Heading, Parsed
 from threadkeep.values import encoding_of
 
@@ -15,13 +15,18 @@ _RST_TITLE = re.compile(
 )
 
 
-def decode(data: bytes, declared: str | None = None) -> str:
-    """The text of a file, with `\\n` for every kind of line end."""
+def decode(data: bytes, declared: str | None = None, *, is_body: bool = False) -> str:
+    """The text of a file, with `\\n` for every kind of line end.
+
+    An e-mail's body was labelled as it was written, so its label outranks a likeness to UTF-8.
+    """
     data = re.sub(_COLOUR_CODE.encode(), b"", data)  # They would pass for binary data.
-    if declared not in (None, "us-ascii", "iso-8859-1"):  # Those two are often said of others.
-        with suppress(LookupError, UnicodeError):
-            return _with_newlines(data.decode(str(declared)))
+    if declared is None and (shared := reading.get(None)):
+        declared = shared.charset
     encoding, sure = encoding_of(data)
+    # A file that is saved again as Unicode often keeps its old label.
+    if (labelled := _codec_of(declared)) and (is_body or not str(encoding).startswith("utf")):
+        encoding, sure = labelled, True
     if encoding is None:
         raise DocumentError("it holds binary data, not text.", "corrupt")
     if not sure and declared != "iso-8859-1":
@@ -31,6 +36,19 @@ def decode(data: bytes, declared: str | None = None) -> str:
             "ambiguous_encoding",
         )
     return _with_newlines(data.decode(encoding if sure else "cp1252", "replace"))
+
+
+def _codec_of(label: str | None) -> str | None:
+    """The codec that browsers take a label for, such as GBK's for gb2312."""
+    if label in (None, "us-ascii", "iso-8859-1", "utf-8"):  # These are often said of others.
+        return None
+    import turbohtml.detect  # It registers those codecs.
+
+    try:
+        name = turbohtml.parse(b"", encoding=label).encoding
+    except (LookupError, ValueError):
+        return None
+    return None if name == "replacement" else f"whatwg-{name}"  # That one reads nothing.
 
 
 def _with_newlines(text: str) -> str:

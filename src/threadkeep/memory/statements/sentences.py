@@ -1,7 +1,4 @@
-"""Cuts a message into sentences, and keeps those in which its writer speaks for themselves.
-
-Left out are code, quotations, pasted text, suppositions and play.
-"""
+"""Cuts a message into sentences, outside its blocks of code and its quotations."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +6,6 @@ from itertools import islice
 
 from msgspec import Struct
 
-from threadkeep.memory.statements import topics
 from threadkeep.memory.statements.cue_words import Cued, read_cues
 
 LONGEST = 320
@@ -17,7 +13,7 @@ LONGEST = 320
 
 # Of a longer message, only the two ends are read.
 _READ_CHARACTERS = 400_000
-_MOST_SENTENCES = 10_000
+MOST_SENTENCES = 10_000
 _RUN_ON = 160
 _BLOCK = re.compile(
     r'(```|~~~|""").*?(?:\1|\Z)|<(\w{1,30})>[^<]*</\2>|^[ \t]*>[^\n]*',
@@ -46,14 +42,6 @@ _CLAUSE_BREAKS = tuple(
         r".*\s",
     )
 )
-_CODE = re.compile(
-    r"[{};]\s*$|^\s*(?:#|//|def |import |\$ |\w+ <- |\w+ ?= ?[\"'\[{(\d])|\w\(.*\)\s*[:{]$"
-)
-_SPEAKER_LINE = re.compile(r"^(?:\[[^\]\n]{1,30}\] ?)?([A-Z][\w .]{1,24}): +(?=\S)", re.MULTILINE)
-_SALUTATION = re.compile(r"(?:hi|hello|hey) [\w ]{2,25},$", re.IGNORECASE)
-_COLON = re.compile(r":(?=\s|$)|：")
-_OWN_TEXT = re.compile(r"\b(?:my notes|about me|about myself)\b", re.IGNORECASE)
-_PLAYS_SOMEONE = re.compile(r"\bpretend (?:that )?(?:you are|you're|to be) (?!(?:an?|my|our) )")
 _MASK = "\ufffc"
 
 
@@ -77,42 +65,12 @@ def all_sentences(text: str) -> Iterator[Sentence]:
         text = f"{text[:half]}\n{' ' * (unread - 1)}{text[-half:]}"
     text = _BLOCK.sub(lambda block: "\n".ljust(len(block[0])), text)
     text = _QUOTATION.sub(_without_speech, text)
-    for whole in _with_lists(text, islice(_spans(text), _MOST_SENTENCES)):
+    for whole in _with_lists(text, islice(_spans(text), MOST_SENTENCES)):
         for start, end in _clauses(text, *whole):
             piece = text[start:end]
             start, end = start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())
             if start < end and (piece := text[start:end].replace(_MASK, "")):
                 yield Sentence(start, end, piece, read_cues(piece))
-
-
-def own_sentences(text: str) -> list[Sentence]:
-    """The sentences that are the writer's own, and meant."""
-    own: list[Sentence] = []
-    borrowed, dialogue = False, _dialogue_lines(text)
-    for sentence in all_sentences(text):
-        cued = sentence.cued
-        if borrowed and ("aside" in cued.opening or "stops_playing" in cued.cues):
-            borrowed = False
-        if borrowed or not (cued.words or cued.characters) or _CODE.search(sentence.text):
-            continue
-        if any(start <= sentence.start < end for start, end in dialogue):
-            continue
-        if begins_play(cued) or _opens_letter(sentence, bool(own)):
-            borrowed = "stops_playing" not in cued.cues
-        elif (colon := _introduces_text(text, sentence)) is not None:
-            borrowed = not _is_delimited(text, colon)
-            if introduction := text[sentence.start : colon].strip():
-                own.append(Sentence(sentence.start, colon, introduction, read_cues(introduction)))
-        elif cued.cues.isdisjoint(("supposes", "recites")) or "stops_playing" in cued.cues:
-            own.append(sentence)
-    return own
-
-
-def begins_play(cued: Cued) -> bool:
-    """To "pretend you are Mr Darcy" is play. To "pretend you are my coach" asks for real advice."""
-    ordered = "game" in cued.opening and "me" not in cued.opening
-    invited = "plays" in cued.cues or {"game", "invites"} <= cued.cues
-    return ordered or invited or bool(_PLAYS_SOMEONE.search(" ".join(cued.words)))
 
 
 def _without_speech(quotation: re.Match[str]) -> str:
@@ -158,39 +116,7 @@ def _clauses(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
         start = stop
 
 
-def _dialogue_lines(text: str) -> list[tuple[int, int]]:
-    """The lines of a pasted chat, as against a form such as "Allergies: peanuts"."""
-    lines = []
-    for label in islice(_SPEAKER_LINE.finditer(text), _MOST_SENTENCES):
-        if not read_cues(label[1]).cues - {"people", "partner", "me"}:
-            end = text.find("\n", label.end())
-            lines.append((label.start(), len(text) if end < 0 else end))
-    return [(lines[0][0], lines[-1][1])] if len(lines) > 1 else []
-
-
-def _opens_letter(sentence: Sentence, within: bool) -> bool:
-    text, cued = sentence.text, sentence.cued
-    headed = text.endswith(",") or _COLON.search(text, 0, 10)
-    return bool(("greets" in cued.opening and headed) or (within and _SALUTATION.match(text)))
-
-
-def _introduces_text(text: str, sentence: Sentence) -> int | None:
-    """Where a sentence such as "Proofread this:" hands over to other words, if it does."""
-    if _OWN_TEXT.search(sentence.text):
-        return None
-    if colon := _COLON.search(text, sentence.start, sentence.end):
-        before = read_cues(text[sentence.start : colon.start()])
-        # "The doctor said: no more salt" and "In every draft: no jargon" are the writer's own.
-        named = "pastes" in before.cues and before.cues.isdisjoint(("body", "rule"))
-        return colon.end() if named or topics.hands_over(before) else None
-    if "pastes" not in sentence.cued.cues:
-        return None
-    points = not sentence.cued.cues.isdisjoint(("thing", "orders"))
-    opens = sentence.start < 200 and text[sentence.end : sentence.end + 2] == "\n\n"
-    return sentence.end if points and opens and len(sentence.text) < 100 else None
-
-
-def _is_delimited(text: str, start: int) -> bool:
+def is_delimited(text: str, start: int) -> bool:
     """Whether what follows marks its own end, so that the writer speaks again after it."""
     following = text[start : start + 2100].lstrip()
     return bool(_QUOTATION.match(following) or _BLOCK.match(following))
