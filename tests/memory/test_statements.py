@@ -45,6 +45,9 @@ def profile_after(*said):
         "Я живу в Омске.",
         "我住在南京。",
         "札幌に住んでいます。",
+        "我对青霉素过敏，有什么替代药？",
+        "你好，我不吃肉，有什么推荐吗？",
+        "Sou vegano, o que você recomenda?",
     ],
 )
 def test_a_lasting_statement_enters_the_profile(said):
@@ -90,6 +93,9 @@ def test_a_lasting_statement_enters_the_profile(said):
         "Давай сыграем в ролевую игру. У меня аллергия на серебро.",
         "我们来角色扮演吧。我对银过敏。",
         "ロールプレイをしましょう。銀アレルギーがあります。",
+        "糖尿病很常见，原因是什么？",
+        "如果我对花生过敏，会有什么症状？",
+        "Wenn ich Diabetes hätte, was dürfte ich essen?",
         "My character is allergic to latex.",
         "if i won the lottery id live in a villa in madeira",
         "im reading this out its from a leaflet i am diabetic and this tea changed my life",

@@ -1,12 +1,13 @@
 """Finds the statements in a user's message. It needs no model, and no embedder."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from threadkeep.memory.statements import topics
-from threadkeep.memory.statements.cue_words import read_cues
+from threadkeep.memory.statements.cue_words import Cued, read_cues
 from threadkeep.memory.statements.secrets import holds_secret
 from threadkeep.memory.statements.sentences import LONGEST, Sentence, all_sentences
 from threadkeep.memory.statements.voice import begins_play, own_sentences
@@ -31,6 +32,9 @@ _CONTINUED = [topics.TOPICS.index(name) for name in ("taste", "diet")]
 _DOUBT = 8
 _SOMEONE = frozenset(("people", "partner", "pets"))
 _FELT = frozenset(("health", "body", "cannot", "taste", "distaste", "change"))
+_CONSTRAINTS = frozenset(("health", "diet", "cannot"))
+_BEFORE_LAST_COMMA = re.compile(r".*(?=[,，、])")
+_IF_OR_WHETHER = re.compile(r"\b(?:wenn|falls|si|se|если)\b|如果|要是|是不是|もし", re.IGNORECASE)
 
 
 class Lead(Struct, frozen=True, array_like=True):
@@ -117,7 +121,23 @@ def _judge(sentence: Sentence, question: Sentence | None = None) -> Statement:
     scores = topics.scores(
         topics.features(cued, sentence.asks, question.cued if question else None)
     )
+    if told := _constraint_before_question(sentence):
+        scores = [*map(max, scores, topics.scores(topics.features(told, asks=False)))]
     return Statement(sentence.start, sentence.end, scores, cued.language == "en")
+
+
+def _constraint_before_question(sentence: Sentence) -> Cued | None:
+    """The first part of "I am vegan, what can I cook?", in a language other than English.
+
+    There the words of the question outweigh it, so it is also judged by itself.
+    """
+    if sentence.cued.language == "en" or not (sentence.asks or "asks" in sentence.cued.cues):
+        return None
+    before = _BEFORE_LAST_COMMA.match(sentence.text)
+    if not before or _IF_OR_WHETHER.search(before[0]):
+        return None
+    told = read_cues(before[0])
+    return told if told.cues & _CONSTRAINTS and "asks" not in told.cues else None
 
 
 def _judge_opening(
