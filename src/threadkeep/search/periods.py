@@ -41,10 +41,13 @@ _UNIT_DAYS = {"day": 1, "week": 7, "fortnight": 14, "month": 30, "year": 365}
 _TRANSLATIONS = {
     "day before yesterday": "vorgestern anteayer avant-hier anteontem позавчера 前天 一昨日",
     "yesterday": "gestern ayer hier_soir d'hier ontem вчера 昨天 昨日",
-    "today": "heute hoy aujourd'hui hoje сегодня 今天 今日",
+    "today": "heute hoy esta_mañana aujourd'hui hoje сегодня 今天 今日",
+    "morning": "la_mañana",
+    "day after tomorrow": """übermorgen pasado_mañana après-demain depois_de_amanhã послезавтра
+        明後日""",
     "tomorrow": "mañana demain amanhã завтра 明天 明日",
-    "last week": """letzte_woche vergangene_woche semana_pasada semaine_dernière semana_passada
-        прошлой_неделе 上周 上个星期 先週""",
+    "last week": """letzte_woche letzten_woche vergangene_woche semana_pasada semaine_dernière
+        semana_passada прошлой_неделе 上周 上个星期 先週""",
     "this week": "diese_woche esta_semana cette_semaine этой_неделе 这周 本周 今週",
     "next week": """nächste_woche próxima_semana semana_que_viene semaine_prochaine semana_que_vem
         следующей_неделе 下周 来週""",
@@ -110,7 +113,8 @@ _RELATIVE = re.compile(
     r"|last night|this (?:morning|afternoon|evening))"
     rf"|{_COUNT} {_UNIT}s? (?:ago|back)"
     rf"|in {_COUNT.replace('count', 'ahead')} {_UNIT.replace('unit', 'units')}s?"
-    r"|(?:(?:the|this|these) (?P<rolling>last|previous|next|coming)|past|(?P<way>last|next)(?= \d))"
+    r"|(?:(?:the|this|these) (?P<rolling>last|previous|next|coming)|(?:this )?past"
+    r"|(?P<way>last|next)(?= \d))"
     rf" (?:{_COUNT.replace('count', 'many')} )?{_UNIT.replace('unit', 'span')}s?(?! of)"
     r"|(?:(?<!the )(?P<which>last|this|next)(?: past| coming)?|(?P<on>on|over the|at the|since))"
     rf" (?:{_WEEKDAY}|(?P<whole>weekend|week|month|year)))\b"
@@ -120,6 +124,10 @@ _PATTERNS = (*_CALENDAR, (_RELATIVE_WORDS, _RELATIVE))
 _NEAR = {"day before yesterday": -2, "yesterday": -1, "last night": -1, "tomorrow": 1}
 _NEAR |= {"day after tomorrow": 2}
 _JOINS = re.compile(rf"(?:{_TO}| )?")
+_YEAR_OF_MONTH = re.compile(
+    rf"\b((?:{_FULL})(?: \d\d?(?:st|nd|rd|th)?)?),? (?:of )?(last|this|next) year\b"
+)
+_STEPS = {"last": -1, "this": 0, "next": 1}
 _SINCE = re.compile(r"\bsince (?:the )?$")
 
 
@@ -148,7 +156,7 @@ def named_period(text: str, now: int, utc_offset: int = 0, ahead: bool = False) 
     text = (_VERB_MAY.sub("", text) if "may" in text else text).lower()
     words = _words(text)
     if not (text.isascii() and words.isdisjoint(_FOREIGN_WORDS)):
-        text = _FOREIGN.sub(lambda phrase: f" {_ENGLISH[phrase[0]]} ", text)
+        text = _FOREIGN.sub(lambda phrase: f" {_ENGLISH[phrase[0]]} ", text.replace("’", "'"))
         text = _FRENCH_YESTERDAY.sub("yesterday", text)
         words = _words(text)
     if not (patterns := [pattern for clues, pattern in _PATTERNS if not words.isdisjoint(clues)]):
@@ -156,6 +164,8 @@ def named_period(text: str, now: int, utc_offset: int = 0, ahead: bool = False) 
     shift = utc_offset * 1_000_000
     try:
         today = _EPOCH + timedelta((now + shift) // DAY)
+        if "year" in words:  # "May of last year" is read as "May 2024".
+            text = _YEAR_OF_MONTH.sub(lambda m: f"{m[1]} {today.year + _STEPS[m[2]]}", text)
         named = sorted(_named(text, patterns, today, ahead), key=_place)
         if (days := _span(text, named, today)) is None:
             return None
@@ -238,7 +248,7 @@ def _relative(parts: dict[str, str], today: date, ahead: bool) -> _Days | None:
         count = _number(parts.get("many", "1")) * _UNIT_DAYS[parts["span"]]
         coming = parts.get("rolling", parts.get("way")) in ("next", "coming")
         return _days(today if coming else today - timedelta(count), count + 1)
-    step = {"last": -1, "this": 0, "next": 1}.get(parts.get("which", ""))
+    step = _STEPS.get(parts.get("which", ""))
     whole, monday = parts.get("whole"), today - timedelta(today.weekday())
     if whole in (None, "weekend"):
         weekday = _WEEKDAYS.index(parts.get("weekday", "saturday"))
