@@ -268,6 +268,7 @@ def test_a_question_about_a_time_gets_its_conversations(anyone):
         return {hit.text[:3] for hit in run(anyone, question, recall=Recall(profile=0))[1].sources}
 
     assert recalled("What did we talk about over the last week?") == {"Fix", "Why", "My "}
+    assert recalled("Summarize the last week") == {"Fix", "Why", "My "}
     assert recalled("What did we discuss last time?") == {"Why"}
     assert recalled("What is coming up?") == {"My "}
     assert recalled("What do you know about me?") == {"My "}

@@ -6,6 +6,7 @@ Only phrases that can be nothing but a date count as one: "may", "sat" and "in 2
 import re
 from collections.abc import Iterator
 from datetime import date, timedelta
+from itertools import product
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -24,17 +25,23 @@ _MONTHS = _split(
     "january february march april may june july august september october november december"
 )
 _WEEKDAYS = _split("monday tuesday wednesday thursday friday saturday sunday")
+_SHORT_WEEKDAYS = _split("mon tue tues wed thu thur thurs fri")
 _ORDINALS = _split(
     """first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth
     fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"""
 )
 _ORDINALS += [*(f"twenty {unit}" for unit in _ORDINALS[:9]), "thirtieth", "thirty first"]
-_COUNTS = {
-    word: number
-    for number, word in enumerate(
-        _split("one two three four five six seven eight nine ten eleven twelve"), 1
-    )
-} | {"a couple of": 2, "couple of": 2, "a couple": 2, "a few": 3, "few": 3, "a": 1, "thirty": 30}
+_NUMBERS = _split(
+    """one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen twenty"""
+)
+_COUNTS = {word: number for number, word in enumerate(_NUMBERS, 1)}
+_COUNTS |= {"thirty": 30, "forty": 40, "fifty": 50, "sixty": 60, "ninety": 90}
+_COUNTS |= {
+    f"{tens}{gap}{unit}": _COUNTS[tens] + _COUNTS[unit]
+    for tens, gap, unit in product(("twenty", "thirty", "forty"), " -", _NUMBERS[:9])
+}
+_COUNTS |= {"a couple of": 2, "couple of": 2, "a couple": 2, "a few": 3, "few": 3, "a": 1}
 _UNIT_DAYS = {"day": 1, "week": 7, "fortnight": 14, "month": 30, "year": 365}
 
 # The commonest phrases of other languages, which are read as their English.
@@ -46,6 +53,7 @@ _TRANSLATIONS = {
     "day after tomorrow": """übermorgen pasado_mañana après-demain depois_de_amanhã послезавтра
         明後日""",
     "tomorrow": "mañana demain amanhã завтра 明天 明日",
+    "two weeks ago": "vorletzte_woche vorletzten_woche 上上周 先々週",
     "last week": """letzte_woche letzten_woche vergangene_woche semana_pasada semaine_dernière
         semana_passada прошлой_неделе 上周 上个星期 先週""",
     "this week": "diese_woche esta_semana cette_semaine этой_неделе 这周 本周 今週",
@@ -78,7 +86,8 @@ _DAY = rf"(?P<day>\d\d?(?:st|nd|rd|th)|\d\d?{_NOT_A_UNIT}|{_SPELLED})"
 _YEAR = r"(?P<year>(?:19|20)\d\d)"
 _COUNT = rf"(?P<count>\d{{1,3}}|{'|'.join(_COUNTS)})"
 _UNIT = rf"(?P<unit>{'|'.join(_UNIT_DAYS)})"
-_WEEKDAY = rf"(?P<weekday>{'|'.join(_WEEKDAYS)})"
+_WEEKDAY = rf"(?P<weekday>{'|'.join(_WEEKDAYS + _SHORT_WEEKDAYS)})"
+_NO_VERB = r"(?<!\bit )(?<!will )(?<!\bto )(?<!ould )(?<!they )(?<!\bcan )"
 _TO = r"(?: (?:to|through|thru|until|till|and) | ?[-–] ?)(?:the )?"
 _BEFORE_MONTH = "in|during|early|late|mid|last|this|next|since|from|between|until|through|to|and|of"
 
@@ -87,7 +96,7 @@ _LETTERS, _DIGIT = re.compile("[a-z]+"), re.compile(r"\d")
 _MONTH_WORDS = frozenset((*_MONTHS, *(month[:3] for month in _MONTHS), "sept"))
 _RELATIVE_WORDS = frozenset(
     _split("yesterday today tonight tomorrow night morning afternoon evening weekend")
-).union(_WEEKDAYS, _UNIT_DAYS, (f"{unit}s" for unit in _UNIT_DAYS))
+).union(_WEEKDAYS, _SHORT_WEEKDAYS, _UNIT_DAYS, (f"{unit}s" for unit in _UNIT_DAYS))
 _CALENDAR = tuple(
     (
         _MONTH_WORDS if _FULL in pattern else frozenset("0"),
@@ -95,7 +104,7 @@ _CALENDAR = tuple(
     )
     for pattern in (
         rf"{_YEAR}[-/年](?P<month>\d\d?)[-/月](?P<day>\d\d?)日?",
-        rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
+        rf"(?<!version )(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
         rf"(?P<day>1[3-9]|[23]\d)/(?P<month>\d\d?)/{_YEAR}",
         rf"(?P<month>\d\d?)/(?P<day>1[3-9]|[23]\d)/{_YEAR}",
         r"(?P<month>\d\d?)月(?P<day>\d\d?)[日号]",
@@ -105,7 +114,9 @@ _CALENDAR = tuple(
         rf"{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?",
         rf"{_MONTH},? (?:of )?{_YEAR}",
         rf"(?P<before>{_BEFORE_MONTH})[ -](?P<month>{_FULL})(?!'s)",
+        rf"(?P<before>in|during|since|early|late|last|next) {_MONTH}(?!['’]s)",
         rf"(?:in|during) {_YEAR}{_NOT_A_UNIT}",
+        r"(?:on|since) the (?P<day>\d\d?(?:st|nd|rd|th))(?= ?(?:[?.!,]|$))",
     )
 )
 _RELATIVE = re.compile(
@@ -114,9 +125,10 @@ _RELATIVE = re.compile(
     rf"|{_COUNT} {_UNIT}s? (?:ago|back)"
     rf"|in {_COUNT.replace('count', 'ahead')} {_UNIT.replace('unit', 'units')}s?"
     r"|(?:(?:the|this|these) (?P<rolling>last|previous|next|coming)|(?:this )?past"
-    r"|(?P<way>last|next)(?= \d))"
+    rf"|{_NO_VERB}(?P<way>last|next)(?= (?!a\b)\w+ (?:of )?\w+s\b))"
     rf" (?:{_COUNT.replace('count', 'many')} )?{_UNIT.replace('unit', 'span')}s?(?! of)"
-    r"|(?:(?<!the )(?P<which>last|this|next)(?: past| coming)?|(?P<on>on|over the|at the|since))"
+    r"|(?:(?<!the )(?P<which>last|this|next)(?: past| coming)?|(?P<on>on|over the|at the|since"
+    r"|(?:about|say|said|discuss|from|between|to|and|through)(?= \w+day\b(?!['’]s))))"
     rf" (?:{_WEEKDAY}|(?P<whole>weekend|week|month|year)))\b"
 )
 # A pattern is slow to try, so each comes with the words of which a match must have one.
@@ -206,6 +218,8 @@ def _span(text: str, named: list[_Days], today: date) -> _Days | None:
         if first.yearly:  # Its year is the one in which it comes before the second.
             begins = begins.replace(year=last.first.year)
             begins = begins.replace(year=begins.year - (begins > last.first))
+        elif begins > last.first and text.startswith(("from ", "between "), start):
+            begins -= timedelta(7)  # A weekday, which must come before the second.
         return _Days(min(begins, last.first), max(last.end, begins + timedelta(1)))
     if _SINCE.search(text, 0, start) or text.startswith("since ", start):
         return _Days(first.first, max(first.end, today + timedelta(1)))
@@ -214,6 +228,10 @@ def _span(text: str, named: list[_Days], today: date) -> _Days | None:
 
 def _calendar(parts: dict[str, str], today: date, ahead: bool) -> _Days | None:
     year, yearly = int(parts.get("year", today.year)), "year" not in parts
+    if parts.keys() == {"day"}:
+        day = _day_number(parts["day"])
+        step = (day < today.day) if ahead else -(day > today.day)
+        return _days(_month(year, today.month + step).first.replace(day=day), 1)
     if "month" not in parts:
         return _Days(date(year, 1, 1), date(year + 1, 1, 1)) if year <= today.year + 10 else None
     name = parts["month"]
@@ -251,7 +269,7 @@ def _relative(parts: dict[str, str], today: date, ahead: bool) -> _Days | None:
     step = _STEPS.get(parts.get("which", ""))
     whole, monday = parts.get("whole"), today - timedelta(today.weekday())
     if whole in (None, "weekend"):
-        weekday = _WEEKDAYS.index(parts.get("weekday", "saturday"))
+        weekday = [name[:3] for name in _WEEKDAYS].index(parts.get("weekday", "sat")[:3])
         if step == 0 and not ahead:
             first = monday + timedelta(weekday)
         elif step == 1 or (ahead and step != -1):
