@@ -49,6 +49,7 @@ def test_the_sdks_client_drives_the_command(store, db_url):
             ]
             assert "after a minute" in await call(client, "search_documents", query="exports")
             assert "limit" in await call(client, "search_documents", True, query="x", limit=0)
+            assert "empty" in await call(client, "add_document", True, name="a.md", text=" ")
             for fact in (confirmed, theirs):
                 assert fact.id in await call(client, "forget", True, id=fact.id)
             await call(client, "forget", id=saved["id"])

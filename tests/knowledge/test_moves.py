@@ -45,6 +45,14 @@ def test_a_new_release_is_known_by_its_path_whatever_it_says(store, tmp_path, pl
     assert texts(store) == ["Nothing comes back."]
 
 
+@pytest.mark.parametrize("slots", [True, False])
+def test_blue_and_green_are_one_folder_only_if_they_say_much_the_same(store, tmp_path, slots):
+    green = NEW if slots else {"refunds.md": "Ask the green team's manager."}
+    for colour, contents in (("blue", OLD), ("green", green)):
+        store.knowledge.add(folder(tmp_path / colour, contents), sync=True)
+    assert texts(store) == sorted([*green.values(), *(() if slots else OLD.values())])
+
+
 @pytest.mark.parametrize("added", ["docs", "docs/refunds.md"])
 def test_a_relative_path_is_the_same_in_another_checkout(store, tmp_path, monkeypatch, added):
     for place, contents in (("a", OLD), ("b", NEW)):

@@ -165,6 +165,8 @@ def add_document(name: str, text: str, about: About) -> str:
         text: Plain text or Markdown.
         about: "project" if all the members of this project should find it, or "user".
     """
+    if not text.strip():
+        raise InvalidInputError("The text is empty, so nothing was saved.")
     knowledge = _access.get().owner(about, write=True).knowledge
     receipt = knowledge.add_text(text, id=name, namespace=_NAMESPACE)
     return tools.as_text({"name": receipt.id, "version": receipt.version, "status": receipt.status})

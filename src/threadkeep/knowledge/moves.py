@@ -150,7 +150,8 @@ class Recogniser:
             replaces = whole and not known and (gone or self._project is None)
             next_version = replaces and _are_versions(*names)
             stamped = whole and all(map(_STAMPED.fullmatch, names))
-            if ((relinked or next_version) and similar()) or (stamped and identical()):
+            slots = {name.lower() for name in names} == {"blue", "green"}  # Or they are two teams.
+            if ((relinked or next_version or slots) and similar()) or (stamped and identical()):
                 return True
 
         was_home, is_home = (len(home.parts) > 1 and p.is_relative_to(home) for p in (place, root))
@@ -225,6 +226,4 @@ def _are_releases(first: Path, second: Path) -> bool:
 
 def _is_release(parent: str, name: str) -> bool:
     numbered = any(map(str.isdigit, name))
-    if name in ("blue", "green"):
-        return True
     return numbered and bool(_RELEASES.fullmatch(parent) or _RELEASE.fullmatch(name))

@@ -21,7 +21,7 @@ _EXACT_SCALARS = {
     "bool": r"(?!NO$|ON$)(?i:true|false|yes|no|on|off)$",
     "int": r"[-+]?(?:0|[1-9][0-9_]*|0x[0-9a-fA-F]+)$",
 }
-_VERSION = re.compile(r"(?im)^( *[\w-]*(?:version|release): +)(\d+\.\d+0) *$")
+_VERSION = re.compile(r"(?im)^([\w-]*(?:version|release): +)(\d+\.\d+0) *$")
 
 LONGEST_TITLE = 300
 """A longer line is a paragraph, whatever its markup says."""
