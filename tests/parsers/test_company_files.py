@@ -251,3 +251,10 @@ def test_unicode_outranks_the_charset_of_an_attachment_but_not_of_a_body(
         words.encode(encoding), "text", "plain", filename=name, params={"charset": label}
     )
     assert words in parse(message.as_bytes(), "a.eml").text
+
+
+@pytest.mark.parametrize("label", ["windows-1252", "cp1252", "latin1", "ascii", "iso-8859-1"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_body_in_utf8_is_read_so_under_any_western_label(label, encoding):
+    source = f"Subject: Fees\nContent-Type: text/plain; charset={label}\n\nThe café takes €40."
+    assert parse(source.encode(encoding), "a.eml").text.endswith("The café takes €40.")

@@ -19,13 +19,16 @@ def decode(data: bytes, declared: str | None = None, *, is_body: bool = False) -
     """The text of a file, with `\\n` for every kind of line end.
 
     An e-mail's body was labelled as it was written, so its label outranks a likeness to UTF-8.
+    A Western label does not: mail programs write it by default.
     """
     data = re.sub(_COLOUR_CODE.encode(), b"", data)  # They would pass for binary data.
     if declared is None and (shared := reading.get(None)):
         declared = shared.charset
     encoding, sure = encoding_of(data)
+    labelled = _codec_of(declared)
+    outranks_unicode = is_body and labelled != "whatwg-windows-1252"
     # A file that is saved again as Unicode often keeps its old label.
-    if (labelled := _codec_of(declared)) and (is_body or not str(encoding).startswith("utf")):
+    if labelled and (outranks_unicode or not str(encoding).startswith("utf")):
         encoding, sure = labelled, True
     if encoding is None:
         raise DocumentError("it holds binary data, not text.", "corrupt")
