@@ -303,3 +303,16 @@ def test_a_subscript_leaves_a_formula_one_word():
     assert {name: text(data, name) for name, data in files.items()} == dict.fromkeys(
         files, "H2O C12"
     )
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        '<a epub:type="noteref" href="#n">1</a>',
+        '<a role="doc-noteref" href="#n">1</a>',
+        '<a role="doc-noteref" href="#n"><sup>1</sup></a>',
+        '<sup><a epub:type="noteref" href="#n">1</a></sup>',
+    ],
+)
+def test_a_link_to_a_footnote_does_not_join_the_number_before_it(mark):
+    assert text(epub(f"<p>In 1999{mark} it fell.</p>"), "a.epub") == "In 1999^1 it fell."

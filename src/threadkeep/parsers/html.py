@@ -12,6 +12,7 @@ from threadkeep.parsers.text import tidy
 
 _NOT_CONTENT = "nav, script, style, svg, template, title, [role=navigation], rp, annotation-xml"
 _HEADINGS = "h1, h2, h3, h4, h5, h6"
+_NOTE_MARKS = r":is([epub\:type~=noteref], [role~=doc-noteref]):not(sup, sup *, :has(sup))"
 _CONTAINERS = ("div", "section", "blockquote", "ul", "ol", "table")
 _WIDEST_SPAN = 64
 _HEAD_BYTES = 4_096
@@ -42,6 +43,8 @@ def html_to_markdown(html: str, styles: str = "", *, xhtml: bool = False) -> Par
     metadata = {"title": " ".join(title.text.split())} if title and title.text.strip() else {}
     _apply_styles(page, "\n".join([styles, *(style.text for style in page.select("style"))]))
     page.remove(_NOT_CONTENT)
+    for mark in page.select(_NOTE_MARKS):  # An e-book reader raises them with no style to say so.
+        mark.wrap_children(Element("sup"))
     for element in page.select("[hidden], [style]"):
         # It is kept, since a click may show it, but must not join the text that is shown.
         if "hidden" in element.attrs or _HIDING.search(element.attr("style") or ""):
