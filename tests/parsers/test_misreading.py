@@ -316,3 +316,15 @@ def test_a_subscript_leaves_a_formula_one_word():
 )
 def test_a_link_to_a_footnote_does_not_join_the_number_before_it(mark):
     assert text(epub(f"<p>In 1999{mark} it fell.</p>"), "a.epub") == "In 1999^1 it fell."
+
+
+NOTES = {
+    "a.html": "<p><sup>3</sup>15 were returned",
+    "a.docx": word(run("3", '<w:vertAlign w:val="superscript"/>'), run("15 were returned")),
+    "a.pdf": pdf("BT 40 700 Td /F 6 Tf 4 Ts (3) Tj /F 10 Tf 0 Ts (15 were returned) Tj ET"),
+}
+
+
+@pytest.mark.parametrize("name", NOTES)
+def test_a_footnotes_mark_does_not_join_the_number_after_it(name):
+    assert text(NOTES[name], name) == "^3 15 were returned"

@@ -17,11 +17,11 @@ def struck(text: str) -> str:
 
 
 def raised(text: str) -> str:
-    """Marks an exponent or a footnote's number, so that it does not join the number before it."""
+    """Marks an exponent or a footnote's number, so that it joins no number beside it."""
     core = text.strip()
     if not core or _HARMLESS_RAISED.fullmatch(core):
         return text
-    return text.replace(core, f"^({core})" if " " in core else f"^{core}", 1)
+    return text.replace(core, f"^({core})" if " " in core else f"{RAISED}^{core}{RAISED}", 1)
 
 
 def lowered(text: str) -> str:

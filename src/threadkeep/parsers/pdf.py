@@ -143,7 +143,7 @@ def _text_of(block: "LayoutBlock", page: "ParsedPage", corrections: list[Correct
         return tables.table(table_rows(block, page, corrections))
     text = "\n".join(block.lines) if block.lines else block.text or ""
     if block.kind in ("paragraph", "list_item"):  # Only these come as Markdown.
-        text = _plain(text)
+        text = marks.settled(_plain(text))
     text = corrected(text, block.bbox, corrections).replace("~~ ~~", " ")
     return f"{block.marker or '-'} {text}" if block.kind == "list_item" else text
 

@@ -59,6 +59,7 @@ def find_corrections(page: Any, laid_out: "ParsedPage") -> list[Correction]:
             return []
         styles = dict.fromkeys(_raised(layer, text), marks.raised)
         styles |= dict.fromkeys(_lowered(layer, text), marks.lowered)
+        styles |= dict.fromkeys(_raised_in_front(layer, text), marks.raised)
         strokes = [line for line in _strokes(page) if _crosses_text(line, laid_out, left, top)]
         styles |= dict.fromkeys(_struck(layer, text, strokes), marks.struck)
         if not styles:
@@ -96,6 +97,18 @@ def _raised(layer: Any, text: str) -> Iterator[int]:
             continue
         while end - 1 > start and is_above(end - 1, start):
             yield (end := end - 1)
+
+
+def _raised_in_front(layer: Any, text: str) -> Iterator[int]:
+    """The digits that open a line, if they are smaller and higher than those that follow them."""
+    for number in re.finditer(r"^\d{2,}", text, re.MULTILINE):
+        _, floor, _, ceiling = layer.get_charbox(number.end() - 1, loose=True)
+        height = ceiling - floor
+        for at in range(number.start(), number.end() - 1):
+            _, bottom, _, top = layer.get_charbox(at, loose=True)
+            if not (0.2 * height < bottom - floor < 0.9 * height and top - bottom < height):
+                break
+            yield at
 
 
 def _lowered(layer: Any, text: str) -> Iterator[int]:
