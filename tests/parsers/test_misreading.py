@@ -328,3 +328,34 @@ NOTES = {
 @pytest.mark.parametrize("name", NOTES)
 def test_a_footnotes_mark_does_not_join_the_number_after_it(name):
     assert text(NOTES[name], name) == "^3 15 were returned"
+
+
+HEADER = ("Code", "Product", "Price")
+
+
+def prices(start, *top):
+    rows = [*top, *((f"SKU-{n}", "Bolt", f"{n}.50") for n in range(start, start + 4))]
+    return "".join(
+        at(40 + 120 * column, 700 - 16 * number, value)
+        for number, row in enumerate(rows)
+        for column, value in enumerate(row)
+    )
+
+
+@pytest.mark.parametrize("repeated", [(), (HEADER,)])
+@pytest.mark.parametrize("margins", ["", at(40, 810, "Price list") + at(290, 30, "Page #")])
+def test_a_pdf_table_has_its_header_once_on_each_page_that_it_runs_over(margins, repeated):
+    bodies = [prices(0, HEADER), prices(4, *repeated), prices(8, *repeated)]
+    read = text(pdf(*(margins.replace("#", str(n)) + b for n, b in enumerate(bodies))), "a.pdf")
+    assert read.count("Code") == 3
+    for first in (0, 4, 8):
+        assert f"| Code | Product | Price |\n| --- | --- | --- |\n| SKU-{first} |" in read
+
+
+@pytest.mark.parametrize(
+    "page",
+    [at(40, 760, "Last year's costs") + prices(4), prices(4, ("Part", "Kind", "Weight"))],
+    ids=["title", "header"],
+)
+def test_a_new_table_on_the_next_page_of_a_pdf_borrows_no_header(page):
+    assert text(pdf(prices(0, HEADER), page), "a.pdf").count("Code") == 1

@@ -92,6 +92,8 @@ def parse_pdf(data: bytes) -> Parsed:
         raise ocr.no_text()
     if blank := [n for n, blocks in enumerate(pages) if not blocks and n not in scans]:
         warnings.append(f"No text was found on these pages: {_listed(blank)}.")
+    for before, after in pairwise(pages):
+        _carry_header(before, after)
     return _assemble(pages, warnings)
 
 
@@ -222,6 +224,17 @@ def _read_scans(document: Any, pages: list[list[_Block]], scans: list[int]) -> l
         kept = [block for block in pages[number] if block.text not in text]
         pages[number] = [*kept, _Block(text)] if text else kept
     return [f"These pages are pictures: {_listed(scans)}. {ocr.CAUTION}"]
+
+
+def _carry_header(before: list[_Block], after: list[_Block]) -> None:
+    """Repeat the header of a table that runs on to the next page. Word does not by default."""
+    # A running head or foot is on both pages, with another page number.
+    ends, starts = ([re.sub(r"\d+", "", b.text) for b in page] for page in (before, after))
+    margins = {text for text in set(ends) & set(starts) if not text.startswith("|")}
+    last = max((at for at, text in enumerate(ends) if text not in margins), default=None)
+    first = min((at for at, text in enumerate(starts) if text not in margins), default=None)
+    if last is not None and first is not None and starts[first].startswith("|"):
+        after[first] = _Block(tables.continued(before[last].text, after[first].text))
 
 
 def _listed(indexes: list[int]) -> str:

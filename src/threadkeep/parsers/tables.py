@@ -10,6 +10,7 @@ Row: TypeAlias = Sequence[str]
 # How far down a header is looked for.
 _TOP_ROWS = 20
 _LONGEST_LABEL = 200
+_RULE = re.compile(r"\n\|(?: --- \|)+")
 _NUMBER = re.compile(r"[(+\-−$€£¥ ]*\d[\d\s.,:/%)$€£¥-]*")
 
 
@@ -57,6 +58,25 @@ def starts_table(above: Sequence[Row], below: Sequence[Row]) -> bool:
         return True
     titled = header > 0 and len(below[header]) == len(below[header + 1])
     return titled and all(len(row) != len(below[header]) for row in wide)
+
+
+def continued(above: str, below: str) -> str:
+    """The table `below`, under the header of `above` if it opens with a row like those of that."""
+    upper, lower = _RULE.split(above, 1), _RULE.split(below, 1)
+    if len(upper) < 2 or len(lower) < 2:
+        return below
+    first = _figures(lower[0].split("\n")[0])
+    if (
+        not any(first)
+        or any(_figures(upper[0]))
+        or first not in map(_figures, upper[1].split("\n"))
+    ):
+        return below
+    return above.removesuffix(upper[1]) + "\n" + "".join(lower)
+
+
+def _figures(line: str) -> list[bool]:
+    return [is_figure(cell.strip()) for cell in re.split(r"(?<!\\)\|", line)]
 
 
 def is_figure(cell: str) -> bool:
