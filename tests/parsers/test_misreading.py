@@ -303,3 +303,59 @@ def test_a_subscript_leaves_a_formula_one_word():
     assert {name: text(data, name) for name, data in files.items()} == dict.fromkeys(
         files, "H2O C12"
     )
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        '<a epub:type="noteref" href="#n">1</a>',
+        '<a role="doc-noteref" href="#n">1</a>',
+        '<a role="doc-noteref" href="#n"><sup>1</sup></a>',
+        '<sup><a epub:type="noteref" href="#n">1</a></sup>',
+    ],
+)
+def test_a_link_to_a_footnote_does_not_join_the_number_before_it(mark):
+    assert text(epub(f"<p>In 1999{mark} it fell.</p>"), "a.epub") == "In 1999^1 it fell."
+
+
+NOTES = {
+    "a.html": "<p><sup>3</sup>15 were returned",
+    "a.docx": word(run("3", '<w:vertAlign w:val="superscript"/>'), run("15 were returned")),
+    "a.pdf": pdf("BT 40 700 Td /F 6 Tf 4 Ts (3) Tj /F 10 Tf 0 Ts (15 were returned) Tj ET"),
+}
+
+
+@pytest.mark.parametrize("name", NOTES)
+def test_a_footnotes_mark_does_not_join_the_number_after_it(name):
+    assert text(NOTES[name], name) == "^3 15 were returned"
+
+
+HEADER = ("Code", "Product", "Price")
+
+
+def prices(start, *top):
+    rows = [*top, *((f"SKU-{n}", "Bolt", f"{n}.50") for n in range(start, start + 4))]
+    return "".join(
+        at(40 + 120 * column, 700 - 16 * number, value)
+        for number, row in enumerate(rows)
+        for column, value in enumerate(row)
+    )
+
+
+@pytest.mark.parametrize("repeated", [(), (HEADER,)])
+@pytest.mark.parametrize("margins", ["", at(40, 810, "Price list") + at(290, 30, "Page #")])
+def test_a_pdf_table_has_its_header_once_on_each_page_that_it_runs_over(margins, repeated):
+    bodies = [prices(0, HEADER), prices(4, *repeated), prices(8, *repeated)]
+    read = text(pdf(*(margins.replace("#", str(n)) + b for n, b in enumerate(bodies))), "a.pdf")
+    assert read.count("Code") == 3
+    for first in (0, 4, 8):
+        assert f"| Code | Product | Price |\n| --- | --- | --- |\n| SKU-{first} |" in read
+
+
+@pytest.mark.parametrize(
+    "page",
+    [at(40, 760, "Last year's costs") + prices(4), prices(4, ("Part", "Kind", "Weight"))],
+    ids=["title", "header"],
+)
+def test_a_new_table_on_the_next_page_of_a_pdf_borrows_no_header(page):
+    assert text(pdf(prices(0, HEADER), page), "a.pdf").count("Code") == 1
