@@ -125,6 +125,20 @@ def test_an_overflow_is_retried_smaller_and_remembered(spy, session, chat):
     assert len(spy.requests) == calls + 1
 
 
+@pytest.mark.parametrize("earlier", [1, 4, 8])
+def test_a_long_message_that_the_model_can_hold_survives_an_overflow(spy, session, chat, earlier):
+    def narrow(request):
+        if sum(len(message.text) for message in request.messages) > 8_100:
+            raise ContextOverflowError("prompt is too long")
+        return "OK"
+
+    session.append(Message("user", "My code is 4417."), *chat(earlier, 200))
+    session.pin(1)
+    spy.script = [narrow] * 20
+    assert Agent(spy, recall=False).run("e" * 8_000, session=session).text == "OK"
+    assert spy.texts[-1].endswith("e" * 8_000) and "4417" in spy.text
+
+
 def test_an_overflow_that_no_shrinking_cures_says_so(spy):
     spy.script = [ContextOverflowError("too long")] * 20
     with pytest.raises(ContextOverflowError, match="even with no history"):

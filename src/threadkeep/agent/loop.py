@@ -11,7 +11,7 @@ from threadkeep.agent.model_calls import Retries
 from threadkeep.agent.tool_calls import ToolCalls, with_unique_call_ids
 from threadkeep.agent.turn import Turn
 from threadkeep.context import Review
-from threadkeep.context.builder import Answer, Prepared, Retry
+from threadkeep.context.builder import Answer, Prepared
 from threadkeep.context.summaries import SummaryJob
 from threadkeep.errors import (
     ContextBudgetError,
@@ -65,7 +65,7 @@ async def _steps(turn: Turn) -> Review | None:
             return None
 
         # Gather, plan and render the request.
-        prepared = await _prepare(turn, retries.lessons)
+        prepared = await _prepare(turn, retries)
         if turn.over_budget:  # A summary used up the session's tokens.
             continue
 
@@ -87,15 +87,17 @@ async def _steps(turn: Turn) -> Review | None:
         retries = Retries(turn)
 
 
-async def _prepare(turn: Turn, lessons: Retry) -> Prepared:
+async def _prepare(turn: Turn, retries: Retries) -> Prepared:
     """The next request. The plan may need a summary first."""
-    history, summarized = turn.journal.history, None
+    history, lessons, summarized = turn.journal.history, retries.lessons, None
     try:
         while isinstance(step := turn.context.prepare(history, lessons, summarized), SummaryJob):
             await model_calls.summarize(turn, summarized := step)
     except ContextBudgetError as error:
         if lessons.ceiling is None:
             raise
+        if retries.raise_ceiling():  # It is a guess, and the model may hold more.
+            return await _prepare(turn, retries)
         raise ContextOverflowError(
             f"{turn.spec.model.name} says that the request is too long, even with no "
             "history. Shorten the message, the instructions or the tools, lower "

@@ -132,7 +132,7 @@ class Retries:
 
     def __init__(self, turn: Turn) -> None:
         self._turn, self.lessons = turn, Retry()
-        self._overflows = self._wrong_outputs = 0
+        self._overflows = self._wrong_outputs = self._refused_tokens = 0
 
     def learn_from_error(
         self, error: ContextOverflowError | ThinkingBindingError, refused: Prepared
@@ -146,9 +146,18 @@ class Retries:
         self._overflows += 1
         if self._overflows > _OVERFLOW_RETRIES:
             raise error
-        self.lessons.ceiling = max(refused.record.tally.sent * 2 // 3, 1)
+        self._refused_tokens = refused.record.tally.sent
+        self.lessons.ceiling = max(self._refused_tokens * 2 // 3, 1)
         # That status is about bytes or a rate, and says nothing of the model's context.
         self.lessons.lasting = error.status != 413
+
+    def raise_ceiling(self) -> bool:
+        """Go halfway back to the size that was refused. False if there is no size left to try."""
+        ceiling = self.lessons.ceiling
+        if ceiling is None or ceiling + 1 >= self._refused_tokens:
+            return False
+        self.lessons.ceiling = (ceiling + self._refused_tokens) // 2
+        return True
 
     def learn_from_output(self, response: ModelResponse) -> bool:
         """True if the answer does not match the output type, and is to be asked for again."""
