@@ -518,6 +518,19 @@ def test_an_apps_chores_and_what_it_asks_not_to_store_leave_nothing(serve):
     assert len(stored(server)) == 5
 
 
+def test_instructions_know_the_caller_of_a_turn_that_is_not_stored(serve):
+    def instructions(user, session):
+        return f"Answer in {user.state.get('language', 'English')}. {session}"
+
+    model = FunctionModel(lambda request: request.instructions)
+    server = serve(model, agent={"instructions": instructions})
+    server.store.user("ada").state["language"] = "German"
+    for http, language in ((server.ada, "German"), (server.bob, "English")):
+        answer = ask(http, [user("Hi")], store=False)["choices"][0]["message"]
+        assert answer["content"] == f"Answer in {language}. None"
+    assert stored(server) == []
+
+
 def test_a_header_names_the_session_and_the_client_may_send_only_what_is_new(serve):
     server, named, history = serve(Counting().model), {"Threadkeep-Session": "caf%C3%A9"}, []
     begun = ok(server.ada.post("/api/chat", json={"message": "a", "session_id": "café"}))

@@ -39,6 +39,7 @@ from threadkeep.store.app import Store
 from threadkeep.store.replies import Reply, make_reply, read_reply
 from threadkeep.store.runs import RunHandle
 from threadkeep.store.session import Session
+from threadkeep.store.user import User
 from threadkeep.threads import (
     Cancellation,
     Cancelled,
@@ -72,14 +73,15 @@ async def run_unstored(
     command: Command,
     emit: Emit | None,
     count: Callable[[Usage], None] | None = None,
+    user: User | None = None,
 ) -> Reply:
     """Take a turn that is not kept in a store. It has no queue, no lease and no pauses.
 
-    `count` is given what its model calls used, however it ends.
+    `count` is given what its model calls used, however it ends. `user` is whose turn it is.
     """
     assert command.message is not None
     journal = PlainJournal(log, command.message, command.choices)
-    turn = Turn(spec, journal, None, store, emit)
+    turn = Turn(spec, journal, None, store, emit, user)
     try:
         with current_cancellation().waking(journal.cancellation.request):
             seen = await run_loop(turn) or Review()

@@ -33,6 +33,7 @@ from threadkeep.scope import Scope
 from threadkeep.sessions.history import StoredHistory
 from threadkeep.store.app import Store
 from threadkeep.store.session import Session
+from threadkeep.store.user import User
 from threadkeep.threads import guarding, time_limit, write_guard
 from threadkeep.usage import Usage
 from threadkeep.values import clean_text
@@ -51,9 +52,12 @@ class Turn:
         session: Session | None,
         store: Store | None,
         emit: Emit | None,
+        user: User | None = None,
     ) -> None:
         self.spec, self.journal, self.session, self.store = spec, journal, session, store
         self.streaming, self._emit = emit is not None, emit
+        self._user = user
+        """That of a turn with no session. Tools do not get it, or a model could store facts."""
         self.streamed: list[Delta] = []
         """The pieces of the response that is being written."""
         self.unsaved: list[Step] = []
@@ -88,7 +92,7 @@ class Turn:
         if isinstance(instructions, str):
             return instructions
         with self.calling_host(self.spec.model_timeout):
-            text = await call(instructions, user_of(session), session)
+            text = await call(instructions, self._user or user_of(session), session)
         if not isinstance(text, str):
             raise ConfigError(f"instructions must return a string, not {type(text).__name__}.")
         return clean_text(text)

@@ -204,7 +204,7 @@ async def _unstored(
     command = Command(message, choices=replace(choices, continues=message.role != "user"))
     log = ListLog(earlier)
     count = partial(_count, user, spec.model.name)
-    turn = partial(run_unstored, spec, service.store, log, command, count=count)
+    turn = partial(run_unstored, spec, service.store, log, command, count=count, user=user)
     run = partial(events.report, turn)
     feed = service.open_turn(request.scope[TICKET])
     request.scope[TICKET].rest()
