@@ -52,6 +52,15 @@ def test_a_proposal_stays_out_of_recall_until_it_is_confirmed(ada):
     assert (receipt.state, receipt.attempts, receipt.facts) == ("succeeded", 1, (fact.id,))
 
 
+def test_only_the_type_of_a_proposers_exception_is_logged(ada, caplog):
+    def failing(excerpts):
+        raise RuntimeError(f"password=hunter2, for {excerpts}")
+
+    extract(ada.session("s"), failing)
+    assert "RuntimeError" in caplog.text
+    assert "hunter2" not in caplog.text and "Lisbon" not in caplog.text
+
+
 def test_a_rejected_proposal_is_not_made_again(ada):
     extract(ada.session("s"), lambda excerpts: [LISBON])
     assert ada.memory.retract(ada.memory.list(status="proposed")[0].id).status == "rejected"

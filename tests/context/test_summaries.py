@@ -62,6 +62,15 @@ def test_a_failed_summary_changes_nothing(spy, writer, session, chat, failure):
     assert "The gist" in spy.texts[0]
 
 
+def test_only_the_type_of_a_summarisers_exception_is_logged(spy, session, chat, caplog):
+    def failing(messages, previous):
+        raise RuntimeError("password=hunter2")
+
+    session.append(*chat(10))
+    Agent(spy, history=Summarize(failing, max_messages=4), recall=False).run("a", session=session)
+    assert "RuntimeError" in caplog.text and "hunter2" not in caplog.text
+
+
 def test_a_summary_that_uses_up_the_sessions_tokens_ends_the_run(spy, writer, session, chat):
     session.append(*chat(10))
     writer.script = [ModelResponse(Message("assistant", "The gist"), Usage(5000, 50))]

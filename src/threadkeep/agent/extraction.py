@@ -35,6 +35,7 @@ from threadkeep.threads import Task, current_cancellation, sleep
 from threadkeep.values import Json, check_count, check_seconds, clean_text
 
 T = TypeVar("T")
+_log = logging.getLogger("threadkeep")
 
 _MOST_PROPOSALS = 50
 _MODEL_CHARACTERS = 60_000
@@ -114,7 +115,7 @@ class Extractor:
             try:
                 self._drain(session.store, agent)
             except StorageError as error:
-                logging.getLogger("threadkeep").warning("Extraction is put off: %s", error)
+                _log.warning("Extraction is put off: %s", error)
 
         if session.user_id:
             session.store._resources.runtime.start(work)
@@ -197,7 +198,10 @@ class Extractor:
         return None
 
     def _fail(self, db: Database, claim: Claim, outcome: Outcome, error: Exception) -> int | None:
-        logging.getLogger("threadkeep").warning("An extraction failed: %r", error)
+        # Any other exception may be from the host's code, and its text may hold a password.
+        shown = error if isinstance(error, ModelError) else type(error).__name__
+        _log.warning("An extraction failed: %s", shown)
+        _log.debug("The exception of the extraction:", exc_info=error)
         outcome = replace(outcome, error=type(error).__name__)
         hopeless = isinstance(error, ModelError) and not error.retryable
         with db.write() as tx:

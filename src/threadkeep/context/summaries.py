@@ -16,7 +16,7 @@ from threadkeep.context.planner import SummaryDue
 from threadkeep.context.record import Summary
 from threadkeep.context.render import shorten, summary_block
 from threadkeep.context.tokens import as_text, clip
-from threadkeep.errors import ContextOverflowError
+from threadkeep.errors import ContextOverflowError, ModelError
 from threadkeep.messages import File, Message, Text, ToolCall, ToolResult
 from threadkeep.models.base import Model, ModelRequest
 from threadkeep.recall.refs import refs_in
@@ -24,6 +24,8 @@ from threadkeep.sessions import ranges
 from threadkeep.sessions.history import History, read_standing
 from threadkeep.sessions.ranges import Ranges
 from threadkeep.values import clean_text
+
+_log = logging.getLogger("threadkeep")
 
 # A long backlog, such as an import, is worked off over several turns.
 _CALLS_PER_TURN = 8
@@ -124,7 +126,10 @@ class SummaryJob:
         if isinstance(error, ContextOverflowError) and self._room > 4 * self._tokens:
             self._room //= 2
             return False
-        logging.getLogger("threadkeep").warning("A summary failed: %r", error)
+        # Any other exception is from the host's code, and its text may hold a password.
+        shown = error if isinstance(error, ModelError) else type(error).__name__
+        _log.warning("A summary failed: %s", shown)
+        _log.debug("The exception of the summary:", exc_info=error)
         self.problem = f"The summary failed with {type(error).__name__}."
         return True
 
