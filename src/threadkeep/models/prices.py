@@ -12,7 +12,8 @@ from threadkeep.arguments import check_fields, checked
 from threadkeep.errors import ConfigError
 from threadkeep.usage import Usage
 
-# The list's name for each of our providers. Local and compatible servers have no listed price.
+# The list's name for each provider. `ollama:` and `openai-compatible:` have no listed price.
+# Usage records no address, so a model behind a gateway costs what its name says.
 _LISTED_AS = {
     **dict.fromkeys(("openai", "openai-chat", "openai-responses"), "openai"),
     **dict.fromkeys(("gemini", "google"), "google"),
