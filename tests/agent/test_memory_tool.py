@@ -1,6 +1,7 @@
 import itertools
 import threading
 from contextlib import suppress
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from threadkeep import (
     Agent,
+    AgentChangedError,
     ConflictError,
     Message,
     ModelMemory,
@@ -16,7 +18,10 @@ from threadkeep import (
     ToolCall,
     ToolContext,
     memory_tool,
+    tool,
 )
+from threadkeep.agent.spec import AgentSpec
+from threadkeep.runs.records import Signature
 from threadkeep.testing import FunctionModel
 
 
@@ -222,3 +227,22 @@ def test_erasing_a_private_session_does_not_release_what_it_withheld(ada, erase)
     getattr(session, erase)()
     assert ada.memory.search("therapist") == ada.memory.search("therapist", as_of=said) == []
     assert ada.memory.restore(id).text == ada.memory.search("therapist")[0].text
+
+
+def test_a_run_that_paused_under_the_first_release_resumes(store):
+    @tool(needs_approval=True)
+    def pay() -> str:
+        return "paid"
+
+    def model(request):
+        return "Done" if request.messages[-1].role == "tool" else ToolCall("pay", {})
+
+    agent = Agent(FunctionModel(model), tools=[pay, memory_tool], store=store)
+    then = Signature("dd8a9e496bd8c69c", {"pay": "7640c948e0f3ae93", "memory": "a5110ed0d76ac154"})
+    with mock.patch.object(AgentSpec, "signature", then):
+        paused = agent.run("Pay", session=store.user("ada").session())
+    store.runs.get(paused.run_id).approve()
+    lookalike = tool(name="memory", repeatable=True)(lambda: "")
+    with pytest.raises(AgentChangedError, match="'memory' changed"):
+        Agent(FunctionModel(model), tools=[pay, lookalike]).resume(paused.run_id, store=store)
+    assert agent.resume(paused.run_id).text == "Done"

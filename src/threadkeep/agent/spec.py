@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import msgspec
 
+from threadkeep.agent.builtin_tools import memory_tool
 from threadkeep.agent.tools import Tool
 from threadkeep.context import ContextSettings
 from threadkeep.db import Tx
@@ -30,6 +31,10 @@ Instructions: TypeAlias = Callable[[User | None, Session | None], str | Awaitabl
 # A turn's choices are stored, so that any process can go on with it, and code cannot be.
 _AGENTS_OWN = ("retrievers", "reranker")
 _TURNS_OWN = tuple(name for name in Recall.__struct_fields__ if name not in _AGENTS_OWN)
+
+# The memory tool's wording is ours, so a new release of it is no change to a user's agent. Its
+# digest stays the one that 0.1.0 stored, and a run that paused before an upgrade resumes after it.
+_MEMORY_TOOL_DIGEST = "a5110ed0d76ac154"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +61,9 @@ class AgentSpec:
             return digest(b"", msgspec.json.encode(value, order="sorted"))[:16]
 
         tools = {
-            name: short((tool.spec, bool(tool.needs_approval), tool.repeatable))
+            name: _MEMORY_TOOL_DIGEST
+            if tool is memory_tool
+            else short((tool.spec, bool(tool.needs_approval), tool.repeatable))
             for name, tool in self.tools.items()
         }
         # A function may answer differently each time, so only its presence counts.
