@@ -165,3 +165,35 @@ def test_a_models_prompt_to_a_subagent_is_not_the_users_words(langgraph, store, 
     ada = store.user("ada")
     assert [m.text for m in ada.session("t").messages() if m.role == "user"] == ["pay"]
     assert not ada.memory.profile()
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_a_subagents_prompt_is_not_the_users_whatever_its_tool_node_is_called(
+    langgraph, store, tmp_path, imported
+):
+    from langchain_core.messages import AIMessage
+    from langgraph.checkpoint.sqlite import SqliteSaver
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+
+    def confirm(state):
+        return {"messages": [AIMessage(langgraph.types.interrupt("Sure?"))]}
+
+    subagent = StateGraph(MessagesState).add_node(confirm).add_edge(START, "confirm").compile()
+
+    def delegate() -> str:
+        """Ask the subagent."""
+        return subagent.invoke(langgraph.say("I am allergic to cats."))["messages"][-1].text
+
+    builder = StateGraph(MessagesState).add_node("act", ToolNode([delegate])).add_edge(START, "act")
+    graph = builder.compile(langgraph.adapter.Checkpointer(store))
+    call = AIMessage("", tool_calls=[{"name": "delegate", "args": {}, "id": "1"}])
+    given, config = {"messages": ["I am vegan.", call]}, langgraph.thread(user_id="ada")
+    if imported:
+        with SqliteSaver.from_conn_string(str(tmp_path / "theirs.db")) as theirs:
+            builder.compile(theirs).invoke(given, config)
+        store.import_file(tmp_path / "theirs.db")
+    else:
+        graph.invoke(given, config)
+    assert graph.invoke(langgraph.types.Command(resume="Yes"), config)["messages"][-1].text == "Yes"
+    assert [hit.text for hit in store.user("ada").memory.profile()] == ["I am vegan."]

@@ -26,6 +26,7 @@ from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError, ConflictError, InvalidInputError
 from threadkeep.framework_state import checkpoints
 from threadkeep.framework_state.values import Value
+from threadkeep.integrations.langgraph.messages import prompter_of
 from threadkeep.integrations.langgraph.users import Users, has_context_user
 from threadkeep.integrations.langgraph.values import pack_checkpoint, pack_write, unpack
 from threadkeep.scope import SessionKey, check_id
@@ -125,9 +126,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
         task_path: str = "",
     ) -> None:
         key, space = self._place(config)
+        prompter = prompter_of(space, config.get("metadata") or {})
         packed = [
             pack_write(
-                space, WRITES_IDX_MAP.get(channel, number), task_path, channel, value, self.serde
+                prompter, WRITES_IDX_MAP.get(channel, number), task_path, channel, value, self.serde
             )
             for number, (channel, value) in enumerate(writes)
         ]

@@ -16,6 +16,7 @@ from threadkeep.db import Row
 from threadkeep.errors import InvalidInputError
 from threadkeep.framework_state import checkpoints
 from threadkeep.framework_state.json_items import Change, Shelf
+from threadkeep.integrations.langgraph.messages import prompter_of
 from threadkeep.integrations.langgraph.store import searchable_text
 from threadkeep.integrations.langgraph.values import pack_checkpoint, pack_write
 from threadkeep.scope import Scope, SessionKey, check_id
@@ -139,14 +140,15 @@ class DatabaseImport:
         )
         try:
             checkpoint = _load(kind, data)
+            fields = json.loads(metadata or "{}")
+            prompter = prompter_of(space, fields)
             writes = [
                 (
                     task.decode(),
-                    pack_write(space, n, p.decode(), channel.decode(), _load(*value), _SERDE),
+                    pack_write(prompter, n, p.decode(), channel.decode(), _load(*value), _SERDE),
                 )
                 for task, n, p, channel, *value in rows
             ]
-            fields = json.loads(metadata or "{}")
             new = pack_checkpoint(space, parent and parent.decode(), checkpoint, fields, _SERDE)
             at = read_time(checkpoint["ts"])
         except InvalidInputError:

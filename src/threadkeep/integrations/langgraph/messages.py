@@ -55,13 +55,16 @@ def role_of(fields: Mapping[str, Any]) -> Role:
     return _ROLES.get(str(fields.get("role", fields.get("type"))), "assistant")
 
 
-def _prompter(space: str) -> Role:
-    """Who writes the human messages of a namespace. A graph that a tool runs hears a model."""
+def prompter_of(space: str, metadata: Mapping[str, Any]) -> Role:
+    """Who writes the human messages of a namespace. A graph that a tool runs hears a model.
+
+    A `ToolNode` of any name puts the call's id in the metadata. A node of one's own does not.
+    """
     nodes = (step.partition(":")[0] for step in space.split("|"))
-    return "assistant" if _TOOL_NODE in nodes else "user"
+    return "assistant" if metadata.get("lc_tool_call_id") or _TOOL_NODE in nodes else "user"
 
 
-def to_list(messages: Sequence[Any], serde: SerializerProtocol, space: str) -> NewList:
+def to_list(messages: Sequence[Any], serde: SerializerProtocol, prompter: Role) -> NewList:
     """A form holds every field, so a message that a node changed in place is stored again."""
 
     def plain(value: Any) -> object:
@@ -80,14 +83,14 @@ def to_list(messages: Sequence[Any], serde: SerializerProtocol, space: str) -> N
         return serde.dumps_typed(message)[1]
 
     held = list(messages)
-    return NewList([*map(form, held)], lambda index: _carry(held[index], serde, space))
+    return NewList([*map(form, held)], lambda index: _carry(held[index], serde, prompter))
 
 
 def from_stored(stored: Sequence[bytes], serde: SerializerProtocol) -> list[Any]:
     return [_rebuild(item, serde) for item in unload(stored, _FORMAT, lambda _: ())]
 
 
-def _carry(message: Any, serde: SerializerProtocol, space: str) -> Message:
+def _carry(message: Any, serde: SerializerProtocol, prompter: Role) -> Message:
     """The item is [class, fields]. What JSON cannot hold goes through the graph's serialiser."""
     is_dict = type(message) is dict
     fields = message if is_dict else message.__dict__
@@ -119,7 +122,7 @@ def _carry(message: Any, serde: SerializerProtocol, space: str) -> Message:
         carrier.content(1, "content")
     for number, call in enumerate(() if is_dict else item[1].get("tool_calls") or ()):
         carrier.call(call["name"], call.get("id"), 1, "tool_calls", number, "args")
-    name, role = fields.get("name"), _prompter(space) if role == "user" else role
+    name, role = fields.get("name"), prompter if role == "user" else role
     return carrier.message(role, name=name if role != "tool" and isinstance(name, str) else None)
 
 
