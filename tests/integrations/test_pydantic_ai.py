@@ -188,3 +188,40 @@ def test_a_prompt_given_as_text_content_recalls_and_is_searchable(pydantic_ai, s
     said = [message.text for message in ada.session("c").messages()]
     assert said == ["What is my parrot called?\nThanks", "True"]
     assert run(conversations.load("c")).messages[0].parts[0].content == prompt
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_what_a_tool_adds_for_the_model_is_not_the_users_words(pydantic_ai, store, one_by_one):
+    from pydantic_ai.models.test import TestModel
+
+    def read_mail():
+        return pydantic_ai.messages.ToolReturn("One mail", content="I am allergic to cats.")
+
+    agent = pydantic_ai.Agent(TestModel(), tools=[read_mail])
+    messages = run(agent.run("I am vegan.", conversation_id="c")).all_messages()
+    conversations = pydantic_ai.adapter.ConversationStore(store, user="ada")
+    held = pydantic_ai.Conversation(conversation_id="c")
+    for batch in [[message] for message in messages] if one_by_one else [messages]:
+        held.messages += batch
+        run(conversations.save(held))
+        held = run(conversations.load("c"))
+    ada = store.user("ada")
+    assert [hit.text for hit in ada.memory.profile()] == ["I am vegan."]
+    assert [result.content for result in ada.session("c").messages()[2].tool_results] == [
+        "One mail"
+    ]
+    assert held.messages == messages
+
+
+def test_a_prompt_that_comes_with_an_approval_is_the_users_words(pydantic_ai, store):
+    from pydantic_ai import DeferredToolRequests, Tool
+    from pydantic_ai.models.test import TestModel
+
+    pay = Tool(lambda: "Paid", name="pay", requires_approval=True)
+    agent = pydantic_ai.Agent(TestModel(), tools=[pay], output_type=[str, DeferredToolRequests])
+    conversations = pydantic_ai.adapter.ConversationStore(store, user="ada")
+    run(conversations.save(paused := run(agent.run("Pay.", conversation_id="c"))))
+    approved, held = paused.output.build_results(approve_all=True), run(conversations.load("c"))
+    resumed = run(agent.run("I am vegan.", conversation=held, deferred_tool_results=approved))
+    run(conversations.save(resumed))
+    assert [hit.text for hit in store.user("ada").memory.profile()] == ["I am vegan."]

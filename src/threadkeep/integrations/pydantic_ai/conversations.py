@@ -1,6 +1,6 @@
 """pydantic-ai's conversation store, on a session per conversation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import msgspec
@@ -73,8 +73,11 @@ class ConversationStore(base.ConversationStore):
         )
         messages = [entry.message for entry in new_entries]
         items = ModelMessagesTypeAdapter.dump_python(messages, mode="json")
+        new = {entry.id: entry.message for entry in new_entries}
         nodes = [
-            trees.Node(entry.id, entry.parent_id, _carry(entry.message, item))
+            trees.Node(
+                entry.id, entry.parent_id, _carry(entry.message, item, self._role(entry, item, new))
+            )
             for entry, item in zip(new_entries, items, strict=True)
         ]
         key = self._key(record.conversation_id)
@@ -117,8 +120,12 @@ class ConversationStore(base.ConversationStore):
     def read_history(
         self, head_id: str | None, *, limit: int | None = None
     ) -> list[ConversationEntry]:
-        if head_id is None:
-            return []
+        return [] if head_id is None else self._history(head_id, limit)
+
+    async def read_entry(self, entry_id: str) -> ConversationEntry:
+        return (await self.read_history(entry_id, limit=1))[0]
+
+    def _history(self, head_id: str, limit: int | None) -> list[ConversationEntry]:
         path = trees.read_path(self._db, self._scope, check_id(head_id, "entry id"), limit)
         items = unload(path.messages, _FORMAT, lambda _: ())
         messages = ModelMessagesTypeAdapter.validate_python(items)
@@ -127,8 +134,18 @@ class ConversationStore(base.ConversationStore):
             for parent, id, message in zip(path.names, path.names[1:], messages, strict=False)
         ]
 
-    async def read_entry(self, entry_id: str) -> ConversationEntry:
-        return (await self.read_history(entry_id, limit=1))[0]
+    def _role(self, entry: ConversationEntry, item: Json, new: Mapping[str, ModelMessage]) -> Role:
+        """A tool's `content` is sent as a prompt too, in the run that called the tool."""
+        if item["kind"] == "response":
+            return "assistant"
+        has_results = any(part.get("tool_name") for part in item["parts"])
+        if not any(part["part_kind"] == "user-prompt" for part in item["parts"]):
+            return "tool" if has_results else "system"
+        if has_results and entry.parent_id and entry.message.run_id:
+            before = new.get(entry.parent_id) or self._history(entry.parent_id, 1)[0].message
+            if before.run_id == entry.message.run_id:
+                return "tool"
+        return "user"
 
     def _key(self, conversation_id: str) -> SessionKey:
         return SessionKey(self._scope, check_id(conversation_id, "conversation id"))
@@ -154,9 +171,9 @@ def _record(tree: trees.Tree) -> ConversationRecord:
     return record
 
 
-def _carry(message: ModelMessage, item: Json) -> Message:
-    """A request takes the role of its most telling part. Parts of other roles stay in the item."""
-    carrier, role = Carrier(_FORMAT, item), _role(item)
+def _carry(message: ModelMessage, item: Json, role: Role) -> Message:
+    """The parts of that role move into the message. The others stay in the item."""
+    carrier = Carrier(_FORMAT, item)
     for number, part in enumerate(item["parts"]):
         kind, call = part["part_kind"], (part.get("tool_name"), part.get("tool_call_id"))
         if (kind, role) in (("text", "assistant"), ("user-prompt", "user")) or role == "system":
@@ -167,11 +184,3 @@ def _carry(message: ModelMessage, item: Json) -> Message:
             failed = part.get("outcome") != "success"
             carrier.result(*call, "parts", number, "content", is_error=failed)
     return carrier.message(role, at=message.timestamp)
-
-
-def _role(item: Json) -> Role:
-    if item["kind"] == "response":
-        return "assistant"
-    if any(part["part_kind"] == "user-prompt" for part in item["parts"]):
-        return "user"
-    return "tool" if any(part.get("tool_name") for part in item["parts"]) else "system"
