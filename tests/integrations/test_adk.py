@@ -226,6 +226,25 @@ def test_the_model_loads_what_was_said_in_another_session(adk, store):
     assert adk.run("load_memory: parrot", **services).count("My parrot is Kiwi") == 1
 
 
+def test_a_nodes_input_is_not_added_to_memory_as_the_users_words(adk, store):
+    from google.adk import Workflow
+
+    async def remember(callback_context):
+        await callback_context.add_session_to_memory()
+
+    def draft(node_input):
+        return "I am allergic to cats."
+
+    agent = adk.LlmAgent(name="editor", model=adk.Scripted(), after_agent_callback=remember)
+    runner = adk.Runner(
+        app=adk.App(name="support", root_agent=Workflow(name="w", edges=[("START", draft, agent)])),
+        session_service=adk.adapter.SessionService(store),
+        memory_service=adk.adapter.MemoryService(store),
+    )
+    run(runner.run_debug("I am vegan.", user_id="ada", quiet=True))
+    assert [hit.text for hit in store.user("ada").memory.profile()] == ["I am vegan."]
+
+
 def test_random_memory_operations_match_the_in_memory_service(adk, store):
     rng, words = random.Random(0), ["parrot", "invoice", "harbour", "violin", "東京"]
     services = adk.adapter.MemoryService(store, k=10), adk.InMemoryMemoryService()

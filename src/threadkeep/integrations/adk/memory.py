@@ -64,7 +64,7 @@ class MemoryService(BaseMemoryService):
         while True:
             revision = session.revision
             held = {field_of(message, "id") for message in (*live, *session.messages())}
-            new = {event.id: event for event in events if not (event.partial or event.id in held)}
+            new = {event.id: event for event in events if _is_said(event) and event.id not in held}
             if not new:
                 return
             messages = [to_message(event, dict(custom_metadata or {})) for event in new.values()]
@@ -132,6 +132,12 @@ def is_visible(names: Names, hit: Hit) -> bool:
     """Whether a hit is not another ADK app's."""
     ours = hit.metadata.get(_APP, names.app_name) == names.app_name
     return bool(ours) and not names.is_another_apps(hit.session_id or "")
+
+
+def _is_said(event: Event) -> bool:
+    """While a node runs, ADK lends the session its input under the user's name."""
+    lent = event.author == "user" and event.node_info.path and not event.get_function_responses()
+    return not (event.partial or lent)
 
 
 def _memory(user: User, names: Names, hit: Hit) -> MemoryEntry:
