@@ -82,6 +82,8 @@ def _describe(tx: Tx, name: str, sql: str) -> Table:
     rows = tx.all('SELECT name, type, "notnull", pk FROM pragma_table_info(?)', (name,))
     columns = tuple(Column(row[0], _TYPES[row[1]], not row[2] and not row[3]) for row in rows)
     key = tuple(row[0] for row in sorted(rows, key=lambda row: row[3]) if row[3])
+    # With no primary key, only all of its columns tell two rows apart and put them in order.
+    key = key or tuple(column.name for column in columns)
     return Table(name, columns, key, "AUTOINCREMENT" in sql)
 
 

@@ -372,3 +372,23 @@ def test_an_exported_item_that_would_break_searches_is_refused(exported, tmp_pat
     path = rewritten(exported.path, tmp_path / "bad.zip", change)
     with Store(":memory:", embedder=None) as store, pytest.raises(InvalidInputError, match="item"):
         store.import_file(path)
+
+
+@pytest.mark.parametrize("batch", [2, 2_000])
+def test_pins_and_exclusions_survive_every_move(postgres_url, tmp_path, monkeypatch, batch):
+    monkeypatch.setattr(backup, "_BATCH_ROWS", batch)
+    with Store(tmp_path / "source.db", embedder=None) as source:
+        for user in map(source.user, ("bob", "ada")):
+            for city in ("Oslo", "Rome", "Lima"):
+                user.session().append(Message("user", f"My aunt lives in {city}."))
+                user.memory.exclude(user.memory.add(f"Has seen {city}").id)
+                user.memory.pin(user.memory.search(city, kind="turn")[0])
+        marks = contents(source)["tk_profile_marks"]
+        source.copy(postgres_url)
+    with Store(postgres_url, embedder=None) as there:
+        there.backup(tmp_path / "back.db")
+        there.user("ada").export(tmp_path / "ada.zip")
+    with Store(tmp_path / "back.db", embedder=None) as back:
+        assert contents(back)["tk_profile_marks"] == marks and len(marks) == 12
+        back.user("cy").import_file(tmp_path / "ada.zip")
+        assert len(back.user("cy").memory.excluded()) == 3
