@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -522,3 +523,49 @@ def test_a_title_does_not_end_a_request(ada):
     for text in ("Dr. Smith is my therapist.", kept, "Forget what I told you about Dr. Smith."):
         ada.session().append(Message("user", text))
     assert [hit.text for hit in ada.memory.profile()] == [kept]
+
+
+GAMES = [
+    "tennis",
+    "golf",
+    "chess",
+    "poker",
+    "rugby",
+    "hockey",
+    "cricket",
+    "darts",
+    "polo",
+    "bridge",
+]
+
+
+def profile_after_a_move(ada, tmp_path):
+    ada.export(tmp_path / "ada.zip")
+    (bo := ada.store.user("bo")).import_file(tmp_path / "ada.zip")
+    return {hit.text for hit in bo.memory.profile()}
+
+
+@pytest.mark.parametrize("with_tool", [False, True])
+def test_an_export_forgets_no_more_than_its_user_had(ada, tmp_path, with_tool):
+    for game in GAMES:
+        ada.session("a").append(Message("user", f"I play {game}."))
+        ada.session("b").append(Message("user", f"Forget that I play {game}."))
+        if with_tool:
+            ModelMemory(ada.memory, "b").forget(text=f"I play {game}")
+        ada.memory.catch_up()
+        if game == "tennis":
+            ada.session("c").append(Message("user", "I play tennis every Sunday."))
+    assert profile_after_a_move(ada, tmp_path) == {"I play tennis every Sunday."}
+
+
+def test_many_requests_at_once_keep_what_followed_a_request_for_everything(ada, tmp_path):
+    asked = ["I live in Oslo.", "Forget everything you know about me.", "I am allergic to nuts."]
+    asked += [text for game in GAMES for text in (f"I play {game}.", f"Forget that I play {game}.")]
+    for number, text in enumerate(asked):
+        at = datetime(2025, 1, 1 + number, tzinfo=UTC)
+        ada.session("a").append(Message("user", text, at=at))
+    assert [hit.text for hit in ada.memory.profile()] == ["I am allergic to nuts."]
+    for forgetting in ada.memory.forgettings():
+        ada.memory.unforget(forgetting.id)
+    restored = {hit.text for hit in ada.memory.profile()}
+    assert "I play tennis." in restored and profile_after_a_move(ada, tmp_path) == restored

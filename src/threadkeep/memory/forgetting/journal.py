@@ -34,6 +34,7 @@ EDIT = "edit_"
 
 # A user's request reaches what was made from their words, but not what the host vouched for.
 _ACTS_AS: dict[Forgetter, Author] = {"host": "host", "model": "model", "user": "extraction"}
+_PREFIX = "forgetting_"
 _LOOK_BACK = 16
 # Each request reads the user's whole history. More than this many at once share one reading.
 _SEARCHES = 8
@@ -54,7 +55,7 @@ def record(
     found: Traces,
     request: int | None = None,
     retracted: Iterable[Version] = (),
-    prefix: str = "forgetting_",
+    prefix: str = _PREFIX,
 ) -> list[Version]:
     """Hide the spans and retract the facts, reversibly. Returns the facts that had to stay.
 
@@ -184,6 +185,8 @@ class Heard(Struct):
     """What some new turns ask to have forgotten, or repeat of what has been."""
 
     requests: list[tuple[int, Traces]] = []
+    merged: set[int] = set()
+    """The requests that come under another's forgetting."""
     echoes: dict[str, Traces] = {}
     """By the cause that they come under."""
     forgotten: set[int] = set()
@@ -195,6 +198,14 @@ class Heard(Struct):
     def save(self, tx: Tx, scope: Scope) -> None:
         for entry, found in self.requests:
             record(tx, scope, "user", found, entry)
+        tx.many(  # A row of its own, with nothing in force, says that each has been heard.
+            "INSERT INTO tk_forgettings (app, user_id, id, author, request, created_at, undone, "
+            "facts) VALUES (?, ?, ?, 'user', ?, ?, 1, ?)",
+            [
+                (scope.app, scope.user, _PREFIX + os.urandom(8).hex(), entry, tx.now, b"{}")
+                for entry in sorted(self.merged)
+            ],
+        )
         for cause, found in self.echoes.items():
             lock(tx, scope)
             sql = f"SELECT 1 FROM tk_forgotten_spans WHERE {OWNER} AND cause = ? LIMIT 1"
@@ -212,9 +223,16 @@ def listen(db: Database, scope: Scope, turns: Mapping[int, Message]) -> Heard:
         last[entry // SPAN] = entry % SPAN
         for request in requests_in(said(turn)) if scope.user and turn.role == "user" else ():
             targets.append(_target(db, entry, turn, request))
-    if len(targets) > _SEARCHES:
-        targets = [_merged(targets)]
-    heard.requests = [(target.request, traces.find(db, scope, target)) for target in targets]
+    # An export's log is indexed again. A model's tool may have done only a part of a request.
+    authors = _authors(db, scope) if targets else {}
+    begun = [target for target in targets if authors.get(target.request) == "model"]
+    new = [target for target in targets if target.request not in authors]
+    if len(new) > _SEARCHES:
+        # A request for everything must not reach up to the time of a later one for less.
+        kinds = ([t for t in new if t.everything == everything] for everything in (True, False))
+        merged = [_merged(kind) for kind in kinds if kind]
+        heard.merged, new = {t.request for t in new} - {t.request for t in merged}, merged
+    heard.requests = [(target.request, traces.find(db, scope, target)) for target in begun + new]
     with db.read() as tx:
         sql = f"SELECT entry, cause, terms FROM tk_forgotten_spans WHERE {OWNER}"
         hidden = tx.all(sql, (scope.app, scope.user)) if turns else []
@@ -223,8 +241,8 @@ def listen(db: Database, scope: Scope, turns: Mapping[int, Message]) -> Heard:
             if head := heads.find_by_id(tx, session):
                 spans = forks.stored(tx, head)
                 if known := [row for row in hidden if ranges.contains(spans, row[0])]:
-                    new = log.read(tx, head, first[session] - _LOOK_BACK, last[session])
-                    _follow(log.standing(new), first[session], known, heard.echoes)
+                    recent = log.read(tx, head, first[session] - _LOOK_BACK, last[session])
+                    _follow(log.standing(recent), first[session], known, heard.echoes)
     return heard
 
 
@@ -262,6 +280,13 @@ def _target(db: Database, entry: int, turn: Message, request: Request) -> Target
         of_anyone=request.kind == "topics",
         everything=request.kind == "everything",
     )
+
+
+def _authors(db: Database, scope: Scope) -> dict[int, Forgetter]:
+    """By the entry of each request that has been acted on, who did so first."""
+    sql = f"SELECT request, author FROM tk_forgettings WHERE {OWNER} AND request IS NOT NULL"
+    with db.read() as tx:
+        return {row[0]: row[1] for row in tx.all(sql, (scope.app, scope.user))}
 
 
 def _merged(targets: list[Target]) -> Target:
