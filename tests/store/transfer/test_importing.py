@@ -4,7 +4,7 @@ import random
 import sqlite3
 import zipfile
 from contextlib import closing, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -365,3 +365,23 @@ def test_a_chatgpt_conversation_whose_first_message_was_edited_is_not_joined_on(
 def test_a_date_without_separators_is_not_taken_for_a_unix_time(scratch, write, time, hour):
     scratch.import_file(write([{**LINES[0], "timestamp": time}]))
     assert scratch.session("a").messages()[0].at == NOON.replace(hour=hour)
+
+
+@pytest.mark.parametrize("ages", [(200, 200, 2, 2), (200, 2, 200, 2), (2, 200, 2, 2)])
+def test_a_repeat_brings_back_nothing_that_has_expired_or_is_forgotten(store, write, ages):
+    ada, now = store.user("ada"), datetime.now(UTC)
+    said = ["I live in Oslo.", "I keep a heron.", "I play golf.", "I am pregnant.", "Hello"]
+    lines = [
+        {"session_id": "a", "role": "user", "content": text, "at": str(now - timedelta(days))}
+        for text, days in zip(said, (*ages, 1), strict=True)
+    ]
+    ada.import_file(write(lines[:-1]))
+    ada.memory.forget_turn("a", 4)
+    store.expire(timedelta(days=90))
+    left = texts(ada.session("a"))
+    assert counts(ada.import_file(write(lines[:-1]))) == (0, 0, 1)
+    assert counts(ada.import_file(write(lines))) == (1, 1, 0)
+    assert texts(ada.session("a")) == [*left, "Hello"]
+    ada.import_file(write([*lines[:-1], {**lines[-1], "content": "Goodbye"}]))
+    assert texts(ada.session("a (2)")) == [*left, "Goodbye"]
+    assert not ada.memory.search("pregnant")

@@ -16,7 +16,7 @@ from threadkeep.memory import facts
 from threadkeep.messages import Message, encode_message
 from threadkeep.runs import unsettled
 from threadkeep.scope import Scope, SessionKey, check_id
-from threadkeep.sessions import forks, heads, log
+from threadkeep.sessions import ages, forks, heads, log
 from threadkeep.sessions.formats import chatgpt, databases, sources
 from threadkeep.sessions.formats.transcript import Note, Skipped, Transcript, naming
 from threadkeep.sessions.heads import Head
@@ -212,15 +212,16 @@ class _Importer:
             if (head := heads.find(tx, key, lock=True)) is None:
                 break
             entries = log.read_last(tx, head, None)
-            start, shared = _overlap([entry.message for entry in entries], pending.transcript)
+            stored = [entry.message for entry in entries]
+            start, shared = _overlap(stored, pending.transcript, head.floor)
             if shared == len(messages):
                 self.report.unchanged += 1
                 return head
             if start + shared == len(entries):
                 self._append(tx, head, pending, shared)
                 return head
-            if start == 0 and shared > (closest[0] if closest else 0):
-                closest = shared, head, entries[shared - 1].position
+            if start <= 0 and shared > (closest[0] if closest else 0):
+                closest = shared, head, entries[start + shared - 1].position
             stem = pending.key.name.encode()[: limits.ID_BYTES - 16].decode(errors="ignore")
             key = SessionKey(key.scope, f"{stem} ({number})")
         # As a fork, the turns that the two have in common are stored and recalled once.
@@ -259,20 +260,27 @@ class _Importer:
             self.report.renamed.append((transcript.name, head.name))
 
 
-def _overlap(stored: Sequence[Message], transcript: Transcript) -> tuple[int, int]:
+def _overlap(stored: Sequence[Message], transcript: Transcript, floor: int) -> tuple[int, int]:
     """Where in `stored` the given messages start, and how many of them are there in a row.
 
     A log with times may start later, as one that is cut into a file a day does. Every other format
     holds whole conversations, so there another first message means another conversation.
+
+    The start is negative if the first given messages have been erased, as at most `floor` have.
     """
     given, starts = transcript.messages, [0]
-    if transcript.format == "messages" and (began := given[0].at) and stored:
+    erased = [
+        n for n, m in enumerate(given[: floor + 1]) if stored and m.at and _same(stored[0], m)
+    ]
+    if floor and erased:
+        starts = [-n for n in erased]
+    elif transcript.format == "messages" and (began := given[0].at) and stored:
         starts = [n for n, message in enumerate(stored) if _same(message, given[0])]
         if not starts:
             return (len(stored) if began >= (stored[-1].at or began) else 0), 0
     best = (0, 0)
     for start in starts:
-        shared, most = 0, min(len(stored) - start, len(given))
+        shared, most = max(-start, 0), min(len(stored) - start, len(given))
         if most <= best[1]:
             break
         while shared < most and _same(stored[start + shared], given[shared]):
@@ -282,6 +290,8 @@ def _overlap(stored: Sequence[Message], transcript: Transcript) -> tuple[int, in
 
 
 def _same(stored: Message, given: Message) -> bool:
+    if given.at == stored.at and stored == ages.tombstone(given):
+        return True
     same_answer = stored.role == given.role == "assistant" and stored.at == given.at
     if same_answer and chatgpt.MARKER.search(stored.text) and not chatgpt.MARKER.search(given.text):
         return True  # Version 1 imported ChatGPT's markers as they were.
