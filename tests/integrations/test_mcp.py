@@ -23,8 +23,8 @@ def test_the_sdks_client_drives_the_command(store, db_url):
     arguments += ["mcp", "--db", db_url, "--user", "ada", "--embedder", "none"]
     server = StdioServerParameters(command=program, args=arguments, env=dict(os.environ))
 
-    async def call(client, name, fails=False, **arguments):
-        result = await client.call_tool(name, arguments)
+    async def call(client, tool, fails=False, **arguments):
+        result = await client.call_tool(tool, arguments)
         assert result.is_error == fails, result
         return result.content[0].text
 

@@ -21,7 +21,7 @@ class Mark(Struct, frozen=True):
 def query(scope: Scope) -> Query:
     """Its rows are the fields of each `Mark`."""
     columns = ", ".join(Mark.__struct_fields__)
-    sql = f"SELECT {columns} FROM tk_profile_marks WHERE {OWNER} ORDER BY entry, start, fact"
+    sql = f"SELECT {columns} FROM tk_profile_marks WHERE {OWNER} ORDER BY fact, entry, start"
     return sql, (scope.app, scope.user)
 
 

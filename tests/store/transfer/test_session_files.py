@@ -158,3 +158,25 @@ def test_importing_over_a_taken_id_brings_state_and_artifacts_too(store, tmp_pat
         assert session.artifacts.load("draft.txt").text == "1"
     assert grown.session("s").state["step0"] == "changed here"
     assert (texts(other.session("s")), other.session("s").state.all()) == (["Unrelated"], {})
+
+
+@pytest.mark.parametrize("how", ["fact", "turn", "request"])
+@pytest.mark.parametrize("whose", ["ada", "bob"])
+def test_what_was_forgotten_or_excluded_stays_so_in_a_loaded_fork(store, tmp_path, how, whose):
+    ada, said = store.user("ada"), ["I am pregnant.", "I am vegan.", "I live in Oslo."]
+    ada.session("s").append(*(Message("user", text) for text in said))
+    fork = ada.session("s").fork()
+    ada.memory.exclude(next(hit for hit in ada.memory.profile() if "vegan" in hit.text))
+    if how == "fact":
+        ada.memory.forget(ada.memory.add("Is pregnant").id)
+    elif how == "turn":
+        ada.memory.forget_turn("s", 1)
+    else:
+        ada.session("t").append(Message("user", "Please forget that I am pregnant."))
+    fork.save(path := tmp_path / "s.json")
+
+    user = store.user(whose)
+    assert [message.text for message in user.load_session(path, "again").messages()] == said
+    assert not user.memory.search("pregnant")
+    assert [hit.text for hit in user.memory.profile()] == ["I live in Oslo."]
+    assert store.doctor(deep=True).ok

@@ -110,6 +110,13 @@ def hide(tx: Tx, scope: Scope, found: Traces, cause: str) -> bool:
     return bool(rows)
 
 
+def hidden_spans(tx: Tx, scope: Scope, entries: Iterable[int]) -> list[tuple[int, int, int]]:
+    """Each of these entries that has any words out of recall, with their start and stop."""
+    hidden = turn_index.read_hidden(tx.all(*turn_index.hidden_query(scope)))
+    gone = (entry for entry in entries if ranges.contains(hidden.forgotten, entry))
+    return [(entry, *span) for entry in gone for span in hidden.parts.get(entry, [WHOLE])]
+
+
 def undo(tx: Tx, scope: Scope, id: str) -> bool:
     """Bring back what a forgetting hid, and its facts unless they have changed since."""
     versions.lock(tx, scope)
@@ -246,13 +253,15 @@ def listen(db: Database, scope: Scope, turns: Mapping[int, Message]) -> Heard:
     return heard
 
 
-def honour_requests(db: Database, key: SessionKey) -> None:
-    """Before a session is erased, act on the requests in it that no search has come to yet."""
+def honour_requests(db: Database, key: SessionKey, *, in_any_session: bool = False) -> None:
+    """Act on the requests that no search has come to yet, before a session is erased or saved."""
     with db.read() as tx:
         if not key.scope.user or (head := heads.find(tx, key)) is None:
             return
-        lags = turn_index.read_lags(tx.all(*turn_index.behind_query([head.id])))
-    rows = (row for lag in lags for row in ages.rows_after(db, head, lag.indexed))
+        where = key.scope if in_any_session else [head.id]
+        lags = turn_index.read_lags(tx.all(*turn_index.behind_query(where)))
+        behind = [(heads.find_by_id(tx, lag.session), lag.indexed) for lag in lags]
+    rows = (row for one, done in behind if one for row in ages.rows_after(db, one, done))
     turns = (turn for row in rows for turn in turn_index.spoken_in([(row[0], row[3])]).items())
     asking = {id: turn for id, turn in turns if turn.role == "user" and requests_in(said(turn))}
     if asking and (heard := listen(db, key.scope, asking)):

@@ -13,6 +13,7 @@ FORMAT = "threadkeep.session"
 VERSION = 1
 
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
+_Offset = Annotated[int, Meta(ge=0, le=2**31)]
 
 
 class SavedMessage(Struct, frozen=True, omit_defaults=True):
@@ -82,6 +83,10 @@ class SavedSession(Struct, frozen=True, kw_only=True):
     """The log from position `floor + 1`. A number takes back the messages after that position."""
     artifacts: list[SavedArtifact] = field(default_factory=list)
     unsettled: list[SavedCall] = field(default_factory=list)
+    forgotten: list[tuple[_Count, _Offset, _Offset]] = field(default_factory=list)
+    """A message's position, and the start and end of some characters that are out of recall."""
+    profile: list[tuple[_Count, _Offset, _Offset, bool]] = field(default_factory=list)
+    """Likewise, those that are pinned to the profile (true) or excluded from it."""
 
     def standing(self) -> list[Message]:
         """The conversation, without what was taken back."""

@@ -16,6 +16,10 @@ from threadkeep.artifacts.versions import Owner
 from threadkeep.context.record import renumber_record
 from threadkeep.db import Tx
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
+from threadkeep.memory import marks
+from threadkeep.memory.forgetting import journal
+from threadkeep.memory.forgetting.traces import Traces
+from threadkeep.memory.marks import Mark
 from threadkeep.messages import encode_message
 from threadkeep.runs import unsettled
 from threadkeep.scope import Scope, SessionKey, check_id
@@ -24,7 +28,7 @@ from threadkeep.sessions.formats import sources
 from threadkeep.sessions.formats.files import replacing
 from threadkeep.sessions.formats.saved import SavedArtifact, SavedMessage, SavedSession
 from threadkeep.sessions.formats.transcript import Transcript, naming
-from threadkeep.sessions.heads import Head
+from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.sessions.log import Entry
 from threadkeep.store.resources import Resources
 from threadkeep.store.transfer.reports import reporter
@@ -32,6 +36,7 @@ from threadkeep.values import clean_text, encode_metadata, from_micros, to_micro
 
 
 def save_session(resources: Resources, key: SessionKey, path: str | os.PathLike[str]) -> None:
+    journal.honour_requests(resources.db, key, in_any_session=True)
     with resources.db.read() as tx:
         if (head := heads.find(tx, key)) is None:
             raise NotFoundError(f"There is no session {key.name!r}. Check its id and its user.")
@@ -40,6 +45,9 @@ def save_session(resources: Resources, key: SessionKey, path: str | os.PathLike[
         values = state.read_values(tx, key.scope, head.id)
         files = versions.everything(tx, Owner(key.scope, head.id))
         calls = unsettled.of_session(tx, head)
+        entries = dict.fromkeys(row[0] for row in rows)
+        forgotten = journal.hidden_spans(tx, key.scope, entries)
+        marked = [Mark(*row) for row in tx.all(*marks.query(key.scope)) if row[1] in entries]
     what = f"A file of the session {key.name!r}, with its artifacts,"
     limits.check(what, sum(blob.size for _, blob, _ in files) * 4 // 3, limits.IMPORT_FILE_BYTES)
     saved = SavedSession(
@@ -55,6 +63,8 @@ def save_session(resources: Resources, key: SessionKey, path: str | os.PathLike[
         pins=head.pinned,
         floor=head.floor,
         unsettled=calls,
+        forgotten=[(entry % SPAN, start, stop) for entry, start, stop in forgotten],
+        profile=[((m.entry or 0) % SPAN, m.start, m.stop, bool(m.pinned)) for m in marked],
         messages=[
             SavedMessage.of(item.message, item.run, item.record)
             if isinstance(item, Entry)
@@ -99,11 +109,14 @@ def restore(resources: Resources, key: SessionKey, saved: SavedSession) -> None:
     with resources.blobs.staging(key.scope) as stage:
         staged = [stage(chunks_of(artifact.data)) for artifact in saved.artifacts]
         with resources.db.write() as tx:
+            if saved.forgotten or saved.profile:
+                journal.lock(tx, key.scope)
             if (head := heads.create(tx, key)) is None:
                 raise ConflictError(
                     f"The session {key.name!r} already exists. Load the file under another id."
                 )
             _write_log(tx, head, saved)
+            _write_marks(tx, head, saved)
             unsettled.carry(resources.runtime, tx, head, saved.unsettled)
             heads.write_metadata(tx, head, encode_metadata(saved.metadata))
             state.write_values(tx, key.scope, head.id, state.encode_values(saved.state))
@@ -139,6 +152,18 @@ def complete(resources: Resources, head: Head, saved: SavedSession) -> None:
         held[version := (file.name, hashlib.sha256(file.data).hexdigest())] -= 1
         if held[version] < 0:
             artifacts.save(file.name, file.data, mime_type=file.mime_type, metadata=file.metadata)
+
+
+def _write_marks(tx: Tx, head: Head, saved: SavedSession) -> None:
+    """What was forgotten, pinned or excluded stays so."""
+    spans: dict[int, list[tuple[int, int]]] = {}
+    for position, start, stop in saved.forgotten:
+        spans.setdefault(head.row_id(position), []).append((start, stop))
+    if spans:
+        journal.record(tx, head.scope, "host", Traces(spans))
+    for position, start, stop, pinned in saved.profile:
+        if head.scope.user and 0 < position - saved.floor <= len(saved.messages):
+            marks.put(tx, head.scope, Mark("", head.row_id(position), start, stop, int(pinned)))
 
 
 def _write_log(tx: Tx, head: Head, saved: SavedSession) -> None:
