@@ -164,3 +164,22 @@ def test_a_worker_takes_a_modules_agent_and_stops_on_sigterm(store, default_db):
 
 def test_pruning_needs_a_real_number_of_days():
     assert "--days" in threadkeep("runs prune --days nan --yes", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "look"),
+    [
+        ("users erase x --yes", "users list"),
+        ("groups erase x --yes", "groups list"),
+        ("groups remove hr x", "groups members"),
+        ("sessions show x", "sessions list"),
+        ("docs show x", "docs list"),
+        ("docs delete x --yes", "docs list"),
+        ("artifacts versions x", "artifacts list"),
+        ("artifacts delete x --yes", "artifacts list"),
+    ],
+)
+def test_a_wrong_id_leads_to_the_list_of_right_ones(store, default_db, line, look):
+    told = threadkeep(line, code=3).stderr
+    assert f"`threadkeep {look}`" in told
+    assert ("--user" in told) == (not line.startswith(("users", "groups")))

@@ -59,7 +59,7 @@ def list_artifacts(
 def versions(context: Context, name: str, user: User = None, session: InSession = None) -> None:
     """List every version of one artifact."""
     listed = _artifacts(context, user, session).versions(name)
-    context.list(found(listed, f"artifact {name!r}"), _COLUMNS)
+    context.list(found(listed, f"artifact {name!r}", "artifacts list"), _COLUMNS)
 
 
 @command(app, "get")
@@ -85,6 +85,6 @@ def delete(
 ) -> None:
     """Erase every version of an artifact."""
     artifacts = _artifacts(context, user, session)
-    found(artifacts.info(name), f"artifact {name!r}")
+    found(artifacts.info(name), f"artifact {name!r}", "artifacts list")
     confirm(f"erase every version of {name!r}", yes)
     context.show({"deleted": artifacts.delete(name)}, f"Erased {name}.")

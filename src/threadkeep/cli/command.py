@@ -211,7 +211,11 @@ def json_object(text: str | None, option: str) -> dict[str, Json] | None:
         raise errors.InvalidInputError(f"{option} must be a JSON object: {error}.") from None
 
 
-def found(value: T | None, what: str) -> T:
+def found(value: T | None, what: str, listing: str, *, owned: bool = True) -> T:
+    """The value, or an error that names the command with the ids. What is `owned` has a --user."""
     if not value:
-        raise errors.NotFoundError(f"There is no {what}. Check the name, and --user.")
+        whose = ", and check --user" * owned
+        raise errors.NotFoundError(
+            f"There is no {what}. Take its id from `threadkeep {listing}`{whose}."
+        )
     return value

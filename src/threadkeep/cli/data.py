@@ -47,7 +47,8 @@ def erase_owner(context: Context, kind: str, id: str, erase: Callable[[], bool],
     """Erase a user or a group, once that is confirmed."""
     confirm(f"erase everything of the {kind} {id!r}", yes)
     with output.progress("Erasing"):
-        context.show({"erased": found(erase(), f"{kind} {id!r}")}, f"Erased {id}.")
+        erased = found(erase(), f"{kind} {id!r}", f"{kind}s list", owned=False)
+        context.show({"erased": erased}, f"Erased {id}.")
 
 
 @command(app, "expire")

@@ -122,7 +122,9 @@ def show(
 ) -> None:
     """Print a document's text, as it was read."""
     knowledge = context.owner(user, group).knowledge
-    document = found(knowledge.get(id, version, namespace=namespace), f"document {id!r}")
+    document = found(
+        knowledge.get(id, version, namespace=namespace), f"document {id!r}", "docs list"
+    )
     context.show(document, document.text)
 
 
@@ -138,7 +140,7 @@ def delete(
 ) -> None:
     """Take a document out of search. Old runs keep their citations, unless it is erased."""
     knowledge = context.owner(user, group).knowledge
-    found(knowledge.versions(id, namespace=namespace), f"document {id!r}")
+    found(knowledge.versions(id, namespace=namespace), f"document {id!r}", "docs list")
     confirm(f"{'erase' if erase else 'delete'} the document {id!r}", yes)
     done = (knowledge.erase if erase else knowledge.delete)(id, namespace=namespace)
     context.show({"deleted": done}, f"{'Erased' if erase else 'Deleted'} {id}.")

@@ -56,7 +56,8 @@ def add(
 @command(app, "remove")
 def remove(context: Context, id: str, user: str) -> None:
     """End a user's membership of a group."""
-    removed = found(context.store.group(id).remove(user), f"member {user!r} of {id!r}")
+    removed = context.store.group(id).remove(user)
+    found(removed, f"member {user!r} of {id!r}", "groups members", owned=False)
     context.show({"removed": removed}, f"{user} is no longer in {id}.")
 
 

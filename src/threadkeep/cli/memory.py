@@ -170,7 +170,8 @@ def unpin(context: Context, item: Item, user: User = None) -> None:
 @command(app, "history")
 def history(context: Context, id: str, user: User = None, group: GroupId = None) -> None:
     """List every version of a fact."""
-    context.list(found(context.owner(user, group).memory.history(id), f"fact {id!r}"), _COLUMNS)
+    versions = context.owner(user, group).memory.history(id)
+    context.list(found(versions, f"fact {id!r}", "memory list"), _COLUMNS)
 
 
 @command(app, "update")

@@ -16,7 +16,7 @@ app = group("List, read, fork, archive and delete conversations.")
 
 def _existing(context: Context, id: str, user: str | None) -> Session:
     session = context.view(user).session(id)
-    found(session.info(), f"session {id!r}")
+    found(session.info(), f"session {id!r}", "sessions list")
     return session
 
 
