@@ -183,3 +183,12 @@ def test_a_wrong_id_leads_to_the_list_of_right_ones(store, default_db, line, loo
     told = threadkeep(line, code=3).stderr
     assert f"`threadkeep {look}`" in told
     assert ("--user" in told) == (not line.startswith(("users", "groups")))
+
+
+@pytest.mark.parametrize("owner", ["user", "group"])
+def test_a_misspelt_id_exports_nothing_and_keeps_the_last_export(store, default_db, owner):
+    store.group("ada").add("ada")  # A membership is all that either has.
+    threadkeep(f"export ada.zip --{owner} ada")
+    before = Path("ada.zip").read_bytes()
+    assert f"no {owner} 'adda'" in threadkeep(f"export ada.zip --{owner} adda -y", code=3).stderr
+    assert Path("ada.zip").read_bytes() == before

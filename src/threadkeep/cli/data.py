@@ -24,6 +24,7 @@ from threadkeep.cli.command import (
 )
 from threadkeep.errors import InvalidInputError
 from threadkeep.pages import Page
+from threadkeep.store.transfer.catalogue import has_data
 from threadkeep.store.transfer.reports import CopyReport
 
 app = group()
@@ -91,6 +92,10 @@ def export(
     if (user is None) == (group is None):
         raise InvalidInputError("Give either --user or --group.")
     owner = context.store.group(group or "") if user is None else context.store.user(user)
+    kind = "group" if user is None else "user"
+    with context.store._resources.db.read() as tx:
+        known = has_data(tx, owner.scope, mentions=True)
+    found(known, f"{kind} {owner.id!r}", f"{kind}s list", owned=False)
     confirm(f"replace {path}", yes or not path.exists())
     with output.progress("Exporting") as progress:
         report = owner.export(path, progress=progress)
