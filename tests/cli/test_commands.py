@@ -192,3 +192,14 @@ def test_a_misspelt_id_exports_nothing_and_keeps_the_last_export(store, default_
     before = Path("ada.zip").read_bytes()
     assert f"no {owner} 'adda'" in threadkeep(f"export ada.zip --{owner} adda -y", code=3).stderr
     assert Path("ada.zip").read_bytes() == before
+
+
+def test_adding_with_no_path_needs_declared_documents_and_takes_no_namespace():
+    agents = 'embedder = "none"\n[agents.a]\nmodel = "extractive"'
+    Path("agent.toml").write_text(agents)
+    assert "`documents`" in threadkeep("docs add", code=2).stderr
+    Path("prices.md").write_text("Assam costs four pounds.")
+    Path("agent.toml").write_text(f'documents = "prices.md"\n{agents}')
+    assert "Name a file" in threadkeep("docs add --namespace staff", code=2).stderr
+    assert as_json("docs list") == []
+    assert "1 added" in threadkeep("docs add").stdout

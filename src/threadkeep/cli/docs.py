@@ -44,7 +44,8 @@ def add(
     ] = None,
 ) -> None:
     """Add files and folders. What is unchanged is skipped."""
-    if not paths and (context.file is None or (user, group, metadata) != (None, None, None)):
+    placed = (user, group, metadata, namespace) != (None, None, None, DEFAULT_NAMESPACE)
+    if not paths and (context.file is None or placed):
         raise InvalidInputError("Name a file or a folder to add.")
     with output.ingest_progress() as progress:
         reports = [] if paths else context.project().sync_documents(progress)
@@ -59,6 +60,8 @@ def add(
                     progress=progress,
                 )
             )
+    if not reports:
+        raise InvalidInputError("Name a file or a folder to add, or set `documents` in agent.toml.")
     context.show(reports, "\n".join(map(str, reports)))
     if any(report.failed for report in reports):
         raise typer.Exit(Exit.FAILED)
