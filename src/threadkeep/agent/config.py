@@ -354,6 +354,6 @@ def _read(path: Path) -> str:
         limits.check("The file", path.stat().st_size, limits.AGENT_FILE_BYTES)
         return decode(path.read_bytes())
     except OSError as error:
-        raise ConfigError(f"Cannot read {path.name}: {error.strerror}.") from error
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     except DocumentError as error:
-        raise ConfigError(f"Cannot read {path.name}: {error}") from error
+        raise ConfigError(f"Cannot read {path}: {error}") from error
