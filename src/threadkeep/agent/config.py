@@ -64,8 +64,8 @@ class _StoreTable(Struct):
     blobs: str | None = None
     documents: str | list[str] = []
     retention_days: Annotated[float, msgspec.Meta(gt=0, le=36_500)] | None = None
-    prices: dict[str, Price] | None = None
-    agents: dict[str, _Table] = {}
+    prices: _Table | None = None
+    agents: _Table = {}
 
 
 class _AgentTable(Struct):
@@ -189,10 +189,9 @@ class AgentFile:
         self._folder = self.path.resolve().parent
         with self._at(""):
             self._settings = self._parse(tomllib.loads(_read(self.path)), _StoreTable, "")
-        self._agents = {
-            name: self._parse(table, _AgentTable, f"agents.{name}")
-            for name, table in self._settings.agents.items()
-        }
+        self._agents = self._parse_each(self._settings.agents, _AgentTable, "agents")
+        if (prices := self._settings.prices) is not None:
+            self._settings.prices = self._parse_each(prices, Price, "prices")
         if not self._agents:
             raise ConfigError(f"{self.path} declares no agent. Add a table such as [agents.main].")
 
@@ -309,7 +308,17 @@ class AgentFile:
             for key, field in fields.items():
                 if field.required and key not in values:
                     raise ConfigError(f"The key {key!r} is missing.")
-        return shape(**values)
+            return shape(**values)
+
+    def _parse_each(self, tables: _Table, shape: type[_S], place: str) -> dict[str, _S]:
+        """Convert named tables one by one, so that a mistake is reported with its name."""
+        parsed = {}
+        for name, table in tables.items():
+            with self._at(inner := f"{place}.{name}"):
+                if not isinstance(table, dict):
+                    raise ConfigError(f"Each entry here is a named table: [{place}.NAME].")
+                parsed[name] = self._parse(table, shape, inner)
+        return parsed
 
     @contextmanager
     def _at(self, key: str) -> Iterator[None]:
