@@ -10,6 +10,7 @@ from threadkeep import (
     ConfigError,
     ConflictError,
     InvalidInputError,
+    Message,
     NotFoundError,
     Question,
     SessionPausedError,
@@ -146,3 +147,74 @@ def test_a_call_that_needs_approval_never_runs_without_a_session():
     with pytest.raises(ConfigError, match="session"):
         agent.run("refund")
     assert made == []
+
+
+def test_an_expired_approval_does_not_keep_a_session_busy(store):
+    agent, made = bank(store, 200, approval_timeout=0.01)
+    session = store.session("s")
+    paused = agent.run("refund", session=session)
+    wait_until(lambda: not session.status().busy)
+    assert agent.run("again", session=session, if_busy="reject").state == "needs_approval"
+    assert (agent.resume(paused.run_id).text, made) == ("Denied: nobody approved it in time.", [])
+
+
+def test_the_last_decision_continues_a_run_whose_other_approval_has_expired(store):
+    @tool(needs_approval=True)
+    def pay() -> str:
+        return "paid"
+
+    def ask() -> Question:
+        return Question("Which?")
+
+    model = calling(ToolCall("pay", {}), ToolCall("ask", {}))
+    agent = Agent(model, tools=[pay, ask], store=store, recall=False, approval_timeout=0.01)
+    handle = agent.handle(agent.run("go", session="s").run_id)
+    wait_until(lambda: len(handle.pending()) == 1)
+    assert store.session("s").status().busy
+    handle.answer("Savings.")
+    assert handle.wait(60).text == "Denied: nobody approved it in time. Savings."
+
+
+def test_a_turn_queued_for_a_worker_withdraws_the_approval_ahead_of_it(store):
+    agent, made = bank(store, 200, if_paused="withdraw")
+    first, second = (agent.submit(text, session="s", start=False) for text in ("refund", "wait"))
+    agent.work(until_idle=True)
+    assert (first.status(), second.status(), made) == ("cancelled", "needs_approval", [])
+
+
+@pytest.mark.parametrize("pops", [1, 2])
+def test_a_message_does_not_answer_a_question_that_was_taken_back(store, pops):
+    def ask() -> Question:
+        return Question("Which?")
+
+    session = store.session("s")
+    agent = Agent(calling(ToolCall("ask", {})), tools=[ask], recall=False)
+    paused = agent.run("first", session=session)
+    for _ in range(pops):
+        session.pop()
+    assert Agent(echo(), tools=[ask], recall=False).run("edited", session=session).text == "EDITED"
+    assert texts(session) == ["first", "edited", "EDITED"][pops - 1 :]
+    assert store.runs.get(paused.run_id).status() == "cancelled"
+
+
+def test_a_call_that_was_taken_back_cannot_be_approved(store):
+    agent, made = bank(store, 200)
+    session = store.session("s")
+    handle = agent.handle(agent.run("refund", session=session).run_id)
+    session.pop()
+    with pytest.raises(NotFoundError, match="no pending approval"):
+        handle.approve()
+    assert Agent(echo(), recall=False).run("edited", session=session).text == "EDITED"
+    assert (made, session.status().pending) == ([], ())
+    assert session.verify_audit().ok
+
+
+def test_taking_back_a_note_of_the_hosts_leaves_the_approval_before_it(store):
+    agent, made = bank(store, 200)
+    session = store.session("s")
+    handle = agent.handle(agent.run("refund", session=session).run_id)
+    session.append(Message("system", "A note."))
+    session.pop()
+    handle.approve()
+    assert (handle.wait(60).state, len(made)) == ("succeeded", 1)
+    assert session.verify_audit().ok

@@ -136,6 +136,8 @@ def _reopen(ledger: Ledger, run: Run, line: list[Run]) -> None:
 def _admit_new(ledger: Ledger, command: Command, claimant: Claimant, line: list[Run]) -> Run:
     head, now = ledger.head, ledger.now
     log.check_revision(head, command.expected_revision)
+    # Denying an expired approval queues its run afresh, which must not make the session busy.
+    lapsed = {run.id for run in line if run.overdue(now)}
     if line and (current := line[0]).paused:
         ledger.deny_expired(current)
         if current.state == "needs_reconciliation":
@@ -150,7 +152,7 @@ def _admit_new(ledger: Ledger, command: Command, claimant: Claimant, line: list[
                 "then send this turn again."
             )
     alone = command.reject_if_busy or command.expected_revision is not None
-    if alone and any(not run.overdue(now) for run in line):
+    if alone and any(run.id not in lapsed for run in line):
         raise SessionBusyError(
             f"The session {head.name!r} is busy with {line[0].public_id}. "
             "Send the turn again when that has ended, or let it queue."

@@ -4,13 +4,16 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from threadkeep.db import Tx
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError
 from threadkeep.messages import Message
-from threadkeep.runs import actions
+from threadkeep.runs import actions, records
 from threadkeep.runs.actions import Action, PendingAction, PendingKind
 from threadkeep.runs.ledger import Ledger, about, lock_run
 from threadkeep.runs.records import Outcome, Run
 from threadkeep.runs.runtime import Runtime
+from threadkeep.sessions.heads import Head
+from threadkeep.sessions.log import Entry
 from threadkeep.values import Json
 
 
@@ -40,6 +43,7 @@ def decide(
         # A run that is still being driven finds the decision when it comes to pause.
         if run.paused:
             ledger.pause_or_queue(run, ledger.actions(run))
+            ledger.deny_expired(run)
         return run
 
 
@@ -100,3 +104,12 @@ def cancel(runtime: Runtime, run_id: int, outcome: Outcome, owner: int | None = 
             return False
         ledger.finish(run, outcome)
         return True
+
+
+def cancel_author(runtime: Runtime, tx: Tx, head: Head, entry: Entry) -> None:
+    """End the unfinished run that wrote a message which is about to be taken back."""
+    for run in records.open_runs(tx, head) if entry.run else ():
+        if 0 < run.first <= entry.position:
+            ledger = Ledger(runtime, tx, head)
+            ledger.finish(run, Outcome("cancelled", "One of its messages was taken back."))
+            ledger.flush()

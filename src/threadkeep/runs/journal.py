@@ -9,7 +9,7 @@ from msgspec import Struct
 from threadkeep.db import Tx
 from threadkeep.errors import ConfigError, LeaseLostError
 from threadkeep.messages import Message
-from threadkeep.runs import actions, audit
+from threadkeep.runs import actions, audit, records
 from threadkeep.runs.actions import Action
 from threadkeep.runs.ledger import Ledger, lock_run
 from threadkeep.runs.records import Choices, Outcome, Run
@@ -146,7 +146,13 @@ class DurableJournal(Journal):
             self._check_owner(run)
             left = ledger.actions(run)
             if paused := any(action.waiting for action in left):
+                behind = records.open_runs(ledger.tx, ledger.head)[1:]
                 ledger.pause_or_queue(run, left)
+                # No worker takes a turn behind a paused one, so that turn could not do this itself.
+                if run.state == "needs_approval" and any(
+                    other.details.choices.withdraws for other in behind
+                ):
+                    ledger.withdraw(run)
         self._observe(ledger, run)
         self.actions = {action.id: action for action in left}
         return paused

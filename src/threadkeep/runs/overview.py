@@ -90,7 +90,8 @@ def status(tx: Tx, head: Head) -> SessionStatus:
     line, waiting = records.open_runs(tx, head), pending(tx, head.id)
     if not line:
         return SessionStatus(pending=waiting)
-    busy = any(not run.overdue(tx.now) for run in line)
+    still_paused = line[0].paused and any(call.run_id == line[0].public_id for call in waiting)
+    busy = still_paused or any(not run.overdue(tx.now) for run in line)
     return SessionStatus(busy, line[0].state, line[0].public_id, len(line) - 1, waiting)
 
 

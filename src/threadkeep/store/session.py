@@ -13,7 +13,7 @@ from threadkeep.artifacts.versions import share_with_fork
 from threadkeep.db import Tx
 from threadkeep.errors import InvalidInputError, NotFoundError
 from threadkeep.messages import Message, encode_message
-from threadkeep.runs import audit, overview, unsettled
+from threadkeep.runs import audit, decisions, overview, unsettled
 from threadkeep.runs.audit import AuditReport, Event
 from threadkeep.runs.overview import SessionStatus
 from threadkeep.scope import SessionKey, check_id, session_name
@@ -134,11 +134,15 @@ class Session:
             return [] if head is None else log.read_last(tx, head, count, upto)
 
     def pop(self, *, expected_revision: int | None = None) -> Message | None:
-        """Take back the last message, and return it. It is hidden, not erased."""
+        """Take back the last message, and return it. It is hidden, not erased.
+
+        If an unfinished run wrote it, that run is cancelled.
+        """
         with self._db.write() as tx:
             head = self._lock(tx, expected_revision)
             if not (last := log.read_last(tx, head, 1)):
                 return None
+            decisions.cancel_author(self._resources.runtime, tx, head, last[0])
             self._set_pins(tx, head, set(head.pinned) - {last[0].position})
             log.retract(tx, head, last[0].position - 1)
             heads.save(tx, head)
