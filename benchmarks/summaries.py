@@ -12,7 +12,11 @@ TARGETS = {
         (2, LEAST),
         ("turn", "Times faster than openai-agents", "Threadkeep, `run`"),
     ),
-    "A default turn above its embedding calls, in a real chat: times that of 0.1.0": (
+    "The same, awaited": (
+        (2, LEAST),
+        ("turn", "Times faster than openai-agents", "Threadkeep, `arun`"),
+    ),
+    "A default turn above its embedding calls, in one long real chat: times that of 0.1.0": (
         (0.5, MOST),
         ("above_embedding", "Ratio", "One conversation of 60 turns"),
     ),
@@ -33,7 +37,7 @@ TARGETS = {
         ("memory-search", "Times faster", 10_000),
     ),
     "The same over 100,000": ((2, LEAST), ("memory-search", "Times faster", 100_000)),
-    "Search over 1,000,000 chunks in the default memory: times faster than 0.1.0": (
+    "Search over 1,000,000 chunks on SQLite, in the default memory: times faster than 0.1.0": (
         (10, LEAST),
         ("search-million", "Times faster than 0.1.0", "SQLite"),
     ),
@@ -98,8 +102,9 @@ def headline(tables):
             one("turn", heading, "Threadkeep, `run`")
             for heading in ("ms", "Times faster than openai-agents")
         )
-        theirs = f"**{faster:.1f}x** as fast as openai-agents, at equal durability"
-        return ["A durable turn at 10,000 stored messages, recall off", f"{ms:.1f} ms", theirs]
+        awaited = one("turn", "Times faster than openai-agents", "Threadkeep, `arun`")
+        theirs = f"**{faster:.1f}x** as fast as openai-agents, and {awaited:.1f}x when awaited"
+        return ["A turn at 10,000 messages, equally durable, recall off", f"{ms:.1f} ms", theirs]
 
     def search():
         ms, faster = (one("memory-search", h, 10_000) for h in ("Threadkeep, ms", "Times faster"))
