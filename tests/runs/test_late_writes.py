@@ -82,8 +82,19 @@ def test_a_tool_may_erase_its_own_user_and_record_that(store):
     assert store.users() == []
 
 
+WAYS_TO_THE_USER = {
+    "user": lambda context: context.user,
+    "store": lambda context: context.store.user("ada"),
+    "session's store": lambda context: context.session.store.user("ada"),
+    "user's store": lambda context: context.user.store.user("ada"),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_THE_USER)
 @pytest.mark.parametrize("erased", [True, False])
-def test_a_thread_that_a_tool_starts_cannot_write_for_an_erased_user(store, open_store, erased):
+def test_a_thread_that_a_tool_starts_cannot_write_for_an_erased_user(
+    store, open_store, erased, way
+):
     writes = [
         lambda user: user.state.update({"k": 1}),
         lambda user: user.memory.add("Likes tea"),
@@ -97,14 +108,50 @@ def test_a_thread_that_a_tool_starts_cannot_write_for_an_erased_user(store, open
     ]
 
     def late(context):
+        user = WAYS_TO_THE_USER[way](context)
         with ThreadPoolExecutor(1) as pool:
-            return {type(pool.submit(write, context.user).exception()) for write in writes}
+            return {type(pool.submit(write, user).exception()) for write in writes}
 
     finish = in_flight(store.user("ada").session(), late)
     if erased:
         open_store().user("ada").erase()
     assert finish() == {NotFoundError if erased else type(None)}
     assert len(store.users()) == (not erased)
+
+
+def test_a_thread_that_the_instructions_start_cannot_write_for_an_erased_user(store, open_store):
+    given = []
+
+    def instructions(user, session):
+        given.extend((user, session.store.user("ada")))
+        return "Be brief."
+
+    Agent(echo(), instructions=instructions).run("go", session=store.user("ada").session())
+    open_store().user("ada").erase()
+    for user in given:
+        with pytest.raises(NotFoundError, match="Nothing was written"):
+            user.state["seen"] = True
+    assert (len(given), store.users()) == (2, [])
+
+
+def test_a_run_that_a_tool_starts_outlives_the_tools_session(store):
+    gate, handles = Gate(), []
+
+    def report() -> str:
+        gate()
+        return "word " * 20_000  # Large enough to be set aside, which the run itself writes.
+
+    def delegate(context: ToolContext) -> None:
+        helper = Agent(calling(ToolCall("report")), tools=[report])
+        handles.append(helper.submit("go", session=context.store.user("ada").session("job")))
+
+    session = store.user("ada").session()
+    Agent(calling(ToolCall("delegate")), tools=[delegate]).run("go", session=session)
+    gate.reached()
+    session.delete()
+    gate.open()
+    assert handles[0].wait(60).state == "succeeded"
+    assert len(store.user("ada").session("job").artifacts.list()) == 1
 
 
 @pytest.mark.parametrize("function", ["instructions", "approval rule", "summariser"])

@@ -111,7 +111,9 @@ class Runner:
         self, spec: AgentSpec, session: Session, *, waiting: bool, allow_changes: bool = False
     ) -> None:
         self._spec, self._session, self._waiting = spec, session, waiting
-        self._resources = session.store._resources
+        # A tool's guard covers the start of a run, which may then outlive the tool's session.
+        self._store = session.store._unguarded
+        self._resources = self._store._resources
         self._runtime = self._resources.runtime
         self._let_go_of: int | None = None
         self._interrupted: Turn | None = None
@@ -211,7 +213,7 @@ class Runner:
         """Return the reply if it is at hand, or None if it has to be read."""
         caller, key = current_cancellation(), self._session._key
         scope = replace(key.scope, carried=journal.choices.groups)
-        session = Session(self._session.store, replace(key, scope=scope, head=journal.head.id))
+        session = Session(self._store, replace(key, scope=scope, head=journal.head.id))
         turn = Turn(self._spec, journal, session, session.store, emit)
         entered = _enclosing.set((*_enclosing.get(), journal) if self._waiting else (journal,))
         try:

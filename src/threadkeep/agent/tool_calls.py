@@ -220,7 +220,9 @@ class ToolCalls:
         key = digest(self._journal.salt, action.id.encode())
         if guard := turn.new_guard():
             write_guard.set(guard)
-        context = ToolContext(action.run_id, call.id, key, turn.session, turn.store, guard)
+        session = turn.session_for_host(guard)
+        store = session.store if session else turn.store
+        context = ToolContext(action.run_id, call.id, key, session, store, guard)
         attributes: events.Attributes = {
             "gen_ai.tool.name": call.name,
             "gen_ai.tool.call.id": call.id,

@@ -78,10 +78,7 @@ class ToolContext:
     def user(self) -> User | None:
         """The session's user, if it has one."""
         self._restore_guard()
-        user = user_of(self._session)
-        if user is not None and self._guard is not None:  # The tool may hand it to another thread.
-            user._resources = user._resources.guarded_by(self._guard)
-        return user
+        return user_of(self._session)
 
     @property
     def cancelled(self) -> bool:

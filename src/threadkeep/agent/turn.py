@@ -88,10 +88,11 @@ class Turn:
         )
 
     async def _instructions(self) -> str:
-        instructions, session = self.spec.instructions, self.session
+        instructions = self.spec.instructions
         if isinstance(instructions, str):
             return instructions
-        with self.calling_host(self.spec.model_timeout):
+        with self.calling_host(self.spec.model_timeout) as guard:
+            session = self.session_for_host(guard)
             text = await call(instructions, self._user or user_of(session), session)
         if not isinstance(text, str):
             raise ConfigError(f"instructions must return a string, not {type(text).__name__}.")
@@ -103,12 +104,18 @@ class Turn:
             return None
         return SessionGuard(session._key, session._db.location)
 
+    def session_for_host(self, guard: SessionGuard | None) -> Session | None:
+        """The session with the guard built in, as the host's code may hand it to another thread."""
+        if self.session is None or guard is None:
+            return self.session
+        return Session(self.session.store._guarded_by(guard), self.session._key)
+
     @contextmanager
-    def calling_host(self, seconds: float) -> Iterator[None]:
+    def calling_host(self, seconds: float) -> Iterator[SessionGuard | None]:
         """Limit the time of a function of the host's, and guard its writes as a tool's are."""
-        guard = self.new_guard() or write_guard.get()
-        with guarding(guard), time_limit(seconds, self.journal.cancellation):
-            yield
+        guard = self.new_guard()
+        with guarding(guard or write_guard.get()), time_limit(seconds, self.journal.cancellation):
+            yield guard
 
     # Tools.
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy as shallow_copy
 from datetime import timedelta
 from typing import Self
 
 from threadkeep.aio import awaitable
 from threadkeep.arguments import checked
 from threadkeep.artifacts import Blobs, BlobStore
-from threadkeep.db import open_database
+from threadkeep.db import Tx, open_database
 from threadkeep.errors import ConfigError
 from threadkeep.models.embedders.choice import EmbedderArgument
 from threadkeep.models.prices import Price
@@ -58,6 +59,7 @@ class Store(ScopedView):
         prices: Mapping[str, Price] | None = None,
     ) -> None:
         super().__init__(self, Scope(check_id(app, "app id")))
+        self._unguarded = self
         if not check_seconds(lease_seconds, "lease_seconds"):
             raise ConfigError("lease_seconds must be more than 0.")
         key = audit_key or os.environ.get("THREADKEEP_AUDIT_KEY")
@@ -72,6 +74,12 @@ class Store(ScopedView):
 
     def __repr__(self) -> str:
         return f"Store({self._resources.db.label!r}, app={self.app!r})"
+
+    def _guarded_by(self, guard: Callable[[Tx], object]) -> "Store":
+        """A view whose writes, and those of all that is reached from it, have this guard."""
+        view = shallow_copy(self)
+        view.store, view._resources = view, self._resources.guarded_by(guard)
+        return view
 
     @property
     def app(self) -> str:

@@ -23,7 +23,6 @@ from threadkeep.sessions.heads import Head, SessionInfo
 from threadkeep.sessions.log import Entry
 from threadkeep.sessions.state import State
 from threadkeep.store.context import SessionContext
-from threadkeep.store.resources import Resources
 from threadkeep.store.runs import Runs
 from threadkeep.usage import Usage
 from threadkeep.values import Json, check_count, encode_metadata
@@ -36,9 +35,9 @@ if TYPE_CHECKING:
 class Session:
     """A conversation. It is created by its first write, and reads as empty until then."""
 
-    def __init__(self, store: "Store", key: SessionKey, resources: Resources | None = None) -> None:
+    def __init__(self, store: "Store", key: SessionKey) -> None:
         self.store, self._key = store, key
-        self._resources = resources or store._resources
+        self._resources = store._resources
         self._db = self._resources.db
 
     def __repr__(self) -> str:
@@ -175,7 +174,7 @@ class Session:
             state.copy_values(tx, self._key.scope, source.id, head.id)
             share_with_fork(tx, source, head)
             unsettled.carry(self._resources.runtime, tx, head, unsettled.of_session(tx, source))
-        return Session(self.store, SessionKey(self._key.scope, name), self._resources)
+        return Session(self.store, SessionKey(self._key.scope, name))
 
     def update_metadata(self, values: dict[str, Json]) -> None:
         """Merge `values` into the metadata. A value of None removes its key."""

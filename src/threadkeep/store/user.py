@@ -70,7 +70,7 @@ class ScopedView:
         With `private`, its first write marks it as never to be recalled in other sessions.
         """
         name = session_name(id)
-        return Session(self.store, SessionKey(self.scope, name, private), self._resources)
+        return Session(self.store, SessionKey(self.scope, name, private))
 
     def sessions(
         self, *, archived: bool | None = False, limit: int | None = None, after: str | None = None
@@ -85,7 +85,7 @@ class ScopedView:
         from threadkeep.store.transfer.session_files import load_session
 
         key = load_session(self._resources, self.scope, path, id)
-        return Session(self.store, key, self._resources)
+        return Session(self.store, key)
 
     def import_file(
         self, path: str | os.PathLike[str], *, progress: Progress | None = None
