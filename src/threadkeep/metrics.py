@@ -13,6 +13,7 @@ from threadkeep.runs.audit import Event
 from threadkeep.runs.records import OPEN_STATES, FinalState
 from threadkeep.store.app import Store
 from threadkeep.store.backlog import read_backlog
+from threadkeep.usage import Usage
 
 with needs_extra("metrics", "Metrics"):
     from prometheus_client import (
@@ -63,6 +64,9 @@ class Metrics(Collector):
             self._turns.labels(outcome)
         self._closing = ExitStack()
         self._closing.callback(store.subscribe(self._count))
+        listeners = store._resources.db.usage_listeners
+        listeners.append(self._count_tokens)
+        self._closing.callback(listeners.remove, self._count_tokens)
 
     def text(self) -> str:
         """All the metrics, in Prometheus's text format."""
@@ -125,16 +129,15 @@ class Metrics(Collector):
                 case "model_failed":
                     self._calls.labels(data["model"], "failed").inc()
                 case "model_called":
-                    self._count_call(event)
+                    self._calls.labels(data["model"], "succeeded").inc()
+                    self._model_seconds.labels(data["model"]).observe(data["seconds"])
 
-    def _count_call(self, event: Event) -> None:
-        model, usage = event.data["model"], event.data["usage"]
-        self._calls.labels(model, "succeeded").inc()
-        self._model_seconds.labels(model).observe(event.data["seconds"])
-        for kind, field in _TOKENS.items():
-            self._tokens.labels(model, kind).inc(usage[field])
-        self._input_tokens += usage["input_tokens"]
-        self._cached_tokens += usage["cached_tokens"]
+    def _count_tokens(self, model: str, usage: Usage) -> None:
+        with self._lock:
+            for kind, field in _TOKENS.items():
+                self._tokens.labels(model, kind).inc(getattr(usage, field))
+            self._input_tokens += usage.input_tokens
+            self._cached_tokens += usage.cached_tokens
 
     def _begin(self, event: Event, what: str) -> None:
         self._starts[event.run_id, what] = event.at

@@ -158,6 +158,15 @@ def test_metrics_count_turns_tokens_and_what_waits_and_name_nobody(serve):
     assert values["turn_pauses_total", "needs_approval"] == 1
 
 
+def test_the_metrics_count_every_token_that_usage_does(serve):
+    server = serve(priced_model())
+    server.ada.post("/api/chat", json={"message": "Hello"})
+    unstored = {"messages": [{"role": "user", "content": "Hello"}], "store": False}
+    assert server.ada.post("/v1/chat/completions", json=unstored).status_code == 200
+    counted = scrape(server)[1]["tokens_total", "input", "anthropic:claude-sonnet-4-5"]
+    assert counted == server.store.usage().input_tokens == 2000
+
+
 def test_a_program_serves_its_own_metrics(store):
     with closing(Metrics(store)) as metrics:
         Agent(priced_model()).run("Hello", session=store.session())

@@ -8,13 +8,16 @@ type cannot hold NUL; only checked ids are stored as text. Flags are 0 or 1.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from threadkeep.threads import current_cancellation, write_guard
+from threadkeep.usage import Usage
 
 Row: TypeAlias = tuple[Any, ...]
 Params: TypeAlias = Sequence[object]
 Query: TypeAlias = tuple[str, Params]
+UsageListener: TypeAlias = Callable[[str, Usage], object]
 
 
 def marks(values: Sized) -> str:
@@ -30,9 +33,11 @@ class Tx(ABC):
         """Called, in order, once a write has committed and its locks are free."""
         self.location: object = None
         """For a write, the `location` of its database."""
+        self.usage_listeners: Sequence[UsageListener] = ()
+        """For a write, those of its database."""
 
-    def _begin_write(self, location: object) -> None:
-        self.location = location
+    def _begin_write(self, db: "Database") -> None:
+        self.location, self.usage_listeners = db.location, db.usage_listeners
         if (guard := write_guard.get()) is not None:
             guard(self)
 
@@ -92,6 +97,11 @@ class Database(ABC):
     """Names the database in messages. It holds no password."""
     location: object
     """Equal for all that were opened at one address, so that a `write_guard` knows its own."""
+
+    @cached_property
+    def usage_listeners(self) -> list[UsageListener]:
+        """Each hears a model's name and what a call used, once that is added to the totals."""
+        return []
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Tx]:

@@ -181,7 +181,7 @@ class Postgres(Database):
                 pipeline.patience = _patience(left)
                 tx = _PostgresTx(pipeline, write, left)
                 if write:
-                    tx._begin_write(self.location)
+                    tx._begin_write(self)
                 yield tx
                 if pipeline.in_transaction:
                     tx.run("COMMIT")

@@ -138,7 +138,7 @@ class Sqlite(Database):
                 if self._unchecked > _CHECK_AFTER and self.path is not None:
                     self._checkpoint_if_due(slot.connection)
                 tx = _SqliteTx(slot)
-                tx._begin_write(self.location)
+                tx._begin_write(self)
                 yield tx
                 self._unchecked += time.time_ns() // 1000 - tx.now + _COMMIT_WEIGHT
                 slot.connection.execute("COMMIT")

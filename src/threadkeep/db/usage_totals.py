@@ -1,6 +1,7 @@
 """The running totals of model calls in `tk_usage`, by user, model and hour."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -36,11 +37,13 @@ class Total(NamedTuple):
     usage: Usage
 
 
-def record(tx: Tx, scope: Scope, session: int, calls: Iterable[tuple[str, Usage]]) -> None:
+def record(tx: Tx, scope: Scope, session: int, calls: Sequence[tuple[str, Usage]]) -> None:
     """Add a locked session's calls, each a model's name and what it used."""
     # In order, so that two writers never wait for each other's rows.
     for row in sorted(_row(scope, session, tx.now, *call) for call in calls):
         tx.run(_ADD, row)
+    for listener in tx.usage_listeners:
+        tx.after_commit += (partial(listener, *call) for call in calls)
 
 
 def _row(scope: Scope, session: int, at: int, model: str, usage: Usage) -> Row:
