@@ -146,11 +146,11 @@ class DurableJournal(Journal):
             self._check_owner(run)
             left = ledger.actions(run)
             if paused := any(action.waiting for action in left):
-                behind = records.open_runs(ledger.tx, ledger.head)[1:]
                 ledger.pause_or_queue(run, left)
                 # No worker takes a turn behind a paused one, so that turn could not do this itself.
                 if run.state == "needs_approval" and any(
-                    other.details.choices.withdraws for other in behind
+                    behind.details.choices.withdraws
+                    for behind in records.open_runs(ledger.tx, ledger.head)[1:]
                 ):
                     ledger.withdraw(run)
         self._observe(ledger, run)
