@@ -62,6 +62,34 @@ def test_a_notebook_keeps_its_prose_code_and_outputs():
     )
 
 
+MATH = "<IPython.core.display.Math object>"
+OUTPUTS = {
+    "latex": ({"text/latex": ["$E = ", "mc^2$"], "text/plain": [MATH]}, "$E = mc^2$"),
+    "latex alone": ({"text/latex": "$x^2$"}, "$x^2$"),
+    "json": (
+        {"application/json": {"a": "Köln"}, "text/plain": MATH},
+        '```json\n{"a": "Köln"}\n```',
+    ),
+    "json list": ({"application/json": ["a", "b"]}, '```json\n["a", "b"]\n```'),
+    "json zero": ({"application/json": 0}, "```json\n0\n```"),
+    "geojson": ({"application/geo+json": {"a": 1}, "text/plain": MATH}, '```json\n{"a": 1}\n```'),
+    "markdown": ({"text/markdown": "Up ![a](data:image/png;base64,AAAA)"}, "Up ![a]()"),
+    "html": ({"text/html": "<p>Up</p>", "text/plain": MATH}, "Up"),
+    "script": ({"text/html": "<script>a()</script>", "text/plain": "42"}, "```output\n42\n```"),
+    "csv": ({"text/plain": MATH, "text/csv": "a,b"}, "```output\na,b\n```"),
+    "picture": ({"image/png": "AAAA", "text/plain": "<Figure size 640x480 with 1 Axes>"}, ""),
+    "widget": ({"application/vnd.jupyter.widget-view+json": {"model_id": "1f"}}, ""),
+    "repr": ({"text/plain": "<app.Pool object>"}, "```output\n<app.Pool object>\n```"),
+}
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_a_notebook_output_is_read_in_the_form_that_holds_its_content(name):
+    data, expected = OUTPUTS[name]
+    cell = {"cell_type": "code", "outputs": [{"output_type": "display_data", "data": data}]}
+    assert parse(json.dumps({"cells": [cell]}).encode(), "a.ipynb").text == expected
+
+
 def test_books_and_letters_keep_their_order_and_headings():
     book = parse(epub("<h1>One</h1><a id='x'/><p>First</p>", "<h1>Two</h1>"), "a.epub")
     assert (book.text, book.metadata) == ("# One\n\nFirst\n\n# Two", {"title": "Guide"})

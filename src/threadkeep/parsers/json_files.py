@@ -15,6 +15,9 @@ _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _ESCAPED = re.compile(r"\\[u/]")
 _LONG_LINE = 1_000
 _EMBEDDED_FILE = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]+")
+# The plain form blurs a data frame's columns, and draws a formula over several lines.
+_BEST_FORMS = ("text/markdown", "text/html", "text/latex", "application/json", "text/plain")
+_PLACEHOLDER = re.compile(r"<(?:[\w.]+(?: object)?(?: at 0x\w+)?|Figure size [^<>]*)>")
 
 
 def parse_json(data: bytes) -> Parsed:
@@ -64,14 +67,28 @@ def parse_notebook(data: bytes) -> Parsed:
 def _output(output: dict[str, Json]) -> str:
     if output["output_type"] == "error":
         return _fenced(f"{output['ename']}: {output['evalue']}", "output")
-    forms = {kind: value for kind, value in output.get("data", {}).items() if "text/" in kind}
-    if "text/markdown" in forms:
-        return "".join(forms["text/markdown"])
-    if "text/html" in forms:  # A data frame's plain form blurs its columns.
+    forms = output.get("data") or {"text/plain": output.get("text", "")}
+    if len(forms) > 1 and _PLACEHOLDER.fullmatch("".join(forms.get("text/plain", "")).strip()):
+        del forms["text/plain"]
+    kinds = dict.fromkeys(kind for kind in (*_BEST_FORMS, *forms) if kind in forms)
+    return next(filter(str.strip, (_form(kind, forms[kind]) for kind in kinds)), "")
+
+
+def _form(kind: str, content: Json) -> str:
+    """One form of an output as Markdown. Pictures, scripts and a viewer's own data give none."""
+    import json
+
+    if "/vnd." in kind or "javascript" in kind:
+        return ""
+    if kind.endswith(("/json", "+json")):
+        return _fenced(_EMBEDDED_FILE.sub("", json.dumps(content, ensure_ascii=False)), "json")
+    if kind == "text/html":
         from threadkeep.parsers.html import html_to_markdown
 
-        return html_to_markdown("".join(forms["text/html"])).text
-    return _fenced("".join(output.get("text") or forms.get("text/plain", "")), "output")
+        return html_to_markdown("".join(content)).text
+    if kind in ("text/markdown", "text/latex"):
+        return _EMBEDDED_FILE.sub("", "".join(content))
+    return _fenced("".join(content), "output") if kind.startswith("text/") else ""
 
 
 def _fenced(code: str, language: str) -> str:
