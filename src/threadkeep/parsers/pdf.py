@@ -20,6 +20,8 @@ from threadkeep.extras import needs_extra
 from threadkeep.parsers import marks, ocr, tables
 from threadkeep.parsers.archives import reading
 from threadkeep.parsers.parsed import Heading, Parsed, check_limit
+from threadkeep.parsers.pdf_hyphens import Spelling, ends_in_hyphen
+from threadkeep.parsers.pdf_lines import cut, joined
 from threadkeep.parsers.pdf_marks import Correction, corrected, find_corrections
 from threadkeep.parsers.pdf_tables import table_rows
 from threadkeep.parsers.text import tidy
@@ -92,6 +94,8 @@ def parse_pdf(data: bytes) -> Parsed:
         raise ocr.no_text()
     if blank := [n for n, blocks in enumerate(pages) if not blocks and n not in scans]:
         warnings.append(f"No text was found on these pages: {_listed(blank)}.")
+    spelling = Spelling(block.text for blocks in pages for block in blocks)
+    pages = [[_Block(spelling.settled(b.text), b.size) for b in blocks] for blocks in pages]
     for before, after in pairwise(pages):
         _carry_header(before, after)
     return _assemble(pages, warnings)
@@ -147,7 +151,12 @@ def _text_of(block: "LayoutBlock", page: "ParsedPage", corrections: list[Correct
     if block.kind in ("paragraph", "list_item"):  # Only these come as Markdown.
         text = marks.settled(_plain(text))
     text = corrected(text, block.bbox, corrections).replace("~~ ~~", " ")
-    return f"{block.marker or '-'} {text}" if block.kind == "list_item" else text
+    items = [page.text_items[index] for index in block.text_item_indices]
+    if block.kind == "list_item":
+        text = f"{block.marker or '-'} {text}"
+    if not block.lines and any(map(ends_in_hyphen, items)) and (pieces := cut(text, items)):
+        return joined(pieces)
+    return text
 
 
 def _plain(markdown: str) -> str:

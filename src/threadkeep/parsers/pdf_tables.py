@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from threadkeep.parsers import tables
+from threadkeep.parsers.pdf_hyphens import mark_cell
 from threadkeep.parsers.pdf_marks import Correction, corrected
 
 if TYPE_CHECKING:
@@ -23,10 +24,15 @@ def table_rows(
         for box in (cell.bbox for cell in row if cell.bbox):
             box.height = max(box.height, floor - box.y)
     return [
-        [corrected(text, cell.bbox, corrections) for text, cell in zip(line, row, strict=True)]
+        [_text(text, cell, page, corrections) for text, cell in zip(line, row, strict=True)]
         for row in rows
         for line in _split(row, page) or [[cell.text for cell in row]]
     ]
+
+
+def _text(text: str, cell: "LayoutCell", page: "ParsedPage", corrections: list[Correction]) -> str:
+    text = corrected(text, cell.bbox, corrections)
+    return mark_cell(text, _items_in(cell.bbox, page)) if "- " in text and cell.bbox else text
 
 
 def _split(row: list["LayoutCell"], page: "ParsedPage") -> list[list[str]] | None:
