@@ -1,8 +1,6 @@
 """A request of Chat Completions. Fields that are not named here are ignored."""
 
 import json
-import re
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -12,25 +10,13 @@ from threadkeep.errors import InvalidInputError
 from threadkeep.messages import File, Message, Opaque
 from threadkeep.models.base import ToolSpec
 from threadkeep.models.dialects import tool_name
+from threadkeep.server.completions.chores import is_known_prompt
 from threadkeep.sessions.fingerprints import Sent, files_of, text_of
 from threadkeep.sessions.formats.chat import to_message
 from threadkeep.values import Json, clean_json
 
 _SYSTEM, _SPOKEN = ("system", "developer"), ("user", "assistant", "tool")
 _NO_PARAMETERS: dict[str, Json] = {"type": "object", "properties": {}}
-
-# How chat apps ask for a title, tags or suggestions, in a request of their own.
-_TITLE = re.compile(
-    r"\b(generate|create|write|provide|suggest|reply with)\b((?!\bwith\b)[^.\n]){0,60}\btitle\b"
-    r"((?!\b(my|about|how|we)\b)[^.\n]){0,60}"
-    r"\b(th(is|e|at)|our|following|above|begins a) (\w+ )?(conversation|chat)\b"
-    r"(?!\s*(app|bot|room))"
-    r"|\bgive this (conversation|chat) a (name|title)\b"
-    r"|^Analyze this conversation and provide:.{0,200}\btitle\b",
-    re.IGNORECASE | re.DOTALL,
-)
-_OPENING = 400
-_LONGEST_TITLE_PROMPT = 1500
 
 
 class _Function(Struct):
@@ -85,6 +71,8 @@ class CompletionRequest(Struct):
         others: list[Sent] = []
         for message in self.messages:
             (spoken if message.get("role") in _SPOKEN else others).append(message)
+        if others and others[-1] is self.messages[-1] and is_known_prompt(text_of(others[-1])):
+            spoken.append(others.pop() | {"role": "user"})  # Some apps ask in a system message.
         for message in others:
             if (role := message.get("role")) not in _SYSTEM:
                 known = ", ".join(_SYSTEM + _SPOKEN)
@@ -131,16 +119,6 @@ class CompletionRequest(Struct):
             "tool_choice": self._forced_tools() or None,
         }
         return {name: value for name, value in settings.items() if value is not None} or None
-
-    def is_chore(self, instructions: str, spoken: Sequence[Sent]) -> bool:
-        """Whether the app is asking about a conversation, and the user has said nothing."""
-        if self.tools or spoken[-1]["role"] != "user":
-            return False
-        text = text_of(spoken[-1])
-        if text.startswith("### Task:") and "<chat_history>" in text:
-            return True
-        alone = len(spoken) == 1 and len(instructions) <= _LONGEST_TITLE_PROMPT
-        return any(_TITLE.search(each[:_OPENING]) for each in (text, instructions * alone))
 
     def _forced_tools(self) -> list[str]:
         forced = self.tool_choice == "required" or isinstance(self.tool_choice, _Tool)

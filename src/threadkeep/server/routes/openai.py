@@ -28,6 +28,7 @@ from threadkeep.runs.records import Choices, Outcome
 from threadkeep.scope import check_id
 from threadkeep.server.access import Caller, Serving, Who, acting_user, header_id
 from threadkeep.server.completions.answer import Answer, event
+from threadkeep.server.completions.chores import is_chore
 from threadkeep.server.completions.request import CompletionRequest, as_message, read_request
 from threadkeep.server.completions.turns import Busy, Started, TurnRequest
 from threadkeep.server.feeds import Draft
@@ -76,7 +77,7 @@ async def complete(request: Request, service: Serving, caller: Who) -> Response:
     # An answer that is checked afterwards may be replaced, and chunks cannot be taken back.
     pieces = bool(body.stream) and not (agent._spec.output or agent._spec.context.grounded)
 
-    chore = body.is_chore(instructions, spoken)
+    chore = is_chore(instructions, spoken, bool(body.tools))
     if chore or body.store is False:
         turn = _unstored(request, service, user, agent, spoken, choices, chore, pieces)
         headers = {}
