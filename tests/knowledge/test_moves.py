@@ -167,6 +167,16 @@ def test_a_folder_is_never_doubled_in_silence(store, tmp_path, monkeypatch, plac
     assert not store.knowledge.add(second, sync=True).warnings
 
 
+@pytest.mark.parametrize("kept", [{}, {"hours.md": "We open at nine."}])
+def test_a_rewritten_folder_from_elsewhere_is_not_doubled_in_silence(store, tmp_path, kept):
+    before = {"refunds.md": "Refunds take ten days.", "post.md": "Parcels go by rail."}
+    after = {"refunds.md": "Sales are final.", "post.md": "Collect it from the shop."}
+    store.knowledge.add(first := folder(tmp_path / "srv/app/docs", kept | before))
+    second = folder(tmp_path / "home/ci/checkout/docs", kept | after)
+    [warning] = store.knowledge.add(second, sync=True).warnings
+    assert str(first) in warning and "kept beside" in warning
+
+
 @pytest.mark.parametrize("added", ["current/docs", "current/docs/refunds.md"])
 def test_a_link_that_is_pointed_at_a_new_copy_is_the_same_folder(
     store, tmp_path, monkeypatch, added

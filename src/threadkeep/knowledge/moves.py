@@ -161,12 +161,12 @@ class Recogniser:
             return (gone and overlap >= 0.5) or similar() or None
         if known:
             return gone and not neighbours and shares()[0] > 0.5
+        copied = whole and same_name and not neighbours
         if gone:  # Files from one template are similar, so a single one has to be identical.
             same = similar() if whole and same_name else identical()
         else:
-            copied = whole and same_name and not neighbours
             same = copied and shares()[0] > 0 and shares()[1] > 0.5
-        return same or (None if whole and similar() else False)
+        return same or (None if (copied and overlap >= 0.5) or (whole and similar()) else False)
 
     def _compare(self, earlier: Earlier, sample: Mapping[str, str]) -> tuple[float, float]:
         """The share of the files in both that are identical, and that keep half their words."""
