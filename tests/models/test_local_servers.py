@@ -8,6 +8,8 @@ import pytest
 from tests.support.providers import serve
 from threadkeep import Agent, Message, ModelRequest, ProviderModel, Store, to_openai
 from threadkeep.errors import ContextOverflowError
+from threadkeep.models.adapter.local_servers import may_cut_requests
+from threadkeep.models.endpoints import find_endpoint
 
 SERVERS = [
     ("ollama", "ollama:local"),
@@ -81,6 +83,18 @@ def test_real_ollama_reads_every_message_that_is_recorded_as_sent(provider, text
             answer = httpx2.post(f"{url}/api/chat", json=whole, timeout=600).json()
             assert answer["prompt_eval_count"] == reply.usage.input_tokens
             assert len(sent) > 1
+
+
+@pytest.mark.parametrize(
+    ("host", "local"),
+    [
+        *((host, True) for host in ("localhost:8443", "[::1]", "10.0.0.5", "gpu", "gpu.local")),
+        *((host, False) for host in ("api.example.com", "local.example.com")),
+    ],
+)
+def test_a_local_server_is_checked_behind_https_too(host, local):
+    """Only the address is read. Nothing is sent to it."""
+    assert may_cut_requests(find_endpoint(f"openai-compatible:m@https://{host}/v1")) == local
 
 
 @pytest.mark.parametrize(("kind", "name"), SERVERS)

@@ -7,7 +7,9 @@ cut gets the usual overflow error, on which an agent sends less and records that
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 import msgspec
@@ -15,13 +17,22 @@ import msgspec
 from threadkeep.models.endpoints import Endpoint
 
 _OUTPUT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_PRIVATE_DOMAINS = (".local", ".localhost", ".internal", ".lan", ".home.arpa")
 _MARK = "[The room for the answer]"
 _OTHER_SHAPE = (msgspec.DecodeError, LookupError, TypeError, AttributeError)
 
 
 def may_cut_requests(endpoint: Endpoint) -> bool:
-    """Whether the server may be one of these. Hosted services use HTTPS, and cut nothing."""
-    return endpoint.provider == "ollama" or (endpoint.url or "").startswith("http://")
+    """Whether the server may be one of these. Hosted ones cut nothing, and use public HTTPS."""
+    url = urlsplit(endpoint.url or "")
+    if endpoint.provider == "ollama" or url.scheme == "http":
+        return True
+    if not (host := url.hostname):
+        return False
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_DOMAINS)
 
 
 class FittingClient(httpx2.AsyncClient):
