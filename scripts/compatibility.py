@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 LOWEST = ROOT / "build" / "lowest"
 NEIGHBOURS = ("transformers", "sentence-transformers", "litellm", "llama-index", "crewai")
 EXTRAS = "postgres,documents,server,metrics,prices"
+MORE_EXTRAS = "anthropic,gemini,bedrock,mcp,redis,s3,otel"
 TEST_TOOLS = ("hypothesis", "pytest", "pytest-timeout", "xlwt")
 CORE_TESTS = [
     *(f"tests/{name}" for name in ("knowledge", "parsers", "search/ranking", "sessions")),
@@ -47,7 +48,8 @@ def pin_of(name, resolved):
 def check_neighbours():
     for name in NEIGHBOURS:
         current = pin_of(name, resolve(name))
-        resolve(current, f".[{EXTRAS}]")
+        openai = "" if name == "crewai" else ",openai"  # It needs an older SDK than pydantic-ai.
+        resolve(current, f".[{EXTRAS},{MORE_EXTRAS}{openai}]")
         print(f"Resolves beside {current}")
 
 
