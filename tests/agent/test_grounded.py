@@ -83,6 +83,14 @@ def test_a_near_miss_is_sent_and_grounds_only_an_answer_that_draws_on_it(ada, an
     assert "a near miss" in str(reply.context)
 
 
+def test_a_policy_is_found_for_a_question_that_shares_no_word_with_it(open_store):
+    store = open_store(embedder="local")
+    store.knowledge.add_text("Refunds are issued within five business days.", id="refunds")
+    agent = Agent(FunctionModel(lambda request: "Within five business days [1]."), grounded=True)
+    reply = agent.run("when will I get my money back", session=store.user("ada").session())
+    assert (reply.grounded, reply.sources[0].document_id) == (True, "refunds")
+
+
 def test_the_topic_alone_makes_no_near_miss(ada):
     session = ada.session()
     session.append(Message("user", "What is a pool timeout?"), Message("assistant", "It is busy."))

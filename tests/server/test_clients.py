@@ -16,7 +16,6 @@ from threadkeep import ToolCall
 from threadkeep.models.provider import ProviderModel
 from threadkeep.testing import FunctionModel
 
-pytestmark = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
 REAL_URL = os.environ.get("THREADKEEP_TEST_MODEL_URL", "").removesuffix("/v1")
 SCRIPT = {
     "system": "Call a tool when you have one.",

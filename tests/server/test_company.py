@@ -53,6 +53,21 @@ def test_an_admin_keeps_membership_and_members_write_only_by_right(serve):
     assert [admin.delete("/api/group", params=HR).status_code for _ in range(2)] == [204, 404]
 
 
+def test_documents_are_filtered_over_http(serve):
+    server = serve()
+    documents = server.store.user("ada").knowledge
+    for year in (2023, 2024, 2025):
+        documents.add_text("Leave policy", id=str(year), metadata={"year": year})
+
+    def search(where):
+        return server.ada.post("/api/documents/search", json={"query": "leave", "where": where})
+
+    hits = search({"year": {"$in": [2023, 2025], "$gte": 2024}}).json()["hits"]
+    assert [hit["document_id"] for hit in hits] == ["2025"]
+    refusal = search({"year": {"$near": 2024}})
+    assert refusal.is_client_error and "$near" in refusal.text
+
+
 def test_a_token_a_header_or_a_caller_carries_groups(serve):
     server = serve()
     server.store.group("a,b").memory.add("Reviews are in March")

@@ -17,7 +17,6 @@ from threadkeep import Agent, Message, limits
 from threadkeep.server import create_app
 from threadkeep.testing import FunctionModel
 
-pytestmark = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
 JSON = {"Content-Type": "application/json"}
 HELLO = {"message": "hello"}
 

@@ -184,6 +184,7 @@ def test_an_approval_after_the_instructions_changed_says_so_and_resumes(page, si
     assert site.paid == [5]
 
 
+@on_both
 def test_a_long_list_of_approvals_pages(page, site, ada):
     for batch in range(3):
         site.say("refund " + " ".join(str(40 * batch + n) for n in range(40)), ada.id, f"s{batch}")
@@ -321,6 +322,7 @@ def test_a_refusal_has_its_why(page, site, ada):
     expect(page.get_by_role("complementary")).to_contain_text("What the model saw for #2")
 
 
+@on_both
 def test_a_chat_streams_and_its_call_is_approved_by_keyboard_alone(page, site):
     def tab_to(name, key):
         expect(target := button(page, name)).to_be_visible()
