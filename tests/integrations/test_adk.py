@@ -245,6 +245,76 @@ def test_a_nodes_input_is_not_added_to_memory_as_the_users_words(adk, store):
     assert [hit.text for hit in store.user("ada").memory.profile()] == ["I am vegan."]
 
 
+def caller(adk, tool):
+    """A model that calls that tool once, and then answers."""
+
+    class Caller(adk.Scripted):
+        async def generate_content_async(self, request, stream=False):
+            part = adk.types.Part.from_function_call(
+                name=tool, args={"request": "I am allergic to cats."}
+            )
+            if request.contents[-1].parts[0].function_response:
+                part = adk.types.Part(text="Done.")
+            yield adk.LlmResponse(content=adk.types.Content(role="model", parts=[part]))
+
+    return Caller()
+
+
+@pytest.mark.parametrize("our_sessions", [False, True])
+@pytest.mark.parametrize(
+    "way", ["callback", "no plugins", "events", "tool", "plugin", "custom agent", "own runner"]
+)
+def test_a_models_request_to_a_subagent_is_not_the_users_words(adk, store, way, our_sessions):
+    from google.adk.agents import BaseAgent
+    from google.adk.plugins import BasePlugin
+    from google.adk.sessions import InMemorySessionService
+    from google.adk.tools.agent_tool import AgentTool
+
+    async def remember(callback_context):
+        if way == "events":
+            await callback_context.add_events_to_memory(events=callback_context.session.events)
+        else:
+            await callback_context.add_session_to_memory()
+
+    async def note(request: str, tool_context: adk.ToolContext):
+        await tool_context.add_session_to_memory()
+
+    class Remember(BasePlugin):
+        async def after_run_callback(self, *, invocation_context):
+            await services["memory_service"].add_session_to_memory(invocation_context.session)
+
+    class Custom(BaseAgent):
+        async def _run_async_impl(self, ctx):
+            yield adk.event("Done.", self.name)
+            await ctx.memory_service.add_session_to_memory(ctx.session)
+
+    async def cook(request: str):
+        runner = adk.Runner(app_name="support", agent=subagent, **services)
+        await runner.run_debug(request, user_id="ada", session_id="inner", quiet=True)
+
+    async def before_tool(tool, args, tool_context):
+        await tool_context.add_session_to_memory()
+
+    sessions = adk.adapter.SessionService(store) if our_sessions else InMemorySessionService()
+    services = {"session_service": sessions, "memory_service": adk.adapter.MemoryService(store)}
+    subagent = {
+        "tool": adk.LlmAgent(name="cook", model=caller(adk, "note"), tools=[note]),
+        "plugin": adk.LlmAgent(name="cook", model=adk.Scripted()),
+        "custom agent": Custom(name="cook"),
+    }.get(way) or adk.LlmAgent(name="cook", model=adk.Scripted(), after_agent_callback=remember)
+    tool = cook if way == "own runner" else AgentTool(subagent, include_plugins=way != "no plugins")
+    root = adk.LlmAgent(
+        name="root", model=caller(adk, "cook"), tools=[tool], before_tool_callback=before_tool
+    )
+    plugins = [Remember("remember")] if way == "plugin" else []
+    runner = adk.Runner(app=adk.App(name="support", root_agent=root, plugins=plugins), **services)
+    run(runner.run_debug("I am vegan.", user_id="ada", quiet=True))
+    ada = store.user("ada")
+    assert [hit.text for hit in ada.memory.profile()] == ["I am vegan."]
+    stored = [message for info in ada.sessions() for message in ada.session(info.id).messages()]
+    assert [m.role for m in stored if m.text == "I am allergic to cats."] == ["assistant"]
+
+
 def test_random_memory_operations_match_the_in_memory_service(adk, store):
     rng, words = random.Random(0), ["parrot", "invoice", "harbour", "violin", "東京"]
     services = adk.adapter.MemoryService(store, k=10), adk.InMemoryMemoryService()

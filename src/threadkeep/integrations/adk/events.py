@@ -7,6 +7,7 @@ import msgspec
 from google.adk.events import Event
 from pydantic import TypeAdapter
 
+from threadkeep.integrations.adk.authors import is_by_user
 from threadkeep.messages import Message, Role, Text, ToolCall, ToolResult
 from threadkeep.sessions.formats.carried import Carrier, item_in, unload
 from threadkeep.store.session import Session
@@ -25,7 +26,7 @@ def to_message(event: Event, metadata: dict[str, Json] | None = None) -> Message
         event = event.model_copy(update={"actions": actions})
     item = msgspec.json.decode(event.model_dump_json(exclude_none=True))
     carrier = Carrier(_FORMAT, item)
-    role: Role = "user" if event.author == "user" else "assistant"
+    role: Role = "user" if is_by_user(event) else "assistant"
     for number, part in enumerate(item.get("content", {}).get("parts", ())):
         path = ("content", "parts", number)
         if call := part.get("function_call"):
@@ -37,7 +38,7 @@ def to_message(event: Event, metadata: dict[str, Json] | None = None) -> Message
             carrier.text(*path, "text")
     return carrier.message(
         role,
-        name=event.author or None if role == "assistant" else None,
+        name=event.author or None if role == "assistant" and event.author != "user" else None,
         at=datetime.fromtimestamp(event.timestamp, UTC),
         metadata=metadata,
     )
