@@ -1,6 +1,7 @@
 import asyncio
 import random
 from asyncio import run
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -224,4 +225,82 @@ def test_a_prompt_that_comes_with_an_approval_is_the_users_words(pydantic_ai, st
     approved, held = paused.output.build_results(approve_all=True), run(conversations.load("c"))
     resumed = run(agent.run("I am vegan.", conversation=held, deferred_tool_results=approved))
     run(conversations.save(resumed))
+    assert [hit.text for hit in store.user("ada").memory.profile()] == ["I am vegan."]
+
+
+def resume(pydantic_ai, store, answer, prompt, *, recalls, stream=False):
+    """Pause on a tool, resume with that answer, and return Ada's profile."""
+    from pydantic_ai import DeferredToolRequests, DeferredToolResults, Tool
+    from pydantic_ai.exceptions import CallDeferred
+    from pydantic_ai.models.test import TestModel
+
+    mail = pydantic_ai.messages.ToolReturn("One mail", content="I am allergic to cats.")
+
+    def read_mail():
+        if answer == "supplied":
+            raise CallDeferred
+        return mail
+
+    agent = pydantic_ai.Agent(
+        TestModel(),
+        tools=[Tool(read_mail, requires_approval=answer != "supplied")],
+        output_type=[str, DeferredToolRequests],
+        capabilities=[pydantic_ai.adapter.RecallCapability(store, user="ada")] if recalls else [],
+    )
+    conversations = pydantic_ai.adapter.ConversationStore(store, user="ada")
+
+    async def converse():
+        await conversations.save(paused := await agent.run("Read.", conversation_id="c"))
+        results = DeferredToolResults(
+            calls={call.tool_call_id: mail for call in paused.output.calls},
+            approvals={call.tool_call_id: answer == "approved" for call in paused.output.approvals},
+        )
+        given = {"conversation": await conversations.load("c"), "deferred_tool_results": results}
+        if stream:
+            async with agent.run_stream(prompt, **given) as streamed:
+                await streamed.get_output()
+        resumed = streamed.result if stream else await agent.run(prompt, **given)
+        await conversations.save(resumed)
+        assert (await conversations.load("c")).messages == resumed.all_messages()
+
+    run(converse())
+    return [hit.text for hit in store.user("ada").memory.profile()]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("prompt", [None, "I am vegan."])
+@pytest.mark.parametrize("answer", ["supplied", "approved"])
+def test_only_the_prompt_of_a_resumed_run_is_the_users_words(
+    pydantic_ai, store, answer, prompt, stream
+):
+    profile = resume(pydantic_ai, store, answer, prompt, recalls=True, stream=stream)
+    assert profile == ([prompt] if prompt else [])
+
+
+@pytest.mark.parametrize(
+    ("answer", "prompt"),
+    [("supplied", None), ("approved", "I am vegan."), ("denied", "I am vegan.")],
+)
+def test_the_store_alone_keeps_a_resumed_tools_content_from_the_profile(
+    pydantic_ai, store, answer, prompt
+):
+    assert resume(pydantic_ai, store, answer, prompt, recalls=False) == ([prompt] if prompt else [])
+
+
+@pytest.mark.parametrize("ending", ["output tool", "failure"])
+def test_a_prompt_that_follows_an_earlier_runs_results_is_the_users_words(
+    pydantic_ai, store, ending
+):
+    from pydantic_ai import capture_run_messages
+    from pydantic_ai.models.test import TestModel
+
+    def fail():
+        raise OSError
+
+    agent, tools = pydantic_ai.Agent, [fail] if ending == "failure" else []
+    with capture_run_messages() as history, suppress(OSError):
+        run(agent(TestModel(), output_type=int, tools=tools).run("Count."))
+    result = run(agent(TestModel()).run("I am vegan.", message_history=history))
+    result = run(agent(TestModel()).run("Thanks.", message_history=result.all_messages()))
+    run(pydantic_ai.adapter.ConversationStore(store, user="ada").save(result))
     assert [hit.text for hit in store.user("ada").memory.profile()] == ["I am vegan."]

@@ -1,7 +1,8 @@
 """pydantic-ai's conversation store, on a session per conversation."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 
 import msgspec
 from pydantic import ConfigDict, TypeAdapter
@@ -12,13 +13,14 @@ from pydantic_ai.conversation_store import (
     ConversationEntry,
     ConversationRecord,
 )
-from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
+from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelRequest
 
 from threadkeep.aio import awaitable
 from threadkeep.arguments import checked
 from threadkeep.errors import ConflictError, SessionArchivedError
 from threadkeep.framework_state import trees
 from threadkeep.integrations.owners import view_of
+from threadkeep.integrations.pydantic_ai.prompts import users_parts
 from threadkeep.messages import Message, Role
 from threadkeep.scope import SessionKey, check_id
 from threadkeep.sessions.formats.carried import Carrier, unload
@@ -73,14 +75,12 @@ class ConversationStore(base.ConversationStore):
         )
         messages = [entry.message for entry in new_entries]
         items = ModelMessagesTypeAdapter.dump_python(messages, mode="json")
-        new = {entry.id: entry.message for entry in new_entries}
+        key = self._key(record.conversation_id)
+        approvals = cache(partial(self._approvals, key))
         nodes = [
-            trees.Node(
-                entry.id, entry.parent_id, _carry(entry.message, item, self._role(entry, item, new))
-            )
+            trees.Node(entry.id, entry.parent_id, _carry(entry.message, item, approvals))
             for entry, item in zip(new_entries, items, strict=True)
         ]
-        key = self._key(record.conversation_id)
         with _conflicts(key):
             trees.write(self._db, key, tree, nodes, record.head_id, expected_revision)
 
@@ -134,18 +134,11 @@ class ConversationStore(base.ConversationStore):
             for parent, id, message in zip(path.names, path.names[1:], messages, strict=False)
         ]
 
-    def _role(self, entry: ConversationEntry, item: Json, new: Mapping[str, ModelMessage]) -> Role:
-        """A tool's `content` is sent as a prompt too, in the run that called the tool."""
-        if item["kind"] == "response":
-            return "assistant"
-        has_results = any(part.get("tool_name") for part in item["parts"])
-        if not any(part["part_kind"] == "user-prompt" for part in item["parts"]):
-            return "tool" if has_results else "system"
-        if has_results and entry.parent_id and entry.message.run_id:
-            before = new.get(entry.parent_id) or self._history(entry.parent_id, 1)[0].message
-            if before.run_id == entry.message.run_id:
-                return "tool"
-        return "user"
+    def _approvals(self, key: SessionKey) -> set[str]:
+        """The calls that the stored conversation has paused to have approved."""
+        tree = trees.read(self._db, key)
+        paused = _record(tree).deferred_tool_requests if tree else None
+        return {call.tool_call_id for call in paused.approvals} if paused else set()
 
     def _key(self, conversation_id: str) -> SessionKey:
         return SessionKey(self._scope, check_id(conversation_id, "conversation id"))
@@ -171,12 +164,17 @@ def _record(tree: trees.Tree) -> ConversationRecord:
     return record
 
 
-def _carry(message: ModelMessage, item: Json, role: Role) -> Message:
-    """The parts of that role move into the message. The others stay in the item."""
+def _carry(message: ModelMessage, item: Json, approvals: Callable[[], set[str]]) -> Message:
+    """The parts of the message's role move into it. The others stay in the item."""
+    role: Role = "assistant"
+    said = users_parts(message, approvals) if isinstance(message, ModelRequest) else []
+    if isinstance(message, ModelRequest):
+        has_results = any(part.get("tool_name") for part in item["parts"])
+        role = "user" if said else "tool" if has_results else "system"
     carrier = Carrier(_FORMAT, item)
     for number, part in enumerate(item["parts"]):
         kind, call = part["part_kind"], (part.get("tool_name"), part.get("tool_call_id"))
-        if (kind, role) in (("text", "assistant"), ("user-prompt", "user")) or role == "system":
+        if number in said or (kind, role) == ("text", "assistant") or role == "system":
             carrier.content("parts", number, "content")
         elif kind == "tool-call":
             carrier.call(*call, "parts", number, "args")

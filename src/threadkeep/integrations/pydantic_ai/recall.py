@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai import CallToolsNode, ModelRequestNode, RunContext
+from pydantic_ai.capabilities import AbstractCapability, AgentNode, NodeResult
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -21,6 +21,7 @@ from threadkeep.aio import awaitable
 from threadkeep.arguments import checked
 from threadkeep.context.record import Quote
 from threadkeep.integrations.owners import Owner
+from threadkeep.integrations.pydantic_ai.prompts import mark_resumed
 from threadkeep.integrations.recall import Line, Quotes, RequestRecall
 from threadkeep.recall.gather import Recall
 from threadkeep.store.app import Store
@@ -46,6 +47,18 @@ class RecallCapability(AbstractCapability[Any]):
     @classmethod
     def get_serialization_name(cls) -> None:
         """An open store cannot be written in an agent spec."""
+
+    async def after_node_run(
+        self, ctx: RunContext[Any], *, node: "AgentNode[Any]", result: "NodeResult[Any]"
+    ) -> "NodeResult[Any]":
+        """Record in the request that resumes a paused run which part is the user's prompt."""
+        if (
+            isinstance(node, CallToolsNode)
+            and node.tool_call_results is not None
+            and isinstance(result, ModelRequestNode)
+        ):
+            mark_resumed(result.request, has_prompt=node.user_prompt is not None)
+        return result
 
     async def process_history(
         self, ctx: RunContext[Any], messages: list[ModelMessage]
