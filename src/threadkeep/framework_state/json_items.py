@@ -7,29 +7,32 @@ digest. Earlier ones are hidden, so that the requests which quoted them still re
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from threadkeep import limits
 from threadkeep.db import Row, Tx, marks
 from threadkeep.scope import Scope, check_id
 from threadkeep.search import Collection, Filter, Index, Item, items
-from threadkeep.values import Json, clean_text, encode_json, from_micros
+from threadkeep.values import Json, clean_text, encode_json, from_micros, to_micros
 
 Namespace: TypeAlias = tuple[str, ...]
 """Labels, none of which is empty or holds a full stop."""
 
 _COLUMNS = "digest, namespace, key, value, created_at, updated_at, lifetime"
 _LIVE = "app = ? AND user_id = ? AND (expires_at IS NULL OR expires_at > ?)"
+_ONE = "app = ? AND user_id = ? AND digest = ?"
 _STEM = "shelf_"
 _OF_USERS = re.compile("user|profile|customer|memor|preference", re.IGNORECASE)
 _BATCH = 500
 _DAY = 86_400_000_000
+_Label: TypeAlias = Annotated[str, Meta(pattern=r"^[^.]+$")]
+_Micros: TypeAlias = Annotated[int, Meta(ge=0, le=to_micros(datetime.max.replace(tzinfo=UTC)))]
 
 
 class Change(Struct, frozen=True):
@@ -54,6 +57,25 @@ class Document(Struct, frozen=True):
     updated_at: datetime
     lifetime: int | None
     score: float | None = None
+
+
+class Exported(Struct, frozen=True):
+    """A document of no user, as the export of a user whom it names holds it."""
+
+    namespace: Annotated[tuple[_Label, ...], Meta(min_length=1)]
+    key: str
+    value: dict[str, Json]
+    text: str
+    replaced_texts: list[str]
+    created_at: _Micros
+    updated_at: _Micros
+    lifetime: _Micros | None
+    expires_at: _Micros | None
+    by_guest: bool
+
+    @property
+    def digest(self) -> str:
+        return _digest(self.namespace, self.key)
 
 
 class Shelf:
@@ -135,7 +157,6 @@ class Shelf:
 
     def hand_over(self, documents: Sequence[Document], other: "Shelf") -> None:
         """Move documents to another scope, as they are. Where it has one too, the newer stays."""
-        scope = self._collection.scope
         with self._db.write() as tx:
             tx.lock("shelf", *self._owner)
             tx.lock("shelf", *other._owner)
@@ -149,30 +170,61 @@ class Shelf:
                         f"UPDATE tk_shelf SET user_id = ? {where} RETURNING updated_at, expires_at"
                     )
                     times = tx.all(moved, (other._owner[1], *self._owner, digest))[0]
-                    keys = items.keys_starting(tx, self._collection, [digest], hidden=False)
-                    refs = [items.make_ref(self._collection, key) for key in keys]
-                    for hit in filter(None, items.resolve(tx, scope, refs)):
-                        change = Change(document.namespace, document.key, None, hit.text)
+                    for text in self._texts(tx, digest, hidden=False):
+                        change = Change(document.namespace, document.key, None, text)
                         items.put(tx, other._collection, [_item(digest, change, *times)])
                 tx.run(f"DELETE FROM tk_shelf {where}", (*self._owner, digest))
                 self._erase_texts(tx, [digest])
 
     def erase_named(self, tx: Tx, user: str) -> bool:
-        """Erase the documents that LangGraph's convention makes a user's. Say if there were any.
-
-        A key such as "1" may be any record's, so it counts only under a label such as "users".
-        """
+        """Erase the documents that name a user. Say if there were any."""
         tx.lock("shelf", *self._owner)
-        where = "FROM tk_shelf WHERE app = ? AND user_id = ? AND"
-        rows = tx.all(f"SELECT digest, namespace, key {where} shared = 0", self._owner)
-        digests = [
-            digest
-            for digest, path, key in rows
-            if user in _labels(path) or (key.decode() == user and _OF_USERS.search(path))
-        ]
-        tx.many(f"DELETE {where} digest = ?", [(*self._owner, digest) for digest in digests])
+        digests = named(tx, Scope(self._owner[0], user))
+        sql = f"DELETE FROM tk_shelf WHERE {_ONE}"
+        tx.many(sql, [(*self._owner, digest) for digest in digests])
         self._erase_texts(tx, digests)
         return bool(digests)
+
+    def export_named(self, tx: Tx, user: str) -> Iterator[Exported]:
+        """All that `erase_named` would erase."""
+        sql = (
+            "SELECT namespace, key, value, created_at, updated_at, lifetime, expires_at, by_guest "
+            f"FROM tk_shelf WHERE {_ONE}"
+        )
+        for digest in named(tx, Scope(self._owner[0], user)):
+            ((path, key, value, created, updated, lifetime, ends, by_guest),) = tx.all(
+                sql, (*self._owner, digest)
+            )
+            text = "".join(self._texts(tx, digest, hidden=False))
+            replaced = [old for old in self._texts(tx, digest, hidden=True) if old != text]
+            content = (_labels(path), key.decode(), msgspec.json.decode(value), text, replaced)
+            yield Exported(*content, created, updated, lifetime, ends, bool(by_guest))
+
+    def value_of(self, tx: Tx, document: Exported) -> dict[str, Json] | None:
+        """The value that is held in that document's place, even if it has expired."""
+        value = tx.value(
+            f"SELECT value FROM tk_shelf WHERE {_ONE}", (*self._owner, document.digest)
+        )
+        return None if value is None else msgspec.json.decode(value, type=dict[str, Json])
+
+    def restore(self, tx: Tx, document: Exported) -> bool:
+        """Put back an exported document. False if another value has its place."""
+        tx.lock("shelf", *self._owner)
+        if (held := self.value_of(tx, document)) is not None:
+            return held == document.value
+        digest, at, ends = document.digest, document.updated_at, document.expires_at
+        place = (digest, _path(document.namespace), document.key.encode())
+        value = encode_json(document.value, "The value", limits.STATE_VALUE_BYTES)
+        times = (document.created_at, at, document.lifetime, ends)
+        tx.run(
+            f"INSERT INTO tk_shelf (app, user_id, {_COLUMNS}, expires_at, by_guest) "
+            f"VALUES ({marks(range(11))})",
+            (*self._owner, *place, value, *times, int(document.by_guest)),
+        )
+        for text in dict.fromkeys(filter(str.strip, [*document.replaced_texts, document.text])):
+            item = _item(digest, Change(document.namespace, document.key, None, text), at, ends)
+            items.put(tx, self._collection, [replace(item, hidden=text != document.text)])
+        return True
 
     def search(
         self,
@@ -229,6 +281,11 @@ class Shelf:
                     keys = items.keys_starting(tx, self._collection, [document.digest], False)
                     items.change(tx, self._collection, keys=keys, expires=ends)
 
+    def _texts(self, tx: Tx, digest: str, *, hidden: bool) -> list[str]:
+        keys = items.keys_starting(tx, self._collection, [digest], hidden)
+        refs = [items.make_ref(self._collection, key) for key in keys]
+        return [hit.text for hit in items.resolve(tx, self._collection.scope, refs) if hit]
+
     def _erase_texts(self, tx: Tx, digests: Sequence[str]) -> None:
         if keys := items.keys_starting(tx, self._collection, digests):
             items.erase(tx, self._collection, keys=keys)
@@ -247,6 +304,23 @@ class Shelf:
             batch = digests[start : start + _BATCH]
             sql = f"SELECT {_COLUMNS} FROM tk_shelf WHERE {_LIVE} AND digest IN ({marks(batch)})"
             yield from map(_document, tx.all(sql, (*self._owner, tx.now, *batch)))
+
+
+def names(user: str, namespace: Namespace, key: str) -> bool:
+    """Whether LangGraph's convention makes a document of no user that user's.
+
+    A key such as "1" may be any record's, so it counts only under a label such as "users".
+    """
+    return user in namespace or (key == user and any(map(_OF_USERS.search, namespace)))
+
+
+def named(tx: Tx, scope: Scope) -> list[str]:
+    """The digests of the documents of no user that erasure and export take for this user's."""
+    rows = tx.all(
+        "SELECT digest, namespace, key FROM tk_shelf WHERE app = ? AND user_id = ? AND shared = 0",
+        (scope.app, ""),
+    )
+    return sorted(d for d, path, key in rows if names(scope.user, _labels(path), key.decode()))
 
 
 def _path(namespace: Namespace) -> str:

@@ -3,6 +3,7 @@
     manifest.json        whose it is, and the versions of this format and of the schema
     tables/NAME.jsonl    one object for each of the user's rows
     search.jsonl         the searchable items that hold their own text
+    named.jsonl          the LangGraph store items of no user that name this one
     artifacts/ID         the bytes of the blob with that id
 
 Stored bytes are written so that people can read them, and come back exactly: JSON as itself,
@@ -24,6 +25,7 @@ FORMAT = "threadkeep.user"
 VERSION = 1
 MANIFEST = "manifest.json"
 SEARCH = "search.jsonl"
+NAMED = "named.jsonl"
 
 _SCOPE_COLUMNS = ("app", "user_id")
 _decode_raw = msgspec.json.Decoder(Raw).decode

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from threadkeep.db import Tx
+from threadkeep.framework_state import json_items
 from threadkeep.pages import Page, fetch_size, page_of, read_cursor
 from threadkeep.scope import GROUP_MARK, Scope, check_id
 
@@ -121,7 +122,10 @@ def _owners(tx: Tx, app: str, columns: list[tuple[str, str]], after: str, size: 
 
 
 def has_data(tx: Tx, scope: Scope, *, mentions: bool = False) -> bool:
-    """Whether a user or a group owns any row. `mentions` adds a user's memberships and usage."""
+    """Whether a user or a group owns any row.
+
+    `mentions` adds a user's memberships, their usage and the store items that name them.
+    """
     columns = [(table, "user_id") for table in USER_TABLES]
     columns += [("tk_members", "member"), ("tk_usage", "user_id")] if mentions else []
     return any(
@@ -129,4 +133,4 @@ def has_data(tx: Tx, scope: Scope, *, mentions: bool = False) -> bool:
             f"SELECT 1 FROM {table} WHERE app = ? AND {column} = ? LIMIT 1", (scope.app, scope.user)
         )
         for table, column in columns
-    )
+    ) or (mentions and bool(json_items.named(tx, scope)))

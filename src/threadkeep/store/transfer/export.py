@@ -11,6 +11,7 @@ from threadkeep.artifacts import versions
 from threadkeep.db import Row, Tx
 from threadkeep.db.backup import Table, tables
 from threadkeep.db.migrate import VERSION as SCHEMA
+from threadkeep.framework_state.json_items import Shelf
 from threadkeep.scope import Scope
 from threadkeep.search import items, owners
 from threadkeep.sessions.formats.files import replacing
@@ -56,6 +57,8 @@ def export_user(
                 report(done := done + 2**20, total)
             found = items.export_scope(tx, scope)
             write(archive.SEARCH, ([msgspec.json.encode(item) + b"\n"] for item in found))
+            named = Shelf(resources.index, Scope(scope.app, "")).export_named(tx, scope.user)
+            write(archive.NAMED, ([msgspec.json.encode(item) + b"\n"] for item in named))
             now = from_micros(tx.now)
             joined = owners.groups_of(tx, Scope(scope.app, scope.user))
         for blob in blobs:

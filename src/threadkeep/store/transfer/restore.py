@@ -21,6 +21,8 @@ from threadkeep.db import Tx, marks
 from threadkeep.db.backup import Table, breaks_constraint, tables
 from threadkeep.db.migrate import VERSION as SCHEMA
 from threadkeep.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
+from threadkeep.framework_state import json_items
+from threadkeep.framework_state.json_items import Exported, Shelf
 from threadkeep.memory import turn_index
 from threadkeep.messages import decode_message
 from threadkeep.recall import refs
@@ -179,6 +181,9 @@ class _Restore:
                 for name in list(OWNED)[1:]:
                     if name in self._tables:
                         self._insert(tx, self._tables[name])
+                for shelf, document in self._named():
+                    if not shelf.restore(tx, document):
+                        raise self._occupied()
                 for id in self._active:
                     unsettled.cancel_copied(self._resources.runtime, tx, id, _INTERRUPTED)
                 items.restore(tx, self._scope, self._search_items())
@@ -220,7 +225,29 @@ class _Restore:
                 row["session"] = ids.get(row.get("session", 0))
                 if tx.one(sql, [row[key] for key in table.key]) != (1, *map(row.get, content)):
                     raise self._occupied()
+        own = Shelf(self._resources.index, self._scope)  # Their graph may have claimed an item.
+        for shelf, document in self._named():
+            if document.value not in (shelf.value_of(tx, document), own.value_of(tx, document)):
+                raise self._occupied()
         return self._report
+
+    def _named(self) -> Iterator[tuple[Shelf, Exported]]:
+        """The items of no user, each with its shelf. One that names another id becomes the user's.
+
+        So a file adds nothing that this user's erasure would leave.
+        """
+        if not self._manifest.rows.get(archive.NAMED):
+            return
+        index, scope = self._resources.index, self._scope
+        own = {row["digest"] for _, row in self._rows(self._tables["tk_shelf"])}
+        for where, line in self._lines(archive.NAMED):
+            with naming(where):
+                document = decode(line, Exported)
+                has_twin = document.digest in own
+            if json_items.names(scope.user, document.namespace, document.key):
+                yield Shelf(index, Scope(scope.app, "")), document
+            elif not has_twin:
+                yield Shelf(index, scope), document
 
     def _occupied(self) -> ConflictError:
         if group := self._scope.group:
