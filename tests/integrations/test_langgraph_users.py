@@ -1,10 +1,13 @@
 """However LangGraph is told the user, or is not told, the adapters work or raise."""
 
+import zipfile
+from asyncio import run
 from dataclasses import dataclass
 
 import pytest
 
-from threadkeep import ConflictError, InvalidInputError
+from tests.support.cli import threadkeep
+from threadkeep import ConflictError, InvalidInputError, Store
 
 
 @dataclass
@@ -110,6 +113,77 @@ def test_erasure_takes_the_items_of_no_user_that_name_the_user(langgraph, store)
     assert store.doctor(deep=True).ok
 
 
+@pytest.mark.parametrize("has_more", [False, True])
+def test_an_export_has_the_items_that_erasure_takes(langgraph, store, tmp_path, has_more):
+    def listed(items):
+        found = items.search((), query="oolong", limit=20)
+        return {(i.namespace, i.key): (i.dict() | {"score": None}, bool(i.score)) for i in found}
+
+    items, path = langgraph.adapter.MemoryStore(store, shared=["faq"]), tmp_path / "7.zip"
+    theirs = [(("memories", "7"), "k"), (("7", "notes"), "k"), (("users",), "7")]
+    others = [(("memories", "77"), "k"), (("products",), "7"), (("faq", "7"), "k")]
+    reader(langgraph, items, lambda held: held.put(*theirs[0], {"text": "oolong"}))(None)
+    items.put(*theirs[1], {"text": "oolong"}, index=False, ttl=60)
+    for place in [theirs[2], *others]:
+        items.put(*place, {"text": "sencha" if place in theirs else "theirs"})
+    items.put(*theirs[2], {"text": "oolong"})
+    before = listed(items)
+    if has_more:
+        store.user("7").memory.add("Keeps bees")
+    store.user("7").export(path)
+    with zipfile.ZipFile(path) as zipped:
+        exported = b"".join(map(zipped.read, zipped.namelist()))
+    assert b"sencha" in exported and b"theirs" not in exported
+    store.user("7").erase()
+    assert listed(items).keys() == set(others)
+    for _ in range(2):
+        store.import_file(path)
+        assert listed(items) == before
+    assert reader(langgraph, items, lambda held: held.get(*theirs[2]))("7")
+    assert not reader(langgraph, items, lambda held: held.get(*theirs[0]))("7")  # A guest's.
+    store.import_file(path)
+    assert store.doctor(deep=True).ok
+    with Store(tmp_path / "other.db", embedder=None) as other:
+        for _ in range(2):
+            other.user("8").import_file(path)
+        own = listed(langgraph.adapter.MemoryStore(other, user="8"))
+        assert own == {place: before[place] for place in theirs}
+        assert not other.user("7").erase()
+
+
+def test_an_import_overwrites_no_item_of_no_user(langgraph, store, tmp_path):
+    items, place = langgraph.adapter.MemoryStore(store), (("memories", "ada"), "k")
+    items.put(*place, {"text": "oolong"})
+    store.user("ada").export(tmp_path / "ada.zip")
+    items.put(*place, {"text": "milk"})
+    with pytest.raises(ConflictError, match="other data"):
+        store.import_file(tmp_path / "ada.zip")
+    assert items.get(*place).value == {"text": "milk"}
+
+
+def test_an_item_with_a_twin_of_the_users_own_is_exported_too(langgraph, store, tmp_path):
+    items, place = langgraph.adapter.MemoryStore(store), (("memories", "ada"), "k")
+    texts = {"ada": "oolong", None: "milk"}
+    for user, text in texts.items():
+        reader(langgraph, items, lambda held, text=text: held.put(*place, {"text": text}))(user)
+    store.user("ada").export(tmp_path / "ada.zip")
+    store.user("ada").erase()
+    store.import_file(tmp_path / "ada.zip")
+    read = reader(langgraph, items, lambda held: held.get(*place).value["text"])
+    assert {user: read(user) for user in texts} == texts
+    store.user("eve").import_file(tmp_path / "ada.zip")
+    assert read("eve") == "oolong"
+
+
+def test_the_cli_exports_a_user_who_has_only_items_that_name_them(langgraph, sqlite_url, tmp_path):
+    with Store(sqlite_url, embedder=None) as store:
+        langgraph.adapter.MemoryStore(store).put(("memories", "ada"), "k", {"text": "oolong"})
+    threadkeep("export --user ada", str(tmp_path / "ada.zip"), "--db", sqlite_url)
+    with Store(tmp_path / "other.db", embedder=None) as other:
+        other.import_file(tmp_path / "ada.zip")
+        assert langgraph.adapter.MemoryStore(other).get(("memories", "ada"), "k")
+
+
 def test_items_that_would_be_invisible_raise(langgraph, store):
     items = langgraph.adapter.MemoryStore(store)
     items.put(("policies",), "refunds", {"text": "A week"})
@@ -197,3 +271,106 @@ def test_a_subagents_prompt_is_not_the_users_whatever_its_tool_node_is_called(
         graph.invoke(given, config)
     assert graph.invoke(langgraph.types.Command(resume="Yes"), config)["messages"][-1].text == "Yes"
     assert [hit.text for hit in store.user("ada").memory.profile()] == ["I am vegan."]
+
+
+def profile(store):
+    return sorted(hit.text for hit in store.user("ada").memory.profile())
+
+
+@pytest.mark.parametrize("keeps_state", [None, True])
+@pytest.mark.parametrize("way", ["sync", "async", "exit", "imported", "nested", "own thread"])
+def test_a_prompt_from_a_tool_node_of_ones_own_is_not_the_users_words(
+    langgraph, store, tmp_path, way, keeps_state
+):
+    from langchain_core.messages import AIMessage, ToolMessage
+
+    saver, config = langgraph.adapter.Checkpointer(store), langgraph.thread(user_id="ada")
+    answer = langgraph.one_node(lambda _: {"messages": [AIMessage("Soup")]}, None)
+    inner = answer if way == "nested" else lambda _: {"messages": [AIMessage("Soup")]}
+    subagent = langgraph.one_node(inner, saver if way == "own thread" else keeps_state)
+
+    def act(state):
+        (call,) = state["messages"][-1].tool_calls
+        given = {"messages": [state["messages"][0], ("user", f"{call['args']['task']} Be brief.")]}
+        apart = langgraph.thread("apart", user_id="ada") if way == "own thread" else None
+        reply = subagent.invoke(given, apart)["messages"][-1].text
+        return {"messages": [ToolMessage(reply, tool_call_id=call["id"])]}
+
+    call = {"name": "cook", "args": {"task": "I am allergic to cats."}, "id": "1"}
+    given = {"messages": ["I am vegan.", AIMessage("", tool_calls=[call])]}
+    graph = langgraph.one_node(act, saver)
+    if way == "imported":
+        with langgraph.SqliteSaver.from_conn_string(str(tmp_path / "theirs.db")) as theirs:
+            langgraph.one_node(act, theirs).invoke(given, config)
+        store.import_file(tmp_path / "theirs.db")
+    elif way == "async":
+        run(graph.ainvoke(given, config))
+    else:
+        graph.invoke(given, config, durability="exit" if way == "exit" else None)
+    assert langgraph.texts(graph.get_state(config).values)[-1] == "Soup"
+    assert set(profile(store)) == {"I am vegan."}
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_a_subgraph_that_is_saved_before_its_graph_has_the_users_words(
+    langgraph, store, tmp_path, imported
+):
+    with langgraph.SqliteSaver.from_conn_string(str(tmp_path / "theirs.db")) as theirs:
+        saver = theirs if imported else langgraph.adapter.Checkpointer(store)
+        graph = langgraph.one_node(langgraph.agent(True), saver)
+        for text in ("I am vegan.", "I live in Oslo."):
+            graph.invoke(langgraph.say(text), langgraph.thread(user_id="ada"), durability="exit")
+    if imported:
+        store.import_file(tmp_path / "theirs.db")
+    assert profile(store) == ["I am vegan.", "I live in Oslo."]
+
+
+def test_an_entrypoints_input_is_the_users_words_and_its_tasks_prompt_is_not(langgraph, store):
+    from langgraph.func import entrypoint, task
+
+    @task
+    async def ask(text):
+        await langgraph.agent(None).ainvoke(langgraph.say(text))
+
+    @entrypoint(langgraph.adapter.Checkpointer(store))
+    async def main(text):
+        await ask(text)
+        await ask("I am allergic to cats.")
+
+    run(main.ainvoke("I am vegan.", langgraph.thread(user_id="ada")))
+    assert profile(store) == ["I am vegan."]
+    assert "I am allergic to cats." in [m.text for m in store.user("ada").session("t").messages()]
+
+
+@pytest.mark.parametrize("imported", [False, True])
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("by_id", [False, True])
+def test_what_the_user_tells_a_subgraph_is_their_words(
+    langgraph, store, tmp_path, by_id, durability, imported
+):
+    class State(langgraph.MessagesState):
+        question: str
+
+    def ask(state):
+        first, second = (langgraph.types.interrupt(question) for question in ("Pets?", "Home?"))
+        return {"messages": [("user", text) for text in (state["question"], first, second)]}
+
+    def converse(saver):
+        subgraph = langgraph.one_node(langgraph.one_node(ask, None, State), None, State)
+        graph, config = langgraph.one_node(subgraph, saver, State), langgraph.thread(user_id="ada")
+        given = {"messages": [said[0]], "question": said[1]}
+        state = graph.invoke(given, config, durability=durability)
+        for answer in said[2:]:
+            resume = {state["__interrupt__"][0].id: answer} if by_id else answer
+            given = langgraph.types.Command(resume=resume)
+            state = graph.invoke(given, config, durability=durability)
+
+    said = ["I am vegan.", "I am a nurse.", "I am allergic to cats.", "I live in Oslo."]
+    if imported:
+        with langgraph.SqliteSaver.from_conn_string(str(tmp_path / "theirs.db")) as theirs:
+            converse(theirs)
+        store.import_file(tmp_path / "theirs.db")
+    else:
+        converse(langgraph.adapter.Checkpointer(store))
+    stored = store.user("ada").session("t").messages()
+    assert [(m.role, m.text) for m in stored] == [("user", text) for text in said]

@@ -26,7 +26,7 @@ from threadkeep.arguments import checked
 from threadkeep.errors import ConfigError, ConflictError, InvalidInputError
 from threadkeep.framework_state import checkpoints
 from threadkeep.framework_state.values import Value
-from threadkeep.integrations.langgraph.messages import prompter_of
+from threadkeep.integrations.langgraph.prompts import Listener
 from threadkeep.integrations.langgraph.users import Users, has_context_user
 from threadkeep.integrations.langgraph.values import pack_checkpoint, pack_write, unpack
 from threadkeep.scope import SessionKey, check_id
@@ -56,13 +56,16 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._store, self._users = store, Users(store, user)
         self._db = store._resources.db
         self._has_deltas = False
+        self._listener = Listener()
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         key, space = self._place(config)
         found = checkpoints.get(self._db, key, space, get_checkpoint_id(config) or None)
         if found is None and not space and self._claimed(key, config):
             return self.get_tuple(config)
-        return self._tuple(key, found) if found else None
+        saved = self._tuple(key, found) if found else None
+        self._listener.start(config, (saved and saved.pending_writes) or ())
+        return saved
 
     def list(
         self,
@@ -113,7 +116,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         key, space = self._place(config)
         metadata = get_checkpoint_metadata(config, metadata)
-        new = pack_checkpoint(space, get_checkpoint_id(config), checkpoint, metadata, self.serde)
+        parent, heard = get_checkpoint_id(config), self._listener.heard(config)
+        new = pack_checkpoint(space, parent, checkpoint, metadata, self.serde, heard)
         self._has_deltas |= bool(new.replayed)
         checkpoints.put(self._db, key, new)
         return _config(key, space, new.checkpoint.name)
@@ -126,10 +130,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
         task_path: str = "",
     ) -> None:
         key, space = self._place(config)
-        prompter = prompter_of(space, config.get("metadata") or {})
+        heard = self._listener.heard(config)
         packed = [
             pack_write(
-                prompter, WRITES_IDX_MAP.get(channel, number), task_path, channel, value, self.serde
+                heard, WRITES_IDX_MAP.get(channel, number), task_path, channel, value, self.serde
             )
             for number, (channel, value) in enumerate(writes)
         ]

@@ -2,8 +2,9 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from threadkeep.db import Row
 from threadkeep.errors import InvalidInputError
 from threadkeep.framework_state import checkpoints
 from threadkeep.framework_state.json_items import Change, Shelf
-from threadkeep.integrations.langgraph.messages import prompter_of
+from threadkeep.integrations.langgraph.messages import Heard
+from threadkeep.integrations.langgraph.prompts import RESUME, heard_in, texts_in
 from threadkeep.integrations.langgraph.store import searchable_text
 from threadkeep.integrations.langgraph.values import pack_checkpoint, pack_write
 from threadkeep.scope import Scope, SessionKey, check_id
@@ -118,15 +120,23 @@ class DatabaseImport:
         start = max((n for n, place in enumerate(listed, 1) if place in held), default=0)
         if not start and head and (held or head.revision > head.floor):
             raise InvalidInputError("another conversation already has its id")
+        heard_at = _heard_in_thread(source, thread)
         # The last one that is here already may have gained writes.
-        steps = (self._step(source, thread, *place) for place in listed[max(start - 1, 0) :])
+        steps = (
+            self._step(source, thread, *place, heard_at) for place in listed[max(start - 1, 0) :]
+        )
         while batch := list(islice(steps, _PER_COMMIT)):
             self.report.messages += checkpoints.restore(db, key, batch)
         self.report.sessions += start < len(listed)
         self.report.unchanged += start == len(listed)
 
     def _step(
-        self, source: sqlite3.Connection, thread: str, space: str, name: str
+        self,
+        source: sqlite3.Connection,
+        thread: str,
+        space: str,
+        name: str,
+        heard_at: Callable[[str | None], Heard],
     ) -> checkpoints.Restored:
         where = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
         place = (thread, space, name)
@@ -141,15 +151,19 @@ class DatabaseImport:
         try:
             checkpoint = _load(kind, data)
             fields = json.loads(metadata or "{}")
-            prompter = prompter_of(space, fields)
+            heard = heard_at(fields.get("parents", {}).get("")) if space else None
+            if heard is None and fields.get("lc_tool_call_id"):
+                heard = set()  # A `ToolNode` of another thread ran this graph.
             writes = [
                 (
                     task.decode(),
-                    pack_write(prompter, n, p.decode(), channel.decode(), _load(*value), _SERDE),
+                    pack_write(heard, n, p.decode(), channel.decode(), _load(*value), _SERDE),
                 )
                 for task, n, p, channel, *value in rows
             ]
-            new = pack_checkpoint(space, parent and parent.decode(), checkpoint, fields, _SERDE)
+            new = pack_checkpoint(
+                space, parent and parent.decode(), checkpoint, fields, _SERDE, heard
+            )
             at = read_time(checkpoint["ts"])
         except InvalidInputError:
             raise
@@ -175,6 +189,29 @@ class DatabaseImport:
 
     def _shelf(self, user: str) -> Shelf:
         return Shelf(self._resources.index, Scope(self._scope.app, user))
+
+
+def _heard_in_thread(source: sqlite3.Connection, thread: str) -> Callable[[str | None], Heard]:
+    """Gives what the outermost graph had heard at one of its checkpoints, with all the answers."""
+
+    @cache
+    def answers() -> set[str]:
+        sql = "SELECT type, value FROM writes WHERE thread_id = ? AND channel = ?"
+        rows = source.execute(sql, (thread, RESUME))
+        return {text for row in rows for text in texts_in(_load(*row))}
+
+    @lru_cache(maxsize=1)
+    def heard_at(name: str | None) -> Heard:
+        # A run that saves only on exit leaves a later checkpoint in place of the one named.
+        row = source.execute(
+            "SELECT type, checkpoint FROM checkpoints "
+            "WHERE thread_id = ? AND checkpoint_ns = '' AND checkpoint_id >= ? "
+            "ORDER BY checkpoint_id LIMIT 1",
+            (thread, name),
+        ).fetchone()
+        return answers() | heard_in(_load(*row)["channel_values"]) if row else None
+
+    return heard_at
 
 
 def _live_items(rows: list[Row]) -> Iterator[Change]:

@@ -2,10 +2,10 @@
 
 import base64
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 from langchain_core import messages as lc
@@ -13,6 +13,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from threadkeep import limits
 from threadkeep.framework_state.values import NewList
+from threadkeep.integrations.recall import text_in
 from threadkeep.messages import Message, Role
 from threadkeep.sessions.formats.carried import Carrier, unload
 from threadkeep.values import Json, clean_json
@@ -37,8 +38,10 @@ _KNOWN = frozenset(_CLASSES.values())
 # A message's fields lie a few levels down in what is stored.
 _DEPTH = limits.JSON_DEPTH - 4
 _INT_BITS = 4096
-_TOOL_NODE = "tools"
 _set = object.__setattr__
+
+Heard: TypeAlias = Container[str] | None
+"""For a subgraph, the texts that are the user's. With None, every human message is."""
 
 
 def is_message(value: object) -> bool:
@@ -55,16 +58,12 @@ def role_of(fields: Mapping[str, Any]) -> Role:
     return _ROLES.get(str(fields.get("role", fields.get("type"))), "assistant")
 
 
-def prompter_of(space: str, metadata: Mapping[str, Any]) -> Role:
-    """Who writes the human messages of a namespace. A graph that a tool runs hears a model.
-
-    A `ToolNode` of any name puts the call's id in the metadata. A node of one's own does not.
-    """
-    nodes = (step.partition(":")[0] for step in space.split("|"))
-    return "assistant" if metadata.get("lc_tool_call_id") or _TOOL_NODE in nodes else "user"
+def is_generated(message: Any) -> bool:
+    """LangChain marks a human message that no user typed, such as a summary."""
+    return type(message) is not dict and "lc_source" in message.additional_kwargs
 
 
-def to_list(messages: Sequence[Any], serde: SerializerProtocol, prompter: Role) -> NewList:
+def to_list(messages: Sequence[Any], serde: SerializerProtocol, heard: Heard) -> NewList:
     """A form holds every field, so a message that a node changed in place is stored again."""
 
     def plain(value: Any) -> object:
@@ -83,14 +82,14 @@ def to_list(messages: Sequence[Any], serde: SerializerProtocol, prompter: Role) 
         return serde.dumps_typed(message)[1]
 
     held = list(messages)
-    return NewList([*map(form, held)], lambda index: _carry(held[index], serde, prompter))
+    return NewList([*map(form, held)], lambda index: _carry(held[index], serde, heard))
 
 
 def from_stored(stored: Sequence[bytes], serde: SerializerProtocol) -> list[Any]:
     return [_rebuild(item, serde) for item in unload(stored, _FORMAT, lambda _: ())]
 
 
-def _carry(message: Any, serde: SerializerProtocol, prompter: Role) -> Message:
+def _carry(message: Any, serde: SerializerProtocol, heard: Heard) -> Message:
     """The item is [class, fields]. What JSON cannot hold goes through the graph's serialiser."""
     is_dict = type(message) is dict
     fields = message if is_dict else message.__dict__
@@ -111,9 +110,10 @@ def _carry(message: Any, serde: SerializerProtocol, prompter: Role) -> Message:
         item = [[kind, base64.b64encode(data).decode()], moved]
     carrier = Carrier(_FORMAT, item)
     role = role_of(fields)
-    if role == "user" and not is_dict and "lc_source" in message.additional_kwargs:
-        # So LangChain marks what no user typed, such as a summary. Only its graph gets it back.
-        return carrier.message("system")
+    if role == "user" and is_generated(message):
+        return carrier.message("system")  # Only its graph gets it back.
+    if role == "user" and heard is not None and text_in(fields["content"]) not in heard:
+        role = "assistant"
     if role == "tool":
         failed = fields.get("status") == "error"
         call = fields.get("tool_call_id", "")
@@ -122,7 +122,7 @@ def _carry(message: Any, serde: SerializerProtocol, prompter: Role) -> Message:
         carrier.content(1, "content")
     for number, call in enumerate(() if is_dict else item[1].get("tool_calls") or ()):
         carrier.call(call["name"], call.get("id"), 1, "tool_calls", number, "args")
-    name, role = fields.get("name"), prompter if role == "user" else role
+    name = fields.get("name")
     return carrier.message(role, name=name if role != "tool" and isinstance(name, str) else None)
 
 

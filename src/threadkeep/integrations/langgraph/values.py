@@ -12,7 +12,7 @@ from langgraph.types import Overwrite, Send
 from threadkeep.framework_state.checkpoints import Checkpoint, NewCheckpoint, Write
 from threadkeep.framework_state.values import NewList, NewValue, Value
 from threadkeep.integrations.langgraph import messages
-from threadkeep.messages import Role
+from threadkeep.integrations.langgraph.messages import Heard
 from threadkeep.scope import check_id
 
 _HOLE = "__threadkeep_messages__"
@@ -29,11 +29,11 @@ def pack_checkpoint(
     checkpoint: Mapping[str, Any],
     metadata: Mapping[str, Any],
     serde: SerializerProtocol,
+    heard: Heard,
 ) -> NewCheckpoint:
     def dumps(value: object) -> bytes:
         return msgspec.msgpack.encode(serde.dumps_typed(value))
 
-    prompter = messages.prompter_of(space, metadata)
     packed = Checkpoint(
         space,
         check_id(checkpoint["id"], "checkpoint id"),
@@ -41,7 +41,7 @@ def pack_checkpoint(
         dumps(metadata),
         dumps({**checkpoint, "id": None, "channel_values": None}),
         {
-            channel: pack(value, serde, prompter, said=not channel.startswith("__"))
+            channel: pack(value, serde, heard, said=not channel.startswith("__"))
             for channel, value in checkpoint["channel_values"].items()
         },
     )
@@ -50,17 +50,17 @@ def pack_checkpoint(
 
 
 def pack_write(
-    prompter: Role, number: int, path: str, channel: str, value: Any, serde: SerializerProtocol
+    heard: Heard, number: int, path: str, channel: str, value: Any, serde: SerializerProtocol
 ) -> Write[NewValue]:
-    return Write(number, path, channel, pack(value, serde, prompter, said=False))
+    return Write(number, path, channel, pack(value, serde, heard, said=False))
 
 
-def pack(value: Any, serde: SerializerProtocol, prompter: Role, *, said: bool) -> NewValue:
+def pack(value: Any, serde: SerializerProtocol, heard: Heard, *, said: bool) -> NewValue:
     """`said` is for the graph's state, as opposed to its input and its tasks' writes."""
     if type(value) in _SCALARS:
         return NewValue(*serde.dumps_typed(value))
     if _is_message_list(value, said):
-        return NewValue(_ONLY_MESSAGES, b"", [messages.to_list(value, serde, prompter)], said)
+        return NewValue(_ONLY_MESSAGES, b"", [messages.to_list(value, serde, heard)], said)
     lists: list[NewList] = []
 
     def take(found: Any) -> Any:
@@ -73,7 +73,7 @@ def pack(value: Any, serde: SerializerProtocol, prompter: Role, *, said: bool) -
             held, shape = [found], "one"
         else:
             return found
-        lists.append(messages.to_list(held, serde, prompter))
+        lists.append(messages.to_list(held, serde, heard))
         return {_HOLE: [len(lists) - 1, shape]}
 
     return NewValue(*serde.dumps_typed(_swap(value, take)), lists, said)
