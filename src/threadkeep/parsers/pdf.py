@@ -20,6 +20,7 @@ from threadkeep.extras import needs_extra
 from threadkeep.parsers import marks, ocr, tables
 from threadkeep.parsers.archives import reading
 from threadkeep.parsers.parsed import Heading, Parsed, check_limit
+from threadkeep.parsers.pdf_columns import in_reading_order
 from threadkeep.parsers.pdf_hyphens import Spelling, ends_in_hyphen
 from threadkeep.parsers.pdf_lines import cut, joined
 from threadkeep.parsers.pdf_marks import Correction, corrected, find_corrections
@@ -134,9 +135,17 @@ def _laid_out(data: bytes, password: str | None) -> Iterator["ParsedPage"]:
 
 
 def _blocks(page: "ParsedPage", corrections: list[Correction]) -> Iterator[_Block]:
-    for block in page.blocks or ():
-        if text := tidy(_LOOSE_VOWEL.sub(r"\2\1", clean_text(_text_of(block, page, corrections)))):
-            items = [page.text_items[index] for index in block.text_item_indices]
+    blocks = page.blocks or []
+    drawn = [[page.text_items[index] for index in block.text_item_indices] for block in blocks]
+    texts = [_text_of(block, page, corrections) for block in blocks]
+    paragraphs = {at: drawn[at] for at, block in enumerate(blocks) if block.kind == "paragraph"}
+    reordered = in_reading_order(texts, paragraphs)
+    for at, (block, items, text) in enumerate(zip(blocks, drawn, texts, strict=True)):
+        if at in reordered:
+            text = reordered[at]
+        elif not block.lines and any(map(ends_in_hyphen, items)) and (pieces := cut(text, items)):
+            text = joined(pieces)
+        if text := tidy(_LOOSE_VOWEL.sub(r"\2\1", clean_text(text))):
             # What runs up the margin or across the page is a stamp, however large it is.
             upright = all(abs(item.rotation) < 2 for item in items)
             sizes = [item.font_height or item.font_size or 0 for item in items]
@@ -151,12 +160,7 @@ def _text_of(block: "LayoutBlock", page: "ParsedPage", corrections: list[Correct
     if block.kind in ("paragraph", "list_item"):  # Only these come as Markdown.
         text = marks.settled(_plain(text))
     text = corrected(text, block.bbox, corrections).replace("~~ ~~", " ")
-    items = [page.text_items[index] for index in block.text_item_indices]
-    if block.kind == "list_item":
-        text = f"{block.marker or '-'} {text}"
-    if not block.lines and any(map(ends_in_hyphen, items)) and (pieces := cut(text, items)):
-        return joined(pieces)
-    return text
+    return f"{block.marker or '-'} {text}" if block.kind == "list_item" else text
 
 
 def _plain(markdown: str) -> str:

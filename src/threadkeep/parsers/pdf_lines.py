@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from liteparse.types import TextItem
 
 _MARKS = "~^_`()"
+_LONGEST_MARKS = 10
 
 
 class Piece(Struct, frozen=True):
@@ -22,25 +23,36 @@ class Piece(Struct, frozen=True):
 
 
 def cut(text: str, items: Sequence["TextItem"]) -> list[Piece] | None:
-    """The piece of `text` for each item, or None if they do not spell it."""
-    pieces, at, lost = [], 0, ""
-    for item in items:
-        start, letters, lost = at, "".join(item.text.split()), ""
-        for place, letter in enumerate(letters, 1):
-            if letter == "-" and place == len(letters) > 1 and not text.startswith("-", at):
-                lost = letter  # liteparse took it for a break within a word.
-                break
-            found = text.find(letter, at)
-            if found < 0 or (found > at and text[at:found].strip(_MARKS + " ")):
-                return None
-            at = found + 1
-        rest = text[at : at + 4].partition(" ")[0]
-        at += 0 if rest.strip(_MARKS) else len(rest)
-        pieces.append(Piece(text[start:at] + lost, item))
+    """The piece of `text` for each item, in the text's order, or None if they do not spell it."""
+    pieces, waiting, at, lost = [], list(items), 0, ""
+    while waiting:
+        fits = ((n, fit) for n, item in enumerate(waiting) if (fit := _fit(text, at, item.text)))
+        if (found := next(fits, None)) is None:
+            return None
+        number, (end, lost) = found
+        pieces.append(Piece(text[at:end] + lost, waiting.pop(number)))
+        at = end
     if lost and text[at:]:  # It lists no items for a paragraph that it joined on at a hyphen.
         last = pieces.pop()
         return [*pieces, Piece(last.text[:-1] + BREAK + text[at:], last.item)]
     return None if text[at:].strip() else pieces
+
+
+def _fit(text: str, at: int, run: str) -> tuple[int, str] | None:
+    """Where `run` ends if `text` has it next, and its last hyphen if liteparse dropped that."""
+    words = run.split()
+    if text.startswith(whole := " " + " ".join(words), at):
+        at, words = at + len(whole), []
+    letters = "".join(words)
+    for place, letter in enumerate(letters, 1):
+        if letter == "-" and place == len(letters) > 1 and not text.startswith("-", at):
+            return at, letter
+        found = text.find(letter, at, at + _LONGEST_MARKS)
+        if found < 0 or text[at:found].strip(_MARKS + " "):
+            return None
+        at = found + 1
+    rest = text[at : at + _LONGEST_MARKS].partition(" ")[0]
+    return at if rest.strip(_MARKS) else at + len(rest), ""
 
 
 def joined(pieces: Sequence[Piece]) -> str:
