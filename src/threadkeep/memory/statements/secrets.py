@@ -21,8 +21,9 @@ _LONG_RUN = re.compile(r"[A-Za-z0-9+_=-]{20,}")
 _CLASS_CHANGE = re.compile(r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]")
 # "The door code is 4417", "my wifi key is tr0ub4dor", "I log in with hunter2".
 _NAMED_VALUE = re.compile(
-    r"\b(?:(?<!zip )(?<!post )(?<!postal )(?<!area )code|combination|key|token|secret|pin|pw"
-    r"|pass(?! out)|alarm(?= is \d{4})|log ?in|creds)\b[^.!?]{0,30}?(?:\d{4}|[a-z]\d|\d[a-z]{3})",
+    r"\b(?:(?<!zip )(?<!post )(?<!postal )(?<!area )codes?|combination|key|token|secret|pin|pw"
+    r"|pass(?! out)|alarm(?= is \d{4})|(?:log|sign) ?in|creds|unlocks?)\b"
+    r"[^.!?]{0,30}?(?:\d{4}|[a-z]\d|\d[a-z]{3})",
     re.IGNORECASE,
 )
 
