@@ -22,8 +22,8 @@ _CLASS_CHANGE = re.compile(r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]")
 # "The door code is 4417", "my wifi key is tr0ub4dor", "I log in with hunter2".
 _NAMED_VALUE = re.compile(
     r"\b(?:(?<!zip )(?<!post )(?<!postal )(?<!area )codes?|combination|key|token|secret|pin|pw"
-    r"|pass(?! out)|alarm(?= is \d{4})|(?:log|sign) ?in|creds|unlocks?)\b"
-    r"[^.!?]{0,30}?(?:\d{4}|[a-z]\d|\d[a-z]{3})",
+    r"|pass(?! out)|alarm(?= is \d{4})|(?:log|sign) ?in|creds|(?:un|pad)?locks?|locker|keypad"
+    r"|router|my safe|gets? into)\b[^.!?]{0,30}?(?:\d{4}|\d\d-\d\d-\d\d|[a-z]\d|\d[a-z]{3})",
     re.IGNORECASE,
 )
 
