@@ -10,11 +10,12 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, takewhile
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from threadkeep.db import Tx
 from threadkeep.messages import Message
 from threadkeep.scope import SessionKey
-from threadkeep.sessions import fingerprints, heads, log
+from threadkeep.sessions import fingerprints, forks, heads, log
 from threadkeep.sessions.fingerprints import Conversation, Fingerprint, Sent, files_of, text_of
 from threadkeep.sessions.formats.chat import to_openai
 from threadkeep.sessions.heads import Head
@@ -35,6 +36,8 @@ class Alignment(Struct, frozen=True):
     """The position from which the two were compared."""
     answered: bool = False
     """Whether the client has a reply that was written here, not just a common opening."""
+    ambiguous: bool = False
+    """Whether another conversation, which began with the same words, fits as well."""
 
 
 def align(tx: Tx, conversation: Conversation) -> Alignment | None:
@@ -64,7 +67,29 @@ def align(tx: Tx, conversation: Conversation) -> Alignment | None:
 def regeneration(tx: Tx, head: Head, mark: Fingerprint, sent: Sequence[Sent]) -> Alignment | None:
     """Where another answer to the request of `mark` begins: after what the agent's tools did."""
     entries = _from_mark(tx, head, mark)
-    return _compare(head, entries, sent, len(sent) - 1, answered=True) if entries else None
+    return compare(head, entries, sent, len(sent) - 1, answered=True) if entries else None
+
+
+def fork_name(name: str, suffix: str) -> str:
+    """The name of a branch of the session that a client has named."""
+    return f"{name[:100]}~{suffix}"
+
+
+def likely_sessions(tx: Tx, conversation: Conversation) -> list[Head]:
+    """The branches of the session that is named, or else a few of the user's. Latest first."""
+    scope, name = conversation.scope, conversation.name
+    if name is None:
+        recent = heads.list_sessions(tx, scope.app, scope.user, False, _RECENT_SESSIONS, None)
+        return [*filter(None, (heads.find(tx, SessionKey(scope, info.id)) for info in recent))]
+    if (named := heads.find(tx, SessionKey(scope, name))) is None:
+        return []
+    prefix, family = fork_name(name, ""), forks.family(tx, named.id)
+    branches = [
+        head
+        for head in family
+        if (head.name or "").startswith(prefix) and head.private >= named.private
+    ]
+    return sorted([named, *branches], key=lambda head: (head.updated_at, head.id), reverse=True)
 
 
 def _from_mark(tx: Tx, head: Head, mark: Fingerprint) -> list[Entry]:
@@ -75,12 +100,12 @@ def _from_mark(tx: Tx, head: Head, mark: Fingerprint) -> list[Entry]:
 
 def _from_anchor(tx: Tx, conversation: Conversation, index: int, exact: bool) -> Alignment | None:
     """Try each place where that message is stored. `exact` takes only those with its history."""
-    sent, best = conversation.messages, None
+    sent, best, best_end = conversation.messages, None, 0
     history = conversation.history(index) if exact else None
     for mark, head in fingerprints.find(tx, conversation.scope, conversation.said(index), history):
         if not (entries := _from_mark(tx, head, mark)):
             continue
-        found = _compare(head, entries, sent, index, answered=index > 0 and mark.run is not None)
+        found = compare(head, entries, sent, index, answered=index > 0 and mark.run is not None)
         # A message alone, such as "yes", says nothing of which conversation this is.
         if index == 0 and not found.count > 1 and not (exact and _may_be_cut_off(entries, sent)):
             continue
@@ -88,28 +113,27 @@ def _from_anchor(tx: Tx, conversation: Conversation, index: int, exact: bool) ->
             continue
         if found.count > conversation.last or (found.count == conversation.last and found.at_end):
             return found
-        best = found if best is None or found.count > best.count else best
+        end = next(entry.id for entry in entries if entry.position == found.position)
+        if best is None or found.count > best.count:
+            best, best_end = found, end
+        elif found.count == best.count and end != best_end:
+            best = replace(best, ambiguous=True)
     return best
 
 
 def _from_an_end(tx: Tx, conversation: Conversation) -> Alignment | None:
     """For a history with no anchor: trimmed to one reply, or of a session begun otherwise."""
-    scope, history = conversation.scope, conversation.messages[:-1]
+    history = conversation.messages[:-1]
     if not history or history[-1]["role"] != "assistant":
         return None
-    if conversation.name is None:
-        recent = heads.list_sessions(tx, scope.app, scope.user, False, _RECENT_SESSIONS, None)
-        names = [info.id for info in recent]
-    else:
-        names = [conversation.name]
-    for head in filter(None, (heads.find(tx, SessionKey(scope, name)) for name in names)):
-        ends_alike = any(_same(history[-1], last.message) for last in log.read_last(tx, head, 1))
+    for head in likely_sessions(tx, conversation):
+        ends_alike = any(same(history[-1], last.message) for last in log.read_last(tx, head, 1))
         if ends_alike and _is_stored(tx, head, head.revision, history):
             return Alignment(head, head.revision, len(history), True, head.revision)
     return None
 
 
-def _compare(
+def compare(
     head: Head, entries: list[Entry], sent: Sequence[Sent], index: int, *, answered: bool
 ) -> Alignment:
     """Go on from an anchor, which is `entries[0]` and `sent[index]`, while the two agree."""
@@ -131,7 +155,7 @@ def _compare(
             break
         answered |= bool(reply) and any(entry.run is not None for entry in stored)
         kept, count = kept + len(stored), count + len(reply)
-        if end is None or not _same(sent[count], entries[end].message):
+        if end is None or not same(sent[count], entries[end].message):
             break
         kept, count = kept + 1, count + 1
     if count == len(sent):  # Another answer is wanted, and that must repeat no side effect.
@@ -168,7 +192,7 @@ def _may_be_cut_off(entries: list[Entry], sent: Sequence[Sent]) -> bool:
 def _is_stored(tx: Tx, head: Head, upto: int, sent: Sequence[Sent]) -> bool:
     """Whether a session has all these messages up to a position, in this order."""
     stored = _backwards(tx, head, upto, 2 * len(sent) + 8)
-    return all(any(_same(message, each) for each in stored) for message in reversed(sent))
+    return all(any(same(message, each) for each in stored) for message in reversed(sent))
 
 
 def _backwards(tx: Tx, head: Head, upto: int, count: int) -> Iterator[Message]:
@@ -177,7 +201,7 @@ def _backwards(tx: Tx, head: Head, upto: int, count: int) -> Iterator[Message]:
         upto, count = entries[0].position - 1, 2 * count
 
 
-def _same(sent: Sent, stored: Message) -> bool:
+def same(sent: Sent, stored: Message) -> bool:
     """Clients drop the files of older messages, and that is no edit."""
     if sent["role"] != stored.role:
         return False

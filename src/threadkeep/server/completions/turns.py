@@ -24,9 +24,9 @@ from threadkeep.runs.ledger import load_run
 from threadkeep.runs.records import Choices, Run
 from threadkeep.scope import SessionKey, session_name
 from threadkeep.server.completions.request import as_message
-from threadkeep.sessions import fingerprints, forks, heads, log
-from threadkeep.sessions.alignment import Alignment, align, regeneration
-from threadkeep.sessions.fingerprints import Conversation, Fingerprint, Sent
+from threadkeep.sessions import fingerprints, forks, heads, log, openings
+from threadkeep.sessions.alignment import Alignment, align, fork_name, likely_sessions, regeneration
+from threadkeep.sessions.fingerprints import Conversation, Fingerprint, Sent, text_of
 from threadkeep.sessions.heads import Head
 from threadkeep.store.runs import RunHandle
 from threadkeep.store.session import Session
@@ -70,7 +70,7 @@ class TurnRequest:
     def __post_init__(self) -> None:
         conversation, last = self.conversation, self.conversation.last
         self._db = self.user.store._resources.db
-        self._restore: Callable[[Tx], None] | None = None
+        self._edits: list[Callable[[Tx], None]] = []
         if last > 1:  # Most often where the request before this one ended.
             conversation.history(last - 2)
         self._said, self._history = conversation.said(last), conversation.history(last)
@@ -85,7 +85,7 @@ class TurnRequest:
             with self._db.read() as tx:
                 step = self._decide(tx, delivered, named_by_key=attempt < _ATTEMPTS)
             try:
-                self._undo_edits()
+                self._apply_edits()
                 return step if isinstance(step, Busy) else step(on_event)
             except ConflictError as error:  # Someone else has written meanwhile.
                 if attempt == _ATTEMPTS or isinstance(
@@ -110,7 +110,7 @@ class TurnRequest:
         # With a key, two servers that get the same request make the same session, so one fails.
         new_name = self._key[:24] if self._key and named_by_key else session_name(None)
         if conversation.name is not None:
-            new_name = f"{conversation.name[:100]}~{new_name[:12]}"
+            new_name = fork_name(conversation.name, new_name[:12])
         if (found := self._place(tx) or self._named_session(tx)) is None:
             taken = conversation.name and heads.find(
                 tx, SessionKey(self.user.scope, conversation.name)
@@ -120,7 +120,12 @@ class TurnRequest:
 
         head, unstored = found.head, conversation.messages[found.count :]
         if undone := edits.taken_back(tx, head, found.position):
-            self._restore = partial(edits.restore, head=head, position=found.position, edits=undone)
+            self._edits.append(lambda tx: edits.restore(tx, head, found.position, undone))
+        if replaced := openings.restarted(tx, conversation, found):
+            text = text_of(conversation.messages[0])
+            self._edits.append(
+                lambda tx: edits.hide_replaced(tx, head, replaced, found.anchor, text)
+            )
         current = _current_run(tx, head)
         has_reply = bool(unstored) and unstored[0]["role"] == "assistant"
         if self._answers(current, found):
@@ -143,28 +148,39 @@ class TurnRequest:
 
     def _place(self, tx: Tx) -> Alignment | None:
         """Where the conversation is stored, if anywhere."""
-        if not self.conversation.last:
-            return self._same_opening(tx)
-        found = align(tx, self.conversation)
-        if found and found.count == self.conversation.last:
+        conversation = self.conversation
+        if not conversation.last:
+            return self._same_lone_message(tx)
+        found = align(tx, conversation)
+        if found and found.count == conversation.last:
             return found
         # Each regeneration goes on from the one before, whose tools may have done more.
-        newest = fingerprints.find_newest(tx, self.conversation)
-        if newest is None or (found and self._answers(_current_run(tx, found.head), found)):
+        if (newest := fingerprints.find_newest(tx, conversation)) is None:
+            return found or openings.changed(tx, conversation)
+        if found and self._answers(_current_run(tx, found.head), found):
             return found
-        return regeneration(tx, newest[1], newest[0], self.conversation.messages) or found
+        mark, head = newest
+        if conversation.name is None and (
+            before := openings.before_first_request(tx, head, conversation)
+        ):
+            return self._same_opening(tx, mark, head) or before
+        return regeneration(tx, head, mark, conversation.messages) or found
 
-    def _same_opening(self, tx: Tx) -> Alignment | None:
-        """A first message that has just been answered, and led to nothing more, is regenerated.
-
-        It could also be a new conversation, but only this way is no side effect repeated.
-        """
+    def _same_lone_message(self, tx: Tx) -> Alignment | None:
         if self._key or not (newest := fingerprints.find_newest(tx, self.conversation)):
             return None
         mark, head = newest
         # In a named session a message may come alone and not be the first.
-        is_first = mark.position == head.floor + 1 or not mark.earlier
-        if not (is_first and fingerprints.is_last_request(tx, mark, head)):
+        first = [entry.position for entry in openings.first_entries(tx, head, 1)]
+        is_first = mark.position in first or not mark.earlier
+        return self._same_opening(tx, mark, head) if is_first else None
+
+    def _same_opening(self, tx: Tx, mark: Fingerprint, head: Head) -> Alignment | None:
+        """A first message that has just been answered, and led to nothing more, is regenerated.
+
+        It could also be a new conversation, but only this way is no side effect repeated.
+        """
+        if self._key or not fingerprints.is_last_request(tx, mark, head):
             return None
         if (found := regeneration(tx, head, mark, self.conversation.messages)) is None:
             return None
@@ -177,12 +193,12 @@ class TurnRequest:
             return replace(found, position=mark.position, at_end=False)
         return found
 
-    def _undo_edits(self) -> None:
-        """The user has gone back to a message that they had corrected, so it holds again."""
-        restore, self._restore = self._restore, None
-        if restore is not None:
+    def _apply_edits(self) -> None:
+        """Recall follows the user back to a message that they had corrected, or on from one."""
+        changes, self._edits = self._edits, []
+        for change in changes:
             with self._db.write() as tx:
-                restore(tx)
+                change(tx)
 
     def _same_requests(self, tx: Tx) -> list[tuple[Fingerprint, Head]]:
         scope = self.user.scope
@@ -203,14 +219,16 @@ class TurnRequest:
         return recent and (self.retried or not delivered)
 
     def _named_session(self, tx: Tx) -> Alignment | None:
-        """A client that names its session may send only what is new."""
+        """A client that names its session may send only what is new, for the branch it saw last."""
         name, sent = self.conversation.name, self.conversation.messages
-        head = None if name is None else heads.find(tx, SessionKey(self.user.scope, name))
-        if head is None:
+        if name is None or not (branches := likely_sessions(tx, self.conversation)):
             return None
+        head = branches[0]
         if head.revision > head.floor and any(each["role"] == "assistant" for each in sent):
             return None
-        head.check_writable()
+        for branch in branches:
+            if branch is head or branch.name == name:
+                branch.check_writable()
         return Alignment(head, head.revision, 0, True, head.revision)
 
     def _resume(self, name: str, run_id: int, mark: Fingerprint, on_event: Emit) -> Started:
@@ -223,7 +241,7 @@ class TurnRequest:
         if found.answered:
             # It takes that ending back, and so never recalls what was edited away.
             new = next(iter(command.earlier), command.message)
-            if new is not None and new.role == "user":
+            if new is not None and new.role == "user" and not found.ambiguous:
                 with self._db.write() as tx:
                     edits.hide_corrected(tx, found.head, found.position, new.text)
             fork = self._session(found.head.name or "").fork(name)
