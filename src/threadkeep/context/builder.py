@@ -106,7 +106,7 @@ class ContextBuilder:
         turn: int | None = None,
     ) -> None:
         self._settings, self._prompt, self._model = settings, prompt, model
-        self._references, self._head, self._turn = references, head, turn
+        self._references, self._head, self._turn = replace(references, reader=head), head, turn
         self._policy, self._count = settings.history, settings.count
         self._model_name = model.name if model else ""
         self._refusal: str | None = None

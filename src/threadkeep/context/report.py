@@ -16,7 +16,7 @@ from threadkeep.messages import Message
 from threadkeep.models.base import Citable, ModelRequest
 from threadkeep.recall.hit_cache import HitCache
 from threadkeep.recall.refs import References, is_result
-from threadkeep.sessions.history import History
+from threadkeep.sessions.history import History, StoredHistory
 from threadkeep.sessions.log import Entry
 from threadkeep.usage import Usage
 
@@ -215,7 +215,7 @@ def reviews(history: History, responses: Sequence[Entry], references: References
     """The account of each response's call. It has no rows for a response with no record."""
     records = [record_of(entry) for entry in responses]
     quotes = (q for record in records if record for q in (*record.found, *record.cited))
-    hits = HitCache(references).get([quote.ref for quote in quotes])
+    hits = _hits_for(history, references).get([quote.ref for quote in quotes])
     transcript = Transcript(estimate_tokens, history.floor)
     return [
         review_of(record, history.floor, transcript.summary_of(history, record), hits)
@@ -230,6 +230,11 @@ def rebuild(history: History, record: Record, references: References) -> ModelRe
     after = max(record.layout.start - 1, history.floor)
     transcript = Transcript.of(history, estimate_tokens, after, record.revision)
     prompt = transcript.prompt_of(history, record) or Prompt()
-    summary, hits = transcript.summary_of(history, record), HitCache(references)
+    summary, hits = transcript.summary_of(history, record), _hits_for(history, references)
     renderer = Renderer(history, transcript, prompt, hits, summary, record.correction)
     return renderer.request(renderer.render(record.layout), record)
+
+
+def _hits_for(history: History, references: References) -> HitCache:
+    reader = history.head if isinstance(history, StoredHistory) else None
+    return HitCache(replace(references, reader=reader))

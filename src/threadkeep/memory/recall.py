@@ -9,12 +9,14 @@ from threadkeep.memory import search, turn_index
 from threadkeep.memory.sight import Asker
 from threadkeep.memory.statements.refs import parts_of, statement_hit, turn_ref
 from threadkeep.memory.turn_index import collection_of
-from threadkeep.scope import Scope
+from threadkeep.scope import Scope, SessionKey
 from threadkeep.search import items, owners
-from threadkeep.sessions import ranges
+from threadkeep.sessions import forks, heads, ranges
 from threadkeep.sessions.heads import SPAN, Head
+from threadkeep.sessions.ranges import Ranges
 
 _TURN = re.compile(r"[ua]:(?:memory|turns-[0-9]+):([0-9]{1,18})")
+_OWN_FACT = "u:memory:fact_"
 _STILL_TRUE = """
     SELECT old.user_id, old.id, old.version, f.expires_at FROM tk_facts old JOIN tk_facts f
     ON (f.app, f.user_id, f.id, f.digest) = (old.app, old.user_id, old.id, old.digest)
@@ -48,25 +50,50 @@ def pinned(tx: Tx, scope: Scope) -> list[str]:
     ]
 
 
-def resolve(tx: Tx, scope: Scope, refs: Sequence[str]) -> list[Hit | None]:
-    """What refs of any kind named, or None for each that has been erased or forgotten since."""
+def resolve(
+    tx: Tx, scope: Scope, refs: Sequence[str], reader: Head | str | None = None
+) -> list[Hit | None]:
+    """What refs of any kind named, or None for each that has been erased or forgotten since.
+
+    For a `reader`, which is a session or its name, also None for what is private to another.
+    """
     parts = [parts_of(ref) for ref in refs]
     wholes = [ref for ref, some in zip(refs, parts, strict=True) if not some]
     wholes += dict.fromkeys(turn_ref(part.entry) for some in parts for part in some)
-    if entries := [int(turn[1]) for ref in wholes if (turn := _TURN.fullmatch(ref))]:
+    entries = [int(turn[1]) for ref in wholes if (turn := _TURN.fullmatch(ref))]
+    own_facts = reader is not None and any(ref.startswith(_OWN_FACT) for ref in wholes)
+    if entries or own_facts:
         tx.prefetch(*turn_index.homes_queries(entries), turn_index.hidden_query(scope))
     hits = search.with_sessions(tx, items.resolve(tx, scope, wholes))
-    if not any(hit and hit.kind == "turn" for hit in hits):
+    if not any(hit and (hit.kind == "turn" or (own_facts and not hit.confirmed)) for hit in hits):
         return [None if some else hits.pop(0) for some in parts]
     found, hidden = (
         dict(zip(wholes, hits, strict=True)),
         turn_index.read_hidden(tx.all(*turn_index.hidden_query(scope))),
     )
+    if reader is not None and hidden.private:
+        found |= dict.fromkeys(_withheld(tx, scope, found, hidden.private, reader))
     resolved = []
     for ref, some in zip(refs, parts, strict=True):
         hit = statement_hit(some, found) if some else found[ref]
         resolved.append(None if hit and hit.kind == "turn" and is_forgotten(ref, hidden) else hit)
     return resolved
+
+
+def _withheld(
+    tx: Tx, scope: Scope, found: dict[str, Hit | None], private: Ranges, reader: Head | str
+) -> list[str]:
+    """Of these, the `private` turns that are not the reader's, and their unconfirmed facts."""
+    hits = {ref: hit for ref, hit in found.items() if hit}
+    turns = {ref: search.entry_of(hit) for ref, hit in hits.items() if hit.kind == "turn"}
+    unconfirmed = not all(hit.confirmed for hit in hits.values())
+    if not (unconfirmed or any(ranges.contains(private, entry) for entry in turns.values())):
+        return []
+    head = heads.find(tx, SessionKey(scope, reader)) if isinstance(reader, str) else reader
+    barred = ranges.without(private, forks.stored(tx, head) if head else [])
+    keys = search.fact_keys(tx, scope, barred, search.UNCONFIRMED) if barred and unconfirmed else []
+    facts = [items.make_ref(collection_of(scope), key) for key in keys]
+    return facts + [ref for ref, entry in turns.items() if ranges.contains(barred, entry)]
 
 
 def is_forgotten(ref: str, hidden: turn_index.Hidden) -> bool:

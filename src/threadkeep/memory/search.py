@@ -56,6 +56,8 @@ def put_first(tx: Tx, scope: Scope, query: str, hits: Hits) -> None:
 
 MemoryKind = Literal["turn", "fact", "entity"]
 _KINDS = get_args(MemoryKind)
+UNCONFIRMED = "AND confirmed = 0"
+"""The condition for the facts that are as private as their source."""
 
 
 class SearchOptions(TypedDict, total=False):
@@ -217,7 +219,7 @@ def _plan(db: Database, scope: Scope, options: SearchOptions, sight: Sight) -> _
     collections = [collection_of(searched) for searched in scopes]
     own, hidden = sight.own, sight.hidden
     excluded = hidden.forgotten + sight.held + sight.barred
-    withheld = _facts_from(db, scope, ranges.without(hidden.private, own), "AND confirmed = 0")
+    withheld = _facts_from(db, scope, ranges.without(hidden.private, own), UNCONFIRMED)
     if not scope.user and "turn" in kinds:
         collections += [collection_of(scope, session) for session in forks.storing(own)]
 
@@ -249,15 +251,19 @@ def _micros(moment: datetime | None) -> int | None:
 
 
 def _facts_from(db: Database, scope: Scope, entries: Ranges, condition: str = "") -> list[str]:
-    """The index keys of the facts whose source is among these entries."""
     if not entries:
         return []
     with db.read() as tx:
-        rows = tx.all(
-            f"SELECT id, version, source_entry FROM tk_facts WHERE {OWNER} "
-            f"AND source_entry > ? AND source_entry <= ? {condition}",
-            (scope.app, scope.user, entries[0][0], entries[-1][1]),
-        )
+        return fact_keys(tx, scope, entries, condition)
+
+
+def fact_keys(tx: Tx, scope: Scope, entries: Ranges, condition: str) -> list[str]:
+    """The index keys of the facts whose source is among these entries, of which there are some."""
+    rows = tx.all(
+        f"SELECT id, version, source_entry FROM tk_facts WHERE {OWNER} "
+        f"AND source_entry > ? AND source_entry <= ? {condition}",
+        (scope.app, scope.user, entries[0][0], entries[-1][1]),
+    )
     return [f"{id}.{version}" for id, version, entry in rows if ranges.contains(entries, entry)]
 
 

@@ -1,14 +1,17 @@
 """Spares a request from reading the items that its window quotes, while they cannot have changed.
 
-Any process may erase, forget or replace an item, or end a membership. Each of those shows in the
-snapshot that a request starts with.
+Any process may erase, forget or replace an item, make a session private or end a membership. Each
+of those shows in the snapshot that a request starts with.
 """
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from threadkeep.hits import Hit
 from threadkeep.recall.refs import NEVER, Evidence, References, expiry_of, is_stored, split_ref
+from threadkeep.sessions import ranges
 
 if TYPE_CHECKING:
     from threadkeep.memory.snapshot import Snapshot
@@ -27,7 +30,7 @@ class KeptHits:
     def check(self, snapshot: "Snapshot") -> None:
         """Drop what may have changed.
 
-        A turn changes only when it is erased or forgotten, or passes to another session.
+        A turn changes only when it is erased, forgotten or private, or passes to another session.
         Anything else can change with any write to a collection.
         """
         sight = snapshot.sight
@@ -55,6 +58,7 @@ class KeptHits:
 
 def _is_watched(snapshot: "Snapshot", ref: str, hit: Hit) -> bool:
     from threadkeep.memory.recall import is_forgotten
+    from threadkeep.memory.search import entry_of
     from threadkeep.search import refs
 
     sight = snapshot.sight
@@ -62,7 +66,9 @@ def _is_watched(snapshot: "Snapshot", ref: str, hit: Hit) -> bool:
     if collection not in sight.heads or hit.kind != "turn":
         return collection in sight.heads
     forgotten = sight.hidden.forgotten and is_forgotten(ref, sight.hidden)
-    return collection == sight.turns and not forgotten
+    entry = entry_of(hit)
+    private = ranges.contains(sight.hidden.private, entry) and not ranges.contains(sight.own, entry)
+    return collection == sight.turns and not (forgotten or private)
 
 
 class HitCache:
@@ -79,6 +85,8 @@ class HitCache:
     @classmethod
     def continuing(cls, references: References, kept: KeptHits, snapshot: "Snapshot") -> "HitCache":
         """One that starts with what is still good of `kept`, and adds to that what it reads."""
+        if not snapshot.sight.hidden.private:  # Then no read needs to ask what is.
+            references = replace(references, reader=None)
         cache = cls(references, find_stale=True)
         kept.check(snapshot)
         cache._keeping = kept, snapshot

@@ -16,7 +16,7 @@ from threadkeep.db import Tx
 from threadkeep.hits import Hit
 from threadkeep.messages import ToolResult
 from threadkeep.scope import Scope
-from threadkeep.sessions.heads import SPAN
+from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.sessions.ranges import Ranges
 from threadkeep.values import to_micros
 
@@ -101,11 +101,15 @@ def resolve_refs(
 
     With `current`, also None for each that has been superseded, deleted or has expired.
     """
-    return [hit if end else None for hit, end in _read(index, scope, refs, current)]
+    return References(lambda: index, scope).resolve(refs, current)
 
 
 def _read(
-    index: "Index | None", scope: Scope, refs: Sequence[str], with_ends: bool
+    index: "Index | None",
+    scope: Scope,
+    refs: Sequence[str],
+    with_ends: bool,
+    reader: Head | str | None,
 ) -> list[tuple[Hit | None, int]]:
     # Memory cuts a statement itself, since it may be forgotten apart from its turn.
     parts = [(ref, None) if ref.startswith("s") else split_ref(ref) for ref in refs]
@@ -116,7 +120,7 @@ def _read(
         from threadkeep.memory import recall as memory
 
         with index.db.read() as tx:
-            found = dict(zip(stored, memory.resolve(tx, scope, stored), strict=True))
+            found = dict(zip(stored, memory.resolve(tx, scope, stored, reader), strict=True))
             if with_ends:
                 ends = _ends(tx, scope, [h for h in found.values() if h and h.kind != "turn"])
     read = []
@@ -180,14 +184,16 @@ class References(Struct, frozen=True):
 
     index: Callable[[], "Index | None"]
     scope: Scope
+    reader: Head | str | None = None
+    """The session that quotes them, or its name. What is private to another reads as erased."""
 
     def resolve(self, refs: Sequence[str], current: bool = False) -> list[Hit | None]:
         """None for each that is erased or, with `current`, that no longer holds."""
-        return resolve_refs(self.index(), self.scope, refs, current=current) if refs else []
+        return [hit if end else None for hit, end in self.read(refs, current)] if refs else []
 
     def read(self, refs: Sequence[str], ends: bool) -> list[tuple[Hit | None, int]]:
         """Each hit as it was recalled and, with `ends`, when it stops holding: 0 if it has."""
-        return _read(self.index(), self.scope, refs, ends)
+        return _read(self.index(), self.scope, refs, ends, self.reader)
 
     def forgotten(self) -> Ranges:
         """The entries that have been taken out of memory."""
