@@ -192,6 +192,19 @@ def test_without_tesseract_a_scan_is_refused_with_how_to_get_it(monkeypatch, kin
     assert caught.value.cause == "no_text_layer"
 
 
+@pytest.mark.parametrize("kind", ["PNG", "PDF"])
+def test_a_scan_past_the_limit_of_pages_is_refused(monkeypatch, kind):
+    monkeypatch.setattr("threadkeep.limits.DOCUMENT_SCANNED_PAGES", 0)
+    with pytest.raises(DocumentError, match="scanned pages"):
+        parse(scan("Text", kind), f"a.{kind}")
+
+
+def test_an_image_past_the_limit_of_pixels_is_refused(monkeypatch):
+    monkeypatch.setattr("threadkeep.limits.DOCUMENT_PIXELS", 1000)
+    with pytest.raises(DocumentError, match="pixels"):
+        parse(scan("Text"), "a.png")
+
+
 def test_a_hidden_slide_is_left_out_with_its_notes_and_reported():
     with zipfile.ZipFile(
         io.BytesIO(pptx(("Draft", "Layoffs", "May"), ("Plan", "Grow", "")))

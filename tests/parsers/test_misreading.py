@@ -334,7 +334,10 @@ HEADER = ("Code", "Product", "Price")
 
 
 def prices(start, *top):
-    rows = [*top, *((f"SKU-{n}", "Bolt", f"{n}.50") for n in range(start, start + 4))]
+    return grid(*top, *((f"SKU-{n}", "Bolt", f"{n}.50") for n in range(start, start + 4)))
+
+
+def grid(*rows):
     return "".join(
         at(40 + 120 * column, 700 - 16 * number, value)
         for number, row in enumerate(rows)
@@ -350,6 +353,23 @@ def test_a_pdf_table_has_its_header_once_on_each_page_that_it_runs_over(margins,
     assert read.count("Code") == 3
     for first in (0, 4, 8):
         assert f"| Code | Product | Price |\n| --- | --- | --- |\n| SKU-{first} |" in read
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_a_pdf_table_of_words_keeps_its_header_on_the_next_page(repeated):
+    header = ("Task", "Team", "State")
+    first = [(task, "Sales", "Open") for task in ("Quote", "Offer", "Visit", "Call")]
+    second = [(task, "Legal", "Done") for task in ("Draft", "Review", "Sign", "File")]
+    read = text(pdf(grid(header, *first), grid(*[header] * repeated, *second)), "a.pdf")
+    assert read.count("Task") == 2
+    assert "| Task | Team | State |\n| --- | --- | --- |\n| Draft | Legal | Done |" in read
+
+
+def test_an_arabic_ligature_in_a_pdf_keeps_the_order_of_its_letters():
+    # One glyph stands for lam and alef, and the glyphs are drawn from left to right.
+    letters = "<41> <0645> <42> <06440627> <43> <0633>"
+    mapping = f"1 begincodespacerange <00> <FF> endcodespacerange 3 beginbfchar {letters} endbfchar"
+    assert text(pdf(["ABC ABC"], to_unicode=mapping), "a.pdf") == "سلام سلام"
 
 
 @pytest.mark.parametrize(

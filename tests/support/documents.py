@@ -27,10 +27,10 @@ def docx(*blocks, prolog="", extra=None):
     return zipped({"word/document.xml": body, **(extra or {})})
 
 
-def pdf(*pages, password=None, fields=()):
+def pdf(*pages, password=None, fields=(), to_unicode=None):
     """Each page is a list of lines, or a content stream. A line is text, or text and its size.
 
-    `fields` are the dictionaries of the first page's form widgets.
+    `fields` are the dictionaries of the first page's form widgets. `to_unicode` is the font's CMap.
     """
     key, trailer = _encryption(password) if password else (None, "")
     kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(pages)))
@@ -52,6 +52,9 @@ def pdf(*pages, password=None, fields=()):
         objects.append(f"{page}/Contents {number} 0 R/Annots[{widgets * (number == 5)}]>>".encode())
         objects.append(b"<</Length %d>>stream\n%s\nendstream" % (len(stream), stream))
     objects += [f"<</Type/Annot/Subtype/Widget/F 4/DA(/F 9 Tf){f}>>".encode() for f in fields]
+    if to_unicode:
+        objects.append(f"<</Length {len(to_unicode)}>>stream\n{to_unicode}\nendstream".encode())
+        objects[2] = objects[2].replace(b">>", b"/ToUnicode %d 0 R>>" % len(objects))
     data, offsets = bytearray(b"%PDF-1.4\n"), []
     for number, content in enumerate(objects, 1):
         offsets.append(f"{len(data):010} 00000 n \n")

@@ -65,12 +65,12 @@ def continued(above: str, below: str) -> str:
     upper, lower = _RULE.split(above, 1), _RULE.split(below, 1)
     if len(upper) < 2 or len(lower) < 2:
         return below
-    first = _figures(lower[0].split("\n")[0])
-    if (
-        not any(first)
-        or any(_figures(upper[0]))
-        or first not in map(_figures, upper[1].split("\n"))
-    ):
+    opening, rows = lower[0].split("\n")[0], [*map(_figures, upper[1].split("\n"))]
+    first = _figures(opening)
+    # Words alone are a header, unless that is all that both tables hold.
+    has_figures = any(map(any, (*rows, *map(_figures, lower[1].split("\n")))))
+    is_header = opening == upper[0].split("\n")[0] or (has_figures and not any(first))
+    if is_header or any(_figures(upper[0])) or first not in rows:
         return below
     return above.removesuffix(upper[1]) + "\n" + "".join(lower)
 
