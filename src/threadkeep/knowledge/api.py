@@ -44,8 +44,10 @@ class Knowledge:
         wait: False returns before the chunks are embedded.
     """
 
-    def __init__(self, index: Index, scope: Scope) -> None:
-        self._index, self._scope = index, scope
+    def __init__(
+        self, index: Index, scope: Scope, forget_answers: Callable[[str], None] | None = None
+    ) -> None:
+        self._index, self._scope, self._forget_answers = index, scope, forget_answers
 
     def add(
         self,
@@ -217,6 +219,10 @@ class Knowledge:
     def erase(self, id: str, *, namespace: str = DEFAULT_NAMESPACE) -> bool:
         """Remove every version of a document for good, also from old runs and the files."""
         namespace, name = _checked(namespace, id)
+        with self._index.db.read() as tx:
+            stored = documents.find_one(tx, self._scope, namespace, name)
+        if stored and self._forget_answers:  # It needs the words, so it comes first.
+            self._forget_answers(documents.ref_prefix(self._scope, stored))
         with self._index.db.write() as tx:
             documents.lock(tx, self._scope)
             if stored := documents.find_one(tx, self._scope, namespace, name):

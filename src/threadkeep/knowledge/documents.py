@@ -243,6 +243,11 @@ def erase(tx: Tx, scope: Scope, stored: Stored) -> None:
     items.erase(tx, collection(scope), groups=groups)
 
 
+def ref_prefix(scope: Scope, stored: Stored) -> str:
+    """How the `ref` of each chunk starts, in every version."""
+    return items.make_ref(collection(scope), f"{stored.uid}.")
+
+
 def erase_scope(tx: Tx, scope: Scope) -> None:
     """Remove a scope's documents. Their chunks go with the scope's part of the index."""
     lock(tx, scope)

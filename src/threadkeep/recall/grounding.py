@@ -103,12 +103,13 @@ def is_grounded(
     return any(number in evidence for number in citations.cited)
 
 
+def without_citations(text: str) -> str:
+    return _CODE_OR_MARKER.sub(lambda match: " " if match["numbers"] else match[0], text)
+
+
 def is_refusal(answer: str, refusal: str) -> bool:
     """Whether an answer says the refusal and no more, whatever it cites."""
-    said, refused = (
-        analyser.words(_CODE_OR_MARKER.sub(lambda m: " " if m["numbers"] else m[0], text))
-        for text in (answer, refusal)
-    )
+    said, refused = (analyser.words(without_citations(text)) for text in (answer, refusal))
     return said == refused if refused else answer.strip() == refusal.strip()
 
 

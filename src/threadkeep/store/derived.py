@@ -1,4 +1,4 @@
-"""For `Memory.forget`: erases what Threadkeep copied outside memory, and finds the rest."""
+"""Reaches what was made from a fact, a document or a group: copies, and answers that used it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -6,11 +6,14 @@ from contextlib import suppress
 from threadkeep.artifacts import versions as artifacts
 from threadkeep.artifacts.blobs import Blob
 from threadkeep.context.erasure import without_summary
+from threadkeep.db import Tx
 from threadkeep.errors import NotFoundError
 from threadkeep.framework_state import erasure as hosted
 from threadkeep.messages import decode_message
 from threadkeep.scope import Scope
+from threadkeep.search import Collection
 from threadkeep.search.items import said
+from threadkeep.search.refs import make_ref
 from threadkeep.sessions import forks, ranges, scans
 from threadkeep.sessions.heads import SPAN, Head
 from threadkeep.store import returned, rewrites
@@ -89,3 +92,54 @@ class Derived:
             for chunk in self._resources.blobs.read(blob):
                 yield tail + chunk
                 tail = chunk[-_OVERLAP:]
+
+
+class Answers:
+    """Takes the answers that used an owner's items out of recall. Their transcripts stay.
+
+    What finds and hides them is slow to load, and so is imported on first use.
+    """
+
+    def __init__(self, resources: Resources, owner: Scope) -> None:
+        self._resources, self._db, self._owner = resources, resources.db, owner
+
+    def forget(self, prefix: str | None = None) -> None:
+        """For good, before the items go: those whose `ref` starts with `prefix`, or else all."""
+        from threadkeep.memory.forgetting import journal
+
+        users, prefix = [self._owner], prefix or self._of_owner
+        if not self._owner.user or self._owner.group is not None:
+            with self._db.read() as tx:  # Anyone may have carried a group.
+                users = scans.owners(tx, self._owner.app)
+        for user in users:
+            if user.user:  # A session with no user is recalled by no other.
+                self._hide(user.user, prefix, journal.FOR_GOOD)
+
+    def withhold(self, user: str) -> None:
+        """From a user who has left the group, until `restore`."""
+        from threadkeep.memory.forgetting import journal
+
+        self._hide(user, self._of_owner, journal.leaving(self._owner))
+
+    def restore(self, tx: Tx, user: str) -> None:
+        from threadkeep.memory.forgetting import journal
+
+        scope = Scope(self._owner.app, user)
+        journal.lock(tx, scope)
+        journal.reveal(tx, scope, journal.leaving(self._owner))
+
+    @property
+    def _of_owner(self) -> str:
+        """How each of its references starts."""
+        return make_ref(Collection(self._owner, "memory"), "").removesuffix("memory:")
+
+    def _hide(self, user: str, prefix: str, cause: str) -> None:
+        from threadkeep.context.uses import answers_using
+        from threadkeep.memory.forgetting import journal
+
+        group = self._owner.group
+        scope = Scope(self._owner.app, user, () if group is None else (group,))
+        if (found := answers_using(self._resources.index, scope, prefix)).spans:
+            with self._db.write() as tx:
+                journal.lock(tx, scope)
+                journal.hide(tx, scope, found, cause)

@@ -19,6 +19,7 @@ from threadkeep.values import from_micros
 if TYPE_CHECKING:
     from threadkeep.knowledge import Knowledge
     from threadkeep.memory import Memory
+    from threadkeep.store.derived import Answers
 
 
 class Member(Struct, frozen=True):
@@ -58,12 +59,19 @@ class Group:
         """The documents that the group's members recall."""
         from threadkeep.knowledge import Knowledge
 
-        return Knowledge(self._resources.index, self.scope)
+        return Knowledge(self._resources.index, self.scope, self._answers.forget)
+
+    @property
+    def _answers(self) -> "Answers":
+        from threadkeep.store.derived import Answers
+
+        return Answers(self._resources, self.scope)
 
     def add(self, user_id: str, *, may_write: bool = False) -> Member:
         """Make a user a member, or set whether a member may write."""
         member = check_id(user_id, "user id")
         with self._db.write() as tx:
+            self._answers.restore(tx, member)
             row = owners.add_member(tx, self.scope, member, may_write)
         return _member(row)
 
@@ -71,10 +79,14 @@ class Group:
         """End a user's membership, and say whether they had one.
 
         From their next request on they recall nothing of the group's, and what their sessions
-        have quoted of it is withdrawn.
+        have quoted of it is withdrawn. Answers that used it leave their recall until they are
+        added again, also if they only carried the group.
         """
+        member = check_id(user_id, "user id")
         with self._db.write() as tx:
-            return owners.remove_member(tx, self.scope, check_id(user_id, "user id"))
+            removed = owners.remove_member(tx, self.scope, member)
+        self._answers.withhold(member)
+        return removed
 
     def members(self, *, limit: int | None = None, after: str | None = None) -> Page[Member]:
         """The users who were added, by id."""
@@ -95,6 +107,7 @@ class Group:
         """Remove its facts, documents and memberships for good, and say whether there were any."""
         from threadkeep.store.erasure import erase_user
 
+        self._answers.forget()
         return erase_user(self._resources, self.scope)
 
     aadd = awaitable(add)

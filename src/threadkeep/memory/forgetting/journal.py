@@ -1,5 +1,6 @@
 """Hides what is forgotten, keeps it hidden as its conversation goes on, and can bring it back."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -35,6 +36,7 @@ EDIT = "edit_"
 # A user's request reaches what was made from their words, but not what the host vouched for.
 _ACTS_AS: dict[Forgetter, Author] = {"host": "host", "model": "model", "user": "extraction"}
 _PREFIX = "forgetting_"
+_LEFT = "left_"
 _LOOK_BACK = 16
 # Each request reads the user's whole history. More than this many at once share one reading.
 _SEARCHES = 8
@@ -92,9 +94,11 @@ def record(
 def hide(tx: Tx, scope: Scope, found: Traces, cause: str) -> bool:
     """Take spans out of recall, under `lock`. False if none of their messages is left."""
     sql = f"SELECT entry, start, stop FROM tk_forgotten_spans WHERE {OWNER} AND cause <> ?"
-    sql += f" AND substr(cause, 1, {len(EDIT)}) <> '{EDIT}'"  # An edit is undone by itself.
+    for prefix in (EDIT, _LEFT):  # These are undone by themselves.
+        sql += f" AND substr(cause, 1, {len(prefix)}) <> '{prefix}'"
     # Repeated requests would each hide all the earlier ones again.
-    hidden = set(tx.all(sql, (scope.app, scope.user, cause))) if cause != FOR_GOOD else set()
+    regardless = cause == FOR_GOOD or cause.startswith(_LEFT)
+    hidden = set() if regardless else set(tx.all(sql, (scope.app, scope.user, cause)))
     rows = [
         (entry, *span, msgspec.json.encode(found.terms.get(entry, [])))
         for entry in scans.messages_by_id(tx, found.spans)
@@ -108,6 +112,17 @@ def hide(tx: Tx, scope: Scope, found: Traces, cause: str) -> bool:
     )
     remainders.refresh(tx, scope, {row[0] for row in rows})
     return bool(rows)
+
+
+def leaving(group: Scope) -> str:
+    """The cause of spans that are hidden because their user has left a group."""
+    return _LEFT + hashlib.sha256(group.user.encode()).hexdigest()[:16]
+
+
+def reveal(tx: Tx, scope: Scope, cause: str) -> None:
+    """Bring back the spans that have this cause."""
+    sql = f"DELETE FROM tk_forgotten_spans WHERE {OWNER} AND cause = ? RETURNING entry"
+    remainders.refresh(tx, scope, {id for (id,) in tx.all(sql, (scope.app, scope.user, cause))})
 
 
 def hidden_spans(tx: Tx, scope: Scope, entries: Iterable[int]) -> list[tuple[int, int, int]]:
@@ -124,8 +139,7 @@ def undo(tx: Tx, scope: Scope, id: str) -> bool:
     sql = f"UPDATE tk_forgettings SET undone = 1 WHERE {OWNER} AND id = ? RETURNING facts"
     if (stored := tx.value(sql, owned)) is None:
         return False
-    sql = f"DELETE FROM tk_forgotten_spans WHERE {OWNER} AND cause = ? RETURNING entry"
-    remainders.refresh(tx, scope, {entry for (entry,) in tx.all(sql, owned)})
+    reveal(tx, scope, id)
     for fact, version in msgspec.json.decode(stored, type=_Retracted).items():
         with suppress(NotFoundError, ConflictError):
             Editor(tx, scope).restore(fact, version)

@@ -102,7 +102,11 @@ def telling(words: set[Word]) -> set[Word]:
 
 def keywords_of(text: str) -> list[str]:
     """Its telling words as they are spelt. "I have" alone makes any two statements alike."""
-    words = filter(_tells, analyser.phrase_words(text[:_LONGEST_QUERY]))
+    return telling_words(text[:_LONGEST_QUERY])
+
+
+def telling_words(text: str) -> list[str]:
+    words = filter(_tells, analyser.phrase_words(text))
     return [word for word in words if _word(word) not in _frames()]
 
 
