@@ -21,7 +21,7 @@ _MICROSECOND = timedelta(microseconds=1)
 # Western text fits rarer ones by chance.
 _ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1250
     cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp850 cp874 mac-roman iso8859-1
-    iso8859-2 iso8859-7 koi8-r cp932 euc-jp iso2022-jp gb18030 big5 cp949"""
+    iso8859-2 iso8859-7 iso8859-9 koi8-r cp932 euc-jp iso2022-jp gb18030 big5 cp949"""
 _SURE = 0.16
 """Below this confidence, chardet often takes a few Western words for another language's."""
 _LEAD = 1.05

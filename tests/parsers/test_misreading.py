@@ -224,6 +224,7 @@ def test_a_short_line_in_an_old_encoding_is_read_in_its_own_script(line, encodin
         ("Name,City\nJürgen Müller,Köln\nRené,Zürich", "cp437"),
         ("Łódź;Kraków", "cp1250"),
         ("Привет", "cp1251"),
+        ("Dosya şimdi siliniyor", "cp1254"),
         ("姓名,价格\n苹果,5", "gbk"),
     ],
 )
