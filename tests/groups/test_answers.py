@@ -7,6 +7,7 @@ from threadkeep.testing import FunctionModel
 
 TEXT = "The salary review is in March. Managers rank their staff secretly beforehand."
 QUESTION = "When is the salary review?"
+GROUP = 'h:"ř'  # Both a reference and a record escape it.
 
 
 def say(session, text, answer="Noted."):
@@ -31,6 +32,8 @@ def holding(group, kind="document"):
 
 @pytest.fixture(
     params=[
+        "erase her own document",
+        "erase the app's document",
         "erase a group's document",
         "erase a group with a document",
         "erase a group with a fact",
@@ -41,12 +44,16 @@ def holding(group, kind="document"):
 def lose(request, store, open_store):
     """Gives Ada the text. Calling it takes that away, in another process."""
     case, other = request.param, open_store()
-    holding(store.group("h:r"), case.split()[-1])
+    if "group" not in case:
+        owner = other.user("ada") if "own" in case else other
+        owner.knowledge.add_text(TEXT, id="reviews")
+        return lambda: owner.knowledge.erase("reviews")
+    holding(store.group(GROUP), case.split()[-1])
     if case.startswith("leave"):
-        return lambda: other.group("h:r").remove("ada")
+        return lambda: other.group(GROUP).remove("ada")
     if "group's" in case:
-        return lambda: other.group("h:r").knowledge.erase("reviews")
-    return other.group("h:r").erase
+        return lambda: other.group(GROUP).knowledge.erase("reviews")
+    return other.group(GROUP).erase
 
 
 @pytest.fixture

@@ -199,3 +199,14 @@ def test_pydantic_ai_still_shows_what_version_1_recalled(pydantic_ai, store):
     capabilities = [pydantic_ai.adapter.RecallCapability(store, user="ada")]
     (sent,) = asyncio.run(pydantic_ai.run(conversations, "Sure?", capabilities=capabilities))
     assert "[1] fact" in sent[0] and json.dumps(sent).count("Kiwi") == 1
+
+
+@pytest.mark.parametrize("session", ["chat", None])
+def test_a_frameworks_quote_is_withdrawn_when_its_session_is_made_private(store, session):
+    ada, lines = store.user("ada"), [Line("user", "What is my axolotl called?")]
+    ada.session("diary").append(Message("user", "My axolotl is called Gilbert."))
+    assert "Gilbert" in RequestRecall(ada, session, lines, None).blocks()[0]
+    ada.session("diary").set_private()
+    later = [*lines, Line("assistant", "Noted."), Line("user", "Go on")]
+    assert "Gilbert" not in str(RequestRecall(ada, session, later, None).blocks())
+    assert "Gilbert" in RequestRecall(ada, "diary", lines, None).blocks()[0]

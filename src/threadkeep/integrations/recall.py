@@ -53,7 +53,7 @@ class RequestRecall:
     ) -> None:
         self._resources, self._scope, self._session = view.store._resources, view.scope, session
         self._lines, self._options, self._allowed = lines, options or Recall(), allowed
-        self._references = References(lambda: self._resources.index, view.scope)
+        self._references = References(lambda: self._resources.index, view.scope, session or "")
 
     def blocks(self) -> dict[int, str]:
         """The text to put before each prompt, by its index. This process remembers the quotes.

@@ -44,9 +44,7 @@ class Knowledge:
         wait: False returns before the chunks are embedded.
     """
 
-    def __init__(
-        self, index: Index, scope: Scope, forget_answers: Callable[[str], None] | None = None
-    ) -> None:
+    def __init__(self, index: Index, scope: Scope, forget_answers: Callable[[str], None]) -> None:
         self._index, self._scope, self._forget_answers = index, scope, forget_answers
 
     def add(
@@ -221,7 +219,7 @@ class Knowledge:
         namespace, name = _checked(namespace, id)
         with self._index.db.read() as tx:
             stored = documents.find_one(tx, self._scope, namespace, name)
-        if stored and self._forget_answers:  # It needs the words, so it comes first.
+        if stored:  # It needs the words, so it comes first.
             self._forget_answers(documents.ref_prefix(self._scope, stored))
         with self._index.db.write() as tx:
             documents.lock(tx, self._scope)

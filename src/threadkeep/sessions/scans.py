@@ -16,6 +16,23 @@ def owners(tx: Tx, app: str) -> list[Scope]:
     return [Scope(app, user) for (user,) in rows]
 
 
+def recording(db: Database, scopes: Sequence[Scope], needle: bytes) -> Iterator[Scope]:
+    """Those of some scopes of one app that store a model call's record with these bytes."""
+    for start in range(0, len(scopes), _BATCH):
+        current_cancellation().check()
+        app, users = scopes[0].app, [scope.user for scope in scopes[start : start + _BATCH]]
+        with db.read() as tx:
+            rows = tx.all(
+                "SELECT DISTINCT user_id FROM tk_sessions s "
+                f"WHERE app = ? AND user_id IN ({marks(users)}) AND "
+                "(SELECT 1 FROM (SELECT id, record AS message FROM tk_entries) e "
+                f"WHERE e.id > s.id * {SPAN} AND e.id < (s.id + 1) * {SPAN} "
+                "AND {message_contains} LIMIT 1) = 1",
+                (app, *users, needle),
+            )
+        yield from (Scope(app, user) for (user,) in rows)
+
+
 def sessions_of(db: Database, scope: Scope) -> list[Head]:
     """Parents come before their forks. A deleted session is among them while forks read it."""
     sql = f"SELECT {COLUMNS} FROM tk_sessions WHERE app = ? AND user_id = ? ORDER BY id"

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+import msgspec
+
 from threadkeep.artifacts import versions as artifacts
 from threadkeep.artifacts.blobs import Blob
 from threadkeep.context.erasure import without_summary
@@ -111,15 +113,14 @@ class Answers:
         if not self._owner.user or self._owner.group is not None:
             with self._db.read() as tx:  # Anyone may have carried a group.
                 users = scans.owners(tx, self._owner.app)
-        for user in users:
-            if user.user:  # A session with no user is recalled by no other.
-                self._hide(user.user, prefix, journal.FOR_GOOD)
+        # A session with no user is recalled by no other.
+        self._hide([user for user in users if user.user], prefix, journal.FOR_GOOD)
 
     def withhold(self, user: str) -> None:
         """From a user who has left the group, until `restore`."""
         from threadkeep.memory.forgetting import journal
 
-        self._hide(user, self._of_owner, journal.leaving(self._owner))
+        self._hide([Scope(self._owner.app, user)], self._of_owner, journal.leaving(self._owner))
 
     def restore(self, tx: Tx, user: str) -> None:
         from threadkeep.memory.forgetting import journal
@@ -133,13 +134,14 @@ class Answers:
         """How each of its references starts."""
         return make_ref(Collection(self._owner, "memory"), "").removesuffix("memory:")
 
-    def _hide(self, user: str, prefix: str, cause: str) -> None:
+    def _hide(self, users: list[Scope], prefix: str, cause: str) -> None:
         from threadkeep.context.uses import answers_using
         from threadkeep.memory.forgetting import journal
 
-        group = self._owner.group
-        scope = Scope(self._owner.app, user, () if group is None else (group,))
-        if (found := answers_using(self._resources.index, scope, prefix)).spans:
-            with self._db.write() as tx:
-                journal.lock(tx, scope)
-                journal.hide(tx, scope, found, cause)
+        carried = () if self._owner.group is None else (self._owner.group,)
+        for user in scans.recording(self._db, users, msgspec.json.encode(prefix)[1:-1]):
+            scope = Scope(user.app, user.user, carried)
+            if (found := answers_using(self._resources.index, scope, prefix)).spans:
+                with self._db.write() as tx:
+                    journal.lock(tx, scope)
+                    journal.hide(tx, scope, found, cause)

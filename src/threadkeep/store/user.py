@@ -56,8 +56,10 @@ class ScopedView:
     def knowledge(self) -> "Knowledge":
         """Documents. Every user's agent can recall the app's."""
         from threadkeep.knowledge import Knowledge
+        from threadkeep.store.derived import Answers
 
-        return Knowledge(self._resources.index, self.scope)
+        answers = Answers(self._resources, self.scope)
+        return Knowledge(self._resources.index, self.scope, answers.forget)
 
     @property
     def artifacts(self) -> Artifacts:
