@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -118,6 +119,48 @@ while True:
     with db.read() as tx:
         tx.all("SELECT count(*) FROM notes")
 """
+
+
+def test_two_scrubs_of_a_long_log_do_not_undo_each_others_work(db, sqlite_url, monkeypatch):
+    monkeypatch.setattr(scrub, "_FEW_PAGES", 4)
+    db.scrub()
+    churn(db, random.Random(1), range(OWNERS), 10)
+    delete(db, 0)
+    find_stale, looks, turn = scrub.Scrubber._find_stale, [], threading.Condition()
+
+    def taking_turns(*arguments):
+        """Each looks at the file for as long as the other needs for its next attempt."""
+        with turn:
+            looks.append(None)
+            mine = len(looks)
+            assert mine < 10
+            turn.notify_all()
+            turn.wait_for(lambda: len(looks) > mine, 1)
+        return find_stale(*arguments)
+
+    monkeypatch.setattr(scrub.Scrubber, "_find_stale", taking_turns)
+    with ThreadPoolExecutor(2) as pool:
+        for scrubbing in [pool.submit(db.scrub) for _ in range(2)]:
+            scrubbing.result()
+    assert looks and 0 not in owners_in(sqlite_url)
+
+
+def test_a_scrub_that_cannot_restart_a_long_log_gives_up_in_time(db, monkeypatch):
+    monkeypatch.setattr(scrub, "_FEW_PAGES", 4)
+    db.scrub()
+    churn(db, random.Random(1), range(OWNERS), 10)
+    monkeypatch.setattr(scrub, "WAIT_SECONDS", 0.6)
+    monkeypatch.setattr(scrub, "_MOST_PATIENCE", 0.005)
+    attempts = []
+
+    def begin_again_beside_a_reader(self, connection):
+        attempts.append(None)
+        assert len(attempts) < 50
+        return True
+
+    monkeypatch.setattr(scrub.Scrubber, "_begin_again", begin_again_beside_a_reader)
+    with pytest.raises(StorageUnavailableError, match="long transaction"):
+        db.scrub()
 
 
 def test_scrubbing_is_safe_while_others_read_and_write(db, sqlite_url):

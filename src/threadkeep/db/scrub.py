@@ -122,9 +122,9 @@ class Scrubber:
             finally:
                 writers.give_back(slot)
             if isinstance(outcome, _Trail):
-                progress.looked_at = outcome.token
+                progress.looked_at, began = outcome.token, time.monotonic()
                 progress.found = self._find_stale(outcome.older, size)
-                deadline = max(deadline, time.monotonic() + seconds / 2)
+                deadline += time.monotonic() - began  # Only waiting for others counts.
             elif outcome or time.monotonic() > deadline:
                 return outcome
             else:
@@ -177,7 +177,9 @@ class Scrubber:
         seen = trail.token == progress.looked_at
         pending = trail.newer | (progress.found if seen else trail.older)
         if not seen and pending.bit_count() > _FEW_PAGES:
-            if trail.newer.bit_count() > _FEW_PAGES:
+            # The log's pages are `newer` at every attempt. If they alone renewed the token, two
+            # scrubs would outdate each other's findings for ever.
+            if (trail.newer & ~trail.older).bit_count() > _FEW_PAGES:
                 trail = _Trail(pending)
             _save(connection, trail)
             connection.execute("COMMIT")
